@@ -1,0 +1,222 @@
+"""The one contract model, whatever its source."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from cordis_protocol import json_codec, rpc
+from cordis_protocol.findings import ConfigError, Finding, raise_faults
+from cordis_protocol.schema import Problem, Schema, SchemaError
+from cordis_protocol.yaml_file import Place, YamlFile, dotted, readable
+
+Milliseconds = Annotated[int, Meta(gt=0, le=86_400_000)]
+RetryCount = Annotated[int, Meta(ge=0, le=100)]
+Amount = Annotated[float, Meta(ge=0)]
+Locate = Callable[[Place, str], Finding]
+
+_UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800, "y": 31536000}
+_HTML_DOCUMENT = re.compile(r"\s*<(!doctype\s+html|html[\s>])", re.IGNORECASE)
+_METHOD_NAME = re.compile(r"[^\s\x00-\x1f\x7f]{1,200}")
+KEY_FIELD = re.compile(r"\{([^{}]+)\}")
+
+
+class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Base of every typed, frozen value that is read from a file."""
+
+
+def duration_seconds(text: str) -> float:
+    found = re.fullmatch(r"(\d+(?:\.\d+)?)\s*(ms|[smhdwy])", text.strip())
+    if found:
+        return float(found[1]) * _UNIT_SECONDS[found[2]]
+    if text in ("0", "none"):
+        return 0
+    raise ValueError(f"{text!r} is not a duration; write it like 90s, 15m, 72h or 30d")
+
+
+class BreakerSettings(Settings, frozen=True, kw_only=True):
+    key: str | None = None
+    failure_threshold: Annotated[float, Meta(gt=0)] | None = None
+    timeout_ms: Milliseconds | None = None
+    window_size_seconds: Annotated[float, Meta(gt=0)] | None = None
+
+    def __post_init__(self) -> None:
+        if self.key and re.search("[{}]", KEY_FIELD.sub("", self.key)):
+            raise ValueError("`key` has an unmatched brace; write it like weather.{city}")
+
+
+class Resources(Settings, frozen=True, kw_only=True):
+    cpu_cores: Amount | None = None
+    mem_mb: Amount | None = None
+    gpus: Annotated[int, Meta(ge=0)] | None = None
+    network_bandwidth_kbps: Amount | None = None
+
+
+class Retention(Settings, frozen=True, kw_only=True):
+    duration: str
+    encryption: str | None = None
+
+
+class Example(Settings, frozen=True, kw_only=True):
+    input: dict[str, Any]
+    output: Any = None
+    description: str = ""
+
+
+class MethodSpec(Settings, frozen=True, kw_only=True):
+    name: str
+    version: str | None = None
+    description: str = ""
+    input_schema: Any = None
+    output_schema: Any = None
+    idempotent: bool | None = None
+    context_token_fields: tuple[str, ...] = ()
+    required_context_fields: tuple[str, ...] = ()
+    required_output_format: str | None = None
+    output_format: Literal["json", "text", "markdown", "html"] | None = None
+    examples: tuple[dict[str, Any], ...] = ()
+    resource_requirements: Resources | None = None
+    circuit_breaker: BreakerSettings | None = None
+    timeout_ms: Milliseconds | None = None
+    retry_count: RetryCount | None = None
+    endpoint: str | None = None
+    data_retention_policy: str | Retention | None = None
+    compliance_certificates: tuple[str, ...] = ()
+    audit_log_schema: list[str] | dict[str, Any] | None = None
+
+
+class ContractSpec(MethodSpec, frozen=True, kw_only=True):
+    """What `plugin.yaml` holds and `/describe` answers."""
+
+    protocol: Literal["jsonrpc", "capability", "mcp", "openapi"] | None = None
+    methods: tuple[MethodSpec, ...] = ()
+
+
+_NOT_INHERITED = {"name", "input_schema", "output_schema", "examples"}
+
+
+class Method:
+    """One method's terms, ready to enforce. `spec` includes what it inherits from its plugin."""
+
+    def __init__(self, spec: MethodSpec) -> None:
+        self.spec = spec
+        self.name = spec.name
+        self.input = _schema(spec, "input_schema")
+        self.output = _schema(spec, "output_schema")
+        policy = spec.data_retention_policy
+        self.retention = Retention(duration=policy) if isinstance(policy, str) else policy
+        try:
+            self.retention_s = duration_seconds(self.retention.duration) if self.retention else None
+        except ValueError as error:
+            raise SchemaError(str(error), ("data_retention_policy",)) from None
+        self._refuses_html = spec.output_format not in (None, "html")
+
+    def output_problem(self, value: Any) -> Problem | None:
+        if self._refuses_html:
+            has_text_fields = isinstance(value, dict) and self.spec.output_format != "json"
+            for text in value.values() if has_text_fields else [value]:
+                if isinstance(text, str) and _HTML_DOCUMENT.match(text):
+                    promised = self.spec.output_format
+                    message = f"an HTML document was sent where {promised} was promised"
+                    return Problem("", message, f"answer with {promised}")
+        return self.output.problem(value)
+
+    def example_inputs(self) -> list[dict[str, Any]]:
+        """An example is `{input, output?, description?}`, or just the params."""
+        declared = self.input.source.get("properties", {})
+        wrapped = set(Example.__struct_fields__)
+        return [
+            e["input"]
+            if isinstance(e.get("input"), dict)
+            and set(e) <= wrapped
+            and not ("input" in declared and self.input.accepts(e))
+            else e
+            for e in self.spec.examples
+        ]
+
+
+class Contract:
+    """Raises ConfigError, with every fault, unless each method can be enforced."""
+
+    def __init__(self, spec: ContractSpec, locate: Locate | None = None) -> None:
+        self.spec = spec
+        self.name = spec.name
+        self.digest = json_codec.digest(spec)
+        self.methods: dict[str, Method] = {}
+        self._locate = locate or (lambda place, message: Finding(f"{dotted(place)}: {message}"))
+        faults = []
+        for index, own in enumerate(spec.methods or [spec]):
+            place: Place = ("methods", index) if spec.methods else ()
+            try:
+                self._add(own)
+            except SchemaError as error:
+                faults.append(self._locate((*place, *error.place), str(error)))
+        raise_faults(faults)
+
+    @classmethod
+    def from_file(cls, path: Path) -> "Contract":
+        file = YamlFile(path)
+        return cls(file.read(ContractSpec), file.finding)
+
+    @classmethod
+    def from_description(cls, description: Any) -> "Contract":
+        """From the JSON of `/describe`, whose unknown keys are ignored."""
+        try:
+            return cls(msgspec.convert(description, ContractSpec))
+        except msgspec.ValidationError as error:
+            raise ConfigError(readable(str(error))) from None
+
+    def require_fit_for_jsonrpc(self) -> None:
+        raise_faults(
+            self._locate(
+                (
+                    *(("methods", index) if self.spec.methods else ()),
+                    "input_schema",
+                    "properties",
+                    name,
+                ),
+                "this name is reserved for the gateway on the jsonrpc protocol; rename it",
+            )
+            for index, method in enumerate(self.methods.values())
+            for name in rpc.META_PARAMS
+            if name in method.input.source.get("properties", {})
+            or name in method.input.source.get("required", [])
+        )
+
+    def _add(self, own: MethodSpec) -> None:
+        if not _METHOD_NAME.fullmatch(own.name):
+            raise SchemaError("a name is 1 to 200 characters with no spaces", ("name",))
+        if own.name in self.methods:
+            raise SchemaError(f"two methods are named {own.name!r}", ("name",))
+        fields = {}
+        for field in MethodSpec.__struct_fields__:
+            value = getattr(own, field)
+            unset = field not in _NOT_INHERITED and value in (None, (), "")
+            fields[field] = getattr(self.spec, field) if unset else value
+        self.methods[own.name] = Method(MethodSpec(**fields))
+
+
+def _schema(spec: MethodSpec, field: str) -> Schema:
+    source = getattr(spec, field)
+    is_input = field == "input_schema"
+    if source is None:
+        anything = "{type: object}" if is_input else "{}"
+        raise SchemaError(f"missing; write {anything} to accept anything", (field,))
+    try:
+        schema = Schema(source)
+    except SchemaError as error:
+        raise SchemaError(str(error), (field, *error.place)) from None
+    if is_input and not _describes_objects(source):
+        raise SchemaError("input is an object, so this needs `type: object`", (field,))
+    return schema
+
+
+def _describes_objects(source: Any) -> bool:
+    if not isinstance(source, dict):
+        return False
+    if "type" in source:
+        return source["type"] in ("object", ["object"])
+    return any(keyword in source for keyword in ("$ref", "allOf", "anyOf", "oneOf"))

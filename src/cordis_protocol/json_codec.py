@@ -1,0 +1,93 @@
+"""JSON in and out, with bounded depth and no number rounded.
+
+Values are always encoded again after they were checked, so a duplicate key cannot show the
+checker one value and the receiver another.
+"""
+
+import codecs
+import gc
+import hashlib
+import math
+import re
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+MAX_DEPTH = 128
+_LONGEST_NUMBER = 1000
+_DIGITS_A_DOUBLE_KEEPS = 15
+
+
+class JsonError(ValueError):
+    """Bytes that are not usable JSON. The message names the place and the cause."""
+
+
+class TooDeepError(JsonError):
+    def __init__(self) -> None:
+        super().__init__(f"JSON is nested more than {MAX_DEPTH} levels deep")
+
+
+def exact_number(text: str) -> float | Decimal:
+    """A float where that loses nothing, else a Decimal."""
+    value = float(text)
+    short = len(text) <= _DIGITS_A_DOUBLE_KEEPS and "e" not in text and "E" not in text
+    if short or repr(value) == text:
+        return value
+    underflows = value == 0 and text.lower().partition("e")[0].strip("+-0.")
+    if math.isinf(value) or underflows or len(text) > _LONGEST_NUMBER:
+        raise JsonError("a number is beyond the range of a double")
+    if value == 0:
+        return value
+    exact = Decimal(text)
+    return value if Decimal(repr(value)) == exact else exact
+
+
+decode_trusted = msgspec.json.Decoder(float_hook=exact_number).decode  # for what we encoded
+_floats = msgspec.json.Decoder().decode
+encode = msgspec.json.Encoder(decimal_format="number").encode
+encode_sorted = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
+
+
+def decode(data: bytes, *, exact: bool = True) -> Any:
+    """With `exact`, a fraction that a double cannot hold comes back as a Decimal."""
+    data = data.removeprefix(codecs.BOM_UTF8)
+    try:
+        value = decode_trusted(data) if exact else _floats(data)
+    except RecursionError:
+        raise TooDeepError from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise JsonError(_explain(error, data)) from None
+    if len(data) > 2 * MAX_DEPTH and deeper_than(value, MAX_DEPTH):
+        raise TooDeepError
+    return value
+
+
+def deeper_than(value: Any, limit: int) -> bool:
+    level = [value]
+    for _ in range(limit + 1):
+        level = [item for item in level if type(item) is dict or type(item) is list]
+        if not level:
+            return False
+        level = gc.get_referents(*level)  # every child of every container, in one C call
+    return True
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(encode_sorted(value)).hexdigest()
+
+
+def _explain(error: Exception, data: bytes) -> str:
+    if isinstance(error, UnicodeDecodeError) or data.startswith((b"\xff\xfe", b"\xfe\xff")):
+        return "the text is not UTF-8; save or send it as UTF-8"
+    if not data.strip():
+        return "expected JSON, found nothing"
+    found = re.fullmatch(r"(.*) \(byte (\d+)\)", str(error))
+    if not found:
+        return str(error)
+    offset = int(found[2])
+    line = data.count(b"\n", 0, offset) + 1
+    column = len(data[data.rfind(b"\n", 0, offset) + 1 : offset].decode(errors="replace")) + 1
+    culprit = data[offset : offset + 4].decode(errors="ignore")[:1]
+    shown = "" if culprit.isascii() and culprit not in "'/" else f" ({culprit!r})"
+    return f"{found[1]}{shown} at line {line}, column {column}" if culprit else found[1]

@@ -1,0 +1,20 @@
+"""Near-name hints for mistyped keys, plugins and methods."""
+
+import difflib
+from collections.abc import Iterable
+
+_LONGEST_COMPARED = 128
+
+
+def near_names(name: str, known: Iterable[str], limit: int = 3) -> list[str]:
+    return difflib.get_close_matches(name[:_LONGEST_COMPARED], known, n=limit, cutoff=0.5)
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A suffix for an error message; empty when nothing is near."""
+    near = near_names(name, known, limit=1)
+    return f"; did you mean {near[0]!r}?" if near else ""
+
+
+def shorten(text: str, limit: int = 200) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"

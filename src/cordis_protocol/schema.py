@@ -1,0 +1,158 @@
+"""A compiled JSON Schema that says where a value is wrong and how to mend it."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import jsonschema_rs
+
+from cordis_protocol import json_codec
+from cordis_protocol.names import did_you_mean, near_names, shorten
+
+DRAFT_7 = "http://json-schema.org/draft-07/schema#"
+# Locating an error under a recursive anyOf takes time exponential in the value's depth.
+_DEEPEST_EXPLAINED_CHOICE = 8
+_BACKTRACK_LIMIT = 100_000
+_LIMIT_ADVICE = {
+    "maxLength": "use at most {} characters",
+    "minLength": "use at least {} characters",
+    "maximum": "use a number no greater than {}",
+    "minimum": "use a number no less than {}",
+    "exclusiveMaximum": "use a number below {}",
+    "exclusiveMinimum": "use a number above {}",
+    "multipleOf": "use a multiple of {}",
+    "maxItems": "send at most {} items",
+    "minItems": "send at least {} items",
+    "enum": "use one of {}",
+    "const": "use {}",
+    "pattern": "use text that matches {}",
+    "format": "use the format {}",
+    "type": "use the type {}",
+}
+
+
+class SchemaError(ValueError):
+    def __init__(self, message: str, place: tuple[str | int, ...] = ()) -> None:
+        super().__init__(message)
+        self.place = place
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Never quotes the value, so it is safe to log and to show for a rejected output."""
+
+    path: str  # a JSON pointer
+    message: str
+    suggestion: str
+    keyword: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.message}" if self.path else self.message
+
+
+class Schema:
+    def __init__(self, source: Any) -> None:
+        self.source = source
+        text = json_codec.encode(source)
+        self._validator, read_as_draft_7 = _compile(text)
+        self.accepts = self._validator.is_valid
+        # For readers who would otherwise take a draft 7 schema for 2020-12.
+        self.published = {"$schema": DRAFT_7, **source} if read_as_draft_7 else source
+        self._may_explode = b'Of"' in text and (b'$ref"' in text or b'Ref"' in text)
+
+    @functools.cached_property
+    def digest(self) -> str:
+        return json_codec.digest(self.source)
+
+    def problem(self, value: Any) -> Problem | None:
+        if self.accepts(value):
+            return None
+        if not (self._may_explode and json_codec.deeper_than(value, _DEEPEST_EXPLAINED_CHOICE)):
+            try:
+                self._validator.validate(value)
+            except jsonschema_rs.ValidationError as error:
+                return self._explain(_most_specific(error))
+        return Problem("", "the value does not match the schema", "compare it with the schema")
+
+    def _explain(self, error: jsonschema_rs.ValidationError) -> Problem:
+        path = list(error.instance_path)
+        owner = _at(self.source, error.schema_path[:-1])
+        keyword = error.schema_path[-1] if error.schema_path else ""
+        properties = owner.get("properties", {})
+        advice = "compare it with the schema"
+        match error.kind:
+            case jsonschema_rs.ValidationErrorKind.Required(name):
+                path.append(name)
+                given = error.instance if isinstance(error.instance, dict) else {}
+                strays = [
+                    key for key, _ in zip(given, range(100), strict=False) if key not in properties
+                ]
+                near = near_names(name, strays, limit=1)
+                advice = f"rename {shorten(near[0])!r} to {name!r}" if near else f"add {name!r}"
+                owner = {**owner, **_at(properties, [name])}
+            case jsonschema_rs.ValidationErrorKind.AdditionalProperties(unexpected):
+                path.append(unexpected[0])
+                advice = (
+                    f"remove {shorten(unexpected[0])!r}{did_you_mean(unexpected[0], properties)}"
+                )
+            case _ if keyword in _LIMIT_ADVICE and keyword in owner:
+                advice = _LIMIT_ADVICE[str(keyword)].format(
+                    json_codec.encode(owner[keyword]).decode()
+                )
+        pointer = "".join("/" + str(s).replace("~", "~0").replace("/", "~1") for s in path)
+        suggestion = str(owner.get("x-suggestion", advice))
+        return Problem(
+            shorten(pointer, 2000),
+            shorten(error.message, 500),
+            shorten(suggestion, 1000),
+            str(keyword),
+        )
+
+
+@functools.lru_cache(maxsize=1024)
+def _compile(text: bytes) -> tuple[jsonschema_rs.Validator, bool]:
+    source = json_codec.decode(text)
+    if not isinstance(source, dict | bool):
+        raise SchemaError("a schema must be a mapping")
+    try:
+        return _validator(source), False
+    except SchemaError as error:
+        if isinstance(source, bool) or "$schema" in source:
+            raise
+        try:
+            return _validator({"$schema": DRAFT_7, **source}), True
+        except SchemaError:
+            raise error from None
+
+
+def _validator(source: Any) -> jsonschema_rs.Validator:
+    try:
+        return jsonschema_rs.validator_for(
+            source,
+            offline=True,
+            validate_formats=True,
+            mask="the value",
+            pattern_options=jsonschema_rs.FancyRegexOptions(backtrack_limit=_BACKTRACK_LIMIT),
+        )
+    except jsonschema_rs.ValidationError as error:
+        message = f"not a valid JSON Schema: {shorten(error.message, 300)}"
+        raise SchemaError(message, tuple(error.instance_path)) from None
+    except (ValueError, jsonschema_rs.ReferencingError) as error:
+        raise SchemaError(f"not a valid JSON Schema: {shorten(str(error), 300)}") from None
+
+
+def _most_specific(error: jsonschema_rs.ValidationError) -> jsonschema_rs.ValidationError:
+    """Under anyOf or oneOf, the error of the only branch whose type fits the value."""
+    branches = [branch[0] for branch in getattr(error.kind, "context", None) or [] if branch]
+    fitting = [
+        e for e in branches if e.kind.name != "type" or e.instance_path != error.instance_path
+    ]
+    return _most_specific(fitting[0]) if len(fitting) == 1 else error
+
+
+def _at(schema: Any, path: list[str | int]) -> dict[Any, Any]:
+    try:
+        found = functools.reduce(lambda node, step: node[step], path, schema)
+    except (LookupError, TypeError):
+        return {}
+    return found if isinstance(found, dict) else {}

@@ -1,0 +1,157 @@
+"""An HTTP/1.1 and HTTP/2 server that cancels abandoned handlers and drains when it stops."""
+
+import asyncio
+import contextlib
+import gc
+import os
+import resource
+import signal
+import socket
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from pathlib import Path
+from typing import Any
+
+import uvloop
+from granian.constants import SSLProtocols
+from granian.http import HTTP2Settings
+from granian.log import LogLevels
+from granian.server.embed.asyncio import Server as Granian
+
+from cordis_protocol.findings import ConfigError
+from cordis_protocol.http import BodyLimits, Request, Response
+
+Handler = Callable[[Request], Awaitable[Response | None]]
+
+_HTTP2 = HTTP2Settings(
+    max_concurrent_streams=1024,
+    initial_stream_window_size=4 << 20,
+    initial_connection_window_size=64 << 20,
+    max_frame_size=1 << 20,
+    max_headers_size=256 << 10,
+)
+
+
+class Server:
+    """Port 0 takes a free port. `tls` is a certificate file and its key file."""
+
+    def __init__(
+        self,
+        handler: Handler,
+        host: str,
+        port: int,
+        limits: BodyLimits | None = None,
+        tls: tuple[Path, Path] | None = None,
+    ) -> None:
+        self.host, self.port = claim_address(host, port)
+        self.limits = limits or BodyLimits()
+        self.active: dict[Request, asyncio.Task[Any]] = {}
+        self._handler = handler
+        self._granian = Granian(
+            self._handle,
+            address=self.host,
+            port=self.port,
+            websockets=False,
+            log_level=LogLevels.error,
+            log_dictconfig={"loggers": {}},  # so that its errors join our log
+            backlog=4096,
+            backpressure=1 << 20,  # handlers apply their own limit, with a proper answer
+            http2_settings=_HTTP2,
+            ssl_cert=tls[0] if tls else None,
+            ssl_key=tls[1] if tls else None,
+            ssl_protocol_min=SSLProtocols.tls12,
+        )
+
+    async def serve(self, stop: asyncio.Event, grace_s: Callable[[], float]) -> None:
+        """Serves until `stop` is set, then gives running handlers `grace_s()` to finish."""
+        serving = asyncio.create_task(self._granian.serve())
+        serving.add_done_callback(lambda _: stop.set())
+        sweeping = asyncio.create_task(self._end_stalled_uploads())
+        await stop.wait()
+        if serving.done():
+            serving.result()
+        self._granian.stop()  # type: ignore[no-untyped-call]
+        give_up = time.monotonic() + grace_s()
+        await asyncio.sleep(0.02)  # requests already accepted reach their handlers
+        while self.active and time.monotonic() < give_up:
+            await asyncio.sleep(0.01)
+        if left := list(self.active.values()):
+            for task in left:
+                task.cancel()
+            await asyncio.wait(left, timeout=1)
+        sweeping.cancel()
+        # Lets the last answers leave. An unresponsive idle client would hold this for ever.
+        await asyncio.wait([serving], timeout=2)
+
+    async def _handle(self, scope: Any, protocol: Any) -> None:
+        request = Request(scope, protocol, self.limits)
+        task = self.active[request] = asyncio.current_task()  # type: ignore[assignment]
+
+        def on_disconnect(_: object) -> None:
+            if not request.survives_disconnect:
+                task.cancel()  # type: ignore[union-attr]
+
+        gone = protocol.watch()
+        gone.add_done_callback(on_disconnect)
+        try:
+            response = await self._handler(request)
+        finally:
+            gone.remove_done_callback(on_disconnect)
+            gone.cancel()
+            del self.active[request]
+            self.limits.bytes_in_flight -= request.held_bytes
+        if response is None:
+            return
+        headers = response.headers
+        if request.reply_headers:
+            headers = headers + request.reply_headers
+        if response.body and scope.method != "HEAD":
+            protocol.write_bytes(response.status, headers, response.body)
+        else:
+            protocol.write(response.status, headers)
+
+    async def _end_stalled_uploads(self) -> None:
+        # One sweep a second is much cheaper than a timer on every request.
+        while True:
+            await asyncio.sleep(1)
+            now = time.monotonic()
+            for request, task in self.active.items():
+                if 0 < request.read_by < now:
+                    task.cancel()
+
+
+def claim_address(host: str, port: int) -> tuple[str, int]:
+    """Granian shares a busy port silently, so a plain socket tries it first."""
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        with socket.socket(family) as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            probe.bind((host, port))
+            address, port = probe.getsockname()[:2]
+    except OSError as error:
+        raise ConfigError(f"cannot listen on {host}:{port}: {error.strerror}") from None
+    return address, port
+
+
+def free_port() -> int:
+    return claim_address("127.0.0.1", 0)[1]
+
+
+def stop_on_signals(stop: asyncio.Event) -> None:
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+
+
+def run(main: Coroutine[Any, Any, None]) -> None:
+    """Runs a server's main coroutine in a process that is tuned for it."""
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 1 << 20), most_files))
+    # The I/O threads otherwise interrupt the event loop for every single message.
+    with contextlib.suppress(AttributeError, OSError):
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    # A call's objects die young and in no cycle, so frequent collections find nothing.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
+    uvloop.run(main)

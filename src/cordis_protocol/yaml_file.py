@@ -1,0 +1,209 @@
+"""The one YAML loader: a file to typed values, or to faults with file, line and cause.
+
+The wanted type decides how a scalar is read, so `version: 1.10` is the text "1.10". Where
+any JSON is wanted, YAML 1.2's core schema decides.
+"""
+
+import functools
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import inspect as types
+
+from cordis_protocol import json_codec, yaml_tree
+from cordis_protocol.findings import ConfigError, Finding, raise_faults, read_file
+from cordis_protocol.names import did_you_mean
+from cordis_protocol.yaml_tree import Node
+
+T = TypeVar("T")
+Place = tuple[str | int, ...]
+
+_VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?\}")
+_NULLS = {"", "~", "null", "Null", "NULL"}
+_BOOLEANS = {word: word[0] in "tT" for word in ("true", "True", "TRUE", "false", "False", "FALSE")}
+_INTEGER = re.compile(r"[-+]?[0-9]+|0x[0-9a-fA-F]+|0o[0-7]+")
+_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_NOT_JSON = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
+_ANY = types.AnyType()
+type_info: Callable[[Any], types.Type] = functools.cache(types.type_info)
+
+
+class YamlFile:
+    """With `environ`, `${VAR}` and `${VAR:-default}` expand in values and `$${` escapes."""
+
+    def __init__(self, path: Path, environ: Mapping[str, str] | None = None) -> None:
+        self.path = path
+        self.variables: set[str] = set()  # those that the file expands
+        self._environ = environ
+        self._root = yaml_tree.parse(read_file(path), path)
+        self._faults: list[Finding] = []
+
+    def read(self, model: type[T], *, ignore_others: bool = False) -> T:
+        """`model` is a msgspec type, or `object` for plain JSON values."""
+        self._faults = []
+        root = self._root
+        if ignore_others and isinstance(root.value, dict):
+            root = Node({k: n for k, n in root.value.items() if hasattr(model, k)}, root.line)
+        data = self._value(root, type_info(model), ())
+        raise_faults(self._faults)
+        try:
+            return msgspec.convert(data, model, dec_hook=self._relative_path)
+        except msgspec.ValidationError as error:
+            message, _, where = str(error).partition(" - at `$")
+            place = _locate(where.rstrip("`"), data, type_info(model), message)
+            raise ConfigError(self.finding(place, readable(message))) from None
+
+    def finding(self, place: Place, message: str, *, is_fault: bool = True) -> Finding:
+        """A message about the value at `place`, on the line of the nearest node that exists."""
+        node = self._root
+        for step in place:
+            if isinstance(node.value, dict) and step in node.value:
+                node = node.value[str(step)]
+            elif isinstance(node.value, list) and isinstance(step, int) and step < len(node.value):
+                node = node.value[step]
+        prefix = f"{dotted(place)}: " if place else ""
+        return Finding(prefix + message, self.path, node.line, is_fault)
+
+    def _relative_path(self, wanted: type, value: Any) -> Path:
+        if not isinstance(value, str):
+            raise TypeError("expected a path")
+        return (self.path.parent / Path(value).expanduser()).absolute()
+
+    def _value(self, node: Node, wanted: types.Type, place: Place) -> Any:
+        options = type_options(wanted)
+        listed = _first(options, types.CollectionType)
+        only_lists = all(isinstance(o, types.CollectionType | types.NoneType) for o in options)
+        if only_lists and not isinstance(node.value, list) and not _is_null(node):
+            node = Node([node], node.line)  # one item, where a list of them is wanted
+        if isinstance(node.value, list):
+            item_type = listed.item_type if listed else _ANY
+            return [self._value(n, item_type, (*place, i)) for i, n in enumerate(node.value)]
+        if isinstance(node.value, str):
+            return self._scalar(node.value, node.plain, options, place)
+        if struct := _first(options, types.StructType):
+            return self._struct(node.value, struct, place)
+        mapping = _first(options, types.DictType)
+        value_type = mapping.value_type if mapping else _ANY
+        return {key: self._value(n, value_type, (*place, key)) for key, n in node.value.items()}
+
+    def _struct(self, nodes: dict[str, Node], struct: types.StructType, place: Place) -> Any:
+        fields = {field.encode_name: field for field in struct.fields}
+        data = {}
+        for key, node in nodes.items():
+            field = fields.get(key)
+            if field is None:
+                holds_an_anchor = node.aliased and not place
+                if not key.startswith("x-") and not holds_an_anchor:
+                    self._fault((*place, key), f"unknown key{did_you_mean(key, fields)}")
+            elif not _is_null(node) or _takes_any(type_options(field.type)):
+                data[key] = self._value(node, field.type, (*place, key))
+        return data
+
+    def _scalar(self, text: str, plain: bool, options: list[types.Type], place: Place) -> Any:
+        typed = any(
+            isinstance(o, types.IntType | types.FloatType | types.BoolType) for o in options
+        )
+        if self._environ is not None and "${" in text:
+            faults = len(self._faults)
+            text = _VARIABLE.sub(lambda found: self._expand(found, place), text)
+            plain = typed and len(self._faults) == faults
+        if not plain:
+            return text
+        if not typed and not _takes_any(options):
+            wants_text = _first(options, types.StrType) or text not in _NULLS
+            return text if wants_text else None
+        try:
+            return _core_value(text)
+        except ValueError as error:
+            self._fault(place, f"{error}; put it in quotes if it is text")
+            return None
+
+    def _expand(self, found: re.Match[str], place: Place) -> str:
+        name, default = found.groups()
+        if name is None:
+            return "${"
+        self.variables.add(name)
+        value = (self._environ or {}).get(name)
+        if value is None and default is None:
+            self._fault(place, f"the environment variable {name} is not set")
+        return value or default or ""
+
+    def _fault(self, place: Place, message: str) -> None:
+        self._faults.append(self.finding(place, message))
+
+
+def dotted(place: Place) -> str:
+    return "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in place).removeprefix(".")
+
+
+def readable(message: str) -> str:
+    """One of msgspec's messages, in the words of someone who writes YAML or JSON."""
+    message = message.replace(" | null", "").replace("Object missing required field", "missing")
+    words = {"str": "text", "int": "a whole number", "float": "a number", "bool": "true or false"}
+    words |= {"object": "a mapping", "array": "a list", "null": "nothing"}
+    message = re.sub(
+        r"`([a-z |]+)`",
+        lambda m: " or ".join(words.get(w, f"`{w}`") for w in m[1].split(" | ")),
+        message,
+    )
+    return message[:1].lower() + message[1:]
+
+
+def _core_value(text: str) -> Any:
+    if text in _NULLS:
+        return None
+    if text in _BOOLEANS:
+        return _BOOLEANS[text]
+    if _INTEGER.fullmatch(text):
+        if re.match(r"[-+]?0[0-9]", text):
+            raise ValueError("a number with a leading zero is ambiguous")
+        return int(text, 0)
+    if _NOT_JSON.fullmatch(text):
+        raise ValueError("JSON has no infinity or NaN")
+    return json_codec.exact_number(text) if _FLOAT.fullmatch(text) else text
+
+
+def _locate(where: str, data: Any, wanted: types.Type, message: str) -> Place:
+    """msgspec's error path as a place. It hides mapping keys as `[...]`, so each is tried."""
+    step = re.match(r"\.([^.\[]+)|\[(\d+)\]|\[\.\.\.\]", where)
+    if step is None:
+        return ()
+    options, rest = type_options(wanted), where[step.end() :]
+    if step[1] and (struct := _first(options, types.StructType)):
+        field = next(f for f in struct.fields if f.encode_name == step[1])
+        return (step[1], *_locate(rest, data[step[1]], field.type, message))
+    if step[2] and (listed := _first(options, types.CollectionType)):
+        return (int(step[2]), *_locate(rest, data[int(step[2])], listed.item_type, message))
+    mapping = _first(options, types.DictType)
+    if mapping and isinstance(mapping.value_type, types.StructType):
+        for key, value in data.items():
+            try:
+                msgspec.convert(value, mapping.value_type.cls)
+            except msgspec.ValidationError as error:
+                if str(error).startswith(message):
+                    return (key, *_locate(rest, value, mapping.value_type, message))
+    return ()
+
+
+def type_options(wanted: types.Type) -> list[types.Type]:
+    if isinstance(wanted, types.Metadata):
+        return type_options(wanted.type)
+    if isinstance(wanted, types.UnionType):
+        return [option for member in wanted.types for option in type_options(member)]
+    return [wanted]
+
+
+def _first(options: list[types.Type], kind: type[T]) -> T | None:
+    return next((option for option in options if isinstance(option, kind)), None)
+
+
+def _takes_any(options: list[types.Type]) -> bool:
+    custom = _first(options, types.CustomType)
+    return bool(_first(options, types.AnyType)) or (custom is not None and custom.cls is object)
+
+
+def _is_null(node: Node) -> bool:
+    return node.plain and node.value in _NULLS

@@ -1,0 +1,155 @@
+"""A plugin as its author puts it together."""
+
+import asyncio
+import logging
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, overload
+
+from cordis_protocol import serving
+from cordis_protocol.contract import Contract, MethodSpec
+from cordis_protocol.findings import ConfigError, Finding, raise_faults
+from cordis_protocol.http import is_loopback, url_of
+from cordis_protocol.logs import start_logging
+from cordis_protocol.names import did_you_mean
+from cordis_sdk import handlers
+from cordis_sdk.context import current_context
+from cordis_sdk.endpoints import Endpoints, ErrorHandler
+from cordis_sdk.registration import registered
+from cordis_sdk.verify import TokenVerifier
+
+F = TypeVar("F", bound=handlers.Function)
+
+log = logging.getLogger("cordis.sdk")
+_DRAIN_S = 30
+_registered: dict[str, handlers.Handler] = {}
+
+
+def register_method(name: str) -> Callable[[F], F]:
+    """Handles a method of `plugin.yaml` with `f(params)` or `f(params, ctx)`."""
+
+    def register(function: F) -> F:
+        _registered[name] = handlers.with_optional_context(function)
+        return function
+
+    return register
+
+
+class CordisPlugin:
+    """Takes its contract from `plugin.yaml` beside the script, or from typed methods.
+
+    `terms` are contract fields, such as `version`, for a plugin that has no file.
+    """
+
+    def __init__(
+        self, name: str | None = None, *, contract: str | Path | None = None, **terms: Any
+    ) -> None:
+        script = Path(sys._getframe(1).f_globals.get("__file__", "main.py")).absolute()
+        self._contract_file = script.parent / (contract or "plugin.yaml")
+        self._terms = {"name": name or script.parent.name.replace(" ", "-"), **_known(terms)}
+        self._typed: dict[str, handlers.Handler] = {}
+        self._typed_terms: list[dict[str, Any]] = []
+        self._error_handler: ErrorHandler | None = None
+
+    @overload
+    def method(self, function: F, /) -> F: ...
+    @overload
+    def method(self, name: str | None = None, /, **terms: Any) -> Callable[[F], F]: ...
+    def method(self, first: Any = None, /, **terms: Any) -> Any:
+        """Derives a method's contract from a typed function. `terms` are contract fields."""
+
+        def register(function: F) -> F:
+            handler, derived = handlers.from_typed(function)
+            name = first if isinstance(first, str) else function.__name__
+            method = {"name": name, **derived, **_known(terms)}
+            self._typed[method["name"]] = handler
+            self._typed_terms.append(method)
+            return function
+
+        return register(first) if callable(first) else register
+
+    def error_handler(self, function: F) -> F:
+        """`f(error_code)` or `f(error_code, ctx)` gives words for the end user, or None."""
+        self._error_handler = handlers.with_optional_context(function)
+        return function
+
+    def contract(self) -> Contract:
+        if self._typed:
+            contract = Contract.from_description({**self._terms, "methods": self._typed_terms})
+        else:
+            contract = Contract.from_file(self._contract_file)
+        contract.require_fit_for_jsonrpc()
+        return contract
+
+    def run(self, host: str | None = None, port: int | None = None) -> None:
+        """Serves until SIGTERM, on CORDIS_HOST and CORDIS_PORT unless they are given here."""
+        try:
+            port = int(os.environ.get("CORDIS_PORT", 8000)) if port is None else port
+        except ValueError:
+            sys.exit("CORDIS_PORT must be a number")
+        try:
+            serving.run(self._serve(host or os.environ.get("CORDIS_HOST", "127.0.0.1"), port))
+        except ConfigError as error:
+            sys.exit(str(error))
+
+    async def _serve(self, host: str, port: int) -> None:
+        contract = self.contract()
+        by_name = _registered | self._typed
+        _require_matching(contract, by_name)
+        verifier = TokenVerifier(os.environ)
+        if not (
+            verifier.has_key
+            or is_loopback(host)
+            or os.environ.get("CORDIS_ALLOW_UNVERIFIED") == "1"
+        ):
+            raise ConfigError(
+                f"refusing to listen on {host} with no key: set CORDIS_JWT_SECRET to the output of "
+                "`cordis secret NAME`, or CORDIS_ALLOW_UNVERIFIED=1 to let anyone call"
+            )
+        writer = start_logging(os.environ.get("CORDIS_LOG_LEVEL", "INFO"))
+        writer.addFilter(_add_trace)
+        logging.getLogger("__main__").setLevel(logging.getLogger("cordis").level)
+        endpoints = Endpoints(contract, by_name, self._error_handler, verifier, writer)
+        server = serving.Server(endpoints, host, port)
+        stop = asyncio.Event()
+        serving.stop_on_signals(stop)
+        log.info("%s is listening on %s", contract.name, url_of(server.host, server.port))
+        draining = asyncio.Event()
+        serving_task = asyncio.create_task(server.serve(draining, lambda: _DRAIN_S))
+        serving_task.add_done_callback(lambda _: stop.set())
+        # It leaves discovery first, so that gateways stop sending before the port closes.
+        async with registered(contract.name, server.host, server.port, os.environ):
+            await stop.wait()
+        draining.set()
+        await serving_task
+
+
+def _known(terms: dict[str, Any]) -> dict[str, Any]:
+    for key in terms.keys() - set(MethodSpec.__struct_fields__):
+        raise TypeError(
+            f"{key!r} is not a contract field{did_you_mean(key, MethodSpec.__struct_fields__)}"
+        )
+    return terms
+
+
+def _require_matching(contract: Contract, by_name: dict[str, handlers.Handler]) -> None:
+    undeclared = [
+        Finding(
+            f"the handler of {name!r} is not in the contract{did_you_mean(name, contract.methods)}"
+        )
+        for name in by_name.keys() - contract.methods.keys()
+    ]
+    unhandled = [
+        Finding(f"{name!r} has no handler; add @register_method({name!r})")
+        for name in contract.methods.keys() - by_name.keys()
+    ]
+    raise_faults(undeclared + unhandled)
+
+
+def _add_trace(record: logging.LogRecord) -> bool:
+    if context := current_context.get():
+        ids = {"method": context.method, "trace_id": context.trace_id, "span_id": context.span_id}
+        record.fields = ids | getattr(record, "fields", {})
+    return True
