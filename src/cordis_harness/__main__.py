@@ -1,0 +1,3 @@
+from cordis_harness.cli.main import main
+
+main()

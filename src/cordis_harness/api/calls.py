@@ -1,0 +1,43 @@
+"""`POST /v1/plugins/call`."""
+
+from typing import Any
+
+from cordis_harness.api import answers
+from cordis_harness.api.envelope import Envelope
+from cordis_harness.catalog.catalog import Catalog
+from cordis_harness.core.call import Call
+from cordis_harness.core.caller import Caller
+from cordis_harness.core.failure import Failure
+from cordis_harness.core.target import Target
+from cordis_protocol import json_codec
+from cordis_protocol.http import JSON_HEADERS, Request, Response
+
+_ENVELOPE = Envelope("http", "params", "plugin", "method", "target")
+
+
+class CallRoute:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+
+    async def handle(self, request: Request, caller: Caller) -> Response:
+        call, fields = await _ENVELOPE.read(request, caller)
+        try:
+            target = self._target(fields, caller)
+        except Failure:
+            target = await self._catalog.when_found(lambda: self._target(fields, caller))
+        call.asked_method = fields.get("method")
+        _ENVELOPE.fit(call, fields, target)
+        return await answer(target, call)
+
+    def _target(self, fields: dict[str, Any], caller: Caller) -> Target:
+        if name := fields.get("target"):
+            return self._catalog.index.resolve(name, caller)
+        return self._catalog.index.find(fields.get("plugin"), fields.get("method"), caller)
+
+
+async def answer(target: Target, call: Call) -> Response:
+    try:
+        reply = await target.service(call)
+    except Failure as failure:
+        return answers.failure_response(failure, answers.failure_body(call, failure))
+    return Response(200, json_codec.encode(answers.reply_body(call, reply)), JSON_HEADERS)

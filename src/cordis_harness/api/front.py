@@ -1,0 +1,93 @@
+"""The front door: routing, CORS, access, the gateway's own limit, and errors."""
+
+import logging
+from collections.abc import Sized
+
+from cordis_harness.api import answers
+from cordis_harness.api.router import Router
+from cordis_harness.core.caller import Caller
+from cordis_harness.core.events import Events, Refused
+from cordis_harness.core.failure import Failure
+from cordis_harness.governance.access import Access, Gate
+from cordis_protocol import trace
+from cordis_protocol.http import HttpError, Request, Response
+from cordis_protocol.names import did_you_mean
+
+log = logging.getLogger("cordis.api")
+
+_NOBODY = Caller("nobody", allow=())
+_KINDS_OF_STATUS = {413: "too_large", 503: "overloaded"}
+_METHODS = ("GET", "POST", "PATCH", "DELETE")
+
+
+class FrontDoor:
+    gate: Gate
+    max_in_flight: int
+    in_flight: Sized = ()
+
+    def __init__(self, router: Router, events: Events) -> None:
+        self._router = router
+        self._events = events
+
+    async def handle(self, request: Request) -> Response | None:
+        caller = None
+        method = request.scope.method
+        try:
+            if (
+                "origin" in request.headers
+                and self._allow_cross_origin(request)
+                and method == "OPTIONS"
+            ):
+                return _preflight(request)
+            route = self._router.match(request, method)
+            if route is None:
+                raise self._no_route(request)
+            if route.access is Access.OPEN:
+                return await route.handler(request, _NOBODY)
+            caller = await self.gate.admit(request, route.access)
+            # Operators still get in when the gateway is full.
+            if len(self.in_flight) > self.max_in_flight and route.access is Access.CALL:
+                raise Failure("overloaded", "The gateway is full", retry_after_s=1)
+            return await route.handler(request, caller)
+        except Failure as refusal:
+            failure = refusal
+        except HttpError as error:
+            kind = _KINDS_OF_STATUS.get(error.status, "invalid_request")
+            retry_after_s = 1 if kind == "overloaded" else None
+            failure = Failure(
+                kind, str(error).capitalize(), status=error.status, retry_after_s=retry_after_s
+            )
+        except Exception:
+            log.exception("a request failed unexpectedly")
+            failure = Failure("internal_error", "Internal error", maybe_executed=True)
+        trace_id, _, _ = trace.parse_traceparent(request.headers.get("traceparent"))
+        self._events.emit(Refused(caller, failure, trace_id))
+        body = {"error": failure.as_error(), "meta": {"trace_id": trace_id, "status": "error"}}
+        return answers.failure_response(failure, body)
+
+    def _allow_cross_origin(self, request: Request) -> bool:
+        origin = request.headers.get("origin", "")
+        if not self.gate.allows_origin(origin):
+            return False
+        request.reply_headers = [
+            ("access-control-allow-origin", origin),
+            ("access-control-expose-headers", "retry-after, www-authenticate"),
+            ("vary", "origin"),
+        ]
+        return True
+
+    def _no_route(self, request: Request) -> Failure:
+        if allowed := [method for method in _METHODS if self._router.match(request, method)]:
+            request.reply_headers = [*(request.reply_headers or []), ("allow", ", ".join(allowed))]
+            return Failure("invalid_request", f"Use {' or '.join(allowed)} here", status=405)
+        hint = did_you_mean(request.scope.path, {route.path for route in self._router.routes})
+        return Failure("not_found", f"There is no such path{hint}")
+
+
+def _preflight(request: Request) -> Response:
+    headers = [
+        ("access-control-allow-methods", ", ".join(_METHODS)),
+        ("access-control-allow-headers", request.headers.get("access-control-request-headers", "")),
+        ("access-control-max-age", "600"),
+    ]
+    return Response(204, b"", headers)

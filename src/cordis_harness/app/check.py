@@ -1,0 +1,93 @@
+"""Looks at a configuration as a gateway would, without serving it or writing anything."""
+
+import asyncio
+import contextlib
+import dataclasses
+from collections.abc import AsyncIterator, Iterator, Mapping
+
+from cordis_harness.app.assemble import assemble
+from cordis_harness.app.draft import Draft
+from cordis_harness.app.gateway import Gateway
+from cordis_harness.catalog.pool import Pool
+from cordis_harness.catalog.replica import Status
+from cordis_harness.config.harness import Config, PluginSource
+from cordis_harness.config.policy import without
+from cordis_protocol.contract import Contract
+from cordis_protocol.findings import ConfigError, Finding, raise_faults
+from cordis_protocol.schema_lint import likely_slips
+
+_WAIT_S = 3
+
+
+@contextlib.asynccontextmanager
+async def surveyed(
+    config: Config, environ: Mapping[str, str]
+) -> AsyncIterator[tuple[Gateway, Draft]]:
+    """A draft with each contract that can be had: from files, else from the plugin itself."""
+    gateway = assemble(config, environ, None)
+    sources, faults = {}, []
+    for name, source in config.plugins.items():
+        try:
+            sources[name] = _without_running(source)
+        except ConfigError as error:
+            faults += error.findings
+    raise_faults(faults)
+    pools: dict[str, Pool] = {}
+    try:
+        for name, source in sources.items():
+            pool = pools[name] = gateway.new_pool(source, config, _WAIT_S)
+            if not pool.replicas and not pool.supplier:
+                pool.stop_joining()
+        await asyncio.gather(*(pool.joined.wait() for pool in pools.values()))
+        yield gateway, gateway.draft(config, pools)
+    finally:
+        await asyncio.gather(*(pool.close() for pool in pools.values()))
+
+
+async def check(config: Config, environ: Mapping[str, str]) -> list[Finding]:
+    async with surveyed(config, environ) as (gateway, draft):
+        findings = [
+            f
+            for name, (_, pool) in draft.plugins.items()
+            for f in _plugin_findings(gateway, name, pool)
+        ]
+        for review in gateway.reviews:
+            try:
+                findings += review(draft)
+            except ConfigError as error:
+                findings += error.findings
+    return list(dict.fromkeys(findings))
+
+
+def _without_running(source: PluginSource) -> PluginSource:
+    """A local plugin is started only if no file holds its contract."""
+    plugin = source.config
+    if not (plugin.is_native and plugin.path):
+        return source
+    file = (plugin.path.parent if plugin.path.is_file() else plugin.path) / "plugin.yaml"
+    contract = source.contract or (Contract.from_file(file) if file.exists() else None)
+    if contract is None:
+        return source
+    if (plugin.protocol or contract.spec.protocol or "jsonrpc") == "jsonrpc":
+        contract.require_fit_for_jsonrpc()
+    return dataclasses.replace(source, config=without(plugin, "path", "command"), contract=contract)
+
+
+def _plugin_findings(gateway: Gateway, name: str, pool: Pool) -> Iterator[Finding]:
+    def finding(message: str, *, is_fault: bool = False) -> Finding:
+        return gateway.config.plugin_finding(name, message=f"{name} {message}", is_fault=is_fault)
+
+    replicas = list(pool.replicas.values())
+    rejections = [pool.rejection, *(r.reason for r in replicas if r.status is Status.REJECTED)]
+    if reason := next(filter(None, rejections), None):
+        yield finding(f"is rejected: {reason}", is_fault=True)
+    elif not pool.ready and (replicas or pool.supplier):
+        unchecked = "" if pool.contracts else ", so its contract was not checked"
+        cause = pool.problem or (replicas[0].reason if replicas else "it did not start")
+        yield finding(f"is down{unchecked}: {cause}")
+    for note in replicas[0].backend.notes if replicas else ():
+        yield finding(f"leaves something out: {note}")
+    for method in pool.contracts[0].methods.values() if pool.contracts else ():
+        for field, schema in (("input_schema", method.input), ("output_schema", method.output)):
+            for slip in likely_slips(schema.source):
+                yield finding(f"has a likely slip in {field} of {method.name}: {slip}")

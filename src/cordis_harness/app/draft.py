@@ -1,0 +1,66 @@
+"""A configuration that is about to be served, with the contracts that are known for it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from cordis_harness.catalog.index import Index
+from cordis_harness.catalog.plugin import Policies
+from cordis_harness.catalog.pool import Pool
+from cordis_harness.catalog.review import Remark, Subject, review
+from cordis_harness.catalog.stack import UNKNOWN_METHOD
+from cordis_harness.config.harness import Config, PluginSource
+from cordis_harness.config.plugin import Tuning
+from cordis_harness.core.call import Call, Reply
+from cordis_harness.core.failure import Failure
+from cordis_harness.core.target import Target
+from cordis_protocol.findings import Finding
+
+
+@dataclass
+class Draft:
+    config: Config
+    plugins: Mapping[str, tuple[PluginSource, Pool]]  # configured and discovered
+    overrides: Mapping[str, Tuning]
+
+    @cached_property
+    def index(self) -> Index:
+        """For resolving names and reading contracts. Its targets cannot be called."""
+        targets = []
+        for name, subject in self._subjects.items():
+            known = [Target(name, method, _not_served) for method in subject.methods.values()]
+            targets += known or [Target(name, UNKNOWN_METHOD, _not_served, kind="unknown")]
+        return Index(targets)
+
+    def remarks(self, name: str) -> Iterator[Remark]:
+        settings = self.config.settings
+        return review(
+            name, self._subjects, others_may_appear=bool(settings.discovery or settings.pipelines)
+        )
+
+    def findings(self) -> Iterator[Finding]:
+        for name in self.config.plugins:
+            for remark in self.remarks(name):
+                yield self.config.plugin_finding(
+                    name, *remark.place, message=remark.message, is_fault=remark.is_fault
+                )
+
+    @cached_property
+    def _subjects(self) -> dict[str, Subject]:
+        return {
+            name: Subject(
+                Policies(
+                    self.overrides.get(name, Tuning()), source.config, self.config.settings.cordis
+                ),
+                {
+                    n: m
+                    for contract in reversed(pool.contracts)
+                    for n, m in contract.methods.items()
+                },
+            )
+            for name, (source, pool) in self.plugins.items()
+        }
+
+
+async def _not_served(call: Call) -> Reply:
+    raise Failure("unavailable", "This configuration is not being served")

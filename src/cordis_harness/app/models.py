@@ -1,0 +1,7 @@
+"""The ways in for models, wired into a gateway."""
+
+from cordis_harness.app.gateway import Gateway
+
+
+def install(gateway: Gateway) -> None:
+    """Not built yet."""

@@ -1,0 +1,1 @@
+"""The only code that knows a wire format going out to a plugin."""

@@ -1,0 +1,46 @@
+"""What the catalog needs from a protocol. One Backend speaks to one replica."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from cordis_harness.core.call import Call, Reply
+from cordis_protocol.contract import Contract, Method
+
+
+@dataclass(frozen=True)
+class Health:
+    problem: str | None = None
+    metrics: dict[str, Any] = field(default_factory=dict)
+
+
+class Backend(ABC):
+    """Callers apply the timeouts, and cancel to abandon a request."""
+
+    protocol: str
+    # Why parts of the description were left out, for `cordis check` and the dashboard.
+    notes: tuple[str, ...] = ()
+    # Set by the replica. A backend calls it on learning that its description is out of date.
+    on_stale: Callable[[], None] = staticmethod(lambda: None)
+
+    @abstractmethod
+    async def describe(self) -> Contract:
+        """Raises Failure if the replica cannot be asked, ConfigError if its answer is unusable."""
+
+    @abstractmethod
+    async def health(self) -> Health:
+        """May raise Failure instead of naming a problem."""
+
+    @abstractmethod
+    def call(
+        self, method: Method, call: Call, token: str | None, time_left_s: float
+    ) -> Awaitable[Reply]:
+        """Raises Failure, which says whether the call was sent. The caller checks the output."""
+
+    async def explain(self, error_code: str, token: str | None) -> str | None:
+        """The plugin's own words for the end user."""
+        return None
+
+    @abstractmethod
+    async def close(self) -> None: ...

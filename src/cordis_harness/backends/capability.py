@@ -1,0 +1,33 @@
+"""The `capability` protocol: the input is the body of `POST /execute`, the output its answer."""
+
+from cordis_harness.backends.http import HttpClient
+from cordis_harness.core.call import Call, Reply
+from cordis_harness.core.failure import violation
+from cordis_protocol import json_codec, trace
+from cordis_protocol.contract import Method
+
+
+class Wire:
+    def __init__(self, http: HttpClient) -> None:
+        self._http = http
+        self._url = http.url_for("/execute", "context_token=")
+
+    async def call(
+        self, method: Method, call: Call, token: str | None, time_left_s: float
+    ) -> Reply:
+        body = json_codec.encode(call.params)
+        call.input_size = call.input_size or len(body)
+        headers = {
+            "content-type": "application/json",
+            "traceparent": trace.format_traceparent(call.trace_id, call.span_id, call.sampled),
+        }
+        reply = await self._http.send("POST", self._url + (token or ""), headers, body)
+        if not 200 <= reply.status < 300:
+            raise self._http.http_failure(reply)
+        promises_text = method.spec.output_format not in (None, "json")
+        if promises_text and reply.headers.get("content-type", "").startswith("text/"):
+            try:
+                return Reply(reply.body.decode(), len(reply.body))
+            except UnicodeDecodeError:
+                raise violation("its text is not UTF-8") from None
+        return Reply(None if reply.status == 204 else reply.json(), len(reply.body))

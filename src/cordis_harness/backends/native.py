@@ -1,0 +1,121 @@
+"""A plugin that speaks one of Cordis's own protocols: finding out which, and what they share."""
+
+from collections.abc import Awaitable
+from urllib.parse import urlencode
+
+from cordis_harness.backends import capability, jsonrpc
+from cordis_harness.backends.base import Backend, Health
+from cordis_harness.backends.http import HttpClient, HttpReply
+from cordis_harness.config.harness import PluginSource
+from cordis_harness.core.call import Call, Reply
+from cordis_harness.core.failure import Failure
+from cordis_protocol import json_codec
+from cordis_protocol.contract import Contract, Method
+from cordis_protocol.findings import ConfigError
+
+_NOT_SERVED = (404, 405, 501)
+
+
+class NativeBackend(Backend):
+    def __init__(self, source: PluginSource, url: str, max_reply_bytes: int) -> None:
+        self._source = source
+        self._http = HttpClient(source, url, max_reply_bytes)
+        self._in_touch = False
+        self._explains = True
+        self._described: tuple[bytes, Contract] | None = None
+        self._configured = source.config.protocol or (
+            source.contract and source.contract.spec.protocol
+        )
+        self._speak(self._configured or "jsonrpc")
+
+    async def describe(self) -> Contract:
+        self._explains = True
+        contract = self._source.contract
+        if contract and self._configured:
+            await self._get_in_touch()
+        else:
+            reply = await self._get("/describe")
+            if reply.status >= 500 and reply.status != 501:
+                raise Failure("unavailable", f"/describe answered HTTP {reply.status}")
+            if contract is None and self._described and self._described[0] == reply.body:
+                return self._described[1]
+            contract = contract or _read_description(reply)
+            says_jsonrpc = reply.status != 200 or reply.json_object().get("protocol") == "jsonrpc"
+            self._speak(self._configured or ("jsonrpc" if says_jsonrpc else "capability"))
+        if self.protocol == "jsonrpc":
+            contract.require_fit_for_jsonrpc()
+        if not self._source.contract:
+            self._described = (reply.body, contract)
+        return contract
+
+    async def health(self) -> Health:
+        reply = await self._get("/health")
+        if reply.status != 200:
+            return Health(f"/health answered HTTP {reply.status}")
+        body = reply.json_object()
+        status, metrics = body.get("status"), body.get("metrics")
+        said = status.upper() if isinstance(status, str) else None
+        if said == "DOWN":
+            return Health("/health says DOWN")
+        if said not in ("UP", "OK", "HEALTHY") or not isinstance(metrics, dict | None):
+            return Health('/health must answer {"status": "UP" or "DOWN", "metrics": {...}}')
+        return Health(None, metrics or {})
+
+    def call(
+        self, method: Method, call: Call, token: str | None, time_left_s: float
+    ) -> Awaitable[Reply]:
+        return self._wire.call(method, call, token, time_left_s)
+
+    async def explain(self, error_code: str, token: str | None) -> str | None:
+        if not self._explains:
+            return None
+        query = urlencode({"error_code": error_code, "context_token": token or ""})
+        reply = await self._http.send("POST", self._http.url_for("/handle_error", query), body=b"")
+        self._explains = reply.status not in _NOT_SERVED
+        message = reply.json_object().get("user_message") if reply.status == 200 else None
+        return self._http.quote(message) if isinstance(message, str) and message else None
+
+    async def close(self) -> None:
+        """Connections close with the client, once the last call on them has ended."""
+
+    def _speak(self, protocol: str) -> None:
+        self.protocol = protocol
+        self._wire = (jsonrpc.Wire if protocol == "jsonrpc" else capability.Wire)(self._http)
+
+    async def _get(self, path: str) -> HttpReply:
+        await self._get_in_touch()
+        self._in_touch = False  # stays so if this fails or is cut off
+        reply = await self._http.send("GET", self._http.url_for(path))
+        self._in_touch = True
+        return reply
+
+    async def _get_in_touch(self) -> None:
+        """Plain HTTP has no negotiation, so HTTP/2 is tried first, on a connection of its own."""
+        if self._in_touch:
+            return
+        version = self._source.config.http_version
+        if version == "auto" and not self._http.is_tls:
+            version = "2" if await self._answers("2") else "1.1"
+        self._http.connect(version)
+        self._in_touch = True
+
+    async def _answers(self, version: str) -> bool:
+        probe = HttpClient(self._source, self._http.url, 0)
+        probe.connect(version)
+        try:
+            await probe.send("HEAD", probe.url_for("/"))
+        except Failure as failure:
+            if not failure.sent or version == "1.1":
+                raise
+            await self._answers("1.1")  # raises if the peer drops any request, not just HTTP/2
+            return False
+        return True
+
+
+def _read_description(reply: HttpReply) -> Contract:
+    if reply.status != 200:
+        raise ConfigError(f"/describe answered HTTP {reply.status}; serve it, or set `contract`")
+    try:
+        return Contract.from_description(json_codec.decode(reply.body))
+    except (json_codec.JsonError, ConfigError) as error:
+        raise ConfigError(f"/describe is not a valid contract: {error}") from None

@@ -1,0 +1,14 @@
+"""Which backend speaks which protocol."""
+
+from collections.abc import Mapping
+
+from cordis_harness.backends.base import Backend
+from cordis_harness.backends.native import NativeBackend
+from cordis_harness.config.harness import PluginSource
+
+
+def new_backend(
+    source: PluginSource, url: str, max_reply_bytes: int, environ: Mapping[str, str]
+) -> Backend:
+    """`url` is empty for a plugin that has no endpoint. `environ` is for any child process."""
+    return NativeBackend(source, url, max_reply_bytes)

@@ -1,0 +1,1 @@
+"""Plugins, their replicas and health, and the stack that serves each method."""

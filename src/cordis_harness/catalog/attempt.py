@@ -1,0 +1,193 @@
+"""One attempt at a call: choose a replica, send with a token and a timer, check the answer."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from cordis_harness.catalog.plugin import Plugin
+from cordis_harness.catalog.replica import Replica
+from cordis_harness.config.policy import Policy
+from cordis_harness.core.call import Call, Clock, Reply
+from cordis_harness.core.events import ContractViolated, Events
+from cordis_harness.core.failure import Blame, Failure, violation
+from cordis_harness.policies import balance, intake
+from cordis_harness.policies.breaker import BreakerRule
+from cordis_harness.policies.claims import Issuer, Mint
+from cordis_harness.policies.fallback import Diverted
+from cordis_protocol import rpc
+from cordis_protocol.contract import Method
+
+# A passed health check closes it too, so this only has to cover the time between checks.
+_TRANSPORT_RULE = BreakerRule(threshold=5, cooldown_s=5)
+_EXPLAIN_S = (0.05, 0.5)  # at least, at most
+
+
+@dataclass
+class Attempts:
+    """The innermost service of a method's stack."""
+
+    plugin: Plugin
+    name: str
+    policy: Policy
+    issuer: Issuer | None
+    events: Events
+    clock: Clock
+    random: Callable[[], float]
+
+    def __post_init__(self) -> None:
+        self._minters: dict[Method, Mint] = {}
+        self._timeout_s = (self.policy.attempt_timeout_ms or float("inf")) / 1000
+
+    async def __call__(self, call: Call) -> Reply:
+        started = self.clock()
+        time_left = call.deadline - started
+        if time_left <= 0:
+            raise Failure("timeout", "The deadline passed before the call could be sent")
+        replica, method = self._choose(call, started)
+        token = self._token(call, method)
+        own_timeout = self._timeout_s < time_left
+        if own_timeout:
+            time_left = self._timeout_s
+        call.attempts += 1
+        call.tried += (replica,)
+        breaker, load = replica.breaker, replica.load
+        is_probe = breaker.opened_at is not None and breaker.admit()
+        transport_failed = None
+        load.in_flight += 1
+        try:
+            async with asyncio.timeout(time_left):
+                reply = await replica.backend.call(method, call, token, time_left)
+            transport_failed = False
+        except TimeoutError:
+            raise self._timed_out(call, replica, started, own_timeout) from None
+        except Failure as failure:
+            transport_failed = failure.blame is Blame.TRANSPORT
+            if failure.code == rpc.DEADLINE_EXCEEDED and self.clock() - started > time_left - 0.05:
+                raise self._timed_out(call, replica, started, own_timeout) from None
+            self._note(call, replica, failure)
+            raise
+        finally:
+            load.in_flight -= 1
+            if transport_failed or is_probe or breaker.streak:
+                breaker.record(_TRANSPORT_RULE, self.clock(), transport_failed, is_probe)
+        self._record_latency(replica, started)
+        if problem := method.output_problem(reply.value):
+            broken = violation(str(problem), problem.path)
+            self._note(call, replica, broken)
+            if self.policy.on_violation != "warn":
+                raise broken
+            reply.violation = broken.message
+        return reply
+
+    def has_untried_replica(self, call: Call) -> bool:
+        return any(replica not in call.tried for replica in self._usable(call, self.clock()))
+
+    async def explain(self, call: Call, failure: Failure) -> None:
+        """Adds the plugin's `user_message`. Best effort: nothing here may hide the real error."""
+        replicas = [
+            r for r in (*reversed(call.tried), *self.plugin.pool.ready) if isinstance(r, Replica)
+        ]
+        method = self._method_of(replicas[0]) if replicas else None
+        if method is None or "user_message" in failure.data:
+            return
+        code = failure.data.get("error_code", failure.kind.upper())
+        try:
+            async with asyncio.timeout(
+                min(max(call.deadline - self.clock(), _EXPLAIN_S[0]), _EXPLAIN_S[1])
+            ):
+                message = await replicas[0].backend.explain(code, self._token(call, method))
+        except (Failure, TimeoutError):
+            return
+        if message:
+            failure.data["user_message"] = message
+
+    def _choose(self, call: Call, now: float) -> tuple[Replica, Method]:
+        replicas = self._usable(call, now)
+        if not replicas:
+            raise self._nowhere_to_go(now)
+        if len(replicas) > 1:
+            replicas = [r for r in replicas if r not in call.tried] or replicas
+            replicas = [r for r in replicas if self._has_room(r)] or replicas
+        replica = balance.pick(replicas, now, self.random)
+        share = replica.latency[self.name].diverted_share(now)
+        if share and self.random() < share:
+            if quick := [r for r in replicas if not r.latency[self.name].diverted_share(now)]:
+                replica = balance.pick(quick, now, self.random)
+            elif call.divertible and not call.attempts:
+                raise Diverted
+        return replica, replica.contract.methods[self.name]  # type: ignore[union-attr]
+
+    def _usable(self, call: Call, now: float) -> list[Replica]:
+        usable: list[Replica] = []
+        if self.plugin.quarantined:
+            return usable
+        for replica in self.plugin.pool.ready:
+            method = replica.contract.methods.get(self.name) if replica.contract else None
+            if method is None or (
+                replica.breaker.opened_at is not None
+                and replica.breaker.refuses(_TRANSPORT_RULE, now)
+            ):
+                continue
+            # A contract that arrived while the call was waiting has not seen its params yet.
+            if method in (call.accepted_by or ()) or intake.accepts(call, method):
+                usable.append(replica)
+        return usable
+
+    def _nowhere_to_go(self, now: float) -> Failure:
+        plugin = self.plugin
+        if not plugin.quarantined and any(
+            r.breaker.opened_at is not None for r in plugin.pool.replicas.values()
+        ):
+            return Failure(
+                "circuit_open", "The circuit is open: the plugin cannot be reached", retry_after_s=1
+            )
+        status, reason = plugin.status(now)
+        message = (
+            f"The plugin is {status.lower()}: {reason}" if reason else "No replica serves this call"
+        )
+        return Failure("unavailable", message, retry_after_s=1)
+
+    def _method_of(self, replica: Replica) -> Method | None:
+        return replica.contract.methods.get(self.name) if replica.contract else None
+
+    def _has_room(self, replica: Replica) -> bool:
+        method = self._method_of(replica)
+        needs = method.spec.resource_requirements if method else None
+        return needs is None or replica.has_room(needs)
+
+    def _token(self, call: Call, method: Method) -> str | None:
+        if self.issuer is None:
+            return None
+        mint = self._minters.get(method)
+        if mint is None:
+            mint = self._minters[method] = self.issuer.minter(method)
+        return mint(call)
+
+    def _record_latency(self, replica: Replica, started: float) -> None:
+        now = self.clock()
+        replica.load.record(now - started, now)
+        replica.latency[self.name].record(now - started, now)
+
+    def _timed_out(
+        self, call: Call, replica: Replica, started: float, own_timeout: bool
+    ) -> Failure:
+        at_fault = own_timeout or not call.shortened
+        if at_fault:
+            self._record_latency(replica, started)
+            replica.check_soon()
+        if not own_timeout:
+            call.deadline = min(call.deadline, self.clock())  # a timer may fire a moment early
+        message = f"The plugin did not answer within {(self.clock() - call.started) * 1000:.0f} ms"
+        blame = Blame.PLUGIN if at_fault else Blame.NOBODY
+        return Failure("timeout", message, blame=blame, sent=True, maybe_executed=True)
+
+    def _note(self, call: Call, replica: Replica, failure: Failure) -> None:
+        if failure.blame is not Blame.REQUEST:
+            replica.load.record_failure(self.clock())
+        if failure.blame is Blame.TRANSPORT:
+            replica.check_soon()
+        if failure.kind == "contract_violation":
+            replica.describe_soon()
+            if self.policy.on_violation == "quarantine":
+                self.plugin.quarantined = failure.message
+            self.events.emit(ContractViolated(call, self.plugin.name, self.name, failure.message))

@@ -1,0 +1,80 @@
+"""Finds a target by the names that a caller gives, showing only what that caller may see."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from cordis_harness.core.caller import Caller
+from cordis_harness.core.failure import Failure
+from cordis_harness.core.target import Target
+from cordis_protocol.names import near_names, shorten
+
+_MOST_COMPARED = 200  # comparing is slow, and a caller chooses how often it happens
+
+
+class Index:
+    """Immutable: a change builds a new one."""
+
+    def __init__(self, targets: Iterable[Target]) -> None:
+        self.targets = list(targets)
+        self._exact: dict[tuple[str | None, str | None], Target] = {}
+        self._by_plugin: defaultdict[str, list[Target]] = defaultdict(list)
+        self._by_method: defaultdict[str, list[Target]] = defaultdict(list)
+        for target in self.targets:
+            self._by_plugin[target.plugin].append(target)
+            if target.kind != "unknown":
+                self._exact[target.plugin, target.method.name] = target
+                self._by_method[target.method.name].append(target)
+
+    def visible(self, caller: Caller) -> list[Target]:
+        return [t for t in self.targets if t.kind != "unknown" and t.allows(caller)]
+
+    def find(self, plugin: str | None, method: str | None, caller: Caller) -> Target:
+        target = self._exact.get((plugin, method))
+        if target and target.allows(caller):
+            return target
+        if plugin is None and method is None:
+            raise Failure("invalid_request", "Name a `plugin`, a `method` or both")
+        if plugin is None:
+            return self._only(self._by_method.get(method or "", []), method or "", caller)
+        own = self._by_plugin.get(plugin, [])
+        # The answer is the same whether or not it exists, so it gives nothing away.
+        if not (
+            caller.may(plugin, method) or (method is None and any(t.allows(caller) for t in own))
+        ):
+            raise Failure("forbidden", f"This key may not call {shorten(plugin)!r}")
+        if own and own[0].kind == "unknown":
+            return own[0]
+        if own and method is not None:
+            names = [t.method.name for t in own if t.allows(caller)]
+            raise _not_found(f"{plugin!r} has no method", method, names)
+        return self._only(own, plugin, caller)
+
+    def resolve(self, name: str, caller: Caller) -> Target:
+        own = self._by_plugin.get(name, [])
+        if len(own) == 1 and own[0].allows(caller):
+            return own[0]
+        if any(target.allows(caller) for target in self._by_method.get(name, [])):
+            return self.find(None, name, caller)
+        plugin, slash, method = name.partition("/")
+        return self.find(plugin, method if slash else None, caller)
+
+    def _only(self, matches: list[Target], name: str, caller: Caller) -> Target:
+        allowed = [target for target in matches if target.allows(caller)]
+        if len(allowed) == 1:
+            return allowed[0]
+        if allowed:
+            choices = [target.id for target in allowed[:20]]
+            message = f"{shorten(name)!r} is ambiguous; name both `plugin` and `method`"
+            raise Failure("invalid_request", message, suggestion=f"use one of {', '.join(choices)}")
+        names = (n for t in self.targets if t.allows(caller) for n in (t.plugin, t.method.name))
+        raise _not_found("There is no plugin, method or pipeline", name, dict.fromkeys(names))
+
+
+def _not_found(what: str, name: str, known: Iterable[str]) -> Failure:
+    candidates = list(known)
+    if len(candidates) > _MOST_COMPARED:
+        start, end = name[:3], name[-3:]
+        candidates = [n for n in candidates if n.startswith(start) or n.endswith(end)]
+    near = near_names(name, candidates[:_MOST_COMPARED])
+    suggestion = f"did you mean {' or '.join(map(repr, near))}?" if near else None
+    return Failure("not_found", f"{what} {shorten(name)!r}", near=near, suggestion=suggestion)

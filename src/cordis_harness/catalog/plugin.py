@@ -1,0 +1,92 @@
+"""A plugin as the gateway knows it: its pool, and the state that outlives a reload."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from cordis_harness.catalog.pool import Pool
+from cordis_harness.catalog.replica import Status
+from cordis_harness.config.fleet import Scaling
+from cordis_harness.config.harness import GlobalSettings, PluginSource
+from cordis_harness.config.plugin import Tuning
+from cordis_harness.config.policy import DEFAULT_POLICY, Policy, declared_policy, merge
+from cordis_harness.core.target import Target
+from cordis_harness.policies.keyed_breaker import MethodBreakers
+from cordis_harness.policies.limits import Limiter
+from cordis_harness.policies.retry import RetryBudget
+from cordis_protocol.contract import Method
+
+
+@dataclass(frozen=True)
+class Policies:
+    """Every source of policy for one plugin."""
+
+    override: Tuning
+    config: Tuning
+    shared: GlobalSettings
+
+    def of_plugin(self) -> Policy:
+        return merge(Policy, self.override, self.config, self.shared, DEFAULT_POLICY)
+
+    def set_for(self, name: str) -> Policy:
+        """Only what was set for this method by name."""
+        return merge(Policy, self.override.methods.get(name), self.config.methods.get(name))
+
+    def of_method(self, method: Method) -> Policy:
+        return merge(
+            Policy,
+            self.override.methods.get(method.name),
+            self.override,
+            self.config.methods.get(method.name),
+            self.config,
+            declared_policy(method.spec),
+            self.shared,
+            DEFAULT_POLICY,
+        )
+
+    @property
+    def scaling(self) -> Scaling | None:
+        return self.override.scaling or self.config.scaling
+
+
+@dataclass(eq=False)
+class Plugin:
+    source: PluginSource
+    pool: Pool
+    policies: Policies
+    targets: list[Target] = field(default_factory=list)
+    quarantined: str | None = None  # the reason; a reload lifts it
+    budget: RetryBudget = field(default_factory=RetryBudget)
+    limiter: Limiter = field(default_factory=Limiter)
+    method_limiters: defaultdict[str, Limiter] = field(default_factory=lambda: defaultdict(Limiter))
+    breakers: dict[str, MethodBreakers] = field(default_factory=dict)  # by method
+    built_from: object = None  # what `targets` were made from
+
+    @property
+    def name(self) -> str:
+        return self.source.config.name
+
+    def variants(self) -> dict[str, list[Method]]:
+        """Each method's contracts: more than one only while replicas differ."""
+        variants: dict[str, list[Method]] = {}
+        for contract in self.pool.contracts:
+            for name, method in contract.methods.items():
+                variants.setdefault(name, []).append(method)
+        return variants
+
+    def status(self, now: float) -> tuple[Status, str | None]:
+        """With the reason, unless all is well."""
+        pool = self.pool
+        if self.quarantined:
+            return Status.REJECTED, f"quarantined until the next reload: {self.quarantined}"
+        if pool.ready:
+            if slow := [replica.address for replica in pool.ready if replica.is_degraded(now)]:
+                return Status.DEGRADED, f"P95 is far above its baseline on {', '.join(slow)}"
+            return Status.READY, None
+        if pool.rejection:
+            return Status.REJECTED, pool.rejection
+        replicas = sorted(pool.replicas.values(), key=lambda r: r.status is not Status.REJECTED)
+        if replicas and replicas[0].status is Status.REJECTED:
+            return Status.REJECTED, replicas[0].reason
+        return Status.UNHEALTHY, pool.problem or (
+            replicas[0].reason if replicas else "no replica is running"
+        )

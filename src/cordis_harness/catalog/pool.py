@@ -1,0 +1,151 @@
+"""The replicas of one plugin, and the contracts that they serve."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Protocol
+
+from cordis_harness.backends.base import Backend
+from cordis_harness.catalog.replica import Replica, Status
+from cordis_harness.config.harness import PluginSource
+from cordis_protocol.contract import Contract
+from cordis_protocol.findings import ConfigError
+
+log = logging.getLogger("cordis.catalog")
+
+_JOIN_OF_OWN_PROCESS_S = 15
+
+
+class Supplier(Protocol):
+    """Adds replicas to a pool and removes them, as local processes come and go."""
+
+    def resize(self, count: int) -> None: ...
+
+    async def close(self) -> None: ...
+
+
+class Pool:
+    """`vet` raises ConfigError for a contract that may not be served. `join_s` is how long
+    calls wait for the first answer of a plugin that has only just been added."""
+
+    def __init__(
+        self,
+        source: PluginSource,
+        new_backend: Callable[[str], Backend],
+        vet: Callable[[Contract], None],
+        join_s: float,
+    ) -> None:
+        self.source = source
+        self.replicas: dict[str, Replica] = {}
+        self.ready: list[Replica] = []
+        # The last known contracts are kept while nothing is up, so listings stay steady.
+        self.contracts: list[Contract] = []
+        self.protocol: str = source.config.protocol or "jsonrpc"
+        self.supplier: Supplier | None = None
+        self.problem: str | None = None  # why there is no replica, if its supplier knows
+        self.on_change: Callable[[], None] = lambda: None
+        self.ready_since: float | None = None
+        self.joined = asyncio.Event()
+        self._new_backend = new_backend
+        self._vet = vet
+        self._retiring: set[asyncio.Future[None]] = set()
+        self._runs_its_own = bool(source.config.path or source.config.command)
+        wait = _JOIN_OF_OWN_PROCESS_S if self._runs_its_own else join_s
+        self._join_timer = asyncio.get_running_loop().call_later(wait, self.stop_joining)
+        self.rejection: str | None = None  # why a contract that no replica holds is not served
+        self._keep_if_fit([source.contract] if source.contract else [])
+
+    def add(self, url: str) -> Replica:
+        checks = self.source.config.health_check
+        replica = Replica(url, self._new_backend(url), checks, self._admit, self._replica_changed)
+        self.replicas[url] = replica
+        return replica
+
+    def remove(self, url: str) -> Awaitable[None]:
+        """It gets no new calls. The result is done when those in flight have ended."""
+        retiring = asyncio.ensure_future(_drain(self.replicas.pop(url)))
+        self._retiring.add(retiring)
+        retiring.add_done_callback(self._retiring.discard)
+        self._update()
+        return asyncio.shield(retiring)
+
+    def set_urls(self, urls: Iterable[str]) -> None:
+        wanted = dict.fromkeys(urls)
+        for url in [url for url in wanted if url not in self.replicas]:
+            self.add(url)
+        for url in self.replicas.keys() - wanted.keys():
+            self.remove(url)
+
+    def stop_joining(self) -> None:
+        if not self.joined.is_set():
+            self._join_timer.cancel()
+            self.joined.set()
+            self.on_change()
+
+    def recheck(self) -> None:
+        """Asks every replica for its contract again, and vets the ones that are known."""
+        self._keep_if_fit([self.source.contract] if self.source.contract else self.contracts)
+        for replica in self.replicas.values():
+            replica.describe_soon()
+            try:
+                if replica.contract:
+                    self._vet(replica.contract)
+            except ConfigError as error:
+                replica.status, replica.reason, replica.contract = Status.REJECTED, str(error), None
+        self._update()
+
+    async def close(self) -> None:
+        self.on_change = lambda: None
+        self.stop_joining()
+        if self.supplier:
+            await self.supplier.close()
+        self.set_urls([])
+        await asyncio.gather(*self._retiring)
+
+    def _keep_if_fit(self, contracts: list[Contract]) -> None:
+        self.contracts, self.rejection = [], None
+        for contract in contracts:
+            try:
+                self._vet(contract)
+                self.contracts.append(contract)
+            except ConfigError as error:
+                self.rejection = str(error)
+
+    def _admit(self, contract: Contract) -> Contract:
+        self._vet(contract)
+        known = [*self.contracts, *(r.contract for r in self.replicas.values() if r.contract)]
+        return next((c for c in known if c.digest == contract.digest), contract)
+
+    def _replica_changed(self, replica: Replica) -> None:
+        fields = {"plugin": self.source.config.name, "replica": replica.address}
+        starting = (
+            self._runs_its_own and replica.contract is None and replica.status is Status.UNHEALTHY
+        )
+        if replica.status is Status.READY:
+            log.info("plugin is ready", extra={"fields": fields})
+        elif not starting:
+            log.warning(
+                "plugin is %s: %s", replica.status.lower(), replica.reason, extra={"fields": fields}
+            )
+        self._update()
+        all_checked = all(r.checked_at for r in self.replicas.values())
+        if self.ready or (all_checked and not starting):
+            self.stop_joining()
+
+    def _update(self) -> None:
+        replicas = list(self.replicas.values())
+        self.ready = [r for r in replicas if r.status is Status.READY]
+        if self.ready:
+            self.protocol, self.problem = self.ready[0].backend.protocol, None
+        self.ready_since = (self.ready_since or time.monotonic()) if self.ready else None
+        offered = list(dict.fromkeys(r.contract for r in self.ready or replicas if r.contract))
+        if offered or any(r.status is Status.REJECTED for r in replicas):
+            self.contracts = offered
+        self.on_change()
+
+
+async def _drain(replica: Replica) -> None:
+    while replica.load.in_flight:
+        await asyncio.sleep(0.02)
+    await replica.close()

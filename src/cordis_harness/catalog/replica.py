@@ -1,0 +1,151 @@
+"""One running copy of a plugin, and the watch that keeps its contract and health current."""
+
+import asyncio
+import contextlib
+import enum
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import urlsplit
+
+from cordis_harness.backends.base import Backend
+from cordis_harness.config.plugin import HealthCheck
+from cordis_harness.core.failure import Failure
+from cordis_harness.policies.balance import Load
+from cordis_harness.policies.breaker import Breaker
+from cordis_harness.policies.latency import LatencyWatch
+from cordis_protocol.contract import Contract, Resources
+from cordis_protocol.findings import ConfigError
+
+log = logging.getLogger("cordis.catalog")
+
+_DESCRIBE_EVERY_CHECKS = 5
+_DESCRIBE_TIMEOUT_S = 30
+_QUICK_CHECK_S = 0.2  # between checks that would confirm a change, and after a lost call
+_SLOWEST_RECHECK_S = 1.0  # while down
+
+
+class Status(enum.StrEnum):
+    READY = "READY"
+    DEGRADED = "DEGRADED"
+    UNHEALTHY = "UNHEALTHY"
+    REJECTED = "REJECTED"
+
+
+class Replica:
+    """`admit` raises ConfigError to reject a contract, or gives the instance to use."""
+
+    def __init__(
+        self,
+        url: str,
+        backend: Backend,
+        checks: HealthCheck,
+        admit: Callable[[Contract], Contract],
+        on_change: Callable[["Replica"], None],
+    ) -> None:
+        self.url = url  # may hold a secret: show `address`
+        self.address = urlsplit(url).netloc.rpartition("@")[2] or "local"
+        self.backend = backend
+        self.pid: int | None = None  # if the gateway runs it
+        self.contract: Contract | None = None
+        self.status = Status.UNHEALTHY
+        self.reason: str | None = "not checked yet"
+        self.metrics: dict[str, Any] = {}
+        self.checked_at: float | None = None  # wall clock
+        self.load = Load()
+        self.breaker = Breaker()  # counts transport failures only
+        self.latency: defaultdict[str, LatencyWatch] = defaultdict(LatencyWatch)  # by method
+        self._checks = checks
+        self._admit = admit
+        self._on_change = on_change
+        self._contrary = 0  # checks in a row that disagree with the status
+        self._has_served = False
+        self._checks_until_describe = 0
+        self._due = asyncio.Event()
+        backend.on_stale = self.describe_soon
+        self._watching = asyncio.create_task(self._watch())
+
+    def is_degraded(self, now: float) -> bool:
+        return any(watch.diverted_share(now) for watch in self.latency.values())
+
+    def has_room(self, needs: Resources) -> bool:
+        for name, needed in (("cpu_free_cores", needs.cpu_cores), ("mem_free_mb", needs.mem_mb)):
+            free = self.metrics.get(name)
+            if needed and isinstance(free, int | float) and free < needed:
+                return False
+        return True
+
+    def check_soon(self) -> None:
+        self._due.set()
+
+    def describe_soon(self) -> None:
+        self._checks_until_describe = 0
+        self._due.set()
+
+    async def close(self) -> None:
+        self._watching.cancel()
+        await asyncio.wait([self._watching])
+        await self.backend.close()
+
+    async def _watch(self) -> None:
+        interval = self._checks.interval_ms / 1000
+        recheck = 0.01
+        while True:
+            self._due.clear()
+            await self._check()
+            if self._contrary:
+                wait = min(interval, _QUICK_CHECK_S)
+            elif self.status is Status.UNHEALTHY:
+                wait = recheck = min(recheck * 1.3, interval, _SLOWEST_RECHECK_S)
+            else:
+                wait, recheck = interval, _QUICK_CHECK_S
+            await asyncio.sleep(min(wait, 0.05))  # however many calls ask for a check
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(wait - 0.05):
+                    await self._due.wait()
+
+    async def _check(self) -> None:
+        before = (self.status, self.reason, self.contract)
+        problem: str | None
+        try:
+            if self._checks_until_describe <= 0 or self.status is not Status.READY:
+                self._checks_until_describe = _DESCRIBE_EVERY_CHECKS
+                patience = self._checks.timeout_ms / 1000
+                async with asyncio.timeout(
+                    patience if self._has_served else max(patience, _DESCRIBE_TIMEOUT_S)
+                ):
+                    self.contract = self._admit(await self.backend.describe())
+            self._checks_until_describe -= 1
+            async with asyncio.timeout(self._checks.timeout_ms / 1000):
+                health = await self.backend.health()
+            problem, self.metrics = health.problem, health.metrics
+        except ConfigError as error:
+            self.status, self.reason, self.contract = Status.REJECTED, str(error), None
+        except Failure as failure:
+            self._judge(failure.message)
+        except TimeoutError:
+            self._judge("The plugin does not answer in time")
+        except Exception:
+            log.exception("a health check failed unexpectedly")
+            self._judge("The plugin could not be checked; see the gateway's log")
+        else:
+            self._judge(problem)
+        self.checked_at = time.time()
+        if before != (self.status, self.reason, self.contract):
+            self._on_change(self)
+
+    def _judge(self, problem: str | None) -> None:
+        """The status changes only after several checks in a row, so that it does not flap."""
+        if problem:
+            self._checks_until_describe = 0  # it may come back as another version
+        else:
+            self.breaker.close()
+        was_ready = self.status is Status.READY
+        self._contrary = self._contrary + 1 if was_ready == bool(problem) else 0
+        needed = self._checks.unhealthy_after if was_ready else self._checks.healthy_after
+        if not self._contrary or self._contrary >= needed or not self._has_served:
+            self.status = Status.UNHEALTHY if problem else Status.READY
+            self.reason, self._contrary = problem, 0
+            self._has_served = self._has_served or not problem

@@ -1,0 +1,85 @@
+"""Turns `name=value`, `name:=json` and `name=@file` into a form for the gateway."""
+
+import re
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import pyqwest
+import typer
+
+from cordis_protocol import json_codec
+from cordis_protocol.findings import ConfigError, Finding, read_file
+
+Arguments = Annotated[
+    list[str] | None,
+    typer.Argument(
+        help="name=value (typed by the contract), name:=JSON, or name=@FILE (as base64)."
+    ),
+]
+ParamsOption = Annotated[
+    str | None,
+    typer.Option("--params", "-p", help="A JSON object, or a file of one (- for stdin)."),
+]
+ContextOption = Annotated[
+    list[str] | None, typer.Option("--context", help="name=value or name:=JSON. May be repeated.")
+]
+TimeoutOption = Annotated[
+    int | None, typer.Option("--timeout-ms", min=1, help="Lower the deadline.")
+]
+
+_ARGUMENT = re.compile(r"([^=]+?)(:=|=)(.*)", re.DOTALL)
+
+
+def form(
+    holder: str,
+    arguments: list[str] | None,
+    params: str | None,
+    context: list[str] | None,
+    **fields: Any,
+) -> pyqwest.SyncMultipart:
+    """`holder` is the body's key for the params; `fields` are its other keys, where not None."""
+    typed = _json_object(params) if params else {}
+    parts: dict[str, Any] = {k: str(v).encode() for k, v in fields.items() if v is not None}
+    for name, is_json, text in map(_split, arguments or []):
+        if is_json:
+            typed[name] = _json(text.encode(), name)
+        elif text.startswith("@") and not text.startswith("@@"):
+            parts[f"{holder}.{name}"] = pyqwest.SyncPart(
+                read_file(Path(text[1:]).expanduser()), filename="file"
+            )
+        else:
+            parts[f"{holder}.{name}"] = text.removeprefix("@").encode()
+    given = {
+        name: _json(text.encode(), name) if is_json else text
+        for name, is_json, text in map(_split, context or [])
+    }
+    parts |= {holder: json_codec.encode(typed), "context": json_codec.encode(given)}
+    return pyqwest.SyncMultipart(parts)
+
+
+def _split(argument: str) -> tuple[str, bool, str]:
+    found = _ARGUMENT.fullmatch(argument)
+    if found is None:
+        raise ConfigError(f"{argument!r} is not name=value, name:=JSON or name=@FILE")
+    return found[1], found[2] == ":=", found[3]
+
+
+def _json_object(given: str) -> dict[str, Any]:
+    if given.lstrip().startswith(("{", "[")):
+        value = _json(given.encode(), "--params")
+    elif given == "-":
+        value = _json(sys.stdin.buffer.read(), "standard input")
+    else:
+        path = Path(given.removeprefix("@"))
+        value = _json(read_file(path), str(path))
+    if not isinstance(value, dict):
+        raise ConfigError("--params must be a JSON object")
+    return value
+
+
+def _json(data: bytes, where: str) -> Any:
+    try:
+        return json_codec.decode(data)
+    except json_codec.JsonError as error:
+        raise ConfigError(Finding(f"{where}: {error}")) from None

@@ -1,0 +1,62 @@
+"""What every command shares: its options' meaning, and how it fails."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import typer
+from rich.cells import cell_len, set_cell_size
+
+from cordis_protocol import json_codec
+from cordis_protocol.findings import ConfigError
+from cordis_protocol.logs import printable
+
+DEFAULT_CONFIG = Path("harness.yaml")
+ConfigOption = Annotated[
+    Path,
+    typer.Option("--config", "-c", envvar="CORDIS_CONFIG", help="The gateway's configuration."),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def new_app(summary: str | None = None) -> typer.Typer:
+    """`summary` is for a command that has subcommands."""
+    return typer.Typer(
+        help=summary,
+        add_completion=False,
+        no_args_is_help=summary is not None,
+        pretty_exceptions_enable=False,  # they would print local variables, and so secrets
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+
+
+def run(app: typer.Typer, name: str, arguments: list[str]) -> None:
+    """A command that raises ConfigError prints its findings and exits 1."""
+    try:
+        app(arguments, prog_name=name)
+    except ConfigError as error:
+        for finding in error.findings:
+            print_lines(f"error: {finding}", to_stderr=True)
+        sys.exit(1)
+
+
+def print_lines(text: str, *, to_stderr: bool = False) -> None:
+    print(
+        "\n".join(map(printable, text.splitlines())), file=sys.stderr if to_stderr else sys.stdout
+    )
+
+
+def print_json(value: Any) -> None:
+    sys.stdout.flush()
+    sys.stdout.buffer.write(msgspec.json.format(json_codec.encode(value)) + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def print_table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = [heads, *([printable(cell) for cell in row] for row in rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        print("  ".join(map(set_cell_size, row, widths)).rstrip())

@@ -1,0 +1,109 @@
+"""How commands reach a running gateway."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+import pyqwest
+import typer
+
+from cordis_harness.backends.http import DIRECT, TRANSPORT_ERRORS
+from cordis_harness.cli.common import print_lines
+from cordis_harness.config.server import ServerSettings
+from cordis_protocol import json_codec
+from cordis_protocol.contract import Settings
+from cordis_protocol.findings import ConfigError, read_file
+from cordis_protocol.http import is_loopback, url_of
+from cordis_protocol.yaml_file import YamlFile
+
+UrlOption = Annotated[
+    str | None,
+    typer.Option("--url", envvar="CORDIS_URL", help="The gateway. Default: from the config."),
+]
+
+
+class _Whereabouts(Settings, frozen=True, kw_only=True):
+    """Read alone, so that the gateway's secrets need not be set in this shell."""
+
+    server: ServerSettings = ServerSettings()
+    data_dir: Path | None = None
+
+
+class Remote:
+    """The key is CORDIS_API_KEY, else the generated admin key, which never leaves this machine."""
+
+    def __init__(self, url: str | None, config: Path) -> None:
+        own_url, data_dir = "http://127.0.0.1:8080", config.parent / ".cordis"
+        with contextlib.suppress(ConfigError):  # a gateway may be serving an earlier version of it
+            found = YamlFile(config, os.environ).read(_Whereabouts, ignore_others=True)
+            server, data_dir = found.server, found.data_dir or data_dir
+            host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(server.host, server.host)
+            own_url = url_of(host, server.port, "https" if server.tls_cert else "http")
+        self.url = (url or own_url).rstrip("/")
+        if "://" not in self.url:
+            self.url = f"http://{self.url}"
+        self.key = os.environ.get("CORDIS_API_KEY")
+        if not self.key and (self.url == own_url or is_loopback(urlsplit(self.url).hostname or "")):
+            with contextlib.suppress(OSError):
+                self.key = (data_dir / "admin.key").read_text().strip()
+        ca_cert = os.environ.get("CORDIS_CA_CERT")
+        self.client = pyqwest.SyncClient(
+            pyqwest.SyncHTTPTransport(
+                tls_ca_cert=read_file(Path(ca_cert)) if ca_cert else None,
+                tls_include_system_certs=self.url.startswith("https"),
+                **DIRECT,
+            )
+        )
+
+    @contextlib.contextmanager
+    def stream(
+        self, method: str, path: str, content: Any = None, headers: dict[str, str] | None = None
+    ) -> Iterator[pyqwest.SyncResponse]:
+        headers = dict(headers or {})
+        if self.key:
+            headers["authorization"] = f"Bearer {self.key}"
+        try:
+            with self.client.stream(method, self.url + path, headers, content) as response:
+                yield response
+        except BrokenPipeError:
+            raise
+        except ConnectionError:
+            raise ConfigError(
+                f"no gateway answers at {self.url}; start `cordis serve`, or set --url"
+            ) from None
+        except TRANSPORT_ERRORS:
+            raise ConfigError(f"the connection to {self.url} was lost") from None
+
+    def json(self, method: str, path: str, content: Any = None) -> tuple[int, Any]:
+        with self.stream(method, path, content) as response:
+            return response.status, self.read_json(response)
+
+    def read_json(self, response: pyqwest.SyncResponse) -> Any:
+        try:
+            return json_codec.decode_trusted(b"".join(response.content))
+        except ValueError:
+            raise ConfigError(
+                f"{self.url} answered HTTP {response.status}, and not as a gateway does"
+            ) from None
+
+    def expect(self, method: str, path: str) -> Any:
+        status, body = self.json(method, path)
+        if status != 200:
+            print_error(body)
+            raise typer.Exit(1)
+        return body
+
+
+def print_error(body: Any) -> None:
+    error = body.get("error") if isinstance(body, dict) else None
+    if not isinstance(error, dict):
+        raise ConfigError("the server's answer is not a gateway's")
+    data = error.get("data", {})
+    lines = [f"error ({data.get('kind')}): {error.get('message')}"]
+    lines += [f"  {data[key]}" for key in ("suggestion", "user_message") if key in data]
+    if data.get("maybe_executed"):
+        lines.append("  The call may have run.")
+    print_lines("\n".join(lines), to_stderr=True)

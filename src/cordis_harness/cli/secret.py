@@ -1,0 +1,28 @@
+"""`cordis secret`."""
+
+import os
+from typing import Annotated
+
+import typer
+
+from cordis_harness.cli.common import DEFAULT_CONFIG, ConfigOption, new_app
+from cordis_harness.config.harness import ConfigFile
+from cordis_harness.config.plugin import PLUGIN_NAME, PluginConfig
+from cordis_harness.governance.keys import Keys
+from cordis_protocol.findings import ConfigError
+from cordis_protocol.names import did_you_mean
+
+app = new_app()
+
+
+@app.command()
+def secret(
+    name: Annotated[str, typer.Argument(help="The plugin's name.")],
+    config: ConfigOption = DEFAULT_CONFIG,
+) -> None:
+    """Print a plugin's secret, for its CORDIS_JWT_SECRET."""
+    file = ConfigFile(config)
+    plugins = {plugin.name: plugin for plugin in file.settings.plugins}
+    if name not in plugins and not (file.settings.discovery and PLUGIN_NAME.fullmatch(name)):
+        raise ConfigError(f"{config} has no plugin {name!r}{did_you_mean(name, plugins)}")
+    print(Keys.load(file, os.environ).plugin_secret(plugins.get(name) or PluginConfig(name=name)))

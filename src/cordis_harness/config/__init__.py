@@ -1,0 +1,1 @@
+"""The configuration files, as typed and frozen values."""

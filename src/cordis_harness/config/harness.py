@@ -1,0 +1,123 @@
+"""`harness.yaml` as a whole, and reading it together with the files that it names."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from cordis_harness.config.fleet import DiscoverySettings, RegistrySettings
+from cordis_harness.config.governance import AuditSettings, AuthSettings, GovernanceSettings
+from cordis_harness.config.plugin import PluginConfig
+from cordis_harness.config.server import ServerSettings
+from cordis_harness.config.telemetry import LogSettings, TracingSettings
+from cordis_protocol.contract import BreakerSettings, Contract, Milliseconds, RetryCount, Settings
+from cordis_protocol.findings import ConfigError, Finding, raise_faults, read_file
+from cordis_protocol.yaml_file import YamlFile
+
+
+class GlobalSettings(Settings, frozen=True, kw_only=True):
+    registry: RegistrySettings = RegistrySettings()
+    circuit_breaker: BreakerSettings | None = None
+    timeout_ms: Milliseconds | None = None
+    retry_count: RetryCount | None = None
+
+
+class HarnessSettings(Settings, frozen=True, kw_only=True):
+    server: ServerSettings = ServerSettings()
+    data_dir: Path | None = None
+    auth: AuthSettings | None = None
+    plugins: tuple[PluginConfig, ...] = ()
+    pipelines: tuple[str, ...] = ()
+    cordis: GlobalSettings = GlobalSettings()
+    discovery: DiscoverySettings | None = None
+    audit: AuditSettings = AuditSettings()
+    governance: GovernanceSettings = GovernanceSettings()
+    log: LogSettings = LogSettings()
+    tracing: TracingSettings = TracingSettings()
+
+
+@dataclass(frozen=True)
+class PluginSource:
+    """A plugin's settings with the files that they name, so that a reload reads all or nothing."""
+
+    config: PluginConfig
+    directory: Path  # where its relative paths start
+    contract: Contract | None = None
+    ca_cert: bytes | None = None
+    client_cert: bytes | None = None
+    client_key: bytes | None = None
+    context_fields: tuple[str, ...] | None = None  # if set, its tokens carry no others
+
+    def connects_like(self, other: "PluginSource") -> bool:
+        return self._connection == other._connection
+
+    @property
+    def _connection(self) -> tuple[object, ...]:
+        files = (
+            self.contract and self.contract.digest,
+            self.ca_cert,
+            self.client_cert,
+            self.client_key,
+        )
+        return (self.config.connection, self.context_fields, *files)
+
+
+class ConfigFile:
+    """The settings alone, for commands that have no need of the plugins' files."""
+
+    def __init__(self, path: Path, environ: Mapping[str, str] = os.environ) -> None:
+        self.file = YamlFile(path, environ)
+        self.settings = self.file.read(HarnessSettings)
+        self.directory = path.absolute().parent
+        self.data_dir = self.settings.data_dir or self.directory / ".cordis"
+
+
+class Config(ConfigFile):
+    def __init__(self, path: Path, environ: Mapping[str, str] = os.environ) -> None:
+        super().__init__(path, environ)
+        self.plugins: dict[str, PluginSource] = {}
+        faults: list[Finding] = []
+        for index, plugin in enumerate(self.settings.plugins):
+            try:
+                self.plugins[plugin.name] = self._source(index, plugin)
+            except ConfigError as error:
+                faults += error.findings
+        raise_faults(faults)
+
+    def plugin_finding(
+        self, name: str, *place: str | int, message: str, is_fault: bool = True
+    ) -> Finding:
+        index = list(self.plugins).index(name)
+        return self.file.finding(("plugins", index, *place), message, is_fault=is_fault)
+
+    def _source(self, index: int, plugin: PluginConfig) -> PluginSource:
+        def fault(key: str, message: str) -> ConfigError:
+            return ConfigError(self.file.finding(("plugins", index, key), message))
+
+        def pem(key: str) -> bytes | None:
+            path: Path | None = getattr(plugin, key)
+            if path and not path.is_file():
+                raise fault(key, f"there is no file {path}")
+            if path and b"-----BEGIN" not in read_file(path):
+                raise fault(key, f"{path} is not in PEM format")
+            return read_file(path) if path else None
+
+        if plugin.name in self.plugins:
+            raise fault("name", f"another plugin is named {plugin.name!r}")
+        if not (plugin.urls or plugin.path or plugin.command or plugin.spec):
+            raise fault("name", "this plugin needs `endpoint`, `endpoints`, `path` or `command`")
+        if plugin.path and not plugin.path.exists():
+            raise fault("path", f"there is no {plugin.path}")
+        if (
+            plugin.path
+            and plugin.path.is_dir()
+            and not plugin.command
+            and not (plugin.path / "main.py").is_file()
+        ):
+            raise fault("path", f"there is no main.py in {plugin.path}; add one, or set `command`")
+        contract = Contract.from_file(plugin.contract) if plugin.contract else None
+        if contract and (plugin.protocol or contract.spec.protocol) == "jsonrpc":
+            contract.require_fit_for_jsonrpc()
+        return PluginSource(
+            plugin, self.directory, contract, pem("ca_cert"), pem("client_cert"), pem("client_key")
+        )

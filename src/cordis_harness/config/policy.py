@@ -1,0 +1,92 @@
+"""How calls to a method are treated, and which of several settings wins."""
+
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from msgspec import UNSET, Meta
+
+from cordis_protocol.contract import BreakerSettings, MethodSpec, Milliseconds, RetryCount, Settings
+
+S = TypeVar("S", bound=Settings)
+Positive = Annotated[float, Meta(gt=0)]
+Count = Annotated[int, Meta(gt=0)]
+
+
+class CacheSettings(Settings, frozen=True, kw_only=True):
+    max_age_s: Positive = 300
+
+
+class FallbackStep(Settings, frozen=True, kw_only=True):
+    plugin: str | None = None
+    method: str | None = None
+    cache: CacheSettings | None = None
+    value: Any = UNSET
+
+    def __post_init__(self) -> None:
+        given = [bool(self.plugin or self.method), bool(self.cache), self.value is not UNSET]
+        if sum(given) != 1:
+            raise ValueError(
+                "a fallback is one of {plugin, method}, {cache: {...}} and {value: ...}"
+            )
+
+
+Fallback = Literal["empty", "skip", "return_empty_list"] | FallbackStep
+
+
+class RateLimit(Settings, frozen=True, kw_only=True):
+    per_second: Positive
+    burst: Count | None = None
+
+
+class Policy(Settings, frozen=True, kw_only=True):
+    """None means "not set here"."""
+
+    timeout_ms: Milliseconds | None = None
+    attempt_timeout_ms: Milliseconds | None = None
+    retry_count: RetryCount | None = None
+    idempotent: bool | None = None
+    circuit_breaker: BreakerSettings | None = None
+    fallback: tuple[Fallback, ...] | None = None
+    max_concurrency: Count | None = None
+    max_queue: Annotated[int, Meta(ge=0)] | None = None
+    rate_limit: Positive | RateLimit | None = None
+    on_violation: Literal["reject", "quarantine", "warn"] | None = None
+
+
+DEFAULT_POLICY = Policy(
+    timeout_ms=30_000,
+    retry_count=2,
+    idempotent=False,
+    circuit_breaker=BreakerSettings(failure_threshold=5, timeout_ms=10_000, window_size_seconds=60),
+    fallback=(),
+    max_concurrency=1024,
+    max_queue=1024,
+    on_violation="reject",
+)
+
+
+def declared_policy(spec: MethodSpec) -> Policy:
+    return Policy(
+        timeout_ms=spec.timeout_ms,
+        retry_count=spec.retry_count,
+        idempotent=spec.idempotent,
+        circuit_breaker=spec.circuit_breaker,
+    )
+
+
+def merge(model: type[S], *layers: Settings | None) -> S:
+    """Each field from the first layer that sets it; a breaker's fields each on their own."""
+    fields: dict[str, Any] = {}
+    for name in model.__struct_fields__:
+        values = [value for layer in layers if (value := getattr(layer, name, None)) is not None]
+        if len(values) > 1 and isinstance(values[0], BreakerSettings):
+            fields[name] = merge(BreakerSettings, *values)
+        elif values:
+            fields[name] = values[0]
+    return model(**fields)
+
+
+def without(settings: S, *names: str) -> S:
+    """With the named fields back at their defaults."""
+    kept = {k: v for k, v in msgspec.structs.asdict(settings).items() if k not in names}
+    return type(settings)(**kept)

@@ -1,0 +1,30 @@
+"""Settings for the listening socket and its limits."""
+
+from pathlib import Path
+from typing import Annotated, ClassVar
+
+from msgspec import Meta
+
+from cordis_harness.config.policy import Count
+from cordis_protocol.contract import Settings
+from cordis_protocol.http import MAX_BODY_BYTES
+
+
+class ServerSettings(Settings, frozen=True, kw_only=True):
+    FIXED_UNTIL_RESTART: ClassVar = ("host", "port", "max_body_bytes", "tls_cert", "tls_key")
+
+    host: Annotated[str, Meta(min_length=1)] = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65535)] = 8080
+    cors_allowed_origins: tuple[str, ...] = ()
+    max_body_bytes: Count = MAX_BODY_BYTES
+    max_bytes_in_flight: Count = 8 * MAX_BODY_BYTES
+    max_requests_in_flight: Count = 10_000
+    shutdown_grace_s: Annotated[float, Meta(ge=0)] = 300
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+
+    def __post_init__(self) -> None:
+        if bool(self.tls_cert) != bool(self.tls_key):
+            raise ValueError("`tls_cert` and `tls_key` go together")
+        if self.max_bytes_in_flight < self.max_body_bytes:
+            raise ValueError("`max_bytes_in_flight` is below `max_body_bytes`")

@@ -1,0 +1,65 @@
+"""What happens besides a call's own outcome. Logs, metrics and the audit log subscribe."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from cordis_harness.core.call import Call
+from cordis_harness.core.caller import Caller
+from cordis_harness.core.failure import Failure
+
+E = TypeVar("E")
+
+
+@dataclass(frozen=True)
+class Refused:
+    """A request turned away before it reached any target. No caller: it was not let in."""
+
+    caller: Caller | None
+    failure: Failure
+    trace_id: str
+
+
+@dataclass(frozen=True)
+class ContractViolated:
+    """Once for each bad answer, even if a retry or a fallback then hides it from the caller."""
+
+    call: Call
+    plugin: str
+    method: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class BreakerChanged:
+    plugin: str
+    method: str
+    state: str
+
+
+@dataclass(frozen=True)
+class AdminAction:
+    caller: Caller
+    action: str  # "reload" or "patch"
+    subject: str | None
+    succeeded: bool
+
+
+@dataclass(frozen=True)
+class CatalogChanged:
+    """The set of targets, or one of their contracts, is different."""
+
+
+class Events:
+    def __init__(self) -> None:
+        self._listeners: defaultdict[type, list[Callable[[Any], None]]] = defaultdict(list)
+
+    def subscribe(self, kind: type[E], listener: Callable[[E], None]) -> Callable[[], None]:
+        """Gives the function that ends the subscription."""
+        self._listeners[kind].append(listener)
+        return lambda: self._listeners[kind].remove(listener)
+
+    def emit(self, event: object) -> None:
+        for listener in tuple(self._listeners[type(event)]):
+            listener(event)

@@ -1,0 +1,1 @@
+"""The plugins and the tour that `cordis demo` runs."""

@@ -1,0 +1,1 @@
+"""Where plugins run and how they are found."""

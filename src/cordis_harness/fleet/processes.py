@@ -1,0 +1,95 @@
+"""Runs a `path` plugin's processes, and starts each again when it dies."""
+
+import asyncio
+import logging
+import sys
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from cordis_harness.backends.child import Child
+from cordis_harness.catalog.pool import Pool
+from cordis_harness.config.harness import PluginSource
+from cordis_protocol.serving import free_port
+
+log = logging.getLogger("cordis.fleet")
+
+_FIRST_WAIT_S, _LONGEST_WAIT_S = 0.1, 30
+_STEADY_AFTER_S = 10
+
+
+def launch_command(source: PluginSource) -> tuple[list[str], Path]:
+    """The command and its directory. A `.venv` beside the script is used if there is one."""
+    path = source.config.path or source.directory
+    script = path if path.is_file() else path / "main.py"
+    own_python = script.parent / ".venv" / "bin" / "python"
+    python = str(own_python) if own_python.exists() else sys.executable
+    return list(source.config.command) or [python, str(script)], script.parent
+
+
+class LocalProcesses:
+    """A pool's Supplier. `env` is the children's whole environment, less their address."""
+
+    def __init__(self, pool: Pool, env: Mapping[str, str]) -> None:
+        self._pool = pool
+        self._env = env
+        self._slots: list[asyncio.Task[None]] = []
+        self._leaving: set[asyncio.Task[None]] = set()
+
+    @property
+    def count(self) -> int:
+        return len(self._slots)
+
+    def resize(self, count: int) -> None:
+        """A process that is no longer wanted finishes its calls first."""
+        while len(self._slots) < count:
+            self._slots.append(asyncio.create_task(self._keep_running()))
+        while len(self._slots) > count:
+            slot = self._slots.pop()
+            slot.cancel()
+            self._leaving.add(slot)
+            slot.add_done_callback(self._leaving.discard)
+
+    async def close(self) -> None:
+        self.resize(0)
+        if self._leaving:
+            await asyncio.wait(self._leaving)
+
+    async def _keep_running(self) -> None:
+        wait = _FIRST_WAIT_S
+        while True:
+            started = time.monotonic()
+            try:
+                problem = f"its process ended with status {await self._run_once()}"
+            except OSError as error:
+                problem = f"its process could not be started: {error.strerror}"
+            steady = time.monotonic() - started > _STEADY_AFTER_S
+            wait = _FIRST_WAIT_S if steady else min(wait * 2, _LONGEST_WAIT_S)
+            fields = {"plugin": self._pool.source.config.name}
+            log.warning("%s; starting it again in %.1f s", problem, wait, extra={"fields": fields})
+            self._pool.problem = problem
+            self._pool.stop_joining()
+            await asyncio.sleep(wait)
+
+    async def _run_once(self) -> int:
+        pool, port = self._pool, str(free_port())
+        command, directory = launch_command(pool.source)
+        env = {
+            **self._env,
+            "CORDIS_HOST": "127.0.0.1",
+            "CORDIS_PORT": port,
+            "PYTHONUNBUFFERED": "1",
+        }
+        command = [part.replace("{port}", port) for part in command]
+        child = await Child.start(pool.source.config.name, command, directory, env)
+        url = f"http://127.0.0.1:{port}"
+        try:
+            pool.add(url).pid = child.process.pid
+            try:
+                return await child.process.wait()
+            finally:
+                drained = pool.remove(url)
+                if child.process.returncode is None:
+                    await drained
+        finally:
+            await child.stop()

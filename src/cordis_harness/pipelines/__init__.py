@@ -1,0 +1,1 @@
+"""Pipelines: typed graphs of calls, checked before they run."""

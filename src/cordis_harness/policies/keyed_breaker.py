@@ -1,0 +1,157 @@
+"""A method's breakers: one for each key, and a wider one over them all."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from cordis_harness.core.call import Call, Clock, Reply, Service
+from cordis_harness.core.failure import Failure
+from cordis_harness.policies.breaker import Breaker, BreakerRule, State
+from cordis_protocol import json_codec
+from cordis_protocol.contract import KEY_FIELD
+
+MAX_KEYS = 10_000
+KEYS_THAT_OPEN_THE_METHOD = 20
+_LONGEST_KEY_PART = 128
+
+Key = tuple[str, ...]
+
+
+class KeyTemplate:
+    """`weather.{city}`, or `{place.city}` for a nested param. A key is the tuple of values."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.paths = [field.strip().split(".") for field in KEY_FIELD.findall(text)]
+
+    def key(self, params: dict[str, Any]) -> Key:
+        return tuple(_key_part(_dig(params, path)) for path in self.paths)
+
+    def show(self, key: Key) -> str:
+        parts = iter(key)
+        return KEY_FIELD.sub(lambda _: next(parts, ""), self.text)
+
+
+class _Table(OrderedDict[Key, Breaker]):
+    """Past its bound it forgets the least recently used closed breaker, else the oldest."""
+
+    def breaker(self, key: Key) -> Breaker:
+        if key in self:
+            self.move_to_end(key)
+            return self[key]
+        if len(self) >= MAX_KEYS:
+            for _ in range(8):
+                oldest = next(iter(self))
+                if self[oldest].opened_at is None:
+                    break
+                self.move_to_end(oldest)
+            self.popitem(last=False)
+        return self.setdefault(key, Breaker())
+
+
+class MethodBreakers:
+    """Outlives reloads. With no key template, the method's own breaker is the only key's."""
+
+    def __init__(self, on_change: Callable[[State], None]) -> None:
+        self.rule = BreakerRule()
+        self.template = KeyTemplate("")
+        self.whole = Breaker()
+        self._by_key = _Table()
+        self._named_by_callers = _Table()  # apart, so that callers cannot evict shared keys
+        self._failing_keys: set[Key] = set()
+        self._on_change = on_change
+
+    def configure(self, rule: BreakerRule, template: KeyTemplate) -> None:
+        if template.paths != self.template.paths:
+            self._by_key.clear()
+        self.rule, self.template = rule, template
+
+    def not_closed(self, now: float) -> Iterator[tuple[str, State]]:
+        """Shared keys that are open or half open. They hold callers' values: never a label."""
+        if self.whole.opened_at is not None:
+            yield self.template.text, self.whole.state(self.rule, now)
+        for key, breaker in self._by_key.items():
+            if breaker.opened_at is not None:
+                yield self.template.show(key), breaker.state(self.rule, now)
+
+    def wrap(self, inner: Service, clock: Clock) -> Service:
+        whole, rule, template = self.whole, self.rule, self.template
+        keyed = bool(template.paths)
+        counts_every_call = rule.threshold < 1
+
+        async def guarded(call: Call) -> Reply:
+            key: Key = ()
+            table, shared = self._by_key, True
+            if keyed:
+                key = template.key(call.params)
+            elif call.breaker_key is not None:
+                key = (call.caller.name, _key_part(call.breaker_key))
+                table, shared = self._named_by_callers, False
+            own = table.get(key) if key else None
+            probes_whole = probes_own = False
+            if whole.opened_at is not None or (own and own.opened_at is not None):
+                _refuse_if_open(rule, clock(), whole, own)
+                probes_whole = shared and whole.admit()
+                probes_own = own is not None and own.admit()
+                call.retry_count = 0  # exactly one probe
+            failed = None
+            try:
+                reply = await inner(call)
+                failed = False
+                return reply
+            except Failure as failure:
+                failed = True if failure.counts else None
+                raise
+            finally:
+                if not key:
+                    if failed or probes_whole or whole.streak or counts_every_call:
+                        self._record(whole, clock(), failed, probes_whole)
+                else:
+                    if not probes_own:
+                        own = table.breaker(key) if failed or counts_every_call else table.get(key)
+                    if own:
+                        self._record(own, clock(), failed, probes_own)
+                    if shared:
+                        self._record_across_keys(key, clock(), failed, probes_whole)
+
+        return guarded
+
+    def _record(self, breaker: Breaker, now: float, failed: bool | None, is_probe: bool) -> None:
+        was_closed = breaker.opened_at is None
+        breaker.record(self.rule, now, failed, is_probe)
+        if was_closed != (breaker.opened_at is None):
+            self._on_change(State.OPEN if was_closed else State.CLOSED)
+
+    def _record_across_keys(
+        self, key: Key, now: float, failed: bool | None, is_probe: bool
+    ) -> None:
+        if is_probe:
+            self._record(self.whole, now, failed, is_probe)
+        elif failed is False:
+            self._failing_keys.clear()
+        elif failed and self.whole.opened_at is None:
+            self._failing_keys.add(key)
+            if len(self._failing_keys) >= KEYS_THAT_OPEN_THE_METHOD:
+                self._failing_keys.clear()
+                self.whole.open(now)
+                self._on_change(State.OPEN)
+
+
+def _refuse_if_open(rule: BreakerRule, now: float, *breakers: Breaker | None) -> None:
+    for breaker in breakers:
+        if breaker and breaker.refuses(rule, now):
+            message = "The circuit is open after repeated failures"
+            raise Failure("circuit_open", message, retry_after_s=breaker.wait_s(rule, now))
+
+
+def _dig(value: Any, path: list[str]) -> Any:
+    for step in path:
+        value = value.get(step) if isinstance(value, dict) else None
+    return value
+
+
+def _key_part(value: Any) -> str:
+    text = value if isinstance(value, str) else json_codec.encode_sorted(value).decode()
+    if len(text) <= _LONGEST_KEY_PART:
+        return text
+    return f"{text[:64]}…{json_codec.digest(text)[:32]}"

@@ -1,0 +1,1 @@
+"""Tests a plugin against its contract."""
