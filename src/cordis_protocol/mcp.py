@@ -1,0 +1,53 @@
+"""Facts of the Model Context Protocol's wire format, for its servers and its clients.
+
+The modern era is stateless: every request names its revision. The legacy era starts with
+`initialize`.
+"""
+
+import base64
+import re
+from typing import Any
+
+MODERN = "2026-07-28"
+LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")  # newest first
+
+META_VERSION = "io.modelcontextprotocol/protocolVersion"
+META_CLIENT_CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
+META_CLIENT_INFO = "io.modelcontextprotocol/clientInfo"
+META_SERVER_INFO = "io.modelcontextprotocol/serverInfo"
+META_SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
+META_PROGRESS_TOKEN = "progressToken"
+META_TRACEPARENT = "traceparent"
+
+VERSION_HEADER = "mcp-protocol-version"
+METHOD_HEADER = "mcp-method"
+NAME_HEADER = "mcp-name"
+PARAM_HEADER_PREFIX = "mcp-param-"
+SESSION_HEADER = "mcp-session-id"
+ACCEPT = "application/json, text/event-stream"
+# On an input property, it asks clients to repeat the argument in an `Mcp-Param-` header.
+HEADER_KEYWORD = "x-mcp-header"
+
+HEADER_MISMATCH = -32020
+MISSING_CAPABILITY = -32021
+UNSUPPORTED_VERSION = -32022
+
+_WRAPPED = re.compile(r"=\?base64\?(.*)\?=", re.DOTALL)
+
+
+def encode_header(text: str) -> str:
+    """As it is where a header can carry that exactly, else in base64."""
+    is_plain = text.isascii() and text.isprintable() and text == text.strip()
+    if is_plain and not _WRAPPED.fullmatch(text):
+        return text
+    return f"=?base64?{base64.b64encode(text.encode()).decode()}?="
+
+
+def decode_header(value: str) -> str:
+    """Raises ValueError for a broken base64 form."""
+    wrapped = _WRAPPED.fullmatch(value)
+    return base64.b64decode(wrapped[1], validate=True).decode() if wrapped else value
+
+
+def notification(method: str, params: dict[str, Any]) -> dict[str, Any]:
+    return {"jsonrpc": "2.0", "method": method, "params": params}
