@@ -1,0 +1,5 @@
+apt_install redis-server redis-server
+apt_install prometheus prometheus
+conda_install consul consul
+conda_install etcd etcd
+conda_install kubernetes kubernetes-server

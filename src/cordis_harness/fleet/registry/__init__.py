@@ -1,0 +1,1 @@
+"""Where runtime overrides and discovered plugins are kept."""

@@ -1,0 +1,1 @@
+"""Talking to Consul, etcd and Kubernetes, as both gateways and plugins do."""
