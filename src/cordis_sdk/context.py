@@ -5,6 +5,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
+from cordis_protocol import trace
+
 
 @dataclass(slots=True)
 class Context:
@@ -15,6 +17,13 @@ class Context:
     deadline: float | None = None  # on time.monotonic()
     retry_count: int | None = None
     circuit_breaker_key: str | None = None
+    parent_span_id: str | None = None
+    sampled: bool = True
+
+    @property
+    def traceparent(self) -> str:
+        """Send it as a header, and the handler's own requests join the trace."""
+        return trace.format_traceparent(self.trace_id, self.span_id, self.sampled)
 
     @property
     def time_left_s(self) -> float | None:

@@ -4,11 +4,13 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from typing import Any
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from cordis_protocol import json_codec, rpc, trace
+from cordis_protocol.call_record import CallRecord
 from cordis_protocol.contract import Contract, Method
 from cordis_protocol.http import JSON_HEADERS, HttpError, Request, Response, json_response
 from cordis_protocol.logs import LogWriter
@@ -19,6 +21,9 @@ from cordis_sdk.errors import CordisError
 from cordis_sdk.handlers import Handler
 from cordis_sdk.health import Usage
 from cordis_sdk.verify import TokenVerifier
+
+if TYPE_CHECKING:
+    from cordis_protocol.otlp import SpanSender
 
 log = logging.getLogger("cordis.sdk")
 ErrorHandler = Callable[[str, Context], Awaitable[str | None]]
@@ -37,12 +42,14 @@ class Endpoints:
         error_handler: ErrorHandler | None,
         verifier: TokenVerifier,
         log_writer: LogWriter,
+        spans: "SpanSender | None" = None,
     ) -> None:
         self._contract = contract
         self._handlers = handlers
         self._error_handler = error_handler
         self._verifier = verifier
         self._log_writer = log_writer
+        self._spans = spans
         self._usage = Usage()
         self._description = json_response(
             msgspec.structs.replace(contract.spec, protocol="jsonrpc")
@@ -95,17 +102,16 @@ class Endpoints:
         context.retry_count = params.pop("retry_count", None)
         context.circuit_breaker_key = params.pop("circuit_breaker_key", None)
         current_context.set(context)
-        status = "cancelled"
+        status, code = "cancelled", None
         try:
             result = await self._run(method, params, context)
             status = "success"
             return result
-        except CordisError:
-            status = "error"
+        except CordisError as error:
+            status, code = "error", error.code
             raise
         finally:
-            if log.isEnabledFor(logging.INFO):
-                self._log_call(context, status, time.monotonic() - started)
+            self._record(context, status, code, time.monotonic() - started)
 
     async def _run(self, method: Method, params: dict[str, Any], context: Context) -> Any:
         if problem := method.input.problem(params):
@@ -141,20 +147,16 @@ class Endpoints:
         usual = _USER_MESSAGES.get(code, "{} could not complete the request.")
         return json_response({"user_message": own or usual.format(self._contract.name)})
 
-    def _log_call(self, context: Context, status: str, duration_s: float) -> None:
-        self._log_writer.write(
-            {
-                "level": "INFO",
-                "time": time.time(),
-                "message": "call",
-                "plugin": self._contract.name,
-                "method": context.method,
-                "trace_id": context.trace_id,
-                "span_id": context.span_id,
-                "status": status,
-                "duration_ms": int(duration_s * 1e6) / 1000,
-            }
-        )
+    def _record(self, context: Context, status: str, code: int | None, duration_s: float) -> None:
+        record = CallRecord(
+            "INFO", datetime.now(UTC), "call", self._contract.name, context.method,
+            context.trace_id, context.span_id, context.parent_span_id,
+            status, int(duration_s * 1e6) / 1000, code=code,
+        )  # fmt: skip
+        if log.isEnabledFor(logging.INFO):
+            self._log_writer.write(record)
+        if self._spans and context.sampled:
+            self._spans.send(record)
 
 
 def _request_id(message: Any) -> Any:
@@ -181,8 +183,11 @@ def _method_and_params(message: dict[str, Any]) -> tuple[str, dict[str, Any]]:
 
 
 def _context(request: Request, method: str, claims: dict[str, Any]) -> Context:
-    trace_id, _, _ = trace.parse_traceparent(request.headers.get("traceparent"))
-    return Context(method, claims.get("trace_id", trace_id), trace.new_span_id(), claims)
+    trace_id, parent, sampled = trace.parse_traceparent(request.headers.get("traceparent"))
+    trace_id = claims.get("trace_id", trace_id)
+    return Context(
+        method, trace_id, trace.new_span_id(), claims, parent_span_id=parent, sampled=sampled
+    )
 
 
 def _invalid(reason: str) -> CordisError:

@@ -3,12 +3,13 @@
 import asyncio
 import logging
 import os
+import ssl
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, overload
 
-from cordis_protocol import serving
+from cordis_protocol import serving, spans
 from cordis_protocol.contract import Contract, MethodSpec
 from cordis_protocol.findings import ConfigError, Finding, raise_faults
 from cordis_protocol.http import is_loopback, url_of
@@ -109,13 +110,16 @@ class CordisPlugin:
                 "`cordis secret NAME`, or CORDIS_ALLOW_UNVERIFIED=1 to let anyone call"
             )
         writer = start_logging(os.environ.get("CORDIS_LOG_LEVEL", "INFO"))
-        writer.addFilter(_add_trace)
+        writer.addFilter(lambda record: _add_ids(record, contract.name))
         logging.getLogger("__main__").setLevel(logging.getLogger("cordis").level)
-        endpoints = Endpoints(contract, by_name, self._error_handler, verifier, writer)
-        server = serving.Server(endpoints, host, port)
+        tls = _tls_files(os.environ)
+        sender = spans.new_sender(contract.name, os.environ)
+        endpoints = Endpoints(contract, by_name, self._error_handler, verifier, writer, sender)
+        server = serving.Server(endpoints, host, port, tls=tls)
         stop = asyncio.Event()
         serving.stop_on_signals(stop)
-        log.info("%s is listening on %s", contract.name, url_of(server.host, server.port))
+        url = url_of(server.host, server.port, "https" if tls else "http")
+        log.info("%s is listening on %s", contract.name, url)
         draining = asyncio.Event()
         serving_task = asyncio.create_task(server.serve(draining, lambda: _DRAIN_S))
         serving_task.add_done_callback(lambda _: stop.set())
@@ -124,6 +128,24 @@ class CordisPlugin:
             await stop.wait()
         draining.set()
         await serving_task
+        if sender:
+            await asyncio.to_thread(sender.close)
+
+
+def _tls_files(environ: Mapping[str, str]) -> tuple[Path, Path] | None:
+    cert, key = environ.get("CORDIS_TLS_CERT"), environ.get("CORDIS_TLS_KEY")
+    if not (cert or key):
+        return None
+    if not (cert and key):
+        raise ConfigError("CORDIS_TLS_CERT and CORDIS_TLS_KEY go together")
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(cert, key, password="")
+    except OSError as error:
+        raise ConfigError(
+            "CORDIS_TLS_CERT and CORDIS_TLS_KEY must name the PEM files of a certificate "
+            f"and its unencrypted key: {error.strerror}"
+        ) from None
+    return Path(cert), Path(key)
 
 
 def _known(terms: dict[str, Any]) -> dict[str, Any]:
@@ -148,8 +170,10 @@ def _require_matching(contract: Contract, by_name: dict[str, handlers.Handler]) 
     raise_faults(undeclared + unhandled)
 
 
-def _add_trace(record: logging.LogRecord) -> bool:
+def _add_ids(record: logging.LogRecord, plugin: str) -> bool:
+    ids = {"plugin": plugin}
     if context := current_context.get():
-        ids = {"method": context.method, "trace_id": context.trace_id, "span_id": context.span_id}
-        record.fields = ids | getattr(record, "fields", {})
+        ids |= {"method": context.method, "trace_id": context.trace_id, "span_id": context.span_id}
+    own = getattr(record, "fields", {})
+    record.fields = ids | (own if isinstance(own, dict) else {"fields": own})
     return True

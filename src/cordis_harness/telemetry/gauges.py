@@ -1,0 +1,49 @@
+"""The present state of a plugin, as both the metrics and the dashboard read it."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from cordis_harness.catalog.plugin import Plugin
+from cordis_harness.catalog.replica import Replica
+from cordis_harness.policies.breaker import State
+
+
+class Circuit(NamedTuple):
+    method: str | None  # None: a replica's own, and `key` is its address
+    key: str  # may hold a caller's values
+    state: State
+
+
+def tripped_circuits(plugin: Plugin, now: float) -> Iterator[Circuit]:
+    for method, breakers in plugin.breakers.items():
+        for key, state in breakers.not_closed(now):
+            yield Circuit(method, key, state)
+    for replica in plugin.pool.replicas.values():
+        if replica.breaker.opened_at is not None:
+            state = State.HALF_OPEN if replica.breaker.probing else State.OPEN
+            yield Circuit(None, replica.address, state)
+
+
+def worst_state(circuits: list[Circuit]) -> State:
+    if any(circuit.state is State.OPEN for circuit in circuits):
+        return State.OPEN
+    return State.HALF_OPEN if circuits else State.CLOSED
+
+
+def queued(plugin: Plugin) -> int:
+    return plugin.limiter.queued + sum(own.queued for own in plugin.method_limiters.values())
+
+
+def cpu_percent(replica: Replica) -> float | None:
+    return _reported(replica, "cpu_usage_percent", "cpu_usage")
+
+
+def memory_mb(replica: Replica) -> float | None:
+    return _reported(replica, "mem_rss_mb", "mem_rss")
+
+
+def _reported(replica: Replica, *names: str) -> float | None:
+    for value in map(replica.metrics.get, names):
+        if type(value) in (int, float) and 0 <= value < 1e15:  # type: ignore[operator]
+            return value
+    return None

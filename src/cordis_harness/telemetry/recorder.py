@@ -1,0 +1,194 @@
+"""The layer that sees every call end, and tells the metrics, the log, the spans and the history."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from cordis_harness.core.call import Call, Reply, Service
+from cordis_harness.core.events import BreakerChanged, ContractViolated, Refused
+from cordis_harness.core.failure import Blame, Failure
+from cordis_harness.core.target import Target
+from cordis_harness.telemetry.payloads import loggable_payloads
+from cordis_harness.telemetry.tally import Tally, Timeline
+from cordis_harness.telemetry.traces import Traces
+from cordis_protocol.call_record import CallRecord
+from cordis_protocol.logs import LogWriter
+from cordis_protocol.names import shorten
+
+if TYPE_CHECKING:
+    from cordis_protocol.otlp import SpanSender
+
+log = logging.getLogger("cordis.calls")
+
+# The other kinds may carry a plugin's or a caller's own words.
+_WORDED_BY_THE_GATEWAY = frozenset(
+    [
+        "invalid_params",
+        "missing_context",
+        "rate_limited",
+        "contract_violation",
+        "unavailable",
+        "circuit_open",
+        "overloaded",
+        "timeout",
+    ]
+)
+
+
+class Recorder:
+    def __init__(self, writer: LogWriter) -> None:
+        # Each tally is made at its first call, and keyed only by names from the catalog.
+        self.methods: dict[tuple[str, str], Tally] = {}
+        self.pipelines: dict[tuple[str], Tally] = {}
+        self.nodes: dict[tuple[str, str], Tally] = {}
+        self.overall = Timeline()  # of methods
+        self.refusals = Timeline()
+        self.refused: Counter[str] = Counter()  # by kind
+        self.traces = Traces()
+        self.writer = writer
+        self.logs_payloads = False
+        self.spans: SpanSender | None = None
+        self.sample_ratio = 1.0
+
+    def layer(self, target: Target, inner: Service) -> Service:
+        async def recorded(call: Call) -> Reply:
+            if self.spans and call.parent_span_id is None:
+                call.sampled = int(call.trace_id[-8:], 16) < self.sample_ratio * 2**32
+            try:
+                reply = await inner(call)
+            except BaseException as error:
+                self._ended(target, call, None, error)
+                raise
+            self._ended(target, call, reply, None)
+            return reply
+
+        return recorded
+
+    def on_refused(self, event: Refused) -> None:
+        kind = event.failure.kind
+        self.refused[kind] += 1
+        self.refusals.add(time.monotonic(), 0, 0, ("error", kind))
+        if log.isEnabledFor(logging.INFO):
+            self.writer.write(
+                {
+                    "level": "INFO",
+                    "time": datetime.now(UTC),
+                    "message": "refused",
+                    "trace_id": event.trace_id,
+                    "kind": kind,
+                    "caller": event.caller and event.caller.name,
+                }
+            )
+
+    def on_violation(self, event: ContractViolated) -> None:
+        self._method_tally(event.plugin, event.method).details["violations",] += 1
+        ids = {"plugin": event.plugin, "method": event.method, "trace_id": event.call.trace_id}
+        log.warning("%s", event.reason, extra={"fields": ids})
+
+    def on_breaker(self, event: BreakerChanged) -> None:
+        opened = event.state == "open"
+        self._method_tally(event.plugin, event.method).details["openings",] += opened
+        fields = {"plugin": event.plugin, "method": event.method}
+        level = logging.WARNING if opened else logging.INFO
+        log.log(level, "a circuit is %s", event.state, extra={"fields": fields})
+
+    def forget_all_but(self, targets: Iterable[Target], plugins: Iterable[str]) -> None:
+        """A plugin that has no contract for the moment keeps its counts."""
+        names = {(t.plugin, t.method.name) for t in targets if t.kind != "unknown"}
+        between_contracts = set(plugins) - {plugin for plugin, _ in names}
+        for key in self.methods.keys() - names:
+            if key[0] not in between_contracts:
+                del self.methods[key]
+        for tallies in (self.pipelines, self.nodes):
+            for gone in [key for key in tallies if (key[0], key[0]) not in names]:
+                del tallies[gone]  # type: ignore[arg-type]
+
+    def _ended(
+        self, target: Target, call: Call, reply: Reply | None, error: BaseException | None
+    ) -> None:
+        now = time.monotonic()
+        seconds = now - call.started
+        plugin, method = target.plugin, target.method.name
+        is_run = target.kind == "pipeline"
+        if is_run:
+            tally = self.pipelines.get((plugin,)) or self.pipelines.setdefault((plugin,), Tally())
+        else:
+            tally = self.methods.get((plugin, method)) or self._method_tally(plugin, method)
+        # Positional, since this is the hot path.
+        record = CallRecord(
+            "INFO", datetime.now(UTC), "call", plugin, method,
+            call.trace_id, call.span_id, call.parent_span_id,
+            "success", int(seconds * 1e6) / 1000, call.caller.name, call.attempts,
+        )  # fmt: skip
+        if call.node:
+            record.pipeline, record.node = call.node.pipeline_id, call.node.id
+        if reply is None or reply.fallback or reply.violation:
+            _note_trouble(record, tally, reply, error)
+        tally.add(now, seconds, record.status, record.kind)
+        tally.attempts += call.attempts
+        if is_run:
+            self._count_nodes(plugin, now, getattr(reply or error, "nodes", None) or {})
+
+        is_root = len(call.intent_trace) < 2
+        self.traces.add(record, is_root, is_run)
+        if self.spans and call.sampled:
+            self.spans.send(record, is_entry=is_root)
+        if log.isEnabledFor(logging.INFO if record.level == "INFO" else logging.WARNING):
+            if self.logs_payloads and is_root:
+                self._log_with_payloads(record, target, call, reply)
+            else:
+                self.writer.write(record)
+
+    def _log_with_payloads(
+        self, record: CallRecord, target: Target, call: Call, reply: Reply | None
+    ) -> None:
+        # What a backup saw falls under the backup's contract too.
+        used_backup = len(self.traces.recent[-1]) > 1
+        payloads = {} if used_backup else loggable_payloads(target, call, reply)
+        line = msgspec.to_builtins(record, builtin_types=[datetime]) | payloads
+        self.writer.write_long(line, sum(map(len, payloads.values())))
+
+    def _count_nodes(self, pipeline: str, now: float, report: dict[str, Any]) -> None:
+        """From the run's report: a node may make no call, or many."""
+        for node, outcome in report.items():
+            key = (pipeline, node)
+            tally = self.nodes.get(key) or self.nodes.setdefault(key, Tally())
+            status = outcome["status"]
+            if status in tally.calls:
+                kind = None if status == "success" else status
+                tally.add(now, outcome.get("duration_ms", 0) / 1000, status, kind)
+            else:
+                tally.details["skipped",] += 1
+
+    def _method_tally(self, plugin: str, method: str) -> Tally:
+        key = (plugin, method)
+        return self.methods.get(key) or self.methods.setdefault(key, Tally(self.overall))
+
+
+def _note_trouble(
+    record: CallRecord, tally: Tally, reply: Reply | None, error: BaseException | None
+) -> None:
+    record.level = "WARN"
+    if reply and reply.fallback:
+        record.status = "fallback"
+        record.fallback = str(reply.fallback.get("strategy"))
+        record.kind = str(reply.fallback.get("cause"))
+        tally.details["fallbacks", record.fallback, record.kind] += 1
+    elif reply:
+        record.kind, record.reason = "contract_violation", shorten(reply.violation or "")
+    elif isinstance(error, Exception):
+        record.status, record.kind = "error", "internal_error"
+        if isinstance(error, Failure):
+            record.kind, record.code = error.kind, error.code
+            if error.kind in _WORDED_BY_THE_GATEWAY:
+                record.reason = shorten(error.message)
+            if error.blame is Blame.REQUEST:
+                record.level = "INFO"
+        tally.details["errors", record.kind] += 1
+    else:
+        record.level, record.status = "INFO", "cancelled"

@@ -1,0 +1,28 @@
+"""How one call ended. The same record is its log line, its span and its place in a history."""
+
+from datetime import datetime
+
+import msgspec
+
+
+class CallRecord(msgspec.Struct, omit_defaults=True, gc=False):
+    """It holds no payloads, and no words of a plugin's that could quote one."""
+
+    level: str
+    time: datetime  # when it ended
+    message: str
+    plugin: str
+    method: str
+    trace_id: str
+    span_id: str
+    parent_span_id: str | None
+    status: str  # success, fallback, error or cancelled
+    duration_ms: float
+    caller: str | None = None
+    attempts: int | None = None
+    pipeline: str | None = None  # with `node`: whose node this call is
+    node: str | None = None
+    kind: str | None = None  # of the error, or of the one that a fallback covered
+    code: int | None = None
+    reason: str | None = None
+    fallback: str | None = None  # the strategy
