@@ -35,7 +35,7 @@ def loggable_payloads(target: Target, call: Call, reply: Reply | None) -> dict[s
     if reply and not (reply.violation and marks_secrets(outputs)):
         parts["result"] = (reply.value, outputs)
     secrets: list[Any] = []
-    shown = {}
+    shown: dict[str, Any] = {}
     for name, (value, schemas) in parts.items():
         size = len(json_codec.encode(value))
         if size > MAX_PAYLOAD_BYTES:

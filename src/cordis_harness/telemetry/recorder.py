@@ -99,6 +99,8 @@ class Recorder:
 
     def forget_all_but(self, targets: Iterable[Target], plugins: Iterable[str]) -> None:
         """A plugin that has no contract for the moment keeps its counts."""
+        if not (self.methods or self.pipelines):
+            return
         names = {(t.plugin, t.method.name) for t in targets if t.kind != "unknown"}
         between_contracts = set(plugins) - {plugin for plugin, _ in names}
         for key in self.methods.keys() - names:
