@@ -8,6 +8,9 @@ import base64
 import re
 from typing import Any
 
+from cordis_protocol import json_codec
+from cordis_protocol.subschemas import subschemas
+
 MODERN = "2026-07-28"
 LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")  # newest first
 
@@ -32,6 +35,10 @@ HEADER_MISMATCH = -32020
 MISSING_CAPABILITY = -32021
 UNSUPPORTED_VERSION = -32022
 
+# Header name: the names that lead from the arguments to its value.
+Mirrored = dict[str, tuple[str | int, ...]]
+
+_TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _WRAPPED = re.compile(r"=\?base64\?(.*)\?=", re.DOTALL)
 
 
@@ -47,6 +54,38 @@ def decode_header(value: str) -> str:
     """Raises ValueError for a broken base64 form."""
     wrapped = _WRAPPED.fullmatch(value)
     return base64.b64decode(wrapped[1], validate=True).decode() if wrapped else value
+
+
+def mirrored_params(input_schema: Any) -> Mirrored:
+    """The arguments that travel in headers too. None do if the schema misuses the keyword."""
+    mirrored: Mirrored = {}
+    for steps, schema in subschemas(input_schema):
+        if HEADER_KEYWORD in schema:
+            token = schema[HEADER_KEYWORD]
+            header = f"{PARAM_HEADER_PREFIX}{token}".lower()
+            if (
+                not (isinstance(token, str) and _TOKEN.fullmatch(token))
+                or header in mirrored
+                or set(steps[::2]) != {"properties"}
+                or schema.get("type") not in ("string", "integer", "boolean")
+            ):
+                return {}
+            mirrored[header] = steps[1::2]
+    return mirrored
+
+
+def param_headers(mirrored: Mirrored, arguments: Any) -> dict[str, str]:
+    """Ready to send. An argument that is absent, null or no scalar has no header."""
+    headers = {}
+    for header, names in mirrored.items():
+        value = arguments
+        for name in names:
+            value = value.get(name) if isinstance(value, dict) else None
+        if isinstance(value, str):
+            headers[header] = encode_header(value)
+        elif not isinstance(value, dict | list | None):
+            headers[header] = json_codec.encode(value).decode().removesuffix(".0")
+    return headers
 
 
 def notification(method: str, params: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,30 @@
+"""Walks the schemas within a JSON Schema, and never mistakes data (`const`, `default`) for one."""
+
+from collections.abc import Iterator
+from typing import Any
+
+Steps = tuple[str | int, ...]
+
+HOLD_NAMED_SCHEMAS = frozenset(
+    {"properties", "patternProperties", "$defs", "definitions", "dependentSchemas", "dependencies"}
+)
+HOLD_SCHEMAS = frozenset(
+    {"items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"}
+    | {"additionalProperties", "unevaluatedProperties", "propertyNames", "contentSchema"}
+    | {"allOf", "anyOf", "oneOf", "not", "if", "then", "else"}
+)
+
+
+def subschemas(schema: Any, steps: Steps = ()) -> Iterator[tuple[Steps, dict[str, Any]]]:
+    """Each one that is a mapping, with the way to it; parents first. `$ref` is not followed."""
+    if isinstance(schema, list):
+        for index, item in enumerate(schema):
+            yield from subschemas(item, (*steps, index))
+    elif isinstance(schema, dict):
+        yield steps, schema
+        for keyword, value in schema.items():
+            if keyword in HOLD_SCHEMAS:
+                yield from subschemas(value, (*steps, keyword))
+            elif keyword in HOLD_NAMED_SCHEMAS and isinstance(value, dict):
+                for name, item in value.items():
+                    yield from subschemas(item, (*steps, keyword, name))
