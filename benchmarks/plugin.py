@@ -1,0 +1,42 @@
+"""An SDK plugin: the benchmark's tool, and methods for the chaos run."""
+
+import asyncio
+import os
+from typing import Annotated, Literal, TypedDict
+
+from msgspec import Meta
+
+from cordis_sdk import CordisPlugin
+
+plugin = CordisPlugin("weather")
+JOURNAL = os.open(os.environ.get("JOURNAL", os.devnull), os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+
+
+class Forecast(TypedDict):
+    temperature: float
+    condition: str
+
+
+@plugin.method(idempotent=True)
+async def forecast(
+    city: Annotated[str, Meta(max_length=50)], unit: Literal["celsius", "fahrenheit"] = "celsius"
+) -> Forecast:
+    return {"temperature": 9.5, "condition": "cloudy"}
+
+
+@plugin.method
+async def write(serial: int) -> int:
+    """Not idempotent: every run leaves a line in the journal."""
+    os.write(JOURNAL, b"%d\n" % serial)
+    await asyncio.sleep(0.002)
+    return serial
+
+
+@plugin.method
+async def wait(ms: int) -> int:
+    await asyncio.sleep(ms / 1000)
+    return ms
+
+
+if __name__ == "__main__":
+    plugin.run()
