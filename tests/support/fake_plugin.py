@@ -50,7 +50,7 @@ class FakePlugin:
         self.explain = None  # error_code -> the answer of /handle_error
         self.hits = []
         self.release = threading.Event()  # for answers to wait on; set when the plugin stops
-        self._connections = []
+        self.connections = []
         self._server = _Server(("127.0.0.1", port), _Handler)
         self._server.plugin = self
         if tls:
@@ -69,7 +69,7 @@ class FakePlugin:
     def stop(self):
         self._server.shutdown()
         self._server.server_close()
-        for connection in self._connections:
+        for connection in self.connections:
             with contextlib.suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
         self.release.set()
@@ -114,7 +114,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def setup(self):
         super().setup()
-        self.server.plugin._connections.append(self.connection)
+        self.server.plugin.connections.append(self.connection)
 
     def _serve(self):
         body = self.rfile.read(int(self.headers.get("content-length", 0)))

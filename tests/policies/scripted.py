@@ -1,0 +1,41 @@
+"""Calls and services for testing policies on the fake clock."""
+
+import asyncio
+
+from cordis_harness.core.call import Call, Reply
+from cordis_harness.core.caller import Caller
+from cordis_harness.core.failure import Blame, Failure
+from tests.support.virtual_time import now
+
+FAILURES = {
+    "failed": lambda: Failure("plugin_error", "failed", sent=True),
+    "refused": lambda: Failure("plugin_error", "refused", blame=Blame.REQUEST, sent=True),
+    "unreachable": lambda: Failure("unavailable", "unreachable", blame=Blame.TRANSPORT),
+    "lost": lambda: Failure("unavailable", "lost", blame=Blame.TRANSPORT, sent=True, maybe_executed=True),
+    "busy": lambda: Failure("rate_limited", "busy"),
+    "hurried": lambda: Failure("timeout", "hurried", sent=True),
+}
+
+
+def new_call(*script, timeout_s=30, caller="app", context=None, takes_s=0, params=None, **fields):
+    """`script` is how each attempt ends; the last entry repeats."""
+    params = {"script": script or ("ok",), "takes_s": takes_s, **(params or {})}
+    return Call(params=params, caller=Caller(caller), context=context or {}, started=now(), deadline=now() + timeout_s, **fields)
+
+
+async def plugin(call):
+    script = call.params["script"]
+    ending = script[min(call.attempts, len(script) - 1)]
+    call.attempts += 1
+    await asyncio.sleep(call.params["takes_s"])
+    if ending in FAILURES:
+        raise FAILURES[ending]()
+    return Reply(ending)
+
+
+async def outcome(service, call):
+    """The value; or the scripted failure's name; or the kind of one that a policy raised."""
+    try:
+        return (await service(call)).value
+    except Failure as failure:
+        return failure.message if failure.message in FAILURES else failure.kind
