@@ -4,9 +4,12 @@ import binascii
 import hashlib
 import hmac
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cordis_protocol import json_codec
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 LIFETIME_S = 15 * 60
 GATEWAY_CLAIMS = frozenset(
@@ -35,3 +38,23 @@ def hs256_signer(secret: str) -> Signer:
         return (header + payload + b"." + base64url(mac.digest())).decode()
 
     return sign
+
+
+def eddsa_signer(key: "Ed25519PrivateKey", plugin: str) -> Signer:
+    """One key signs for every plugin, so the header says which of them may accept the token."""
+    fields = {"alg": "EdDSA", "typ": "JWT", "kid": public_jwk(key)["kid"], "plugin": plugin}
+    header = base64url(json_codec.encode(fields)) + b"."
+
+    def sign(claims: dict[str, Any]) -> str:
+        message = header + base64url(json_codec.encode(claims))
+        return (message + b"." + base64url(key.sign(message))).decode()
+
+    return sign
+
+
+def public_jwk(key: "Ed25519PrivateKey") -> dict[str, str]:
+    """Its `kid` is the thumbprint of RFC 7638."""
+    point = base64url(key.public_key().public_bytes_raw()).decode()
+    jwk = {"crv": "Ed25519", "kty": "OKP", "x": point}
+    thumbprint = base64url(hashlib.sha256(json_codec.encode_sorted(jwk)).digest()).decode()
+    return jwk | {"kid": thumbprint, "alg": "EdDSA", "use": "sig"}

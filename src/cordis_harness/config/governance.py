@@ -1,26 +1,179 @@
-"""Settings for access, the audit log and what plugins must declare."""
+"""Settings for access, tokens, the audit log and what plugins must declare."""
 
-from typing import Annotated
+import hashlib
+import re
+from pathlib import Path
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
 
 from msgspec import Meta
 
-from cordis_protocol.contract import Settings
+from cordis_harness.config.policy import Count, Positive, RateLimit
+from cordis_harness.core.caller import GATEWAY
+from cordis_protocol.contract import Settings, duration_seconds
+from cordis_protocol.http import is_loopback
+
+Text = Annotated[str, Meta(min_length=1)]
+Declaration = Literal["data_retention_policy", "compliance_certificates", "audit_log_schema"]
+
+
+def hash_key(key: str) -> str:
+    return "sha256:" + hashlib.sha256(key.encode()).hexdigest()
+
+
+def is_protected_url(url: str) -> bool:
+    """Whether what is fetched from it cannot be swapped on the way."""
+    parts = urlsplit(url)
+    host = parts.hostname or ""
+    return bool(host) and (parts.scheme == "https" or (parts.scheme == "http" and is_loopback(host)))
 
 
 class ApiKey(Settings, frozen=True, kw_only=True):
-    name: str
-    key: Annotated[str, Meta(min_length=1)]
-    allow: tuple[str, ...] = ("*",)
+    name: Text
+    """Who calls with it, in tokens and the audit log. Several keys may share a name."""
+    key: str | None = None
+    """The key itself, usually as `${VAR}`."""
+    key_hash: str | None = None
+    """In place of `key`: its hash, from `cordis keys new` or `cordis keys hash`."""
+    allow: tuple[str, ...] | None = None
+    """Patterns of plugins, `plugin/method` and pipelines. Default: all; none with `metrics`."""
     admin: bool = False
+    """Whether it may reload, PATCH and read operators' data."""
+    metrics: bool = False
+    """Whether it may read `/metrics` without being an admin."""
+    rate_limit: Positive | RateLimit | None = None
+    """Calls a second that this caller may start, on each gateway."""
+
+    def __post_init__(self) -> None:
+        if self.name == GATEWAY.name or ":" in self.name or not self.name.isprintable():
+            raise ValueError(f"`name` is printable text with no ':', and not {GATEWAY.name!r}")
+        if (self.key is None) == (self.key_hash is None):
+            raise ValueError("give one of `key` and `key_hash`")
+        if self.key is not None and not re.fullmatch(r"[ -~]+", self.key.strip()):
+            raise ValueError("`key` is empty, or holds a character that a header cannot carry")
+        if self.key and self.key.startswith("sha256:"):
+            raise ValueError("this looks like a hash; put it under `key_hash`")
+        if not re.fullmatch(r"sha256:[0-9a-f]{64}", self.digest):
+            raise ValueError("`key_hash` is `sha256:` and 64 hex digits; see `cordis keys hash`")
+
+    @property
+    def digest(self) -> str:
+        return hash_key(self.key.strip()) if self.key else (self.key_hash or "").strip().lower()
+
+
+class Grant(Settings, frozen=True, kw_only=True):
+    claim: Text
+    """A claim's name, or a dotted path such as `realm_access.roles`."""
+    value: Text
+    """What the claim must be or list; for `scope` and `scp`, one of its words."""
+    allow: tuple[str, ...] = ()
+    """Patterns that such a token may also call."""
+    admin: bool = False
+    """Whether such a token has admin rights."""
+
+
+class OidcIssuer(Settings, frozen=True, kw_only=True):
+    issuer: str
+    """The tokens' `iss`, exactly. Its keys are found by OpenID discovery."""
+    audience: Text
+    """What the tokens' `aud` must be or list."""
+    name: Text = "oidc"
+    """The prefix of its callers' names, as in `oidc:alice`."""
+    name_claim: Text = "sub"
+    """The claim that names the caller."""
+    jwks_url: str | None = None
+    """Where its keys are, in place of discovery."""
+    ca_cert: Path | None = None
+    """A PEM file with the authority of the issuer's TLS certificate."""
+    allow: tuple[str, ...] = ()
+    """Patterns that every valid token may call."""
+    grants: tuple[Grant, ...] = ()
+    """Further rights, by the token's claims."""
+    rate_limit: Positive | RateLimit | None = None
+    """Calls a second that each of its callers may start, on each gateway."""
+
+    def __post_init__(self) -> None:
+        if not is_protected_url(self.jwks_url or self.issuer):
+            raise ValueError("an issuer's keys must come from an https URL, or from loopback")
+        if not (self.allow or self.grants):
+            raise ValueError("say what its tokens may call, with `allow` or `grants`")
+        if ":" in self.name:
+            raise ValueError("`name` may not hold ':'")
 
 
 class AuthSettings(Settings, frozen=True, kw_only=True):
     keys: tuple[ApiKey, ...] = ()
+    """API keys, sent as `Authorization: Bearer KEY`."""
+    oidc: tuple[OidcIssuer, ...] = ()
+    """Issuers whose JWTs are accepted in place of a key."""
+
+
+class AnchorSettings(Settings, frozen=True, kw_only=True):
+    plugin: Text
+    """The plugin that is sent checkpoints."""
+    method: str | None = None
+    """Its method, if it has several."""
+    interval_s: Positive = 300
+    """Seconds between checkpoints that are sent; none is sent while nothing happens."""
 
 
 class AuditSettings(Settings, frozen=True, kw_only=True):
-    pass
+    enabled: bool = True
+    """Whether the audit log is written. It takes a restart to change."""
+    on_failure: Literal["refuse", "continue"] = "refuse"
+    """What happens to calls while the log cannot be written."""
+    intent: bool = False
+    """Whether a call that is not idempotent is also recorded before it is sent."""
+    retention: str | None = None
+    """How long records are kept at least, such as `400d`. Default: for ever."""
+    segment_bytes: Count = 256 * 1024 * 1024
+    """The size in bytes at which a file is closed and compressed; also done once a day."""
+    checkpoint_interval_s: Positive = 60
+    """Seconds between the signed checkpoints within the log."""
+    low_disk_bytes: Annotated[int, Meta(ge=0)] = 1024 * 1024 * 1024
+    """A warning is logged while fewer bytes than this are free."""
+    anchor: AnchorSettings | None = None
+    """Where checkpoints are sent, to be kept out of this machine's reach."""
+
+    def __post_init__(self) -> None:
+        if self.retention_s == 0:
+            raise ValueError("`retention` is ambiguous; leave it out to keep every record")
+        if self.retention and self.retention.endswith("m"):
+            raise ValueError("`m` could mean minutes or months; give `retention` in d, w or y")
+        if self.anchor and not self.enabled:
+            raise ValueError("there is nothing to anchor with `enabled: false`")
+
+    @property
+    def retention_s(self) -> float | None:
+        return None if self.retention is None else duration_seconds(self.retention)
+
+
+class Requirements(Settings, frozen=True, kw_only=True):
+    fields: tuple[Declaration, ...] = ()
+    """Governance fields that every method must declare."""
+    certificates: tuple[str, ...] = ()
+    """Certificates that every method must list."""
+    max_retention: str | None = None
+    """The longest `data_retention_policy` that is accepted, such as `72h`."""
+    encryption: tuple[str, ...] = ()
+    """The accepted encryptions, of which a method that keeps data must declare one."""
+    audit_fields: tuple[str, ...] = ()
+    """Fields that every `audit_log_schema` must name."""
+
+    def __post_init__(self) -> None:
+        if self.max_retention is not None:
+            duration_seconds(self.max_retention)
+
+
+class TokenSettings(Settings, frozen=True, kw_only=True):
+    algorithm: Literal["HS256", "EdDSA"] = "HS256"
+    """How context tokens are signed. With EdDSA a plugin can verify them and cannot forge them."""
+    generation: Annotated[int, Meta(ge=1)] | None = None
+    """Raise it to rotate the signing keys of several gateways. Default: by `cordis keys rotate`."""
 
 
 class GovernanceSettings(Settings, frozen=True, kw_only=True):
-    pass
+    require: Requirements = Requirements()
+    """What a plugin must declare in order to be served."""
+    tokens: TokenSettings = TokenSettings()
+    """How context tokens are signed."""

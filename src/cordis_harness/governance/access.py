@@ -1,24 +1,27 @@
 """The one check that every request passes: who is it, and may they use this route?"""
 
 import enum
-import hashlib
+import functools
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
+from cordis_harness.config.governance import ApiKey, hash_key
 from cordis_harness.config.harness import Config
 from cordis_harness.core.caller import Caller
 from cordis_harness.core.failure import Failure
+from cordis_harness.governance.callers import BucketOf, KnownCaller
 from cordis_harness.governance.keys import admin_key
 from cordis_protocol.http import Request, is_loopback
 
-_FORWARDING_HEADERS = (
-    "forwarded",
-    "x-forwarded-for",
-    "x-forwarded-host",
-    "x-forwarded-proto",
-    "x-real-ip",
-    "via",
+if TYPE_CHECKING:
+    from cordis_harness.governance.oidc import Issuers
+
+LOCAL = Caller("local")  # someone on this machine, with no key
+
+_FORWARDING_HEADERS = frozenset(
+    {"forwarded", "via", "x-real-ip", "x-client-ip", "true-client-ip", "cf-connecting-ip"}
+    | {f"x-forwarded-{part}" for part in ("for", "host", "proto", "port", "server", "prefix")}
 )
-_LOCAL = Caller("local")
 
 
 class Access(enum.Enum):
@@ -29,49 +32,89 @@ class Access(enum.Enum):
     CHANGE = enum.auto()  # always needs an admin key
 
 
+class Denied(Failure):
+    """A known caller was kept from a route."""
+
+    def __init__(self, caller: Caller, message: str) -> None:
+        super().__init__("forbidden", message)
+        self.caller = caller
+
+
 class Gate:
     """Built anew on each reload."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(
+        self, config: Config, bucket_of: BucketOf, issuers: "Issuers | None" = None
+    ) -> None:
         settings = config.settings
-        self._origins = settings.server.cors_allowed_origins
+        self._origins = {_as_browsers_send(o) for o in settings.server.cors_allowed_origins}
+        self._issuers = issuers
         keys = settings.auth.keys if settings.auth else ()
-        self._callers = {_digest(k.key): Caller(k.name, k.allow, admin=k.admin) for k in keys}
+        # Looking up a hash leaks nothing about a key through timing.
+        self._callers = {key.digest: _holder_of(key, bucket_of) for key in keys}
         self._trusts_local = settings.auth is None and is_loopback(settings.server.host)
         if settings.auth is None:
-            self._callers[_digest(admin_key(config.data_dir))] = Caller("admin", admin=True)
+            admin = KnownCaller("admin", ["*"], admin=True)
+            self._callers[hash_key(admin_key(config.data_dir))] = admin
 
     def allows_origin(self, origin: str) -> bool:
         return origin in self._origins or "*" in self._origins
 
     async def admit(self, request: Request, access: Access) -> Caller:
         """Raises Failure."""
-        origin = request.headers.get("origin")
+        headers = request.headers
+        origin = headers.get("origin")
         if origin and not self.allows_origin(origin) and origin.partition("://")[2] != request.host:
             raise Failure("forbidden", "This Origin is not in server.cors_allowed_origins")
-        scheme, _, key = request.headers.get("authorization", "").partition(" ")
-        if key and scheme.lower() == "bearer":
-            caller = self._callers.get(_digest(key.strip()))
-            if caller is None:
+        credentials = headers.get("authorization")
+        if not credentials:
+            return self._without_key(request, access)
+        scheme, _, key = credentials.partition(" ")
+        if scheme.lower() != "bearer":
+            raise _needs_key()
+        key = key.strip()
+        caller = self._callers.get(hash_key(key))
+        if caller is None:
+            if self._issuers is None or key.count(".") != 2:
                 raise Failure("unauthenticated", "The key is not known")
-            if access is not Access.CALL and not caller.admin:
-                raise Failure("forbidden", "This needs an admin key")
+            caller = await self._issuers.bearer_of(key)
+        if access is Access.CALL or caller.admin:
             return caller
-        if self._trusts_local and not _names_this_machine(request.host):
+        if access is Access.METRICS and caller.reads_metrics:
+            return caller
+        raise Denied(caller, "This needs an admin key")
+
+    def _without_key(self, request: Request, access: Access) -> Caller:
+        if not self._trusts_local:
+            raise _needs_key()
+        if not _names_this_machine(request.host):
             raise Failure("forbidden", "A request for another Host needs a key")
-        forwarded = any(name in request.headers for name in _FORWARDING_HEADERS)
-        if not self._trusts_local or forwarded or access is Access.CHANGE:
-            raise Failure(
-                "unauthenticated", "This needs a key, sent as `Authorization: Bearer KEY`"
-            )
-        return _LOCAL
+        if access is Access.CHANGE or not _FORWARDING_HEADERS.isdisjoint(request.headers.keys()):
+            raise _needs_key()
+        return LOCAL
 
 
-def _digest(key: str) -> bytes:
-    # Looking up a hash leaks nothing about a key through timing.
-    return hashlib.sha256(key.encode()).digest()
+def _holder_of(key: ApiKey, bucket_of: BucketOf) -> KnownCaller:
+    usual = () if key.metrics and not key.admin else ("*",)
+    return KnownCaller(
+        key.name,
+        usual if key.allow is None else key.allow,
+        admin=key.admin,
+        reads_metrics=key.metrics,
+        bucket=bucket_of(key.name, key.rate_limit),
+    )
 
 
+def _needs_key() -> Failure:
+    return Failure("unauthenticated", "This needs a key, sent as `Authorization: Bearer KEY`")
+
+
+def _as_browsers_send(origin: str) -> str:
+    origin = origin.strip().lower().rstrip("/")
+    return origin.removesuffix(":443" if origin.startswith("https:") else ":80")
+
+
+@functools.lru_cache(32)
 def _names_this_machine(host: str) -> bool:
     try:
         return is_loopback(urlsplit(f"//{host}").hostname or "")

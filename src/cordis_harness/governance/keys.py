@@ -1,36 +1,52 @@
 """The master key, and the separate keys that are derived from it."""
 
+import hashlib
 import hmac
 import secrets
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
 from cordis_harness.config.harness import ConfigFile, PluginSource
 from cordis_harness.config.plugin import PluginConfig
 from cordis_harness.core.files import create_file_once
+from cordis_harness.governance.signing import Signing, generation_of
 from cordis_harness.policies.claims import Issuer
-from cordis_protocol import json_codec, token
+from cordis_protocol import json_codec
 from cordis_protocol.findings import ConfigError, Finding
 
 _FORMAT = "cordis-master-1:"
+_SHORTEST_MASTER = 32
 
 
 class Keys:
+    """Only `signing` ever changes, so a rotation touches neither user hashes nor checkpoints."""
+
     def __init__(self, master: bytes, environ: Mapping[str, str]) -> None:
         self._master = master
         self._shared_secret = environ.get("CORDIS_JWT_SECRET")
-        self._user_key = self.derive("user-id")
+        self._user_mac = hmac.new(self.derive("user-id"), digestmod=hashlib.sha256)
+        self.signing = Signing(self.derive, "HS256", 1, self._shared_secret)
 
     @classmethod
     def load(cls, config: ConfigFile, environ: Mapping[str, str]) -> "Keys":
         """From CORDIS_MASTER_KEY, else from `master.key`, which is made on first use."""
-        path = config.data_dir / "master.key"
-        text = environ.get("CORDIS_MASTER_KEY") or _read_or_make(
-            path, _FORMAT + secrets.token_hex(32)
-        )
-        if not text.startswith(_FORMAT):
-            raise ConfigError(Finding(f"a master key starts with {_FORMAT}", path))
+        keys = cls.of_master(config.data_dir, environ, new_master_key())
+        keys.signing = keys.signing_for(config)
+        return keys
+
+    @classmethod
+    def of_master(
+        cls, data_dir: Path, environ: Mapping[str, str], fresh: str | None = None
+    ) -> "Keys":
+        """With no `fresh` key to fall back on, nothing is written."""
+        path, given = data_dir / "master.key", environ.get("CORDIS_MASTER_KEY", "").strip()
+        text = given or _read_key(path, fresh)
+        if not text.startswith(_FORMAT) or len(text) < len(_FORMAT) + _SHORTEST_MASTER:
+            place = "CORDIS_MASTER_KEY" if given else path
+            raise ConfigError(f"{place}: not a master key; `cordis keys master` makes one")
         return cls(text.removeprefix(_FORMAT).encode(), environ)
 
     @classmethod
@@ -40,36 +56,54 @@ class Keys:
     def derive(self, purpose: str) -> bytes:
         return hmac.digest(self._master, purpose.encode(), "sha256")
 
+    def signing_for(self, config: ConfigFile) -> Signing:
+        """Raises ConfigError."""
+        algorithm = config.settings.governance.tokens.algorithm
+        return Signing(self.derive, algorithm, generation_of(config), self._shared_secret)
+
+    def audit_key(self) -> Ed25519PrivateKey:
+        return Ed25519PrivateKey.from_private_bytes(self.derive("audit"))
+
     def plugin_secret(self, plugin: PluginConfig) -> str:
-        return (
-            plugin.jwt_secret or self._shared_secret or self.derive(f"plugin/{plugin.name}").hex()
-        )
+        return self.signing.secret(plugin)
 
     def plugin_environment(self, plugin: PluginConfig) -> dict[str, str]:
-        """What a process that the gateway starts needs in order to verify its tokens."""
-        return {"CORDIS_JWT_SECRET": self.plugin_secret(plugin)}
+        return self.signing.environment(plugin)
 
     def hash_user(self, user_id: Any) -> str:
-        text = user_id.encode() if isinstance(user_id, str) else json_codec.encode_sorted(user_id)
-        return hmac.digest(self._user_key, text, "sha256").hex()
+        mac = self._user_mac.copy()
+        mac.update(user_id.encode() if type(user_id) is str else json_codec.encode_sorted(user_id))
+        return mac.hexdigest()
 
     def issuer_for(self, source: PluginSource) -> Issuer:
-        return Issuer(
-            token.hs256_signer(self.plugin_secret(source.config)),
-            self.hash_user,
-            source.context_fields,
-        )
+        name, own_secret = source.config.name, source.config.jwt_secret
+
+        # Looked up for each token: a call that was queued before a rotation meets new processes.
+        def sign(claims: dict[str, Any]) -> str:
+            return self.signing.signer(name, own_secret)(claims)
+
+        return Issuer(sign, self.hash_user, source.context_fields)
+
+
+def new_master_key() -> str:
+    return _FORMAT + secrets.token_hex(32)
+
+
+def new_api_key() -> str:
+    return "cordis_" + secrets.token_urlsafe(32)
 
 
 def admin_key(data_dir: Path) -> str:
-    return _read_or_make(data_dir / "admin.key", "cordis_" + secrets.token_urlsafe(32))
+    return _read_key(data_dir / "admin.key", new_api_key())
 
 
-def _read_or_make(path: Path, fresh: str) -> str:
+def _read_key(path: Path, fresh: str | None) -> str:
     try:
-        text = create_file_once(path, f"{fresh}\n".encode()).decode("utf-8-sig", "replace").strip()
+        data = create_file_once(path, f"{fresh}\n".encode()) if fresh else path.read_bytes()
     except OSError as error:
-        raise ConfigError(Finding(f"cannot be read or made: {error.strerror}", path)) from None
-    if not text:
-        raise ConfigError(Finding("the key file is empty", path))
+        action = "read or made" if fresh else "read"
+        raise ConfigError(Finding(f"cannot be {action}: {error.strerror}", path)) from None
+    text = data.decode("utf-8-sig", "replace").strip()
+    if not (text and text.isascii() and text.isprintable()):
+        raise ConfigError(Finding("a key file holds one line of ASCII text", path))
     return text

@@ -1,0 +1,1 @@
+npm_install ethereum ganache@7.9.2

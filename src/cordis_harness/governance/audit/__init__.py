@@ -1,0 +1,1 @@
+"""The audit log: a hash chain of records, with signed checkpoints."""
