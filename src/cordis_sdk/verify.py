@@ -33,7 +33,9 @@ class TokenVerifier:
             self._remote = jwks.RemoteKeys("the gateway", lambda: jwks.fetch_json(url, tls))
         self._has_public_keys = bool(text or url)
         if self._has_public_keys and not self._plugin:
-            raise ConfigError("set CORDIS_PLUGIN_NAME to this plugin's name in the gateway's config")
+            raise ConfigError(
+                "set CORDIS_PLUGIN_NAME to this plugin's name in the gateway's config"
+            )
         self.has_key = bool(self._secrets) or self._has_public_keys
 
     async def claims(self, token: str | None, method: str | None = None) -> dict[str, Any]:

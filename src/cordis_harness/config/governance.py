@@ -25,7 +25,9 @@ def is_protected_url(url: str) -> bool:
     """Whether what is fetched from it cannot be swapped on the way."""
     parts = urlsplit(url)
     host = parts.hostname or ""
-    return bool(host) and (parts.scheme == "https" or (parts.scheme == "http" and is_loopback(host)))
+    return bool(host) and (
+        parts.scheme == "https" or (parts.scheme == "http" and is_loopback(host))
+    )
 
 
 class ApiKey(Settings, frozen=True, kw_only=True):

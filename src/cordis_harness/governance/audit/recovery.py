@@ -1,8 +1,10 @@
 """Finds where the chain ended, however the last gateway did."""
 
+import contextlib
 import mmap
 import os
 import secrets
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -26,56 +28,63 @@ class ChainEnd:
 
 def find_end(directory: Path, key: Ed25519PublicKey) -> ChainEnd:
     """Names any damage, so that the next signature cannot make a changed log look whole."""
-    head, segments = read_head(directory, key), segments_in(directory)
+    head = read_head(directory, key)
     end = ChainEnd(head.chain, head.first_seq, head.seq, head.hash.encode()) if head else ChainEnd()
-    if not segments:
-        end.damage = "every record was missing" if end.seq else None
-        return end
-    last = segments[-1]
-    place, holds_head, end.torn_bytes = _read_tail(last, head)
-    opening = last.opening() if place else None
-    if head is None:
+    for newest in segments_in(directory)[-1:]:
+        end.torn_bytes = _cut_torn_line(newest)
+    segments = segments_in(directory)
+    place = _last_place(segments[-1]) if segments else None
+    if head is None and segments:
         end.damage = f"{HEAD_FILE} was missing or not genuine"
+        opening = segments[-1].opening()
         end.chain, end.first_seq = opening.chain if opening else end.chain, segments[0].first_seq
-    elif place and place[0] > head.seq and head.kind == "final":
-        end.damage = f"records were added after record {head.seq}, while no gateway ran"
-    elif not holds_head and not _starts_at(head, last, opening, is_empty=place is None):
+    elif head and head.seq and not _holds(segments, head):
         end.damage = f"record {head.seq}, the last that was signed, was missing or changed"
+    elif head and head.kind == "final" and place and place[0] > head.seq:
+        end.damage = f"records were added after record {head.seq}, while no gateway ran"
     if place and place[0] >= end.seq:
         end.seq, end.hash = place
-        end.segment = last if last.plain.exists() else None
+        end.segment = segments[-1] if segments[-1].plain.exists() else None
     return end
 
 
-def _starts_at(head: Checkpoint, last: Segment, opening: Checkpoint | None, is_empty: bool) -> bool:
-    """A gateway that dies just after opening a file leaves its head at the end of the last one."""
-    follows_head = is_empty or (opening is not None and opening.hash == head.hash)
-    return last.first_seq == head.seq + 1 and follows_head
+def _cut_torn_line(segment: Segment) -> int:
+    """Gives its length. It was never answered for, as a reply waits for the whole line."""
+    if not segment.plain.exists():
+        return 0
+    with _mapped(segment) as data:
+        size, whole = len(data), data.rfind(b"\n") + 1
+    if not whole:
+        segment.plain.unlink()
+    elif whole < size:
+        os.truncate(segment.plain, whole)
+    return size - whole
 
 
-def _read_tail(
-    segment: Segment, head: Checkpoint | None
-) -> tuple[tuple[int, bytes] | None, bool, int]:
-    """Its last record's place, whether it holds the head, and how long a torn line was cut off."""
-    signed = b'"hash":"%b"}\n' % head.hash.encode() if head else b"\n"
-    place = None
-    if not segment.plain.exists():  # compressed by hand
-        holds_head = False
-        for line in segment.lines():
-            place, holds_head = stated_place(line) or place, holds_head or line.endswith(signed)
-        return place, holds_head, 0
-    size = segment.plain.stat().st_size
-    if not size:
-        return None, False, 0
-    with (
-        segment.plain.open("rb") as file,
-        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
-    ):
-        whole = stop = data.rfind(b"\n") + 1
+def _last_place(segment: Segment) -> tuple[int, bytes] | None:
+    with _mapped(segment) as data:
+        place, stop = None, len(data)
         while stop and place is None:
             start = data.rfind(b"\n", 0, stop - 1) + 1
             place, stop = stated_place(data[start:stop]), start
-        holds_head = data.rfind(signed) >= 0
-    if whole < size:
-        os.truncate(segment.plain, whole)
-    return place, holds_head, size - whole
+        return place
+
+
+def _holds(segments: list[Segment], head: Checkpoint) -> bool:
+    for segment in [s for s in segments if s.first_seq <= head.seq][-1:]:
+        with _mapped(segment) as data:
+            return data.rfind(b',"hash":"%b"}\n' % head.hash.encode()) >= 0
+    return False
+
+
+@contextlib.contextmanager
+def _mapped(segment: Segment) -> Iterator[mmap.mmap | bytes]:
+    """To be searched from its end, so that start-up does not depend on its size."""
+    if segment.plain.exists() and segment.plain.stat().st_size:
+        with (
+            segment.plain.open("rb") as file,
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
+        ):
+            yield data
+    else:  # empty, or compressed by hand
+        yield b"".join(segment.lines())
