@@ -1,0 +1,5 @@
+plugins:
+  - name: kb-search
+    path: .
+    env:
+      KB_FOLDER: ${KB_FOLDER:-documents}
