@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from cordis_harness.backends.base import Backend
+from cordis_harness.backends.mcp.backend import McpBackend
 from cordis_harness.backends.native import NativeBackend
 from cordis_harness.config.harness import PluginSource
 
@@ -11,4 +12,6 @@ def new_backend(
     source: PluginSource, url: str, max_reply_bytes: int, environ: Mapping[str, str]
 ) -> Backend:
     """`url` is empty for a plugin that has no endpoint. `environ` is for any child process."""
+    if source.config.protocol == "mcp":
+        return McpBackend(source, url, max_reply_bytes, environ)
     return NativeBackend(source, url, max_reply_bytes)

@@ -12,46 +12,84 @@ from cordis_harness.config.policy import Count, Policy, without
 from cordis_protocol.contract import Milliseconds, Settings
 
 PLUGIN_NAME = re.compile(r"\w[\w.-]{0,127}")
-_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 
 
 class HealthCheck(Settings, frozen=True, kw_only=True):
     interval_ms: Milliseconds = 2000
+    """Time between checks, in milliseconds."""
     timeout_ms: Milliseconds = 2000
+    """How long one check may take, in milliseconds."""
     unhealthy_after: Count = 3
+    """Failed checks in a row that take a replica out."""
     healthy_after: Count = 2
+    """Passed checks in a row that bring it back."""
+    path: str | None = None
+    """`openapi` only: a path below the endpoint that must answer GET with 2xx."""
+
+    def __post_init__(self) -> None:
+        if self.path is not None and not re.fullmatch(r"/[^\s?#]*", self.path):
+            raise ValueError("`path` starts with a slash and has no query, like /health")
 
 
 class Tuning(Policy, frozen=True, kw_only=True):
     """What PATCH may change. Nothing here names an endpoint, a command or a secret."""
 
     scaling: Scaling | None = None
+    """Adds and removes processes of a plugin that the gateway runs."""
     methods: dict[str, Policy] = {}
+    """Policy for single methods, by name. It outranks the plugin's."""
 
 
 class PluginConfig(Tuning, frozen=True, kw_only=True):
     name: str
+    """What callers and `allow` lists call it: letters, digits, `.`, `_` and `-`."""
     endpoint: str | None = None
+    """The URL of a running plugin, an MCP server, or the base of an OpenAPI service."""
     endpoints: tuple[str, ...] = ()
+    """The URLs of several replicas, in place of `endpoint`."""
     path: Path | None = None
+    """A script or a directory with `main.py` for the gateway to run, or where `command` runs."""
     command: tuple[str, ...] = ()
+    """A program and its arguments for the gateway to run, with no shell."""
     env: dict[str, str] = {}
+    """Environment variables for the process that the gateway runs."""
     replicas: Annotated[int, Meta(ge=1, le=256)] = 1
+    """How many processes the gateway runs."""
     protocol: Literal["jsonrpc", "capability", "mcp", "openapi"] | None = None
+    """What it speaks. Unless set, `jsonrpc` and `capability` are told from `/describe`."""
     contract: Path | None = None
+    """A contract file to enforce in place of the plugin's own description."""
     spec: str | None = None
+    """`openapi` only: the document's file or URL; by default `/openapi.json` below the endpoint."""
     include: tuple[str, ...] = ()
+    """`mcp` and `openapi`: patterns of the tools or operations to serve; by default, all."""
     exclude: tuple[str, ...] = ()
+    """`mcp` and `openapi`: patterns of those to leave out, even if included."""
+    json_text: tuple[str, ...] = ()
+    """`mcp` only: patterns of the tools whose text is JSON, to be parsed into the result."""
+    allow_encoded_slashes: bool = False
+    """`openapi` only: lets a path parameter hold `/`, which is sent as `%2F`."""
     coerce: bool = False
+    """Accepts text such as `"5"` where the input schema wants the value that it spells."""
     send_token: bool | None = None
+    """Whether calls carry a context token; by default, all but `mcp` and `openapi` do."""
     http_version: Literal["auto", "1.1", "2"] = "auto"
+    """The HTTP version to speak to it."""
     headers: dict[str, str] = {}
+    """HTTP headers for every request to its endpoint, such as its credentials."""
     ca_cert: Path | None = None
+    """A PEM file of the authorities to trust for it, in place of the system's."""
     client_cert: Path | None = None
+    """A PEM certificate that the gateway shows to it."""
     client_key: Path | None = None
+    """The PEM key of `client_cert`."""
     jwt_secret: str | None = None
+    """The secret that signs its tokens, in place of the derived one."""
     health_check: HealthCheck = HealthCheck()
+    """How its replicas are watched."""
     image: str | None = None
+    """Its container image, for `cordis k8s render`."""
 
     def __post_init__(self) -> None:
         if not PLUGIN_NAME.fullmatch(self.name):
@@ -60,15 +98,48 @@ class PluginConfig(Tuning, frozen=True, kw_only=True):
             raise ValueError("give `endpoint` or `endpoints`, not both")
         if self.urls and (self.path or self.command):
             raise ValueError("give an endpoint, or a `path` or `command` to run, not both")
-        if not all(map(_is_http_url, self.urls)):
+        if not all(map(is_http_url, self.urls)):
             raise ValueError("an endpoint is a URL such as http://127.0.0.1:8000")
         if bool(self.client_cert) != bool(self.client_key):
             raise ValueError("`client_cert` and `client_key` go together")
         if self.jwt_secret == "":
             raise ValueError("`jwt_secret` is empty")
         for name, value in self.headers.items():
-            if not (_HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
+            if not (HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
                 raise ValueError(f"the header {name!r} holds a character that HTTP does not allow")
+        if any("\0" in text for text in (*self.command, *self.env, *self.env.values())):
+            raise ValueError("`command` and `env` cannot hold a NUL character")
+        if any("=" in name or not name for name in self.env):
+            raise ValueError("write `env` as a mapping, like {NAME: value}")
+        self._check_protocol()
+
+    def _check_protocol(self) -> None:
+        for key, given, protocols in (
+            ("spec", self.spec, ("openapi",)),
+            ("allow_encoded_slashes", self.allow_encoded_slashes, ("openapi",)),
+            ("health_check.path", self.health_check.path, ("openapi",)),
+            ("json_text", self.json_text, ("mcp",)),
+            ("include", self.include, ("mcp", "openapi")),
+            ("exclude", self.exclude, ("mcp", "openapi")),
+        ):
+            if given and self.protocol not in protocols:
+                raise ValueError(f"`{key}` needs `protocol: {'` or `'.join(protocols)}`")
+        if not self.is_native and (self.scaling or self.replicas != 1):
+            raise ValueError(f"`replicas` and `scaling` do not apply to `{self.protocol}`")
+        if self.protocol == "mcp" and not self.urls:
+            if not self.command:
+                raise ValueError("an MCP server needs `endpoint`, or a `command` to run")
+            if self.headers:
+                raise ValueError("a `command` gets its credentials from `env`, not `headers`")
+        if self.protocol == "openapi":
+            if self.path or self.command:
+                raise ValueError("the gateway does not run an OpenAPI service; give its `endpoint`")
+            if self.spec and "://" in self.spec and not is_http_url(self.spec):
+                raise ValueError("`spec` is a file, or a URL that starts with http:// or https://")
+            if not (self.urls or is_http_url(self.spec or "")):
+                raise ValueError(
+                    "an OpenAPI service needs `endpoint`, unless `spec` is its own URL"
+                )
 
     @property
     def urls(self) -> tuple[str, ...]:
@@ -84,7 +155,7 @@ class PluginConfig(Tuning, frozen=True, kw_only=True):
         return without(self, *Tuning.__struct_fields__, "coerce", "image", "replicas")
 
 
-def _is_http_url(url: str) -> bool:
+def is_http_url(url: str) -> bool:
     try:
         parts = urlsplit(url)
         return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0

@@ -1,0 +1,1 @@
+npm_install everything @modelcontextprotocol/server-everything@2026.8.31

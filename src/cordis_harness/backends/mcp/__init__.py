@@ -1,0 +1,1 @@
+"""Existing MCP servers, over Streamable HTTP or stdio, in either era of the protocol."""

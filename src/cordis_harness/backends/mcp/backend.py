@@ -1,0 +1,141 @@
+"""The `mcp` backend: one call is one `tools/call`."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any
+
+from cordis_harness.backends.base import Health
+from cordis_harness.backends.existing import FETCH_TIMEOUT_S, ExistingBackend
+from cordis_harness.backends.http import HttpClient
+from cordis_harness.backends.mcp.http_link import HttpLink
+from cordis_harness.backends.mcp.link import CALL, Link, Message
+from cordis_harness.backends.mcp.stdio_link import StdioLink
+from cordis_harness.backends.mcp.tools import Tool, offer_of
+from cordis_harness.backends.offer import Offer
+from cordis_harness.config.harness import PluginSource
+from cordis_harness.core.call import Call, Reply
+from cordis_harness.core.failure import Blame, Failure, violation
+from cordis_protocol import json_codec, mcp, rpc, trace
+from cordis_protocol.contract import Method
+from cordis_protocol.findings import ConfigError
+
+TOKEN_META = "io.cordis/token"
+_MOST_PAGES = 1000
+
+
+class McpBackend(ExistingBackend[Tool]):
+    protocol = "mcp"
+
+    def __init__(
+        self, source: PluginSource, url: str, max_reply_bytes: int, environ: Mapping[str, str]
+    ) -> None:
+        super().__init__(source)
+        self._is_http = bool(url)
+        self._max_reply_bytes = max_reply_bytes
+        self._listed: object = None  # what the offer was made from
+        self._link: Link = (
+            HttpLink(HttpClient(source, url, max_reply_bytes), max_reply_bytes, self._changed)
+            if url
+            else StdioLink(source, environ, max_reply_bytes, self._changed)
+        )
+
+    async def health(self) -> Health:
+        await self._link.check(self._patience_s)
+        return Health()
+
+    async def call(
+        self, method: Method, call: Call, token: str | None, time_left_s: float
+    ) -> Reply:
+        tool = self._route(method)
+        headers = tool.headers_for(call.params)
+        traceparent = trace.format_traceparent(call.trace_id, call.span_id, call.sampled)
+        meta = {mcp.META_TRACEPARENT: traceparent}
+        if token:
+            meta[TOKEN_META] = token
+        params = {"name": method.name, "arguments": call.params, "_meta": meta}
+        call.input_size = call.input_size or len(json_codec.encode(call.params))
+        result, size = await self._link.request(CALL, params, headers, call.progress)
+        return self._reply(tool, result, size)
+
+    async def close(self) -> None:
+        await super().close()
+        await self._link.close()
+
+    def _changed(self) -> None:
+        self.on_stale()
+
+    def _reply(self, tool: Tool, result: Message, size: int) -> Reply:
+        if result.get("resultType", "complete") != "complete":
+            raise _refusal("The tool asks its client for more input, which the gateway cannot give")
+        content = result.get("content") or []
+        if type(content) is not list or not all(map(_is_block, content)):
+            raise violation("its `content` is not a list of content blocks")
+        value = result.get("structuredContent")
+        if result.get("isError"):
+            message = self._link.quote(_text(content)) or "The tool reported an error"
+            raise _refusal(message, self._link.details(value))
+        # Some servers write null for "none", so it is a value only where a schema allows it.
+        if value is None and not (tool.has_output_schema and "structuredContent" in result):
+            value = _text(content)
+            if tool.text_is_json:
+                try:
+                    value = json_codec.decode(value.encode())
+                except json_codec.JsonError as error:
+                    raise violation(f"its text is not JSON ({error})") from None
+        return Reply(value, size, content or None)
+
+    async def _read_offer(self) -> Offer[Tool]:
+        await self._link.connect()
+        try:
+            async with asyncio.timeout(FETCH_TIMEOUT_S):
+                tools = await self._list_tools()
+        except TimeoutError:
+            raise Failure("timeout", "The MCP server does not list its tools in time") from None
+        session = await self._link.connect()
+        uses_headers = self._is_http and session.is_modern
+        listed = (json_codec.encode(tools), session.greeting, uses_headers)
+        if self._offer and listed == self._listed:
+            return self._offer
+        offer = await asyncio.to_thread(
+            offer_of, self._source, tools, session.greeting, uses_headers=uses_headers
+        )
+        self._listed = listed
+        return offer
+
+    async def _list_tools(self) -> list[Any]:
+        tools: list[Any] = []
+        params: Message = {}
+        total_size = 0
+        for _ in range(_MOST_PAGES):
+            page, size = await self._link.request("tools/list", params)
+            total_size += size
+            if not isinstance(page.get("tools"), list):
+                raise ConfigError("its answer to tools/list has no list of `tools`")
+            if total_size > self._max_reply_bytes:
+                raise ConfigError(f"its list of tools is over {self._max_reply_bytes} bytes")
+            tools += page["tools"]
+            cursor = page.get("nextCursor")
+            if cursor is None or cursor == params.get("cursor"):
+                return tools
+            params = {"cursor": cursor}
+        raise ConfigError(f"its list of tools has more than {_MOST_PAGES} pages")
+
+
+def _is_block(block: Any) -> bool:
+    kind = block.get("type") if type(block) is dict else None
+    return type(block.get("text")) is str if kind == "text" else type(kind) is str
+
+
+def _text(content: list[Message]) -> str:
+    return "\n".join([block["text"] for block in content if block["type"] == "text"])
+
+
+def _refusal(message: str, details: Any = None) -> Failure:
+    return Failure(
+        "plugin_error",
+        message,
+        blame=Blame.REQUEST,
+        sent=True,
+        code=rpc.INVALID_PARAMS,
+        details=details,
+    )

@@ -1,0 +1,281 @@
+"""The client's side of an MCP conversation, whatever carries it."""
+
+import asyncio
+import contextlib
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Coroutine, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from cordis_harness.core.call import Progress
+from cordis_harness.core.failure import Blame, Failure, violation
+from cordis_protocol import __version__, json_codec, mcp, rpc
+
+Message = dict[str, Any]
+Answer = tuple[Message, int]  # with its size in bytes
+
+CALL = "tools/call"
+_CLIENT = {"name": "cordis", "version": __version__}
+_MODERN_META = {
+    mcp.META_VERSION: mcp.MODERN,
+    mcp.META_CLIENT_CAPABILITIES: {},
+    mcp.META_CLIENT_INFO: _CLIENT,
+}
+_RESOURCE_NOT_FOUND = -32002
+# These lie among JSON-RPC's server errors, but are about one request.
+_REFUSALS = {mcp.HEADER_MISMATCH, mcp.MISSING_CAPABILITY, _RESOURCE_NOT_FOUND}
+_COURTESY_S = 2
+_FIRST_RELISTEN_S, _LONGEST_RELISTEN_S = 0.5, 30
+
+
+@dataclass(eq=False)
+class Session:
+    """What a handshake settled. The modern era keeps no state, but its version is found once."""
+
+    is_modern: bool
+    version: str | None = None
+    id: str | None = None  # given by a legacy HTTP server
+    greeting: Message = field(default_factory=dict)  # the server's answer to the handshake
+
+    @property
+    def announces_changes(self) -> bool:
+        return members(self.greeting, "capabilities", "tools").get("listChanged") is True
+
+
+class SessionLostError(Failure):
+    """The request was turned away unread, so it may be sent again after a new handshake."""
+
+    def __init__(self) -> None:
+        super().__init__("unavailable", "The MCP server dropped its session", blame=Blame.TRANSPORT)
+
+
+class Link(ABC):
+    """Shakes hands on first use, and again whenever the session is lost."""
+
+    handshake_timeout_s: float
+
+    def __init__(self, on_change: Callable[[], None]) -> None:
+        self.session: Session | None = None
+        self._on_change = on_change
+        self._ids = itertools.count(1)
+        self._opening: asyncio.Task[Session | str] | None = None
+        self._listening: asyncio.Task[None] | None = None
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    @abstractmethod
+    def quote(self, text: str) -> str:
+        """The server's words, shortened, and less any credentials that it was given."""
+
+    @abstractmethod
+    async def check(self, patience_s: float) -> None:
+        """Raises Failure unless the server is there."""
+
+    @abstractmethod
+    async def _open(self) -> Session: ...
+
+    @abstractmethod
+    async def _exchange(
+        self,
+        session: Session,
+        request: Message,
+        headers: Mapping[str, str] | None,
+        progress: Progress | None,
+    ) -> Answer:
+        """Gives the request an id, sends it, and waits for the message that answers it."""
+
+    @abstractmethod
+    async def _tell(self, session: Session, message: Message) -> None:
+        """Sends a message that gets no answer."""
+
+    async def connect(self) -> Session:
+        """One handshake serves all who wait for it, and outlasts any that give up."""
+        if self.session:
+            return self.session
+        if self._opening is None or self._opening.done():
+            self._opening = self._spawn(self._shake_hands())
+        outcome = await asyncio.shield(self._opening)
+        if isinstance(outcome, str):
+            raise Failure("unavailable", outcome, blame=Blame.TRANSPORT)
+        return outcome
+
+    async def request(
+        self,
+        method: str,
+        params: Message,
+        headers: Mapping[str, str] | None = None,
+        progress: Progress | None = None,
+    ) -> Answer:
+        """Gives the `result`. Raises Failure."""
+        session = self.session or await self.connect()
+        try:
+            return await self._ask(session, method, params, headers, progress)
+        except SessionLostError:
+            self._forget(session)
+        return await self._ask(await self.connect(), method, params, headers, progress)
+
+    async def close(self) -> None:
+        self.session = None
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def details(self, value: Any) -> Any:
+        """An error's extra data, unless it is long or holds a credential."""
+        text = json_codec.encode(value).decode()
+        return value if self.quote(text) == text else None
+
+    async def _ask(
+        self,
+        session: Session,
+        method: str,
+        params: Message,
+        headers: Mapping[str, str] | None = None,
+        progress: Progress | None = None,
+    ) -> Answer:
+        if session.is_modern:
+            params = {**params, "_meta": {**params.get("_meta", {}), **_MODERN_META}}
+        request = {"jsonrpc": "2.0", "method": method, "params": params}
+        message, size = await self._exchange(session, request, headers, progress)
+        result = message.get("result")
+        if message.get("error") is not None:
+            raise self._failure(message["error"])
+        if type(result) is not dict:
+            raise violation("its answer has no `result` object")
+        return result, size
+
+    def _failure(self, error: Any, http_status: int | None = None) -> Failure:
+        code, message = members(error).get("code"), members(error).get("message")
+        if type(code) is not int or not isinstance(message, str):
+            return violation("its error has no integer `code` and string `message`")
+        if code == mcp.HEADER_MISMATCH:
+            self._on_change()
+        refused = http_status < 500 if http_status else not rpc.is_failure(code)
+        refused = refused or code in _REFUSALS
+        return Failure(
+            "plugin_error",
+            self.quote(message),
+            blame=Blame.REQUEST if refused else Blame.PLUGIN,
+            sent=True,
+            code=code,
+            http_status=http_status,
+            details=self.details(error.get("data")),
+            maybe_executed=True if http_status and not refused else None,
+        )
+
+    async def _shake_hands(self) -> Session | str:
+        """The session, or why there is none."""
+        try:
+            async with asyncio.timeout(self.handshake_timeout_s):
+                session = await self._open()
+        except TimeoutError:
+            return f"The MCP server did not shake hands in {self.handshake_timeout_s:.0f} s"
+        except Failure as failure:
+            prefix = "" if failure.kind == "unavailable" else "The MCP handshake failed: "
+            return prefix + failure.message
+        self.session = session
+        if session.announces_changes:
+            self._listening = self._spawn(self._keep_listening(session))
+        return session
+
+    async def _discover(self) -> Session:
+        session = Session(is_modern=True, version=mcp.MODERN)
+        session.greeting, _ = await self._ask(session, "server/discover", {})
+        versions = session.greeting.get("supportedVersions")
+        if not isinstance(versions, list) or mcp.MODERN not in versions:
+            raise Failure("plugin_error", f"it does not speak the revision {mcp.MODERN}")
+        return session
+
+    async def _initialize(self) -> Session:
+        session = Session(is_modern=False)
+        hello = {"protocolVersion": mcp.LEGACY[0], "capabilities": {}, "clientInfo": _CLIENT}
+        session.greeting, _ = await self._ask(session, "initialize", hello)
+        session.version = session.greeting.get("protocolVersion")
+        if session.version not in mcp.LEGACY:
+            revision = self.quote(repr(session.version))
+            raise Failure("plugin_error", f"it speaks the unknown revision {revision}")
+        await self._tell(session, mcp.notification("notifications/initialized", {}))
+        return session
+
+    async def _ping(self) -> None:
+        session = await self.connect()
+        try:
+            await self.request("server/discover" if session.is_modern else "ping", {})
+        except Failure as failure:
+            if "http_status" in failure.data or failure.kind in ("unavailable", "timeout"):
+                raise  # anything else, even "no such method" or "slow down", shows it is there
+
+    def _forget(self, session: Session) -> None:
+        if self.session is session:
+            self.session = None
+            if self._listening:
+                self._listening.cancel()
+            self._on_change()
+
+    async def _keep_listening(self, session: Session) -> None:
+        """Only hastens news: the tools are listed every few seconds anyway."""
+        wait = _FIRST_RELISTEN_S
+        while True:
+            try:
+                await self._listen(session)
+            except Failure as failure:
+                if failure.blame is Blame.REQUEST:
+                    return
+            await asyncio.sleep(wait)
+            wait = min(wait * 2, _LONGEST_RELISTEN_S)
+
+    async def _listen(self, session: Session) -> None:
+        if session.is_modern:
+            wanted = {"notifications": {"toolsListChanged": True}}
+            await self._ask(session, "subscriptions/listen", wanted)
+
+    async def _react(self, session: Session, message: Message, progress: Progress | None) -> None:
+        """To a notification or a request from the server."""
+        method = message["method"]
+        if "id" in message:
+            refusal = {"code": rpc.METHOD_NOT_FOUND, "message": "The gateway only calls tools"}
+            outcome = {"result": {}} if method == "ping" else {"error": refusal}
+            with contextlib.suppress(Failure):  # it says nothing about the call in progress
+                await self._tell(session, {"jsonrpc": "2.0", "id": message["id"], **outcome})
+        elif method == "notifications/tools/list_changed":
+            self._on_change()
+        elif method == "notifications/progress" and progress:
+            told = members(message, "params")
+            report = {
+                k: told[k] for k in ("progress", "total") if type(told.get(k)) in (int, float)
+            }
+            if isinstance(told.get("message"), str):
+                report["message"] = self.quote(told["message"])
+            if "progress" in report:
+                progress(report)
+
+    def _abandon(self, session: Session, request: Message) -> None:
+        if request["method"] == CALL and self.session is session:
+            notice = mcp.notification("notifications/cancelled", {"requestId": request["id"]})
+            self._spawn(briefly(self._tell(session, notice)))
+
+    def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+
+def identify(request: Message, request_id: int, progress: Progress | None) -> None:
+    request["id"] = request_id
+    if progress:
+        request["params"]["_meta"][mcp.META_PROGRESS_TOKEN] = request_id
+
+
+async def briefly(courtesy: Coroutine[Any, Any, object]) -> None:
+    """For what the server is owed but no caller waits for."""
+    with contextlib.suppress(Failure, TimeoutError):
+        async with asyncio.timeout(_COURTESY_S):
+            await courtesy
+
+
+def members(value: Any, *path: str) -> Message:
+    """The object at `path`; empty if anything else is there."""
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value if isinstance(value, dict) else {}

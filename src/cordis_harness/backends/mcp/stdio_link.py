@@ -1,0 +1,263 @@
+"""MCP over stdio: a process that the gateway runs, with one JSON message to a line."""
+
+import asyncio
+import contextlib
+import logging
+import re
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from cordis_harness.backends.child import Child, inheritable
+from cordis_harness.backends.mcp.link import CALL, Answer, Link, Message, Session, identify, members
+from cordis_harness.config.harness import PluginSource
+from cordis_harness.core.call import Progress
+from cordis_harness.core.failure import Blame, Failure, violation
+from cordis_protocol import json_codec, mcp
+from cordis_protocol.names import shorten
+
+log = logging.getLogger("cordis.plugin")
+
+_FIRST_WAIT_S, _LONGEST_WAIT_S = 0.1, 30
+_LONGEST_SILENT_WAIT_S = 0.5  # a longer pause before a restart is reported, not sat out
+_STEADY_AFTER_S = 10
+_HUNG_AFTER_S = 60
+_EXIT_GRACE_S = 1
+_LONGEST_MESSAGE = 2000
+_EDGE_BYTES = 100
+# SDKs write the id first or last, so it can be found in a line that cannot be read.
+_ID_AT_START = re.compile(rb'\s*\{\s*(?:"jsonrpc":\s*"2.0",\s*)?"id":\s*(\d+),\s*"(?!method)')
+_ID_AT_END = re.compile(rb'"id":\s*(\d+)(?:,\s*"jsonrpc":\s*"2.0")?\s*\}\s*$')
+_PASSWORD_IN_URL = re.compile(r"://[^/\s:]*:([^/\s@]+)@")
+
+
+@dataclass(slots=True)
+class _Waiting:
+    answer: asyncio.Future[Answer]
+    progress: Progress | None
+    is_call: bool
+
+
+class StdioLink(Link):
+    """The process is started by a handshake, so one that ends is started again by the next."""
+
+    handshake_timeout_s = 300  # `npx` and `uvx` may first have to install the server
+
+    def __init__(
+        self,
+        source: PluginSource,
+        environ: Mapping[str, str],
+        max_reply_bytes: int,
+        on_change: Callable[[], None],
+    ) -> None:
+        super().__init__(on_change)
+        self._config = config = source.config
+        self._directory = config.path or source.directory
+        self._environ = environ
+        self._max_reply_bytes = max_reply_bytes
+        self._secrets = _secrets(environ, config.command)
+        self._child: Child | None = None
+        self._running: asyncio.Task[None] | None = None
+        self._waiting: dict[int, _Waiting] = {}
+        self._problem = "Its process is not running"
+        self._wait_s = 0.0
+        self._restart_at = 0.0
+        self._heard_at = 0.0
+
+    def quote(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "[redacted]")
+        return shorten(text, _LONGEST_MESSAGE)
+
+    async def check(self, patience_s: float) -> None:
+        """Many servers do one thing at a time, so one that is busy with a call is let be."""
+        await self.connect()
+        if self._is_busy:
+            return
+        try:
+            async with asyncio.timeout(patience_s):
+                await self._ping()
+        except TimeoutError:
+            if self._is_busy:
+                return
+            if self._running and time.monotonic() - self._heard_at > _HUNG_AFTER_S:
+                self._running.cancel()
+            raise
+
+    @property
+    def _is_busy(self) -> bool:
+        return any(waiting.is_call for waiting in self._waiting.values())
+
+    async def _open(self) -> Session:
+        await self._start()
+        try:
+            # The older handshake comes first, as some older servers exit at any other opening.
+            try:
+                return await self._initialize()
+            except Failure as failure:
+                if failure.kind == "plugin_error":
+                    with contextlib.suppress(Failure):
+                        return await self._discover()
+                raise
+        except BaseException:
+            if self._running and self._child:
+                self._running.cancel()
+            raise
+
+    async def _start(self) -> None:
+        if self._running:
+            await asyncio.wait([self._running])
+        wait = self._restart_at - time.monotonic()
+        if wait > _LONGEST_SILENT_WAIT_S:
+            raise Failure("unavailable", self._problem)
+        await asyncio.sleep(wait)
+        config = self._config
+        try:
+            self._child = await Child.start(
+                config.name,
+                config.command,
+                self._directory,
+                self._environ,
+                stdio_limit=self._max_reply_bytes,
+            )
+        except OSError as error:
+            hint = "; write `command` as a list of words" if " " in config.command[0] else ""
+            self._back_off(f"Its `command` could not be started: {error.strerror}{hint}", 0)
+            raise Failure("unavailable", self._problem) from None
+        self._running = self._spawn(self._run(self._child))
+        await asyncio.sleep(0)  # once begun, the task ends the process even if it is cancelled
+
+    def _back_off(self, problem: str, ran_s: float) -> None:
+        doubled = min(max(self._wait_s * 2, _FIRST_WAIT_S), _LONGEST_WAIT_S)
+        self._wait_s = _FIRST_WAIT_S if ran_s > _STEADY_AFTER_S else doubled
+        self._problem, self._restart_at = problem, time.monotonic() + self._wait_s
+
+    async def _run(self, child: Child) -> None:
+        process = child.process
+        assert process.stdin and process.stdout
+        started = self._heard_at = time.monotonic()
+        try:
+            await self._read(process.stdout)
+        finally:
+            self._child = None
+            session = self.session
+            if session:
+                self._forget(session)
+            process.stdin.close()  # the protocol's way to ask for an exit
+            try:
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_EXIT_GRACE_S):
+                        await process.wait()
+            finally:
+                status = process.returncode
+                ending = "stopped answering" if status is None else f"ended with status {status}"
+                self._back_off(f"Its process {ending}", time.monotonic() - started)
+                if session:
+                    self._warn(f"its process {ending}; starting it again")
+                for request_id in list(self._waiting):
+                    self._settle(request_id, self._cut_off())
+                await child.stop()
+
+    def _cut_off(self) -> Failure:
+        return Failure(
+            "unavailable", self._problem, blame=Blame.TRANSPORT, sent=True, maybe_executed=True
+        )
+
+    async def _read(self, stdout: asyncio.StreamReader) -> None:
+        start_of_long_line = None
+        while True:
+            try:
+                line = await stdout.readuntil()
+            except asyncio.LimitOverrunError as error:
+                piece = await stdout.read(max(error.consumed - _EDGE_BYTES, 1))
+                start_of_long_line = start_of_long_line or piece[:_EDGE_BYTES]
+                continue
+            except (asyncio.IncompleteReadError, OSError):
+                return
+            self._heard_at = time.monotonic()
+            if start_of_long_line:
+                cause = f"it is larger than the limit of {self._max_reply_bytes} bytes"
+                self._refuse(start_of_long_line + line[-_EDGE_BYTES:], cause)
+                start_of_long_line = None
+            elif line.strip():
+                await self._receive(line)
+
+    async def _receive(self, line: bytes) -> None:
+        try:
+            message = members(json_codec.decode(line))
+        except json_codec.JsonError as error:
+            self._refuse(line, str(error))
+            return
+        if "method" in message:
+            token = members(message, "params").get(mcp.META_PROGRESS_TOKEN)
+            waiting = self._waiting.get(token) if type(token) is int else None
+            session = self.session or Session(is_modern=False)
+            await self._react(session, message, waiting.progress if waiting else None)
+        elif type(message.get("id")) is int:
+            self._settle(message["id"], (message, len(line)))
+
+    def _refuse(self, line: bytes, cause: str) -> None:
+        found = _ID_AT_START.match(line[:_EDGE_BYTES]) or _ID_AT_END.search(line[-_EDGE_BYTES:])
+        if found and line.lstrip().startswith(b"{"):
+            self._settle(int(found[1]), violation(f"its answer was refused: {cause}"))
+        else:
+            log.debug("a line on its stdout is not MCP", extra=self._log_fields)
+
+    def _settle(self, request_id: int, outcome: Answer | Failure) -> None:
+        waiting = self._waiting.pop(request_id, None)
+        if waiting is None or waiting.answer.done():
+            return
+        if isinstance(outcome, Failure):
+            waiting.answer.set_exception(outcome)
+        else:
+            waiting.answer.set_result(outcome)
+
+    async def _exchange(
+        self,
+        session: Session,
+        request: Message,
+        headers: Mapping[str, str] | None,
+        progress: Progress | None,
+    ) -> Answer:
+        stdin = self._stdin()
+        with contextlib.suppress(OSError):
+            await stdin.drain()  # first, so that calls to a stuck process do not pile up unread
+        if stdin is not self._stdin():
+            raise self._not_running()
+        request_id = next(self._ids)
+        identify(request, request_id, progress)
+        answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
+        stdin.write(json_codec.encode(request) + b"\n")
+        self._waiting[request_id] = _Waiting(answer, progress, request["method"] == CALL)
+        try:
+            return await answer
+        except asyncio.CancelledError:
+            self._waiting.pop(request_id, None)
+            self._abandon(session, request)
+            raise
+
+    async def _tell(self, session: Session, message: Message) -> None:
+        self._stdin().write(json_codec.encode(message) + b"\n")
+
+    def _stdin(self) -> asyncio.StreamWriter:
+        stdin = self._child.process.stdin if self._child else None
+        if stdin is None or stdin.is_closing():
+            raise self._not_running()
+        return stdin
+
+    def _not_running(self) -> Failure:
+        return Failure("unavailable", "Its process has ended", blame=Blame.TRANSPORT)
+
+    def _warn(self, message: str) -> None:
+        log.warning("%s", message, extra=self._log_fields)
+
+    @property
+    def _log_fields(self) -> dict[str, object]:
+        return {"fields": {"plugin": self._config.name}}
+
+
+def _secrets(environ: Mapping[str, str], command: tuple[str, ...]) -> list[str]:
+    """The values of variables that are named like secrets, and passwords in URLs."""
+    secrets = [environ[name] for name in environ.keys() - inheritable(environ, ()).keys()]
+    secrets += _PASSWORD_IN_URL.findall(" ".join([*environ.values(), *command]))
+    return [secret for secret in secrets if len(secret) >= 6]

@@ -1,0 +1,63 @@
+"""An MCP server's tools as methods."""
+
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any
+
+from cordis_harness.backends.mcp.link import Message, members
+from cordis_harness.backends.offer import Offer, OfferBuilder, UnusableError, text_of
+from cordis_harness.config.harness import PluginSource
+from cordis_protocol import mcp
+from cordis_protocol.contract import MethodSpec
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    headers: dict[str, str]
+    mirrored: mcp.Mirrored
+    has_output_schema: bool
+    text_is_json: bool
+
+    def headers_for(self, arguments: Message) -> dict[str, str]:
+        if not self.mirrored:
+            return self.headers
+        return self.headers | mcp.param_headers(self.mirrored, arguments)
+
+
+def offer_of(
+    source: PluginSource, tools: list[Any], greeting: Message, *, uses_headers: bool
+) -> Offer[Tool]:
+    builder: OfferBuilder[Tool] = OfferBuilder(source)
+    for tool in map(members, tools):
+        name = text_of(tool.get("name"))
+        if not builder.wants(name):
+            continue
+        try:
+            spec = _method(name, tool)
+            route = Tool(
+                {mcp.NAME_HEADER: mcp.encode_header(name)} if uses_headers else {},
+                mcp.mirrored_params(spec.input_schema) if uses_headers else {},
+                bool(spec.output_schema),
+                any(fnmatchcase(name, pattern) for pattern in source.config.json_text),
+            )
+            builder.add(spec, route)
+        except UnusableError as reason:
+            builder.leave_out(name, reason)
+    server = members(greeting, "serverInfo") or members(greeting, "_meta", mcp.META_SERVER_INFO)
+    return builder.build(server.get("description") or server.get("title"), server.get("version"))
+
+
+def _method(name: str, tool: Message) -> MethodSpec:
+    if members(tool, "execution").get("taskSupport") == "required":
+        raise UnusableError("it runs only as an MCP task")
+    schema, output = tool.get("inputSchema"), tool.get("outputSchema")
+    if isinstance(schema, dict) and "type" not in schema:
+        schema = {"type": "object", **schema}  # which is all that MCP allows
+    return MethodSpec(
+        name=name,
+        description=text_of(tool.get("description")) or text_of(tool.get("title")),
+        input_schema=schema,
+        output_schema={} if output is None else output,
+        # `idempotentHint` is not enough: a fallback could then answer for a write that failed.
+        idempotent=members(tool, "annotations").get("readOnlyHint") is True,
+    )

@@ -1,0 +1,1 @@
+"""Existing HTTP services that have an OpenAPI 3 document."""

@@ -1,0 +1,1 @@
+from tests.support.upstream_fixtures import drive, serve  # noqa: F401
