@@ -28,11 +28,16 @@ def test_an_empty_file_is_a_gateway_on_loopback(load, tmp_path):
 def test_paths_start_at_the_file_and_one_item_may_stand_for_a_list(load, tmp_path):
     config = load(f"data_dir: state\npipelines: a.yaml\n{PLUGIN}    fallback: empty\n")
     assert config.data_dir == tmp_path / "state"
-    assert (config.settings.pipelines, config.plugins["a"].config.fallback) == (("a.yaml",), ("empty",))
+    assert (config.settings.pipelines, config.plugins["a"].config.fallback) == (
+        ("a.yaml",),
+        ("empty",),
+    )
 
 
 def test_plugins_may_share_settings_through_an_anchor(load):
-    config = load(f"usual: &usual {{timeout_ms: 5, retry_count: 1}}\n{PLUGIN}    <<: *usual\n    retry_count: 0\n")
+    config = load(
+        f"usual: &usual {{timeout_ms: 5, retry_count: 1}}\n{PLUGIN}    <<: *usual\n    retry_count: 0\n"
+    )
     assert (config.plugins["a"].config.timeout_ms, config.plugins["a"].config.retry_count) == (5, 0)
 
 
@@ -47,7 +52,12 @@ def test_plugins_may_share_settings_through_an_anchor(load):
         (PLUGIN + "    protocol: grpc", 4, "grpc"),
         (PLUGIN + "    fallback: [emty]", 4, "emty"),
         (PLUGIN + "    fallback:\n      - {plugin: b, value: 1}", 5, "one of"),
-        (PLUGIN + "    methods:\n      ok: {retry_count: 1}\n      bad:\n        retry_count: -1", 7, "methods.bad.retry_count"),
+        (
+            PLUGIN
+            + "    methods:\n      ok: {retry_count: 1}\n      bad:\n        retry_count: -1",
+            7,
+            "methods.bad.retry_count",
+        ),
         (PLUGIN + "    ca_cert: nowhere.pem", 4, "there is no file"),
         (PLUGIN + '    headers: {x: "a\\r\\nb"}', 2, "header"),
         (PLUGIN + PLUGIN.removeprefix("plugins:\n"), 4, "another plugin is named 'a'"),
@@ -66,19 +76,35 @@ def test_a_fault_names_its_line_and_cause(load, text, line, says):
 
 def test_the_order_of_precedence(load):
     def timeout(override=None, method="", plugin="", declared=None, shared=""):
-        config = load(f"cordis: {{{shared}}}\n{PLUGIN}    {plugin}\n    methods: {{m: {{{method}}}}}")
-        spec = MethodSpec(name="m", input_schema={"type": "object"}, output_schema={}, timeout_ms=declared)
-        policies = Policies(Tuning(timeout_ms=override), config.plugins["a"].config, config.settings.cordis)
+        config = load(
+            f"cordis: {{{shared}}}\n{PLUGIN}    {plugin}\n    methods: {{m: {{{method}}}}}"
+        )
+        spec = MethodSpec(
+            name="m", input_schema={"type": "object"}, output_schema={}, timeout_ms=declared
+        )
+        policies = Policies(
+            Tuning(timeout_ms=override), config.plugins["a"].config, config.settings.cordis
+        )
         return policies.of_method(Method(spec)).timeout_ms
 
-    sources = {"override": 1, "method": "timeout_ms: 2", "plugin": "timeout_ms: 3", "declared": 4, "shared": "timeout_ms: 5"}
+    sources = {
+        "override": 1,
+        "method": "timeout_ms: 2",
+        "plugin": "timeout_ms: 3",
+        "declared": 4,
+        "shared": "timeout_ms: 5",
+    }
     assert [timeout(**dict(list(sources.items())[n:])) for n in range(6)] == [1, 2, 3, 4, 5, 30_000]
 
 
 def test_a_patch_merges_and_null_clears():
     first = patched(Tuning(), {"timeout_ms": 5, "circuit_breaker": {"key": "k", "timeout_ms": 7}})
     second = patched(first, {"timeout_ms": None, "circuit_breaker": {"key": None}})
-    assert (second.timeout_ms, second.circuit_breaker.key, second.circuit_breaker.timeout_ms) == (None, None, 7)
+    assert (second.timeout_ms, second.circuit_breaker.key, second.circuit_breaker.timeout_ms) == (
+        None,
+        None,
+        7,
+    )
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,9 @@ FAILURES = {
     "failed": lambda: Failure("plugin_error", "failed", sent=True),
     "refused": lambda: Failure("plugin_error", "refused", blame=Blame.REQUEST, sent=True),
     "unreachable": lambda: Failure("unavailable", "unreachable", blame=Blame.TRANSPORT),
-    "lost": lambda: Failure("unavailable", "lost", blame=Blame.TRANSPORT, sent=True, maybe_executed=True),
+    "lost": lambda: Failure(
+        "unavailable", "lost", blame=Blame.TRANSPORT, sent=True, maybe_executed=True
+    ),
     "busy": lambda: Failure("rate_limited", "busy"),
     "hurried": lambda: Failure("timeout", "hurried", sent=True),
 }
@@ -20,7 +22,14 @@ FAILURES = {
 def new_call(*script, timeout_s=30, caller="app", context=None, takes_s=0, params=None, **fields):
     """`script` is how each attempt ends; the last entry repeats."""
     params = {"script": script or ("ok",), "takes_s": takes_s, **(params or {})}
-    return Call(params=params, caller=Caller(caller), context=context or {}, started=now(), deadline=now() + timeout_s, **fields)
+    return Call(
+        params=params,
+        caller=Caller(caller),
+        context=context or {},
+        started=now(),
+        deadline=now() + timeout_s,
+        **fields,
+    )
 
 
 async def plugin(call):

@@ -21,8 +21,12 @@ class Primary:
 
     def __init__(self, *steps, idempotent=True, **terms):
         self.ending, self.backup_ending = "fresh", "backed up"
-        method = Method(MethodSpec(name="m", input_schema={"type": "object"}, output_schema={}, **terms))
-        backup = Target("backup", method, lambda call: self._end(self.backup_ending, call), idempotent)
+        method = Method(
+            MethodSpec(name="m", input_schema={"type": "object"}, output_schema={}, **terms)
+        )
+        backup = Target(
+            "backup", method, lambda call: self._end(self.backup_ending, call), idempotent
+        )
         chain = FallbackChain(
             msgspec.convert(steps, list[Fallback]),
             owner="primary/m",
@@ -48,7 +52,12 @@ class Primary:
 
 @pytest.mark.parametrize(
     ("step", "value", "strategy"),
-    [("empty", {}, "empty"), ("skip", None, "skip"), ({"value": None}, None, "value"), ({"plugin": "backup"}, "backed up", "plugin")],
+    [
+        ("empty", {}, "empty"),
+        ("skip", None, "skip"),
+        ({"value": None}, None, "value"),
+        ({"plugin": "backup"}, "backed up", "plugin"),
+    ],
 )
 @on_fake_clock
 async def test_an_answer_is_marked_with_its_strategy_and_cause(step, value, strategy):
@@ -76,12 +85,17 @@ async def test_refusals_and_uncertain_writes_are_never_replaced():
     assert await writer.call("unreachable") == "lost"
 
 
-@pytest.mark.parametrize("other", [{"caller": "other"}, {"context": {"user_id": "u2"}}, {"params": {"q": 2}}])
+@pytest.mark.parametrize(
+    "other", [{"caller": "other"}, {"context": {"user_id": "u2"}}, {"params": {"q": 2}}]
+)
 @on_fake_clock
 async def test_a_cached_result_goes_only_to_the_same_question_from_the_same_asker(other):
     primary = Primary(CACHE)
     await primary.call("fresh")
-    assert [await primary.call("failed", **other), await primary.call("failed")] == ["failed", "fresh"]
+    assert [await primary.call("failed", **other), await primary.call("failed")] == [
+        "failed",
+        "fresh",
+    ]
 
 
 @pytest.mark.parametrize(("terms", "kept_s"), [({}, 60), ({"data_retention_policy": "10s"}, 10)])
@@ -98,7 +112,10 @@ async def test_the_cache_keeps_to_its_age_and_to_the_retention_policy(terms, kep
 @on_fake_clock
 async def test_a_write_is_never_cached():
     writer = Primary(CACHE, idempotent=False)
-    assert [await writer.call("fresh"), await writer.call("unreachable")] == ["fresh", "unreachable"]
+    assert [await writer.call("fresh"), await writer.call("unreachable")] == [
+        "fresh",
+        "unreachable",
+    ]
 
 
 @on_fake_clock

@@ -15,7 +15,12 @@ HEAVY_TAILS = {
 
 class Traffic:
     def __init__(self, per_second, seed=0):
-        self.watch, self.now, self.step, self.chance = LatencyWatch(), 0.0, 1 / per_second, random.Random(seed)
+        self.watch, self.now, self.step, self.chance = (
+            LatencyWatch(),
+            0.0,
+            1 / per_second,
+            random.Random(seed),
+        )
 
     def run(self, seconds, latency):
         """The diverted share after each call."""

@@ -22,7 +22,9 @@ async def test_calls_queue_in_order_and_the_rest_are_refused_at_once():
     started = now()
     calls = [call(takes_s=1) for _ in range(6)]
     assert (await calls[5], now()) == ("overloaded", started)
-    assert [(await task, now() - started) for task in calls[:5]] == [("ok", s) for s in (1, 1, 2, 2, 3)]
+    assert [(await task, now() - started) for task in calls[:5]] == [
+        ("ok", s) for s in (1, 1, 2, 2, 3)
+    ]
 
 
 @on_fake_clock

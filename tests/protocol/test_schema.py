@@ -84,7 +84,10 @@ def test_a_problem_never_quotes_the_value():
     assert "hunter2" not in repr(Schema({"maxLength": 3}).problem("hunter2"))
 
 
-@pytest.mark.parametrize(("text", "valid"), [("soon", False), ("2025-03-01T10:00:00", False), ("2025-03-01T10:00:00Z", True)])
+@pytest.mark.parametrize(
+    ("text", "valid"),
+    [("soon", False), ("2025-03-01T10:00:00", False), ("2025-03-01T10:00:00Z", True)],
+)
 def test_formats_are_asserted(text, valid):
     assert Schema({"format": "date-time"}).accepts(text) is valid
 
@@ -116,15 +119,25 @@ def test_odd_descriptions_and_deep_schemas_load_unchanged():
     deep = {"type": "string"}
     for _ in range(15):
         deep = {"type": "object", "properties": {"inner": deep}}
-    said = {"name": "m", "description": "rows where a > b | c; quick", "input_schema": deep, "output_schema": {}}
+    said = {
+        "name": "m",
+        "description": "rows where a > b | c; quick",
+        "input_schema": deep,
+        "output_schema": {},
+    }
     method = Contract.from_description(said | {"unknown": 1}).methods["m"]
     assert (method.spec.description, method.input.published) == (said["description"], deep)
 
 
 def test_methods_inherit_their_plugins_terms():
     method = {"input_schema": ANY_INPUT, "output_schema": {}}
-    methods = [{"name": "read", **method}, {"name": "write", "idempotent": False, "retry_count": 0, **method}]
-    contract = Contract.from_description({"name": "p", "idempotent": True, "retry_count": 3, "methods": methods})
+    methods = [
+        {"name": "read", **method},
+        {"name": "write", "idempotent": False, "retry_count": 0, **method},
+    ]
+    contract = Contract.from_description(
+        {"name": "p", "idempotent": True, "retry_count": 3, "methods": methods}
+    )
     terms = [(m.spec.idempotent, m.spec.retry_count) for m in contract.methods.values()]
     assert terms == [(True, 3), (False, 0)]
 
@@ -137,12 +150,20 @@ def test_jsonrpc_reserves_three_param_names():
 
 
 def test_an_html_document_breaks_a_promise_of_markdown():
-    method = Method(MethodSpec(name="m", input_schema=ANY_INPUT, output_schema={}, output_format="markdown"))
+    method = Method(
+        MethodSpec(name="m", input_schema=ANY_INPUT, output_schema={}, output_format="markdown")
+    )
     assert method.output_problem("# Title with <b>bold</b>") is None
     assert "HTML" in method.output_problem("\n<!DOCTYPE html><p>").message
     assert "HTML" in method.output_problem({"text": "<html lang=en>"}).message
 
 
 def test_misspelt_keywords_and_formats_are_pointed_out():
-    schema = {"requierd": ["a"], "properties": {"requierd": {"format": "datetime"}, "b": {"format": "int32"}}}
-    assert [slip.rpartition(" ")[2] for slip in likely_slips(schema)] == ["'required'?", "'date-time'?"]
+    schema = {
+        "requierd": ["a"],
+        "properties": {"requierd": {"format": "datetime"}, "b": {"format": "int32"}},
+    }
+    assert [slip.rpartition(" ")[2] for slip in likely_slips(schema)] == [
+        "'required'?",
+        "'date-time'?",
+    ]

@@ -22,7 +22,9 @@ def load(tmp_path):
     def load(content, model=object, environ=None):
         path = tmp_path / "file.yaml"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return Contract.from_file(path) if model is Contract else YamlFile(path, environ).read(model)
+        return (
+            Contract.from_file(path) if model is Contract else YamlFile(path, environ).read(model)
+        )
 
     return load
 
@@ -30,9 +32,22 @@ def load(tmp_path):
 def test_scalars_mean_what_was_typed(load):
     spec = load(CONTRACT, Contract).spec
     assert spec.version == "1.10"
-    assert spec.input_schema["properties"] == {"on": {"enum": ["NO", "SE", "off"]}, "n": {"maximum": 1000}}
-    text = "%YAML 1.1\n---\n{a: 12:30, b: 2024-13-45, c: 1_000, 200: yes, d: !!str 5, e: 0x10, f: ~}"
-    assert load(text) == {"a": "12:30", "b": "2024-13-45", "c": "1_000", "200": "yes", "d": "5", "e": 16, "f": None}
+    assert spec.input_schema["properties"] == {
+        "on": {"enum": ["NO", "SE", "off"]},
+        "n": {"maximum": 1000},
+    }
+    text = (
+        "%YAML 1.1\n---\n{a: 12:30, b: 2024-13-45, c: 1_000, 200: yes, d: !!str 5, e: 0x10, f: ~}"
+    )
+    assert load(text) == {
+        "a": "12:30",
+        "b": "2024-13-45",
+        "c": "1_000",
+        "200": "yes",
+        "d": "5",
+        "e": 16,
+        "f": None,
+    }
 
 
 @pytest.mark.parametrize(
@@ -57,7 +72,13 @@ def test_a_file_reads_the_same_however_it_was_saved(load, saved):
         (CONTRACT.replace("🌧", "").encode("gbk"), 3, "UTF-8"),
         (CONTRACT.replace("  type", "\ttype"), 5, "tab"),
         (CONTRACT.replace("version: ", "version："), 3, "line 2 has a full-width colon"),
-        (CONTRACT.replace("  type: object\n  prop", "\u00a0\u00a0type: object\n\u00a0\u00a0prop"), 5, "non-breaking"),
+        (
+            CONTRACT.replace(
+                "  type: object\n  prop", "\u00a0\u00a0type: object\n\u00a0\u00a0prop"
+            ),
+            5,
+            "non-breaking",
+        ),
         (CONTRACT + "name: again\n", 10, "duplicate key 'name', first on line 1"),
         (CONTRACT + "idempotnet: true\n", 10, "did you mean 'idempotent'"),
         (CONTRACT + "idempotent: yes\n", 10, "expected true or false, got text"),
@@ -68,7 +89,11 @@ def test_a_file_reads_the_same_however_it_was_saved(load, saved):
         (CONTRACT.replace("1e3", "010"), 8, "leading zero"),
         (CONTRACT.replace("1e3", "12e4567"), 8, "range"),
         (CONTRACT.replace("1e3", ".inf"), 8, "infinity"),
-        (CONTRACT.replace("1e3", "many"), 8, "input_schema.properties.n.maximum: not a valid JSON Schema"),
+        (
+            CONTRACT.replace("1e3", "many"),
+            8,
+            "input_schema.properties.n.maximum: not a valid JSON Schema",
+        ),
         (CONTRACT.replace("1e3", "!!python/name:os.system x"), 8, "tag"),
         (CONTRACT.replace("  type: object\n", ""), 4, "needs `type: object`"),
         (CONTRACT.replace("output_schema: {}\n", ""), 1, "output_schema: missing"),
@@ -102,10 +127,16 @@ def test_bombs_are_refused(load):
 
 def test_a_variable_takes_the_wanted_type_and_is_never_parsed_as_yaml(load):
     environ = {"N": "8080", "ODD": "a: [b # ${N}", "EMPTY": ""}
-    assert load('a: ${N}\nb: "${N}"\nc: ${UNSET:-5}', dict[str, int], environ) == {"a": 8080, "b": 8080, "c": 5}
+    assert load('a: ${N}\nb: "${N}"\nc: ${UNSET:-5}', dict[str, int], environ) == {
+        "a": 8080,
+        "b": 8080,
+        "c": 5,
+    }
     texts = load("a: ${N}\nb: ${ODD}\nc: $${N}\nd: ${EMPTY:-x}", dict[str, str], environ)
     assert texts == {"a": "8080", "b": "a: [b # ${N}", "c": "${N}", "d": "x"}
-    with pytest.raises(ConfigError, match=r"file.yaml:1: a: the environment variable UNSET is not set"):
+    with pytest.raises(
+        ConfigError, match=r"file.yaml:1: a: the environment variable UNSET is not set"
+    ):
         load("a: ${UNSET}", dict[str, int], environ)
 
 

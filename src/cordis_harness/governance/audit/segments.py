@@ -6,6 +6,7 @@ import io
 import os
 import re
 import shutil
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -16,6 +17,8 @@ from cordis_harness.governance.audit.checkpoints import Checkpoint, checkpoint_i
 
 _NAME = re.compile(r"(\d{12,})\.jsonl(\.gz)?")
 _BLOCK = 256 * 1024  # also the longest line that is read in one piece
+
+UNREADABLE = (OSError, EOFError, zlib.error)  # the last two from a damaged archive
 
 Advance = Callable[[int], None]  # told of each further run of bytes that was read from disk
 
@@ -38,7 +41,7 @@ class Segment:
         return self.plain if self.plain.exists() else self.packed
 
     def lines(self, advance: Advance = lambda size: None) -> Iterator[bytes]:
-        """Raises OSError, and for a damaged archive EOFError or zlib.error."""
+        """Raises one of UNREADABLE."""
         with contextlib.ExitStack() as stack:
             source: IO[bytes] | gzip.GzipFile
             try:

@@ -7,7 +7,6 @@ import logging
 import os
 import shutil
 import time
-import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from datetime import UTC, datetime
 
@@ -17,7 +16,7 @@ from cordis_harness.config.governance import AuditSettings
 from cordis_harness.core.files import replace_file
 from cordis_harness.governance.audit.checkpoints import HEAD_FILE, Checkpoint, Kind
 from cordis_harness.governance.audit.records import event
-from cordis_harness.governance.audit.segments import Segment, segments_in
+from cordis_harness.governance.audit.segments import UNREADABLE, Segment, segments_in
 from cordis_harness.governance.audit.writer import Writer
 from cordis_protocol.findings import ConfigError, Finding
 
@@ -27,7 +26,6 @@ _SYNC_EVERY_S = 0.5
 _TIDY_EVERY_S = 60
 _LONGEST_SEGMENT_S = 86_400
 _MOST_BETWEEN_CHECKPOINTS = 10_000
-_UNREADABLE = (OSError, EOFError, zlib.error)
 
 
 class Upkeep:
@@ -55,7 +53,7 @@ class Upkeep:
         with contextlib.closing(writer):
             try:
                 await self._open()
-            except _UNREADABLE as error:
+            except UNREADABLE as error:
                 cause = getattr(error, "strerror", None) or error
                 message = f"the audit log cannot be opened: {cause}"
                 raise ConfigError(Finding(message, writer.directory)) from None
@@ -103,7 +101,7 @@ class Upkeep:
             for segment in closed:
                 if segment.plain.exists() and not self._stopping.is_set():
                     await asyncio.to_thread(segment.compress)
-        except _UNREADABLE as error:
+        except UNREADABLE as error:
             log.error("old audit files could not be compressed or deleted: %s", error)
         with contextlib.suppress(OSError):
             if (free := shutil.disk_usage(writer.directory).free) < settings.low_disk_bytes:

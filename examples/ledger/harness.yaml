@@ -1,0 +1,8 @@
+plugins:
+  - name: weather-forecast
+    path: ../weather
+  - name: ledger
+    path: .
+    env: {ETH_RPC_URL: "${ETH_RPC_URL:-http://127.0.0.1:8545}"}
+audit:
+  anchor: {plugin: ledger, interval_s: 10}
