@@ -1,0 +1,131 @@
+"""`GET /v1/tools` and `POST /v1/tools/execute`, for the chat APIs of model vendors."""
+
+import asyncio
+import logging
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import msgspec
+
+from cordis_harness.api import answers
+from cordis_harness.api.envelope import Envelope, new_call, wrong_type
+from cordis_harness.api.router import Router
+from cordis_harness.core.call import Call
+from cordis_harness.core.caller import Caller
+from cordis_harness.core.events import Events, Refused
+from cordis_harness.core.failure import Failure
+from cordis_harness.governance.access import Access
+from cordis_harness.policies import intake
+from cordis_harness.tools import chat_format, wording
+from cordis_harness.tools.chat_format import Answer
+from cordis_harness.tools.toolset import Tool, Toolset
+from cordis_protocol import trace
+from cordis_protocol.http import Request, Response, json_response
+from cordis_protocol.names import did_you_mean, shorten
+
+log = logging.getLogger("cordis.api")
+
+MOST_CALLS = 128
+_DOOR = "chat"
+_ENVELOPE = Envelope(_DOOR, "tool_calls")
+_TRUTHS = {"true": True, "1": True, "false": False, "0": False}
+
+
+class _ToolCall(NamedTuple):
+    id: str
+    name: str
+    arguments: Any
+
+
+@dataclass
+class ChatRoutes:
+    toolset: Toolset
+    events: Events
+
+    def add_to(self, router: Router) -> None:
+        router.add("GET", "/v1/tools", Access.CALL, self._list)
+        router.add("POST", "/v1/tools/execute", Access.CALL, self._execute)
+
+    async def _list(self, request: Request, caller: Caller) -> Response:
+        anthropic, strict = _options(request)
+        tools = await self.toolset.visible(caller)
+        return json_response(
+            {"tools": [tool.view(chat_format.listing, anthropic, strict) for tool in tools]}
+        )
+
+    async def _execute(self, request: Request, caller: Caller) -> Response:
+        fields = _ENVELOPE._json(await request.body())
+        items = fields.get("tool_calls")
+        if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
+            raise wrong_type("tool_calls", "the list of tool calls in a model's message")
+        if len(items) > MOST_CALLS:
+            raise Failure("too_large", f"At most {MOST_CALLS} tool calls may come at once")
+        anthropic = _options(request)[0] or any(item.get("type") == "tool_use" for item in items)
+        wanted = [
+            _tool_call(item, index)
+            for index, item in enumerate(items)
+            # Anthropic's calls stand among text and thinking blocks.
+            if not anthropic or item.get("type") == "tool_use" or "function" in item
+        ]
+        shared = new_call(
+            request.headers.get("traceparent"), caller, _DOOR, None, fields.get("context")
+        )
+        intake.apply_bounds(shared, fields)
+        done = await asyncio.gather(*(self._answer(one, shared, anthropic) for one in wanted))
+        messages = chat_format.anthropic_messages if anthropic else chat_format.openai_messages
+        meta = {"trace_id": shared.trace_id, "calls": [answer.meta for answer in done]}
+        return json_response({"messages": messages(done), "meta": meta})
+
+    async def _answer(self, wanted: _ToolCall, shared: Call, anthropic: bool) -> Answer:
+        """Never raises: the other calls have run, and their results must not be lost."""
+        call = msgspec.structs.replace(shared, span_id=trace.new_span_id())
+        try:
+            tool = await self._prepare(wanted, call, anthropic)
+            reply = await tool.target.service(call)
+        except Failure as refusal:
+            failure = refusal
+        except Exception:
+            log.exception("a tool call failed unexpectedly")
+            failure = Failure("internal_error", "Internal error", maybe_executed=True)
+        else:
+            meta = answers.reply_body(call, reply)["meta"]
+            return Answer(wanted.id, wording.blocks_of(reply), False, meta)
+        meta = answers.failure_body(call, failure)["meta"] | {"error": failure.as_error()}
+        return Answer(wanted.id, [wording.text_block(wording.failure_text(failure))], True, meta)
+
+    async def _prepare(self, wanted: _ToolCall, call: Call, anthropic: bool) -> Tool:
+        try:
+            tool = await self.toolset.find(wanted.name, call.caller)
+            params = chat_format.params_of(tool, wanted.arguments, anthropic)
+            call.params = new_call(None, call.caller, _DOOR, params, None).params
+        except Failure as failure:
+            self.events.emit(Refused(call.caller, failure, call.trace_id))
+            raise
+        return tool
+
+
+def _tool_call(item: dict[str, Any], index: int) -> _ToolCall:
+    """The application is to blame for a call with no id or name; the model for all else."""
+    match item:
+        case {"id": str(call_id), "function": {"name": str(name)} as function}:
+            return _ToolCall(call_id, name, function.get("arguments"))
+        case {"id": str(call_id), "type": "tool_use", "name": str(name)}:
+            return _ToolCall(call_id, name, item.get("input"))
+    raise wrong_type(
+        f"tool_calls/{index}",
+        '{"id", "function": {"name", "arguments"}} or {"type": "tool_use", "id", "name", "input"}',
+    )
+
+
+def _options(request: Request) -> tuple[bool, bool]:
+    """Whether Anthropic's format is asked for, and whether strict mode is."""
+    query = request.query
+    name, strict = query.pop("format", "openai").lower(), query.pop("strict", "false").lower()
+    if stray := next(iter(query), None):
+        hint = did_you_mean(stray, ("format", "strict"))
+        raise Failure("invalid_request", f"Unknown query parameter {shorten(stray)!r}{hint}")
+    if name not in chat_format.FORMATS:
+        raise wrong_type("format", " or ".join(chat_format.FORMATS))
+    if strict not in _TRUTHS:
+        raise wrong_type("strict", "true or false")
+    return name == "anthropic", _TRUTHS[strict]

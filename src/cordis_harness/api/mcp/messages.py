@@ -1,0 +1,115 @@
+"""One JSON-RPC request: its shape, its era, and the headers that must agree with it."""
+
+from typing import Any
+
+import msgspec
+
+from cordis_harness.core.failure import Failure
+from cordis_protocol import __version__, json_codec, mcp, rpc
+from cordis_protocol.names import shorten
+
+SERVER_INFO = {"name": "cordis", "version": __version__}
+
+
+class Message(msgspec.Struct):
+    id: str | int | None  # None for a notification
+    method: str
+    params: dict[str, Any]
+    meta: dict[str, Any]
+    modern: bool
+
+    def result(self, result: dict[str, Any]) -> bytes:
+        if self.modern:
+            result["resultType"] = "complete"
+            result.setdefault("_meta", {})[mcp.META_SERVER_INFO] = SERVER_INFO
+        return rpc.result_message(self.id, result)
+
+
+def error_body(sent: Any, failure: Failure) -> bytes:
+    """`sent` is what the client sent, however malformed."""
+    request_id = sent.get("id") if type(sent) is dict else None
+    error = failure.as_error()
+    if "suggestion" in failure.data:  # clients show only the message
+        error["message"] += f"; {failure.data['suggestion']}"
+    known_id = request_id if type(request_id) in (str, int) else None
+    return json_codec.encode({"jsonrpc": "2.0", "id": known_id, "error": error})
+
+
+def bad_params(message: str, status: int = 200) -> Failure:
+    return Failure("invalid_request", message, code=rpc.INVALID_PARAMS, status=status)
+
+
+def read(sent: Any, headers: Any) -> Message:
+    """Raises Failure."""
+    if type(sent) is not dict or sent.get("jsonrpc") != "2.0":
+        raise Failure("invalid_request", 'A message is an object with "jsonrpc": "2.0"')
+    request_id, method, params = sent.get("id"), sent.get("method"), sent.get("params")
+    if type(method) is not str:
+        raise Failure("invalid_request", "`method` must be a string")
+    if "id" in sent and type(request_id) not in (int, str):
+        raise Failure("invalid_request", "`id` must be a string or an integer")
+    if params is None:
+        params = {}
+    meta = params.get("_meta") if type(params) is dict else params
+    if type(params) is not dict or not (meta is None or type(meta) is dict):
+        raise bad_params("`params` and its `_meta` must be objects", 400)
+    meta = meta or {}
+    version = headers.get(mcp.VERSION_HEADER)
+    modern = version == mcp.MODERN or mcp.META_VERSION in meta
+    if modern and request_id is not None:
+        _check_modern(method, params, meta, version, headers)
+    elif not modern and version is not None and version not in mcp.LEGACY:
+        raise _unsupported(version, [mcp.MODERN, *mcp.LEGACY])
+    return Message(request_id, method, params, meta, modern)
+
+
+def check_mirrored(mirrored: mcp.Mirrored, arguments: Any, headers: Any) -> None:
+    expected = mcp.param_headers(mirrored, arguments)
+    for header in mirrored:
+        _check_header(headers, header, _decoded(expected.get(header)))
+
+
+def _check_modern(
+    method: str, params: dict[str, Any], meta: dict[str, Any], version: str | None, headers: Any
+) -> None:
+    """The order of these checks is the protocol's."""
+    asked = meta.get(mcp.META_VERSION)
+    if type(asked) is not str or type(meta.get(mcp.META_CLIENT_CAPABILITIES)) is not dict:
+        needed = f"{mcp.META_VERSION!r} and {mcp.META_CLIENT_CAPABILITIES!r}"
+        raise bad_params(f"`params._meta` needs {needed}", 400)
+    if version != asked:
+        raise _mismatch(mcp.VERSION_HEADER)
+    if headers.get(mcp.METHOD_HEADER) != method:
+        raise _mismatch(mcp.METHOD_HEADER)
+    if method == "tools/call":
+        _check_header(headers, mcp.NAME_HEADER, params.get("name"))
+    if asked != mcp.MODERN:
+        raise _unsupported(asked, [mcp.MODERN])
+
+
+def _check_header(headers: Any, name: str, expected: Any) -> None:
+    try:
+        agrees = _decoded(headers.get(name)) == expected
+    except ValueError:
+        agrees = False
+    if not agrees:
+        raise _mismatch(name)
+
+
+def _decoded(value: str | None) -> str | None:
+    return value and mcp.decode_header(value)
+
+
+def _mismatch(header: str) -> Failure:
+    message = f"The header {header} is missing, or differs from the body"
+    return Failure("invalid_request", message, code=mcp.HEADER_MISMATCH)
+
+
+def _unsupported(version: str, supported: list[str]) -> Failure:
+    return Failure(
+        "invalid_request",
+        "Unsupported protocol version",
+        code=mcp.UNSUPPORTED_VERSION,
+        supported=supported,
+        requested=shorten(version),
+    )

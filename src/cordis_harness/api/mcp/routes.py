@@ -1,0 +1,212 @@
+"""Takes each HTTP request on `/mcp` to the method that answers it."""
+
+import asyncio
+from dataclasses import dataclass, field
+from typing import Any
+
+from cordis_harness.api import answers
+from cordis_harness.api.envelope import parse_json
+from cordis_harness.api.mcp import messages, sessions
+from cordis_harness.api.mcp.messages import SERVER_INFO, Message
+from cordis_harness.api.mcp.sessions import Session, Sessions
+from cordis_harness.api.mcp.streams import Notices, ProgressStream, event
+from cordis_harness.api.mcp.tool_calls import ToolCalls
+from cordis_harness.api.router import Router
+from cordis_harness.core.caller import Caller
+from cordis_harness.core.events import Events, Refused
+from cordis_harness.core.failure import Failure
+from cordis_harness.governance.access import Access
+from cordis_harness.tools import mcp_format
+from cordis_harness.tools.toolset import Toolset
+from cordis_protocol import mcp, sse, trace
+from cordis_protocol.http import JSON_HEADERS, Request, Response
+from cordis_protocol.names import shorten
+
+_MOST_IN_A_BATCH = 32
+_BATCHING_VERSIONS = (None, "2025-03-26")
+_CAPABILITIES = {"tools": {"listChanged": True}}
+_NOT_CACHED = {"ttlMs": 0, "cacheScope": "private"}
+_LIST_CHANGED = "notifications/tools/list_changed"
+_ACCEPTED = Response(202, b"", [])
+_CANCELLED = Response(200, b"", sse.HEADERS)  # a stream that ends with no answer
+
+
+@dataclass
+class McpRoutes:
+    toolset: Toolset
+    events: Events
+    calls: ToolCalls
+    notices: Notices
+    sessions: Sessions = field(default_factory=Sessions)
+
+    def add_to(self, router: Router) -> None:
+        router.add("POST", "/mcp", Access.CALL, self._post)
+        router.add("GET", "/mcp", Access.CALL, self._get)
+        router.add("DELETE", "/mcp", Access.CALL, self._delete)
+
+    async def _post(self, request: Request, caller: Caller) -> Response | None:
+        sent = None
+        try:
+            sent = parse_json(await request.body())
+            if type(sent) is list:
+                return await self._batch(sent, request, caller)
+            return await self._one(sent, request, caller)
+        except Failure as failure:
+            return self._refuse(sent, failure, request, caller)
+
+    async def _get(self, request: Request, caller: Caller) -> None:
+        """The legacy era's stream of notices."""
+        if (
+            request.scope.method != "GET"
+            or sse.CONTENT_TYPE not in request.headers.get("accept", "")
+            or request.headers.get(mcp.VERSION_HEADER) == mcp.MODERN
+        ):
+            raise _use_post(request)
+        session = self.sessions.of(request, caller)
+        serving = self.notices.serve(
+            request,
+            caller,
+            first=sse.KEEP_ALIVE,
+            notice=event(_LIST_CHANGED, {}),
+            last=sse.KEEP_ALIVE,
+        )
+        if session:
+            self.sessions.cancel(session, None)  # a notice goes to only one of a client's streams
+            serving = self.sessions.run(session, None, serving)
+        await serving
+
+    async def _delete(self, request: Request, caller: Caller) -> Response:
+        session = self.sessions.of(request, caller)
+        if session is None:
+            raise _use_post(request)
+        self.sessions.end(session)
+        return Response(204, b"", [])
+
+    async def _one(
+        self, sent: Any, request: Request, caller: Caller, *, alone: bool = True
+    ) -> Response | None:
+        message = messages.read(sent, request.headers)
+        session = None if message.modern else self.sessions.of(request, caller)
+        if message.id is None:
+            request_id = message.params.get("requestId")
+            cancels = message.method == "notifications/cancelled" and type(request_id) in (int, str)
+            if session and cancels:
+                self.sessions.cancel(session, request_id)
+            return _ACCEPTED
+        if message.method == "tools/call":
+            return await self._call(message, request, caller, session, may_stream=alone)
+        if message.modern and message.method == "subscriptions/listen" and alone:
+            await self._listen(message, request, caller)
+            return None
+        return await self._describe(message, caller)
+
+    async def _call(
+        self,
+        message: Message,
+        request: Request,
+        caller: Caller,
+        session: Session | None,
+        *,
+        may_stream: bool,
+    ) -> Response | None:
+        token = message.meta.get(mcp.META_PROGRESS_TOKEN)
+        stream = None
+        if (
+            isinstance(token, str | int)
+            and may_stream
+            and sse.CONTENT_TYPE in request.headers.get("accept", "")
+        ):
+            stream = ProgressStream(request, token)
+        progress = stream.report if stream else None
+        answering = self.calls.answer(message, request.headers, caller, progress)
+        try:
+            if session:  # such a client cancels by saying so, and any other by leaving
+                request.survives_disconnect = True
+                body = await self.sessions.run(session, message.id, answering)
+            else:
+                body = await answering
+            if stream and stream.started:
+                if body:
+                    await stream.finish(body)
+                return None
+        finally:
+            if stream:
+                stream.close()
+        return Response(200, body, JSON_HEADERS) if body else _CANCELLED
+
+    async def _describe(self, message: Message, caller: Caller) -> Response:
+        headers = JSON_HEADERS
+        result: dict[str, Any]
+        match message.method, message.modern:
+            case "tools/list", modern:
+                if message.params.get("cursor") is not None:
+                    raise messages.bad_params("There is no such cursor: the list is one page")
+                tools = await self.toolset.visible(caller)
+                result = {"tools": [tool.view(mcp_format.listing, modern) for tool in tools]}
+                result |= _NOT_CACHED if modern else {}
+            case "server/discover", True:
+                result = {"supportedVersions": [mcp.MODERN], "capabilities": _CAPABILITIES}
+                result |= _NOT_CACHED
+            case "initialize", False:
+                asked = message.params.get("protocolVersion")
+                result = {
+                    "protocolVersion": asked if asked in mcp.LEGACY else mcp.LEGACY[0],
+                    "capabilities": _CAPABILITIES,
+                    "serverInfo": SERVER_INFO,
+                }
+                headers = [
+                    *headers,
+                    (mcp.SESSION_HEADER, sessions.new_id()),
+                    ("access-control-expose-headers", mcp.SESSION_HEADER),
+                ]
+            case "ping", False:
+                result = {}
+            case method, modern:
+                # Clients ask for prompts and resources as a matter of course: nothing to record.
+                failure = Failure("not_found", f"Method not found: {shorten(method)}")
+                body = messages.error_body({"id": message.id}, failure)
+                return Response(404 if modern else 200, body, headers)
+        return Response(200, message.result(result), headers)
+
+    async def _listen(self, message: Message, request: Request, caller: Caller) -> None:
+        wanted = message.params.get("notifications")
+        if not isinstance(wanted, dict):
+            raise messages.bad_params("`notifications` must be an object")
+        honoured = {"toolsListChanged": True} if wanted.get("toolsListChanged") is True else {}
+        params = {"_meta": {mcp.META_SUBSCRIPTION: message.id}}
+        acknowledged = params | {"notifications": honoured}
+        await self.notices.serve(
+            request,
+            caller,
+            first=event("notifications/subscriptions/acknowledged", acknowledged),
+            notice=event(_LIST_CHANGED, params) if honoured else sse.KEEP_ALIVE,
+            last=sse.encode(message.result(params)),
+        )
+
+    async def _batch(self, batch: list[Any], request: Request, caller: Caller) -> Response:
+        if request.headers.get(mcp.VERSION_HEADER) not in _BATCHING_VERSIONS:
+            raise Failure("invalid_request", "This protocol version has no batches")
+        if not 0 < len(batch) <= _MOST_IN_A_BATCH:
+            raise Failure("invalid_request", f"A batch holds 1 to {_MOST_IN_A_BATCH} messages")
+
+        async def answer(sent: Any) -> bytes:
+            try:
+                response = await self._one(sent, request, caller, alone=False)
+            except Failure as failure:
+                response = self._refuse(sent, failure, request, caller)
+            return response.body if response else b""
+
+        bodies = b",".join(filter(None, await asyncio.gather(*map(answer, batch))))
+        return Response(200, b"[%b]" % bodies, JSON_HEADERS) if bodies else _ACCEPTED
+
+    def _refuse(self, sent: Any, failure: Failure, request: Request, caller: Caller) -> Response:
+        trace_id, _, _ = trace.parse_traceparent(request.headers.get("traceparent"))
+        self.events.emit(Refused(caller, failure, trace_id))
+        response = answers.failure_response(failure, {})
+        response.body = messages.error_body(sent, failure)
+        return response
+
+
+def _use_post(request: Request) -> Failure:
+    request.reply_headers = [*(request.reply_headers or []), ("allow", "POST")]
+    return Failure("invalid_request", "This is an MCP endpoint; use POST here", status=405)

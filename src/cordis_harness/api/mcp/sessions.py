@@ -1,0 +1,71 @@
+"""Legacy sessions. An id only tells one client's requests from another's.
+
+Nothing is stored for a session while it is idle, so an id outlives a restart and works on any of
+several gateways.
+"""
+
+import asyncio
+import secrets
+from collections.abc import Awaitable
+from typing import TypeVar
+
+from cordis_harness.core.caller import Caller
+from cordis_harness.core.failure import Failure
+from cordis_protocol import mcp
+from cordis_protocol.http import Request
+
+T = TypeVar("T")
+Session = tuple[str, str]  # the caller's name too, so an id that leaked is of no use to another
+RequestId = str | int | None  # None stands for the session's stream of notices
+
+_LONGEST_ID = 128
+_MOST_ENDED = 10_000
+
+
+def new_id() -> str:
+    return secrets.token_hex(16)
+
+
+class Sessions:
+    def __init__(self) -> None:
+        self._running: dict[Session, dict[RequestId, asyncio.Timeout]] = {}
+        self._ended: dict[Session, None] = {}  # oldest first
+
+    def of(self, request: Request, caller: Caller) -> Session | None:
+        """Raises Failure for one that has ended."""
+        session_id = request.headers.get(mcp.SESSION_HEADER)
+        if not session_id:
+            return None
+        session = (caller.name, session_id)
+        if session in self._ended or len(session_id) > _LONGEST_ID:
+            raise Failure("invalid_request", "The session has ended; initialize again", status=404)
+        return session
+
+    async def run(self, session: Session, request_id: RequestId, work: Awaitable[T]) -> T | None:
+        """None if the client cancelled it."""
+        running = self._running.setdefault(session, {})
+        scope = running[request_id] = asyncio.timeout(None)
+        try:
+            async with scope:
+                return await work
+        except TimeoutError:
+            if not scope.expired():
+                raise
+            return None
+        finally:
+            if running.get(request_id) is scope:
+                del running[request_id]
+                if not running:
+                    del self._running[session]
+
+    def cancel(self, session: Session, request_id: RequestId) -> None:
+        scope = self._running.get(session, {}).get(request_id)
+        if scope and not scope.expired():
+            scope.reschedule(0)
+
+    def end(self, session: Session) -> None:
+        for request_id in self._running.get(session, {}):
+            self.cancel(session, request_id)
+        self._ended[session] = None
+        if len(self._ended) > _MOST_ENDED:
+            del self._ended[next(iter(self._ended))]

@@ -1,0 +1,1 @@
+"""Methods and pipelines as models see them: names, schemas and answers."""
