@@ -32,13 +32,18 @@ type_info: Callable[[Any], types.Type] = functools.cache(types.type_info)
 
 
 class YamlFile:
-    """With `environ`, `${VAR}` and `${VAR:-default}` expand in values and `$${` escapes."""
+    """With `environ`, `${VAR}` and `${VAR:-default}` expand in values and `$${` escapes.
 
-    def __init__(self, path: Path, environ: Mapping[str, str] | None = None) -> None:
+    `data` is the text, if it did not come from `path`.
+    """
+
+    def __init__(
+        self, path: Path, environ: Mapping[str, str] | None = None, *, data: bytes | None = None
+    ) -> None:
         self.path = path
         self.variables: set[str] = set()  # those that the file expands
         self._environ = environ
-        self._root = yaml_tree.parse(read_file(path), path)
+        self._root = yaml_tree.parse(read_file(path) if data is None else data, path)
         self._faults: list[Finding] = []
 
     def read(self, model: type[T], *, ignore_others: bool = False) -> T:
@@ -67,7 +72,9 @@ class YamlFile:
         prefix = f"{dotted(place)}: " if place else ""
         return Finding(prefix + message, self.path, node.line, is_fault)
 
-    def _relative_path(self, wanted: type, value: Any) -> Path:
+    def _relative_path(self, wanted: type, value: Any) -> Any:
+        if wanted is object:
+            return value
         if not isinstance(value, str):
             raise TypeError("expected a path")
         return (self.path.parent / Path(value).expanduser()).absolute()

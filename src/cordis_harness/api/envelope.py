@@ -73,7 +73,7 @@ class Envelope:
         body = await request.body()
         content_type = request.headers.get("content-type", "")
         is_form = content_type.startswith("multipart/form-data")
-        fields = self._form(body, content_type) if is_form else self._json(body)
+        fields = self._form(body, content_type) if is_form else self.fields(body)
         for name in self._names:
             if name in fields and not isinstance(fields[name], str | None):
                 raise wrong_type(name, "a string")
@@ -91,7 +91,7 @@ class Envelope:
         if "" in fields:
             call.params = coerced(call.params, target.method.input, only=fields[""])
 
-    def _json(self, body: bytes) -> dict[str, Any]:
+    def fields(self, body: bytes) -> dict[str, Any]:
         fields = parse_json(body)
         if type(fields) is not dict:
             raise Failure("invalid_request", "The body must be one JSON object")

@@ -30,7 +30,9 @@ class Draft:
         for name, subject in self._subjects.items():
             known = [Target(name, method, _not_served) for method in subject.methods.values()]
             targets += known or [Target(name, UNKNOWN_METHOD, _not_served, kind="unknown")]
-        return Index(targets)
+        return Index(
+            targets, {n for n, (source, _) in self.plugins.items() if source.is_discovered}
+        )
 
     def remarks(self, name: str) -> Iterator[Remark]:
         settings = self.config.settings

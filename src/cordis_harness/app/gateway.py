@@ -81,6 +81,7 @@ class Gateway:
         )
         if plugin.is_native and (plugin.path or plugin.command):
             env["CORDIS_LOG_LEVEL"] = config.settings.log.level
+            env |= config.settings.tracing.plugin_environment()
             pool.supplier = LocalProcesses(
                 pool, env | self.keys.plugin_environment(plugin) | plugin.env
             )

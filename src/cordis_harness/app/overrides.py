@@ -28,7 +28,8 @@ class Overrides:
 
     @contextlib.asynccontextmanager
     async def following_the_store(self) -> AsyncIterator[None]:
-        await self._gateway.store.open(self._load)
+        self._gateway.store.subscribe(_PREFIX, self._load)
+        await self._gateway.store.start()
         try:
             yield
         finally:
@@ -39,36 +40,41 @@ class Overrides:
         succeeded = False
         try:
             async with gateway.changing:
-                tuning = patched(gateway.catalog.overrides.get(name, Tuning()), patch)
-                self._review(name, tuning)
-                await gateway.store.put(_PREFIX + name, as_json(tuning) or None)
+                await gateway.store.update(
+                    _PREFIX + name, lambda old: self._changed(name, old, patch)
+                )
             succeeded = True
-        except OSError:
-            log.exception("the registry could not be written")
-            raise Failure(
-                "unavailable", "Nothing was changed: the registry cannot be written"
-            ) from None
+        except OSError as error:
+            log.error("the registry could not be written: %s", error)
+            raise Failure("unavailable", "The registry cannot be written; try again") from None
         finally:
             gateway.events.emit(AdminAction(caller, "patch", name, succeeded))
 
-    def _review(self, name: str, tuning: Tuning) -> None:
+    def _changed(self, name: str, stored: Any, patch: Any) -> Any:
         gateway = self._gateway
         pools = {n: gateway.catalog.plugins[n].pool for n in gateway.config.plugins}
         now = gateway.draft(gateway.config, pools)
         if name not in now.plugins:
             raise ConfigError(f"there is no longer a plugin {name!r}")
+        tuning = _tuning(name, stored or {})
+        if isinstance(patch, dict) and patch.get("scaling") and not tuning.scaling:
+            # Scaling is overridden as a whole, so a change to one field starts from the file's.
+            tuning = msgspec.structs.replace(tuning, scaling=now.plugins[name][0].config.scaling)
+        tuning = patched(tuning, patch)
         after = dataclasses.replace(now, overrides={**now.overrides, name: tuning})
         new_remarks = set(after.remarks(name)) - set(now.remarks(name))
         raise_faults(
             Finding(f"{dotted(r.place)}: {r.message}", is_fault=r.is_fault) for r in new_remarks
         )
+        return as_json(tuning) or None
 
     def _load(self, entries: dict[str, Any]) -> None:
-        overrides = {}
-        for key, value in entries.items():
-            try:
-                if key.startswith(_PREFIX):
-                    overrides[key.removeprefix(_PREFIX)] = msgspec.convert(value, Tuning)
-            except msgspec.ValidationError as error:
-                log.error("the registry entry %s is not used: %s", key, error)
-        self._gateway.catalog.set_overrides(overrides)
+        self._gateway.catalog.set_overrides({n: _tuning(n, value) for n, value in entries.items()})
+
+
+def _tuning(name: str, stored: Any) -> Tuning:
+    try:
+        return msgspec.convert(stored, Tuning)
+    except msgspec.ValidationError as error:
+        log.error("the stored overrides of %s are not used: %s", name, error)
+        return Tuning()

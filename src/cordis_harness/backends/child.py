@@ -24,6 +24,7 @@ _SECRET_NAME = re.compile(
 )
 _NEVER_SECRET = {"PATH", "HOME", "USER", "LANG", "TMPDIR", "TZ", "PWD", "PYTHONPATH"}
 _TOKEN_IN_URL = re.compile(r"(?<=context_token=)[\w.-]+")
+_SDK_CALL_LINE = b'"message":"call","plugin":'  # the gateway's own line says the same
 _LEVELS = logging.getLevelNamesMapping()
 
 
@@ -116,7 +117,8 @@ async def _relay(plugin: str, output: asyncio.StreamReader, secrets: list[str]) 
         if len(pending) > _LONGEST_LINE:
             lines, pending = [*lines, pending], b""
         for line in lines:
-            _log_line(plugin, line, secrets)
+            if _SDK_CALL_LINE not in line or log.isEnabledFor(logging.DEBUG):
+                _log_line(plugin, line, secrets)
         await asyncio.sleep(0)  # a plugin that floods its output must not hold the loop
     _log_line(plugin, pending, secrets)
 

@@ -13,39 +13,9 @@ from cordis_protocol import json_codec, rpc
 from cordis_protocol.findings import ConfigError
 from cordis_protocol.http import HttpError, inflate
 from cordis_protocol.names import shorten
+from cordis_protocol.transport import TRANSPORT_ERRORS, new_transport
 
-DIRECT: dict[str, Any] = {
-    # The only way to make the client ignore HTTP_PROXY: a proxy that applies to nothing.
-    "proxy": pyqwest.Proxy("http://127.0.0.1:1", no_proxy="*,0.0.0.0/0,::/0"),
-    "follow_redirects": False,
-    "enable_gzip": False,
-    "enable_brotli": False,
-    "enable_zstd": False,
-    "enable_otel": False,
-    "use_system_dns": True,
-}
-_VERSIONS = {"1.1": pyqwest.HTTPVersion.HTTP1, "2": pyqwest.HTTPVersion.HTTP2, "auto": None}
 _LONGEST_MESSAGE = 2000
-TRANSPORT_ERRORS = (
-    OSError,
-    pyqwest.ReadError,
-    pyqwest.WriteError,
-    pyqwest.StreamError,
-    pyqwest.RemoteProtocolError,
-    RuntimeError,
-)
-
-
-def new_transport(version: str = "auto", **options: Any) -> pyqwest.HTTPTransport:
-    """No proxy, redirect or silent decompression. "auto" is HTTP/1.1, or ALPN under TLS."""
-    return pyqwest.HTTPTransport(
-        http_version=_VERSIONS[version],
-        **DIRECT,
-        connect_timeout=None,
-        # Below the keep-alive of common servers, or a call could be sent into a closing socket.
-        pool_idle_timeout=90 if version == "2" else 1.5,
-        **options,
-    )
 
 
 @dataclass(slots=True)

@@ -100,7 +100,8 @@ class Catalog:
         rebuilt = [plugin for plugin in plugins if self._rebuild(plugin)]
         if rebuilt or always:
             methods = (target for plugin in self.plugins.values() for target in plugin.targets)
-            self.index = Index([*methods, *self._pipelines])
+            discovered = {n for n, plugin in self.plugins.items() if plugin.source.is_discovered}
+            self.index = Index([*methods, *self._pipelines], discovered)
             self._changed.set()
             self._changed = asyncio.Event()
             self.builder.events.emit(CatalogChanged())

@@ -1,7 +1,7 @@
 """Finds a target by the names that a caller gives, showing only what that caller may see."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from cordis_harness.core.caller import Caller
 from cordis_harness.core.failure import Failure
@@ -14,7 +14,7 @@ _MOST_COMPARED = 200  # comparing is slow, and a caller chooses how often it hap
 class Index:
     """Immutable: a change builds a new one."""
 
-    def __init__(self, targets: Iterable[Target]) -> None:
+    def __init__(self, targets: Iterable[Target], discovered: Container[str] = ()) -> None:
         self.targets = list(targets)
         self._exact: dict[tuple[str | None, str | None], Target] = {}
         self._by_plugin: defaultdict[str, list[Target]] = defaultdict(list)
@@ -24,6 +24,9 @@ class Index:
             if target.kind != "unknown":
                 self._exact[target.plugin, target.method.name] = target
                 self._by_method[target.method.name].append(target)
+        # A discovered plugin can neither take a configured method's name nor make it ambiguous.
+        for name, rivals in self._by_method.items() if discovered else ():
+            self._by_method[name] = [t for t in rivals if t.plugin not in discovered] or rivals
 
     def visible(self, caller: Caller) -> list[Target]:
         return [t for t in self.targets if t.kind != "unknown" and t.allows(caller)]

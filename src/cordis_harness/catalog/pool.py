@@ -50,8 +50,8 @@ class Pool:
         self._new_backend = new_backend
         self._vet = vet
         self._retiring: set[asyncio.Future[None]] = set()
-        self._runs_its_own = bool(source.config.path or source.config.command)
-        wait = _JOIN_OF_OWN_PROCESS_S if self._runs_its_own else join_s
+        runs_its_own = bool(source.config.path or source.config.command)
+        wait = _JOIN_OF_OWN_PROCESS_S if runs_its_own else join_s
         self._join_timer = asyncio.get_running_loop().call_later(wait, self.stop_joining)
         self.rejection: str | None = None  # why a contract that no replica holds is not served
         self._keep_if_fit([source.contract] if source.contract else [])
@@ -120,7 +120,9 @@ class Pool:
     def _replica_changed(self, replica: Replica) -> None:
         fields = {"plugin": self.source.config.name, "replica": replica.address}
         starting = (
-            self._runs_its_own and replica.contract is None and replica.status is Status.UNHEALTHY
+            self.supplier is not None
+            and replica.contract is None
+            and replica.status is Status.UNHEALTHY
         )
         if replica.status is Status.READY:
             log.info("plugin is ready", extra={"fields": fields})

@@ -50,12 +50,15 @@ def form(
             )
         else:
             parts[f"{holder}.{name}"] = text.removeprefix("@").encode()
-    given = {
+    parts |= {holder: json_codec.encode(typed), "context": json_codec.encode(context_of(context))}
+    return pyqwest.SyncMultipart(parts)
+
+
+def context_of(context: list[str] | None) -> dict[str, Any]:
+    return {
         name: _json(text.encode(), name) if is_json else text
         for name, is_json, text in map(_split, context or [])
     }
-    parts |= {holder: json_codec.encode(typed), "context": json_codec.encode(given)}
-    return pyqwest.SyncMultipart(parts)
 
 
 def _split(argument: str) -> tuple[str, bool, str]:

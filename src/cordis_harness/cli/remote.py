@@ -10,13 +10,13 @@ from urllib.parse import urlsplit
 import pyqwest
 import typer
 
-from cordis_harness.backends.http import DIRECT, TRANSPORT_ERRORS
 from cordis_harness.cli.common import print_lines
 from cordis_harness.config.server import ServerSettings
 from cordis_protocol import json_codec
 from cordis_protocol.contract import Settings
 from cordis_protocol.findings import ConfigError, read_file
 from cordis_protocol.http import is_loopback, url_of
+from cordis_protocol.transport import DIRECT, TRANSPORT_ERRORS
 from cordis_protocol.yaml_file import YamlFile
 
 UrlOption = Annotated[

@@ -46,7 +46,11 @@ class PluginSource:
     ca_cert: bytes | None = None
     client_cert: bytes | None = None
     client_key: bytes | None = None
-    context_fields: tuple[str, ...] | None = None  # if set, its tokens carry no others
+    context_fields: tuple[str, ...] | None = None  # if discovered: all that its tokens may carry
+
+    @property
+    def is_discovered(self) -> bool:
+        return self.context_fields is not None
 
     def connects_like(self, other: "PluginSource") -> bool:
         return self._connection == other._connection
