@@ -1,0 +1,59 @@
+"""A pipeline's file."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import UNSET, Meta, field
+
+from cordis_harness.config.policy import Fallback
+from cordis_protocol.contract import Milliseconds, Settings
+
+
+class NodeSettings(Settings, frozen=True, kw_only=True):
+    id: str
+    """The name that expressions, edges and the report use."""
+    capability: str
+    """A plugin with one method, a unique method name, `plugin/method`, or another pipeline."""
+    description: str = ""
+    """What the node is for."""
+    input_mapping: Any = None
+    """The call's params, as literals and expressions; or one expression that gives them all."""
+    condition: Any = None
+    """An expression. The node is skipped when it is false."""
+    for_each: Any = None
+    """An expression that gives a list. The node makes one call for each `$.item`."""
+    max_concurrency: Annotated[int, Meta(gt=0, le=1024)] | None = None
+    """How many calls of a `for_each` run at once. Default 8."""
+    timeout_ms: Milliseconds | None = None
+    """The deadline of each call, in place of the plugin's own, in milliseconds."""
+    required_context_fields: tuple[str, ...] = ()
+    """Context fields that the caller must give. The node's token carries them."""
+    context_token_fields: tuple[str, ...] = ()
+    """Context fields that the node's token carries if the caller gave them."""
+    fallback_strategy: tuple[Fallback, ...] = ()
+    """What answers, tried in order, after any error of this node or of one before it."""
+    on_skipped_input: Literal["error", "skip"] = "error"
+    """What happens when a param that the call needs comes from a skipped node."""
+
+
+class EdgeSettings(Settings, frozen=True, kw_only=True):
+    source: str = field(name="from")
+    """The node that ends first."""
+    to: str
+    """The node that waits for it."""
+
+
+class PipelineSettings(Settings, frozen=True, kw_only=True):
+    pipeline_id: str | None = None
+    """The name that it is called by. Default: the file's stem."""
+    description: str = ""
+    """What it does. Models read this."""
+    input_schema: Any = None
+    """A JSON Schema that the input must match before any node runs."""
+    timeout_ms: Milliseconds | None = None
+    """The deadline of a whole run, in milliseconds. Default: only each call's own."""
+    nodes: tuple[NodeSettings, ...]
+    """The calls."""
+    edges: tuple[EdgeSettings, ...] = ()
+    """Order beyond what the nodes' expressions already imply."""
+    output: Any = UNSET
+    """The result, written like a mapping. Default: the output of the nodes that end the graph."""

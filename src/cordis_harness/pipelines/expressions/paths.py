@@ -1,0 +1,124 @@
+"""A `$` path: what it names, and looking it up in a run."""
+
+import datetime
+import enum
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from cordis_protocol.names import did_you_mean, shorten
+
+BUILT_IN_NAMES = ("input", "context", "now", "item")
+Step = str | int
+
+
+class ExpressionError(Exception):
+    """The cause alone, which never quotes a value. Whoever reports it adds the expression."""
+
+
+class AbsentError(ExpressionError):
+    """The path leads to nothing in this run's data."""
+
+
+class NoOutputError(ExpressionError):
+    def __init__(self, node: str) -> None:
+        super().__init__(f"the node {node!r} has no output")
+        self.node = node
+
+
+class Root(enum.Enum):
+    INPUT = enum.auto()
+    CONTEXT = enum.auto()
+    NOW = enum.auto()
+    ITEM = enum.auto()
+    OUTPUT = enum.auto()
+    STATUS = enum.auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Names:
+    """What the name after `$.` may be, besides a field of the input."""
+
+    nodes: Collection[str] = ()
+    item: bool = False
+
+
+@dataclass(slots=True)
+class Scope:
+    input: dict[str, Any]
+    context: dict[str, Any]
+    outputs: dict[str, Any] = field(default_factory=dict)  # not of skipped or failed nodes
+    statuses: dict[str, str] = field(default_factory=dict)
+    item: Any = None
+
+
+@dataclass(frozen=True, slots=True)
+class Path:
+    root: Root
+    steps: tuple[Step, ...] = ()
+    node: str = ""
+
+    @classmethod
+    def of(cls, steps: Sequence[Step], names: Names) -> "Path":
+        if not steps or isinstance(steps[0], int):
+            raise ExpressionError("`$` needs a name after it; the whole input is `$.input`")
+        name, rest = steps[0], tuple(steps[1:])
+        if name in BUILT_IN_NAMES and (name != "item" or names.item):
+            if name == "now" and rest:
+                raise ExpressionError("`$.now` is a timestamp, and has no fields")
+            return cls(Root[name.upper()], rest)
+        if name in names.nodes:
+            if rest == ("status",):
+                return cls(Root.STATUS, (), name)
+            if rest[:1] != ("output",):
+                raise ExpressionError(
+                    f"{name!r} is a node, so write `$.{name}.output` or `$.{name}.status`"
+                    f" (the input's field of that name is `$.input.{name}`)"
+                )
+            return cls(Root.OUTPUT, rest[1:], name)
+        if rest[:1] == ("output",):
+            raise ExpressionError(f"there is no node {name!r}{did_you_mean(name, names.nodes)}")
+        return cls(Root.INPUT, (name, *rest))
+
+    def read(self, scope: Scope) -> Any:
+        """The value itself, never a copy."""
+        root = self.root
+        value: Any
+        if root is Root.OUTPUT:
+            if self.node not in scope.outputs:
+                raise NoOutputError(self.node)
+            value = scope.outputs[self.node]
+        elif root is Root.INPUT:
+            value = scope.input
+        elif root is Root.ITEM:
+            value = scope.item
+        elif root is Root.CONTEXT:
+            value = scope.context
+        elif root is Root.STATUS:
+            return scope.statuses[self.node]
+        else:
+            return datetime.datetime.now(datetime.UTC)
+        for step in self.steps:
+            value = value[step] if type(value) is dict and step in value else _other(value, step)
+        return value
+
+
+def json_type(value: Any) -> str:
+    types = {dict: "object", list: "array", str: "string", bool: "boolean", int: "integer"}
+    return "null" if value is None else types.get(type(value), "number")
+
+
+def _other(value: Any, step: Step) -> Any:
+    """Any step but the usual one, to a field that is there."""
+    kind = type(value)
+    if step == "length" and kind in (list, str):
+        return len(value)
+    if isinstance(step, int):
+        if kind is list and step < len(value):
+            return value[step]
+        missing, fits = f"item {step}", kind is list
+    else:
+        missing, fits = f"field {shorten(step)!r}", kind is dict
+    if fits or value is None:
+        raise AbsentError(f"there is no {missing}")
+    raise ExpressionError(f"a value of type {json_type(value)} has no {missing}")

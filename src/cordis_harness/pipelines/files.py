@@ -1,0 +1,59 @@
+"""Finds the pipelines' files that a configuration names, and compiles them."""
+
+import glob
+from collections.abc import Sequence
+from pathlib import Path
+
+from cordis_harness.pipelines.model import Pipeline
+from cordis_protocol.findings import ConfigError, Finding, read_file
+from cordis_protocol.yaml_file import YamlFile
+
+
+class PipelineFiles:
+    """Parsing is slow and a reload does it between calls, so an unchanged file is not reread."""
+
+    def __init__(self) -> None:
+        self._compiled: dict[Path, tuple[bytes, Pipeline]] = {}
+
+    def load(
+        self, config: YamlFile, patterns: Sequence[str]
+    ) -> tuple[dict[str, Pipeline], list[Finding]]:
+        pipelines: dict[str, Pipeline] = {}
+        findings: list[Finding] = []
+        paths: dict[Path, Path] = {}
+        for index, pattern in enumerate(patterns):
+            found = _matches(config.path.parent, pattern)
+            paths |= {path.resolve(): path for path in found}
+            if not found:
+                is_one_file = pattern == glob.escape(pattern)
+                message = f"no file matches {pattern!r}"
+                findings.append(config.finding(("pipelines", index), message, is_fault=is_one_file))
+        self._compiled = {p: self._compiled[p] for p in paths.values() if p in self._compiled}
+        for path in paths.values():
+            try:
+                pipeline = self._compile(path)
+            except ConfigError as error:
+                findings += error.findings
+                continue
+            first = pipelines.setdefault(pipeline.id, pipeline)
+            if first is not pipeline:
+                message = f"{first.file.path} has the id {pipeline.id!r} too"
+                findings.append(pipeline.file.finding(("pipeline_id",), message))
+        return pipelines, findings
+
+    def _compile(self, path: Path) -> Pipeline:
+        text = read_file(path)
+        if path not in self._compiled or self._compiled[path][0] != text:
+            self._compiled[path] = text, Pipeline(path)
+        return self._compiled[path][1]
+
+
+def _matches(directory: Path, pattern: str) -> list[Path]:
+    """A directory stands for the YAML files in it."""
+    named = directory / Path(pattern).expanduser()
+    if named.is_dir():
+        return [*_matches(named, "*.yaml"), *_matches(named, "*.yml")]
+    if named.exists():
+        return [named]
+    names = glob.glob(str(Path(pattern).expanduser()), root_dir=directory, recursive=True)
+    return [directory / name for name in sorted(names) if (directory / name).is_file()]

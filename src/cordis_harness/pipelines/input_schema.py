@@ -1,0 +1,113 @@
+"""Derives an input schema from how a pipeline's nodes use the input.
+
+It is published to models and types a form's text fields. It is not enforced: the contracts are.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from cordis_harness.core.target import Target
+from cordis_harness.pipelines.expressions.expression import Expression, Template, expressions_in
+from cordis_harness.pipelines.expressions.paths import Root, Step
+from cordis_harness.pipelines.model import Node, Pipeline
+from cordis_harness.pipelines.shapes import ANYTHING, Shape
+from cordis_protocol import json_codec
+
+# Where in the input, the shape that is wanted there, and whether the value must be there.
+_Use = tuple[tuple[Step, ...], Shape, bool]
+
+
+def derive(pipeline: Pipeline, targets: Mapping[str, Target]) -> dict[str, Any]:
+    schema: dict[str, Any] = {"type": "object", "properties": {}}
+    certain: set[Node] = set()  # the nodes that no condition can keep from running
+    for node in pipeline.order:
+        if node.condition is None and certain.issuperset(node.waits_for):
+            certain.add(node)
+    for node in pipeline.nodes.values():
+        target = targets.get(node.id)
+        wanted = Shape.of(target.method.input.source) if target else ANYTHING
+        for steps, shape, needed in _uses(node.mapping, wanted, needed=True):
+            _add(schema, steps, shape, needed and node in certain)
+        always = certain.issuperset(node.waits_for)
+        for template, kind in ((node.condition, "boolean"), (node.for_each, "array")):
+            for steps, shape, needed in _uses(template, Shape({"type": kind}), needed=True):
+                _add(
+                    schema,
+                    steps,
+                    shape,
+                    needed and always and (kind == "boolean" or node in certain),
+                )
+    for steps, shape, _ in _uses(pipeline.output, ANYTHING, needed=False):
+        _add(schema, steps, shape, False)
+    return schema
+
+
+def _uses(template: Template | None, wanted: Shape, *, needed: bool) -> Iterator[_Use]:
+    if isinstance(template, dict):
+        for key, part in template.items():
+            field = wanted.declared(key)
+            yield from _uses(
+                part, field or ANYTHING, needed=needed and (not field or key in wanted.required)
+            )
+    elif isinstance(template, list):
+        for item in template:
+            yield from _uses(item, wanted.declared(0) or ANYTHING, needed=needed)
+    elif isinstance(template, Expression) and template.path:
+        if template.path.root is Root.INPUT:
+            yield template.path.steps, wanted, needed
+    else:
+        for expression in expressions_in(template):
+            expected = expression.computed.expected_types() if expression.computed else {}
+            guarded = any(read.wanted == "presence" for read in expression.reads)
+            for read in expression.reads:
+                if read.path.root is Root.INPUT:
+                    kind = expected.get(read) if read.wanted == "value" else None
+                    shape = Shape({"type": kind}) if kind else ANYTHING
+                    yield (
+                        read.path.steps,
+                        shape,
+                        needed and not guarded and len(expression.reads) == 1,
+                    )
+
+
+def _add(schema: dict[str, Any], steps: tuple[Step, ...], wanted: Shape, needed: bool) -> None:
+    if not steps:  # the whole input is passed on
+        for name in wanted.fields:
+            field = wanted.declared(name) or ANYTHING
+            _add(schema, (name,), field, needed and name in wanted.required)
+        return
+    for depth, step in enumerate(steps):
+        if isinstance(step, int):
+            schema.setdefault("type", "array")
+        if isinstance(step, int) or (step == "length" and depth):
+            return
+        schema.setdefault("type", "object")
+        if needed and step not in schema.setdefault("required", []):
+            schema["required"].append(step)
+        fields = schema.setdefault("properties", {})
+        if not isinstance(fields.setdefault(step, {}), dict):
+            return
+        schema = fields[step]
+    for keyword, value in _standing_alone(wanted).items():
+        schema.setdefault(keyword, value)
+
+
+def _standing_alone(shape: Shape) -> dict[str, Any]:
+    """A copy that means the same outside its contract; failing that, its type and description."""
+    try:
+        text = json_codec.encode(shape.schema)
+    except TypeError:  # it joins several schemas
+        text = b""
+    # Draft 7 reads some keywords otherwise than the schema that they would join.
+    is_portable = not any(word in text for word in (b'"$', b'"items":[', b'"dependencies"'))
+    if text.startswith(b"{") and is_portable:
+        copy: dict[str, Any] = json_codec.decode_trusted(text)
+        return copy
+    types = sorted(shape.types - {"integer"} if "number" in shape.types else shape.types)
+    summary = (
+        {"type": types[0] if len(types) == 1 else types}
+        if shape.types != ANYTHING.types and types
+        else {}
+    )
+    description = shape.keyword("description")
+    return summary | ({"description": description} if description else {})

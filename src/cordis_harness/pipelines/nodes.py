@@ -1,0 +1,237 @@
+"""What one node does in a run: its condition, its calls and its fallback."""
+
+import asyncio
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from cordis_harness.config.policy import FallbackStep
+from cordis_harness.core.call import Call, Clock, Reply
+from cordis_harness.core.caller import GATEWAY
+from cordis_harness.core.failure import Blame, Failure
+from cordis_harness.core.target import Dispatch, Target
+from cordis_harness.pipelines.binding import Bound
+from cordis_harness.pipelines.expressions.expression import Expression, LeftOutError, fill
+from cordis_harness.pipelines.expressions.paths import (
+    ExpressionError,
+    NoOutputError,
+    Scope,
+    json_type,
+)
+from cordis_harness.pipelines.model import Node
+from cordis_harness.pipelines.shapes import Shape
+from cordis_harness.policies.cache import ResultCache
+from cordis_harness.policies.fallback import FallbackChain
+
+MOST_ITEMS = 10_000
+_USUAL_CONCURRENCY = 8
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """What nodes use of the gateway."""
+
+    dispatch: Dispatch
+    cache: ResultCache
+    clock: Clock
+
+
+class NodeRunner:
+    """Serves the nodes of one run. A reply of None means that the node is skipped."""
+
+    def __init__(self, bound: Bound, call: Call, runtime: Runtime) -> None:
+        self.scope = Scope(call.params, call.context)
+        self.wrote = False  # a call that is not idempotent ran, or may have
+        self._bound = bound
+        self._call = call
+        self._runtime = runtime
+
+    def is_wanted(self, node: Node) -> bool:
+        """Raises Failure."""
+        if node.condition is None:
+            return True
+        try:
+            verdict = node.condition.evaluate(self.scope)
+        except NoOutputError:
+            return False
+        except ExpressionError as error:
+            raise node.condition.failure(error) from None
+        if type(verdict) is not bool:
+            raise node.condition.failure(
+                f"it gives the type {json_type(verdict)}, not true or false"
+            )
+        return verdict
+
+    async def run(self, node: Node) -> Reply | None:
+        """Raises Failure."""
+        if node.for_each is None:
+            return await self._call_once(node, self.scope)
+        try:
+            items = fill(node.for_each, self.scope, lambda e, _: e in self._bound.declared, [])
+        except LeftOutError:
+            return None
+        if type(items) is not list:
+            message = f"`for_each` needs a list, and was given the type {json_type(items)}"
+            raise Failure("invalid_params", message)
+        if len(items) > MOST_ITEMS:
+            raise Failure("too_large", f"`for_each` takes at most {MOST_ITEMS:,} items")
+        return await self._call_for_each(node, items)
+
+    async def stand_in(self, node: Node, failure: Failure, *, was_called: bool) -> Reply | None:
+        """What the node's `fallback_strategy` answers, if anything. Raises Failure."""
+        if not node.settings.fallback_strategy:
+            return None
+        if not was_called and node.for_each is None:
+            try:
+                target = self._target(node)
+                params = self._params(node, target, self.scope, [])
+            except Failure:
+                pass  # so no backup can be asked, but a fixed value still answers
+            else:
+                if reply := await self._from_elsewhere(node, target, params, failure):
+                    return reply
+        steps = [s for s in node.settings.fallback_strategy if not _needs_params(s)]
+        chain = self._chain(steps, self._bound.as_target())
+        return _explained(await chain.answer(self._call, failure.kind), failure)
+
+    def _target(self, node: Node) -> Target:
+        # Resolved for each call, so that a run outlives a reload.
+        try:
+            return self._runtime.dispatch.resolve(node.settings.capability, GATEWAY)
+        except Failure:
+            message = f"Nothing serves {node.settings.capability!r} now"
+            raise Failure("unavailable", message, retry_after_s=1) from None
+
+    def _params(
+        self, node: Node, target: Target, scope: Scope, skipped: list[tuple[str, ...]]
+    ) -> dict[str, Any]:
+        def may_be_absent(expression: Expression, keys: tuple[str, ...]) -> bool:
+            return expression in self._bound.declared or _is_optional(target, keys)
+
+        try:
+            params = fill(node.mapping, scope, may_be_absent, skipped)
+        except LeftOutError:
+            return {}
+        if type(params) is not dict:
+            message = f"`input_mapping` must give an object, not the type {json_type(params)}"
+            raise Failure("invalid_params", message)
+        return params
+
+    async def _call_once(self, node: Node, scope: Scope) -> Reply | None:
+        target = self._target(node)
+        skipped: list[tuple[str, ...]] = []
+        params = self._params(node, target, scope, skipped)
+        skips_too = skipped and node.settings.on_skipped_input == "skip"
+        if skips_too and not all(_is_optional(target, keys) for keys in skipped):
+            return None
+        call = self._call.child(node.terms.pipeline_id, params, self._runtime.clock(), node.terms)
+        if target.kind == "unknown":
+            call.asked_method = node.settings.capability.partition("/")[2] or None
+        try:
+            reply = await target.service(call)
+        except Failure as failure:
+            self.wrote |= (
+                failure.sent and failure.blame is not Blame.REQUEST and not target.idempotent
+            )
+            if stand_in := await self._from_elsewhere(node, target, params, failure):
+                return stand_in
+            raise
+        self.wrote |= not target.idempotent
+        if node.settings.fallback_strategy:
+            self._chain(node.settings.fallback_strategy, target).remember(
+                self._carrier(node, params), reply
+            )
+        return reply
+
+    async def _call_for_each(self, node: Node, items: list[Any]) -> Reply | None:
+        replies: list[Reply | None] = [None] * len(items)
+        failures: list[Failure] = []
+        waiting = enumerate(items)
+
+        async def work() -> None:
+            for index, item in waiting:
+                if failures:
+                    return
+                try:
+                    scope = dataclasses.replace(self.scope, item=item)
+                    replies[index] = await self._call_once(node, scope)
+                except Failure as failure:
+                    failure.data["item"] = index
+                    failures.append(failure)
+                if index % 64 == 63:  # an open circuit answers without ever waiting
+                    await asyncio.sleep(0)
+
+        async with asyncio.TaskGroup() as workers:
+            for _ in range(min(len(items), node.settings.max_concurrency or _USUAL_CONCURRENCY)):
+                workers.create_task(work())
+        if failures:
+            raise failures[0]
+        answered = [reply for reply in replies if reply]
+        if items and not answered:
+            return None
+        return Reply(
+            [reply.value if reply else None for reply in replies],
+            sum(reply.size for reply in answered),
+            fallback=next((reply.fallback for reply in answered if reply.fallback), None),
+            violation=next((reply.violation for reply in answered if reply.violation), None),
+        )
+
+    async def _from_elsewhere(
+        self, node: Node, target: Target, params: dict[str, Any], failure: Failure
+    ) -> Reply | None:
+        """A backup or the cache. These stand in for one call; a fixed value, for the whole node."""
+        steps = []
+        for step in node.settings.fallback_strategy:
+            if not _needs_params(step):
+                break
+            steps.append(step)
+        if not steps:
+            return None
+        try:
+            reply = await self._chain(steps, target).answer(
+                self._carrier(node, params), failure.kind
+            )
+        except Failure:  # a backup's write, with an unknown outcome
+            self.wrote = True
+            raise
+        self.wrote |= reply is not None and not self._bound.idempotent
+        return _explained(reply, failure)
+
+    def _carrier(self, node: Node, params: dict[str, Any]) -> Call:
+        """The run's call with a node's params, so that a backup gets a deadline of its own."""
+        path = (*self._call.intent_trace, node.terms.pipeline_id)
+        return msgspec.structs.replace(
+            self._call, params=params, node=node.terms, intent_trace=path, asked_method=None
+        )
+
+    def _chain(self, steps: Any, target: Target) -> FallbackChain:
+        runtime = self._runtime
+        return FallbackChain(
+            steps,
+            owner=target.id,
+            method=target.method,
+            idempotent=target.idempotent,
+            dispatch=runtime.dispatch,
+            cache=runtime.cache,
+            clock=runtime.clock,
+        )
+
+
+def _needs_params(step: object) -> bool:
+    return isinstance(step, FallbackStep) and step.value is msgspec.UNSET
+
+
+def _explained(reply: Reply | None, failure: Failure) -> Reply | None:
+    if reply and reply.fallback:
+        reply.fallback["error"] = failure.as_error()
+    return reply
+
+
+def _is_optional(target: Target, keys: tuple[str, ...]) -> bool:
+    """Whether the contract declares this param, and does not require it."""
+    holder: Shape | None = Shape.of(target.method.input.source)
+    for key in keys[:-1]:
+        holder = holder and holder.declared(key)
+    return bool(keys and holder and holder.declared(keys[-1]) and keys[-1] not in holder.required)

@@ -1,0 +1,173 @@
+"""One run of a pipeline: which node starts when, and what becomes of an error."""
+
+import asyncio
+import math
+from typing import Any, NamedTuple
+
+from cordis_harness.core.call import Call, Reply, Service
+from cordis_harness.core.failure import Blame, Failure
+from cordis_harness.pipelines.binding import Bound
+from cordis_harness.pipelines.expressions.expression import LeftOutError, fill
+from cordis_harness.pipelines.model import Node
+from cordis_harness.pipelines.nodes import NodeRunner, Runtime
+from cordis_harness.policies import intake
+
+
+class _Error(NamedTuple):
+    """An error on its way to the end of the graph. The least is the first."""
+
+    number: int
+    node: str  # where it arose
+    failure: Failure
+
+
+def service_of(bound: Bound, runtime: Runtime) -> Service:
+    pipeline = bound.pipeline
+    timeout_s = (pipeline.settings.timeout_ms or math.inf) / 1000
+    faults = [str(fault) for fault in bound.faults]
+
+    async def serve(call: Call) -> Reply:
+        if faults:
+            # They name files and other plugins.
+            shown = f": {faults[0]}" if call.caller.unrestricted else "; see the gateway's log"
+            raise Failure("unavailable", f"The pipeline does not fit its plugins{shown}")
+        if pipeline.id in call.intent_trace[1:]:
+            raise Failure("unavailable", "The pipeline was reached again from within itself")
+        intake.set_deadline(call, timeout_s)
+        if call.node:
+            intake.require_context(call, call.node.required_context_fields)
+        if pipeline.input:
+            intake.check_input(call, pipeline.input)
+        call.attempts = 1
+        return await _Run(bound, call, runtime).result()
+
+    return serve
+
+
+class _Run:
+    def __init__(self, bound: Bound, call: Call, runtime: Runtime) -> None:
+        self._bound = bound
+        self._call = call
+        self._clock = runtime.clock
+        self._runner = NodeRunner(bound, call, runtime)
+        self._tasks = asyncio.TaskGroup()  # so a caller who leaves cancels every node
+        self._arrived: dict[Node, int] = {}  # how many of those that it waits for have ended
+        self._errors: dict[str, _Error] = {}  # by the node that passes each on
+        self._report: dict[str, Any] = dict.fromkeys(bound.pipeline.nodes)
+        self._fallback: dict[str, Any] | None = None
+        self._violation: str | None = None
+
+    async def result(self) -> Reply:
+        pipeline = self._bound.pipeline
+        async with self._tasks:
+            for node in pipeline.starts:
+                self._tasks.create_task(self._follow(node))
+        if reached := [self._errors[node.id] for node in pipeline.ends if node.id in self._errors]:
+            first = min(reached)
+            raise self._failure(first.failure, first.node)
+        try:
+            value = fill(
+                pipeline.output, self._runner.scope, lambda e, _: e in self._bound.declared, []
+            )
+        except LeftOutError:
+            value = None
+        except Failure as failure:
+            raise self._failure(failure, None) from None
+        return Reply(value, fallback=self._fallback, violation=self._violation, nodes=self._report)
+
+    async def _follow(self, node: Node | None) -> None:
+        """Goes on with a node that this one frees, so a chain costs one task in all."""
+        while node:
+            await self._visit(node)
+            ended, node = node, None
+            for later in ended.then:
+                arrived = self._arrived[later] = self._arrived.get(later, 0) + 1
+                if arrived < len(later.waits_for):
+                    continue
+                if node:
+                    self._tasks.create_task(self._follow(later))
+                else:
+                    node = later
+
+    async def _visit(self, node: Node) -> None:
+        runner, started = self._runner, self._clock()
+        failed = [n.id for n in node.waits_for if n.id in self._errors] if self._errors else ()
+        inherited = min(self._errors[name] for name in failed) if failed else None
+        reply, error, was_called = None, inherited, False
+        try:
+            # After an error, only a node whose condition asks about it may still run.
+            if all(map(node.asks_status_of, failed)) and runner.is_wanted(node):
+                self._tell(node, {"status": "running"})
+                error, was_called = None, True
+                reply = await runner.run(node)
+        except Failure as failure:
+            error = _Error(len(runner.scope.statuses), node.id, failure)
+        if error:
+            try:
+                reply = await runner.stand_in(node, error.failure, was_called=was_called)
+            except Failure as failure:
+                error = _Error(len(runner.scope.statuses), node.id, failure)
+            if reply:
+                error = inherited = None
+        if passed_on := inherited or error:
+            self._errors[node.id] = passed_on
+        self._record(node, reply, error, started)
+
+    def _record(
+        self, node: Node, reply: Reply | None, error: _Error | None, started: float
+    ) -> None:
+        scope = self._runner.scope
+        entry: dict[str, Any] = {"status": "skipped"}
+        if reply:
+            entry = {"status": reply.status, "output": reply.value}
+            scope.outputs[node.id] = reply.value
+            if reply.fallback:
+                entry["fallback"] = reply.fallback
+                self._note_fallback(node, reply.fallback)
+            if reply.violation:
+                entry["contract_violation"] = reply.violation
+                self._violation = self._violation or f"Node {node.id!r}: {reply.violation}"
+        elif error:
+            entry = {"status": "error", "error": error.failure.as_error()}
+            if error.node != node.id:
+                message = f"Not run, as the node {error.node!r} failed"
+                data = {"kind": error.failure.kind, "node": error.node}
+                entry["error"] |= {"message": message, "data": data}
+        entry["duration_ms"] = int((self._clock() - started) * 1e6) / 1000
+        scope.statuses[node.id] = entry["status"]
+        self._report[node.id] = entry
+        self._tell(node, entry)
+
+    def _note_fallback(self, node: Node, fallback: dict[str, Any]) -> None:
+        if self._fallback is None:
+            self._fallback = {k: fallback[k] for k in ("strategy", "cause")} | {"node": node.id}
+        covered = fallback.get("error", {}).get("data", fallback)
+        for key in ("user_message", "maybe_executed"):
+            if key in covered:
+                self._fallback.setdefault(key, covered[key])
+
+    def _tell(self, node: Node, entry: dict[str, Any]) -> None:
+        if progress := self._call.progress:
+            event = {"node": node.id, **entry, "message": f"{node.id}: {entry['status']}"}
+            event.pop("output", None)
+            progress(
+                event | {"ended": len(self._runner.scope.statuses), "total": len(self._report)}
+            )
+
+    def _failure(self, first: Failure, node: str | None) -> Failure:
+        """Once any node has written, nothing may take the run for one that is safe to repeat."""
+        wrote = self._runner.wrote
+        failure = Failure(
+            first.kind,
+            f"Node {node!r}: {first.message}" if node else first.message,
+            blame=Blame.NOBODY if wrote and first.blame is Blame.REQUEST else first.blame,
+            sent=first.sent or wrote,
+            code=first.code,
+            status=first.status,
+            retry_after_s=None if wrote else first.retry_after_s,
+        )
+        failure.data = first.data | ({"node": node} if node else {})
+        if wrote:
+            failure.data["maybe_executed"] = True
+        failure.nodes = self._report
+        return failure

@@ -1,0 +1,117 @@
+"""Pipelines in this process, over methods that are plain functions, on the loop's clock."""
+
+import asyncio
+import dataclasses
+import inspect
+import json
+
+from cordis_harness.catalog.index import Index
+from cordis_harness.core.call import Call, Reply
+from cordis_harness.core.caller import Caller
+from cordis_harness.core.failure import Blame, Failure
+from cordis_harness.core.target import Target
+from cordis_harness.pipelines.model import Pipeline
+from cordis_harness.pipelines.nodes import Runtime
+from cordis_harness.pipelines.registry import PipelineSet
+from cordis_harness.pipelines.run import service_of
+from cordis_harness.policies import intake
+from cordis_harness.policies.cache import ResultCache
+from cordis_protocol.contract import Method, MethodSpec
+from cordis_protocol.findings import ConfigError, raise_faults
+from tests.support.virtual_time import now
+
+
+def node(id, capability="echo", mapping=None, **settings):
+    return {"id": id, "capability": capability, "input_mapping": mapping, **settings}
+
+
+def edges(*pairs):
+    return [{"from": first, "to": second} for first, second in pairs]
+
+
+def statuses(outcome):
+    return {name: entry["status"] for name, entry in outcome.nodes.items()}
+
+
+def object_of(*required, **properties):
+    typed = {k: {"type": v} if isinstance(v, str) else v for k, v in properties.items()}
+    return {"type": "object", "properties": typed, "required": list(required)}
+
+
+def broken(params):
+    raise Failure("plugin_error", "it broke", blame=Blame.PLUGIN, sent=True)
+
+
+async def sleep(params):
+    await asyncio.sleep(params["s"])
+    return params
+
+
+class Bench:
+    def __init__(self, directory):
+        self.calls = []
+        self._directory = directory
+        self._targets = []
+        self._pipelines = {}
+        self._cache = ResultCache()
+        self.method("echo")
+        self.method("sleep", sleep)
+        self.method("broken", broken)
+
+    def method(self, name, answer=lambda params: params, *, takes=None, gives=None, writes=False):
+        schemas = {"input_schema": takes or {"type": "object"}, "output_schema": gives or {}}
+        method = Method(MethodSpec(name=name, **schemas))
+
+        async def service(call):
+            intake.set_deadline(call, 30)
+            intake.require_context(call, call.node.required_context_fields)
+            intake.check_input(call, method)
+            self.calls.append(call)
+            try:
+                async with asyncio.timeout_at(call.deadline):
+                    value = answer(call.params)
+                    return Reply(await value if inspect.isawaitable(value) else value)
+            except TimeoutError:
+                raise Failure("timeout", "late", sent=True, maybe_executed=True) from None
+
+        self._targets.append(Target(name, method, service, idempotent=not writes))
+
+    def define(self, *nodes, id="main", text=None, **settings):
+        path = self._directory / f"{id}.yaml"
+        path.write_text(text or json.dumps({"nodes": nodes, **settings}, indent=1))
+        self._pipelines[id] = Pipeline(path)
+
+    def bind(self, **options):
+        return PipelineSet(self._pipelines, **options).bind(self._targets, {})
+
+    def findings(self, *nodes, **settings):
+        try:
+            self.define(*nodes, **settings)
+        except ConfigError as error:
+            return error.findings
+        return [finding for bound in self.bind().values() for finding in bound.findings]
+
+    async def run(self, *nodes, given=None, context=None, progress=None, **settings):
+        """The Reply, or the Failure."""
+        if nodes:
+            self.define(*nodes, **settings)
+        served = []
+        for bound in self.bind().values():
+            raise_faults(bound.findings)
+            service = service_of(bound, Runtime(self, self._cache, now))
+            served.append(dataclasses.replace(bound.as_target(), service=service))
+        index = Index([*self._targets, *served])
+        self.find, self.resolve = index.find, index.resolve
+        caller = Caller("app", ["main"])
+        call = Call(
+            params=given or {},
+            caller=caller,
+            context=context or {},
+            started=now(),
+            intent_trace=("http",),
+            progress=progress,
+        )
+        try:
+            return await index.resolve("main", caller).service(call)
+        except Failure as failure:
+            return failure
