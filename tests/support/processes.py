@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -106,3 +107,15 @@ def needs_venv(name):
     """The Python of an environment that `.ci/run` makes with `venv_install`."""
     python = Path(os.environ.get("TOOLS", ROOT / ".tools")) / name / "bin" / "python"
     return python if python.exists() else missing(f"{python} is missing; .ci/run installs it")
+
+
+def at_once(function, inputs, threads=64):
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(function, inputs))
+
+
+def in_background(function, *arguments, **options):
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(function, *arguments, **options)
+    pool.shutdown(wait=False)
+    return future

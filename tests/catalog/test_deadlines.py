@@ -1,0 +1,86 @@
+"""The end-to-end deadline, cancellation, and HTTP/2 under stress."""
+
+import json
+import socket
+
+import h2.errors
+
+from cordis_protocol.serving import free_port
+from tests.support.gateway import TOOLBOX, kind
+from tests.support.h2_plugin import H2Plugin
+from tests.support.processes import at_once, eventually, needs
+
+
+def counted(gateway, name):
+    return gateway.result("inspect")["counts"].get(name, 0)
+
+
+def test_no_hidden_timeout_is_shorter_than_the_configured_one(start_gateway):
+    gateway = start_gateway({**TOOLBOX, "timeout_ms": 60_000})
+    assert gateway.result("sleep", {"ms": 35_000}) == {"slept": 35_000}
+
+
+def test_the_deadline_covers_every_retry_and_cancels_the_handler(start_gateway):
+    slow = {"timeout_ms": 500, "retry_count": 5, "idempotent": True}
+    gateway = start_gateway({**TOOLBOX, "methods": {"sleep": slow}})
+    response = gateway.call("sleep", {"ms": 60_000})
+    assert (response.status_code, kind(response), response.json()["meta"]["attempts"]) == (
+        504,
+        "timeout",
+        1,
+    )
+    assert response.json()["error"]["data"]["maybe_executed"]
+    eventually(lambda: counted(gateway, "sleep.cancelled") == 1)
+    assert counted(gateway, "sleep.started") == 1
+
+
+def test_a_caller_who_leaves_cancels_the_handler(toolbox_gateway):
+    body = json.dumps({"method": "sleep", "params": {"ms": 600_000, "tag": "left"}})
+    with socket.create_connection(("127.0.0.1", toolbox_gateway.port)) as caller:
+        head = f"POST /v1/plugins/call HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}"
+        caller.sendall(f"{head}\r\n\r\n{body}".encode())
+        eventually(lambda: counted(toolbox_gateway, "left.started"))
+    eventually(lambda: counted(toolbox_gateway, "left.cancelled"), timeout=15)
+
+
+def test_each_timed_out_stream_is_reset_and_harms_no_one(start_gateway, request):
+    plugin = H2Plugin(max_streams=10)
+    request.addfinalizer(plugin.stop)
+    gateway = start_gateway({"name": "h2", "endpoint": plugin.url})
+    gateway.wait_for("h2")
+    endings = at_once(lambda _: kind(gateway.call("work", {"hang": 1}, timeout_ms=1500)), range(30))
+    assert endings == ["timeout"] * 30
+    assert len(plugin.started) >= 10
+    eventually(lambda: plugin.reset == [h2.errors.ErrorCodes.CANCEL] * len(plugin.started))
+    assert gateway.result("work", {"quick": 1})["quick"] == 1
+
+
+def test_goaway_with_calls_in_flight_fails_none_and_repeats_none(
+    start_gateway, start_process, fake_plugin, tmp_path
+):
+    plugin, port = fake_plugin(), free_port()
+    paths = "".join(
+        f"{n}_temp_path {tmp_path};" for n in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    )
+    (tmp_path / "nginx.conf").write_text(
+        f"""daemon off; master_process off; pid {tmp_path}/pid; events {{}}
+        http {{ {paths} access_log off; keepalive_requests 100;
+        server {{ listen 127.0.0.1:{port} http2; location / {{ proxy_pass {plugin.url}; }} }} }}"""
+    )
+    nginx = start_process(
+        [needs("nginx"), "-e", "stderr", "-c", tmp_path / "nginx.conf"], port=port
+    )
+    gateway = start_gateway({"name": "behind", "endpoint": nginx.url})
+    gateway.wait_for("behind")
+    assert at_once(lambda n: gateway.result("work", {"n": n})["n"], range(1000), 32) == list(
+        range(1000)
+    )
+    assert sorted(hit.params["n"] for hit in plugin.hits) == list(range(1000))
+
+
+def test_an_attempt_timeout_leaves_time_for_a_retry(fake_plugin, start_gateway):
+    plugin = fake_plugin(
+        lambda params: plugin.hang() if len(plugin.hits) == 1 else "second", idempotent=True
+    )
+    answer = start_gateway(plugin.entry(attempt_timeout_ms=1000)).call("work").json()
+    assert (answer["result"], answer["meta"]["attempts"]) == ("second", 2)

@@ -1,0 +1,70 @@
+"""An HTTP/2-only plugin that records the frames that a test cares about."""
+
+import contextlib
+import json
+import socket
+import threading
+
+import h2.config
+import h2.connection
+import h2.events
+import h2.settings
+
+from tests.support.fake_plugin import OPEN_CONTRACT
+
+
+class H2Plugin:
+    """Echoes each call's params, but never answers one with `hang` among them."""
+
+    def __init__(self, max_streams):
+        self.started, self.reset = [], []
+        self._max_streams = max_streams
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def stop(self):
+        self._listener.close()
+
+    def _accept(self):
+        with contextlib.suppress(OSError):
+            while True:
+                threading.Thread(
+                    target=self._serve, args=self._listener.accept()[:1], daemon=True
+                ).start()
+
+    def _serve(self, peer):
+        connection = h2.connection.H2Connection(h2.config.H2Configuration(client_side=False))
+        limit = {h2.settings.SettingCodes.MAX_CONCURRENT_STREAMS: self._max_streams}
+        connection.local_settings = h2.settings.Settings(client=False, initial_values=limit)
+        connection.initiate_connection()
+        headers, bodies = {}, {}
+        with peer, contextlib.suppress(OSError):
+            while data := peer.recv(65536):
+                for event in connection.receive_data(data):
+                    stream = getattr(event, "stream_id", None)
+                    if isinstance(event, h2.events.RequestReceived):
+                        headers[stream], bodies[stream] = dict(event.headers), b""
+                    elif isinstance(event, h2.events.DataReceived):
+                        bodies[stream] += event.data
+                        connection.acknowledge_received_data(event.flow_controlled_length, stream)
+                    elif isinstance(event, h2.events.StreamEnded):
+                        self._answer(connection, stream, headers[stream], bodies[stream])
+                    elif isinstance(event, h2.events.StreamReset) and b"hang" in bodies.get(
+                        stream, b""
+                    ):
+                        self.reset.append(event.error_code)
+                peer.sendall(connection.data_to_send())
+
+    def _answer(self, connection, stream, headers, body):
+        if b"hang" in body:
+            self.started.append(stream)
+            return
+        answer = {"status": "UP", **OPEN_CONTRACT, "protocol": "jsonrpc"}
+        if body:
+            answer = {"jsonrpc": "2.0", "id": 1, "result": json.loads(body)["params"]}
+        is_head = headers[b":method"] == b"HEAD"
+        with contextlib.suppress(h2.exceptions.StreamClosedError):
+            connection.send_headers(stream, [(":status", "200")], end_stream=is_head)
+            if not is_head:
+                connection.send_data(stream, json.dumps(answer).encode(), end_stream=True)
