@@ -36,7 +36,7 @@ def test_paths_start_at_the_file_and_one_item_may_stand_for_a_list(load, tmp_pat
 
 def test_plugins_may_share_settings_through_an_anchor(load):
     config = load(
-        f"usual: &usual {{timeout_ms: 5, retry_count: 1}}\n{PLUGIN}    <<: *usual\n    retry_count: 0\n"
+        f"all: &all {{timeout_ms: 5, retry_count: 1}}\n{PLUGIN}    <<: *all\n    retry_count: 0\n"
     )
     assert (config.plugins["a"].config.timeout_ms, config.plugins["a"].config.retry_count) == (5, 0)
 

@@ -19,6 +19,7 @@ from cordis_harness.core.events import AdminAction, Events
 from cordis_harness.fleet.processes import LocalProcesses
 from cordis_harness.fleet.stores import new_store
 from cordis_harness.governance.keys import Keys
+from cordis_harness.governance.signing import Signing
 from cordis_protocol.contract import Contract
 from cordis_protocol.findings import ConfigError, Finding, raise_faults
 from cordis_protocol.logs import LogWriter
@@ -66,7 +67,13 @@ class Gateway:
         # Each gives a reason why `/ready` should fail, or None.
         self.readiness: list[Callable[[], str | None]] = []
 
-    def new_pool(self, source: PluginSource, config: Config, join_s: float = _JOIN_S) -> Pool:
+    def new_pool(
+        self,
+        source: PluginSource,
+        config: Config,
+        join_s: float = _JOIN_S,
+        signing: Signing | None = None,
+    ) -> Pool:
         """With the source's own replicas on their way up."""
         plugin = source.config
         env = inheritable(self.environ, config.file.variables)
@@ -83,7 +90,7 @@ class Gateway:
             env["CORDIS_LOG_LEVEL"] = config.settings.log.level
             env |= config.settings.tracing.plugin_environment()
             pool.supplier = LocalProcesses(
-                pool, env | self.keys.plugin_environment(plugin) | plugin.env
+                pool, env | (signing or self.keys.signing).environment(plugin) | plugin.env
             )
             pool.supplier.resize(plugin.scaling.min if plugin.scaling else plugin.replicas)
         else:
@@ -119,17 +126,18 @@ class Gateway:
             self.events.emit(AdminAction(caller, "reload", None, succeeded=True))
 
     async def _apply(self, config: Config, *, wait_for_plugins: bool) -> None:
+        signing = self.keys.signing_for(config)
+        join_s = _PATIENT_JOIN_S if wait_for_plugins else _JOIN_S
         pools: dict[str, Pool] = {}
         fresh: list[Pool] = []
         try:
             for name, source in config.plugins.items():
                 current = self.catalog.plugins.get(name)
-                if current and current.source.connects_like(source):
+                needs_new_key = signing.outdates(self.keys.signing, source.config)
+                if current and current.source.connects_like(source) and not needs_new_key:
                     pools[name] = current.pool
                 else:
-                    pools[name] = self.new_pool(
-                        source, config, _PATIENT_JOIN_S if wait_for_plugins else _JOIN_S
-                    )
+                    pools[name] = self.new_pool(source, config, join_s, signing)
                     fresh.append(pools[name])
             if wait_for_plugins:  # the old replicas serve meanwhile
                 await asyncio.gather(*(pool.joined.wait() for pool in fresh))
@@ -140,7 +148,7 @@ class Gateway:
             await asyncio.gather(*(pool.close() for pool in fresh))
             raise
         removed = self.config.plugins.keys() - config.plugins.keys()
-        self.config = config
+        self.config, self.keys.signing = config, signing
         self.catalog.shared = config.settings.cordis
         self.catalog.update({name: draft.plugins[name] for name in pools}, remove=removed)
         for commit in commits:

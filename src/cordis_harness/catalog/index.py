@@ -49,7 +49,7 @@ class Index:
             return own[0]
         if own and method is not None:
             names = [t.method.name for t in own if t.allows(caller)]
-            raise _not_found(f"{plugin!r} has no method", method, names)
+            raise not_found(f"{plugin!r} has no method", method, names)
         return self._only(own, plugin, caller)
 
     def resolve(self, name: str, caller: Caller) -> Target:
@@ -70,10 +70,10 @@ class Index:
             message = f"{shorten(name)!r} is ambiguous; name both `plugin` and `method`"
             raise Failure("invalid_request", message, suggestion=f"use one of {', '.join(choices)}")
         names = (n for t in self.targets if t.allows(caller) for n in (t.plugin, t.method.name))
-        raise _not_found("There is no plugin, method or pipeline", name, dict.fromkeys(names))
+        raise not_found("There is no plugin, method or pipeline", name, dict.fromkeys(names))
 
 
-def _not_found(what: str, name: str, known: Iterable[str]) -> Failure:
+def not_found(what: str, name: str, known: Iterable[str]) -> Failure:
     candidates = list(known)
     if len(candidates) > _MOST_COMPARED:
         start, end = name[:3], name[-3:]
@@ -81,3 +81,6 @@ def _not_found(what: str, name: str, known: Iterable[str]) -> Failure:
     near = near_names(name, candidates[:_MOST_COMPARED])
     suggestion = f"did you mean {' or '.join(map(repr, near))}?" if near else None
     return Failure("not_found", f"{what} {shorten(name)!r}", near=near, suggestion=suggestion)
+
+
+_not_found = not_found

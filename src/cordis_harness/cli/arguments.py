@@ -39,7 +39,7 @@ def form(
     **fields: Any,
 ) -> pyqwest.SyncMultipart:
     """`holder` is the body's key for the params; `fields` are its other keys, where not None."""
-    typed = _json_object(params) if params else {}
+    typed = json_object(params) if params else {}
     parts: dict[str, Any] = {k: str(v).encode() for k, v in fields.items() if v is not None}
     for name, is_json, text in map(_split, arguments or []):
         if is_json:
@@ -68,7 +68,7 @@ def _split(argument: str) -> tuple[str, bool, str]:
     return found[1], found[2] == ":=", found[3]
 
 
-def _json_object(given: str) -> dict[str, Any]:
+def json_object(given: str) -> dict[str, Any]:
     if given.lstrip().startswith(("{", "[")):
         value = _json(given.encode(), "--params")
     elif given == "-":
