@@ -1,0 +1,6 @@
+apt_install espeak-ng espeak-ng
+venv_install meeting -c requirements/pins.txt -r examples/meeting/requirements.txt
+# The environment may be older than this checkout, so bring its libraries up to date. Cordis
+# itself is taken out again: the tests put their own checkout on PYTHONPATH.
+"$TOOLS/meeting/bin/pip" install -q -c requirements/pins.txt -r examples/meeting/requirements.txt .
+"$TOOLS/meeting/bin/pip" uninstall -q -y cordis-harness

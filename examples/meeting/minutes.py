@@ -1,0 +1,141 @@
+"""Turns a recording into minutes in Markdown, through a gateway that it starts and stops."""
+
+import argparse
+import base64
+import contextlib
+import io
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import av
+import pyqwest
+from asr import audio
+from markdown_minutes import render
+
+from cordis_protocol.logs import printable
+from cordis_protocol.serving import free_port
+
+HERE = Path(__file__).parent
+LARGEST_FILE = 47 << 20  # as base64, it still fits a request of 64 MiB
+START_S = 120
+
+# A proxy that applies to nothing, so that HTTP_PROXY never sees the recording.
+no_proxy = pyqwest.Proxy("http://127.0.0.1:1", no_proxy="*,0.0.0.0/0")
+client = pyqwest.SyncClient(pyqwest.SyncHTTPTransport(proxy=no_proxy))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("recording", type=Path, help="wav, mp3, m4a, flac, ogg, mp4 or webm")
+    parser.add_argument("--language", help="a code such as en or zh; by default it is detected")
+    parser.add_argument("--max-speakers", type=int, help="for when one voice is taken for several")
+    parser.add_argument(
+        "--participant",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help='a name for whoever says "I am NAME"; may be repeated',
+    )
+    options = parser.parse_args()
+    try:
+        given = {"raw_audio": base64.b64encode(small_enough(options.recording)).decode()}
+    except (OSError, audio.BadAudio) as error:
+        sys.exit(f"error: {options.recording}: {getattr(error, 'strerror', error)}")
+    hints = {"language": options.language, "max_speakers": options.max_speakers}
+    given |= {name: value for name, value in hints.items() if value is not None}
+    context = {
+        "required_output_format": "decision_points_json",
+        "meeting_participants": options.participant,
+    }
+    with gateway() as url:
+        answer = client.post(
+            f"{url}/api/v1/pipelines/meeting_summary_v1/run",
+            {"content-type": "application/json"},
+            json.dumps({"input": given, "context": context}).encode(),
+        ).json()
+    # The last node's fallback covers any error before it, so "200" alone proves nothing.
+    nodes = answer.get("nodes", {})
+    for outcome in (answer, nodes.get("asr", {}), nodes.get("diarize", {})):
+        if error := outcome.get("error"):
+            sys.exit(f"error: {printable(error['message'])}")
+    print(render(options.recording.name, nodes))
+
+
+def small_enough(path: Path) -> bytes:
+    """The file itself, or else its sound as Opus, at a rate that fits the longest recording."""
+    with path.open("rb") as file:
+        if path.stat().st_size <= LARGEST_FILE:
+            return file.read()
+        print("compressing the recording", file=sys.stderr)
+        packed = io.BytesIO()
+        with av.open(packed, "w", "ogg") as ogg:
+            settings = {"b": "24k", "vbr": "constrained", "compression_level": "3"}
+            track = ogg.add_stream("libopus", audio.RATE, settings, layout="mono")
+            for frame in audio.frames(file):
+                ogg.mux(track.encode(frame))
+            ogg.mux(track.encode(None))
+        return packed.getvalue()
+
+
+@contextlib.contextmanager
+def gateway() -> Iterator[str]:
+    port = free_port()
+    command = [sys.executable, "-m", "cordis_harness", "serve", "--config", HERE / "harness.yaml"]
+    with tempfile.TemporaryDirectory() as data_dir:
+        process = subprocess.Popen(
+            command,
+            env=os.environ | {"MEETING_PORT": str(port), "MEETING_DATA_DIR": data_dir},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        relay = threading.Thread(target=show_progress, args=[process.stdout], daemon=True)
+        relay.start()
+        try:
+            url, give_up = f"http://127.0.0.1:{port}", time.monotonic() + START_S
+            while not is_ready(url):
+                if process.poll() is not None or time.monotonic() > give_up:
+                    sys.exit("error: the gateway did not start")
+                time.sleep(0.1)
+            yield url
+        finally:
+            process.terminate()
+            try:
+                process.wait(3)
+            except subprocess.TimeoutExpired:  # it is finishing a call that nobody now wants
+                process.kill()
+            relay.join(1)
+
+
+def is_ready(url: str) -> bool:
+    with contextlib.suppress(ConnectionError):
+        return client.get(f"{url}/ready").status == 200
+    return False
+
+
+def show_progress(log: Iterable[str]) -> None:
+    """Of the gateway's log, what the transcriber says and whatever went wrong."""
+    for line in log:
+        try:
+            entry = json.loads(line)
+        except ValueError:
+            entry = {"level": "ERROR", "message": line.rstrip()}
+        is_progress = entry.get("plugin") == "asr_zh_v3" and entry["message"].startswith("heard")
+        if is_progress or entry["level"] == "ERROR":
+            print(printable(entry["message"]), file=sys.stderr)
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        main()
+    except KeyboardInterrupt:
+        sys.exit(130)
