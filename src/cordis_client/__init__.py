@@ -1,1 +1,6 @@
-"""A small typed client of a Cordis gateway."""
+"""Call a Cordis gateway from Python."""
+
+from cordis_client.answers import GatewayError, Result
+from cordis_client.client import AsyncClient, Client
+
+__all__ = ["AsyncClient", "Client", "GatewayError", "Result"]

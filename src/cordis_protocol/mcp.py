@@ -30,6 +30,10 @@ SESSION_HEADER = "mcp-session-id"
 ACCEPT = "application/json, text/event-stream"
 # On an input property, it asks clients to repeat the argument in an `Mcp-Param-` header.
 HEADER_KEYWORD = "x-mcp-header"
+# Ours: a caller's context, from a client that can set a header but nothing in `_meta`.
+CONTEXT_HEADER = "cordis-caller-context"
+
+LIST_CHANGED = "notifications/tools/list_changed"
 
 HEADER_MISMATCH = -32020
 MISSING_CAPABILITY = -32021

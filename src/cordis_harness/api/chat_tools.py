@@ -54,7 +54,7 @@ class ChatRoutes:
         )
 
     async def _execute(self, request: Request, caller: Caller) -> Response:
-        fields = _ENVELOPE._json(await request.body())
+        fields = _ENVELOPE.fields(await request.body())
         items = fields.get("tool_calls")
         if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
             raise wrong_type("tool_calls", "the list of tool calls in a model's message")

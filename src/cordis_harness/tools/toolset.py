@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from cordis_harness.catalog.catalog import Catalog
-from cordis_harness.catalog.index import Index, _not_found
+from cordis_harness.catalog.index import Index, not_found
 from cordis_harness.core.caller import Caller
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.target import Target
@@ -78,7 +78,7 @@ class Toolset:
             if target.kind == "unknown" and caller.may(target.plugin):
                 raise Failure("unavailable", f"The plugin {target.plugin!r} is not up")
         known = (tool.name for tool in tools.values() if tool.target.allows(caller))
-        raise _not_found("There is no tool", name, known)
+        raise not_found("There is no tool", name, known)
 
     def _current(self) -> dict[str, Tool]:
         if self._index is not self._catalog.index:

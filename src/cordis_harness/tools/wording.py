@@ -12,13 +12,13 @@ Block = dict[str, Any]  # an MCP content block
 
 _SOURCES = {
     "plugin": "It comes from a backup.",
-    "cache": "It is an earlier result, {age_s} seconds old.",
-    "pipeline": "Part of it is a stand-in, not real data.",
+    "cache": "It is an earlier result, from a cache.",
 }
 _ADVICE = {
     "missing_context": "The application supplies the context; changing arguments will not help.",
     "contract_violation": "The tool is at fault; changing arguments may not help.",
 }
+_MAYBE_RAN = "The call may have run. If it changes anything, check before repeating it."
 
 
 def text_block(text: str) -> Block:
@@ -35,7 +35,7 @@ def blocks_of(reply: Reply) -> list[Block]:
         caveat = f"Warning: this result breaks the tool's contract ({reply.violation})."
         blocks = [text_block(caveat), *blocks]
     if reply.fallback:
-        blocks = [text_block(_fallback_caveat(reply.fallback, reply.nodes)), *blocks]
+        blocks = [text_block(_fallback_caveat(reply.fallback)), *blocks]
     return blocks
 
 
@@ -52,7 +52,7 @@ def failure_text(failure: Failure) -> str:
     if failure.kind in _ADVICE:
         lines.append(_ADVICE[failure.kind])
     if data.get("maybe_executed"):
-        lines.append("The call may have run. If it changes anything, check before repeating it.")
+        lines.append(_MAYBE_RAN)
     elif failure.retry_after_s is not None:
         lines.append(f"Try again in {max(1, math.ceil(failure.retry_after_s))} s.")
     return "\n".join(lines)
@@ -68,10 +68,13 @@ def text_of(block: Block) -> str:
     return f"[{shorten(' '.join(str(fact) for fact in facts if fact), 2000)}: not shown]"
 
 
-def _fallback_caveat(fallback: dict[str, Any], nodes: dict[str, Any] | None) -> str:
-    strategy = "pipeline" if nodes else fallback["strategy"]
-    source = _SOURCES.get(strategy, "It is a stand-in, not real data.")
-    return (
-        f"Note: this answer is a fallback, given after a failure ({fallback['cause']}). "
-        + source.format(age_s=round(fallback.get("age_s", 0)))
-    )
+def _fallback_caveat(fallback: dict[str, Any]) -> str:
+    what = f"the result of the step {fallback['node']!r}" if "node" in fallback else "this answer"
+    source = _SOURCES.get(fallback["strategy"], "It is a stand-in, not real data.")
+    age = f" It is {round(fallback['age_s'])} s old." if "age_s" in fallback else ""
+    lines = [f"Note: {what} is a fallback, after a failure ({fallback['cause']}). {source}{age}"]
+    if "user_message" in fallback:
+        lines.append(f"For the user: {fallback['user_message']}")
+    if fallback.get("maybe_executed"):
+        lines.append(_MAYBE_RAN)
+    return "\n".join(lines)

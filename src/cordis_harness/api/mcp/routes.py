@@ -26,7 +26,6 @@ _MOST_IN_A_BATCH = 32
 _BATCHING_VERSIONS = (None, "2025-03-26")
 _CAPABILITIES = {"tools": {"listChanged": True}}
 _NOT_CACHED = {"ttlMs": 0, "cacheScope": "private"}
-_LIST_CHANGED = "notifications/tools/list_changed"
 _ACCEPTED = Response(202, b"", [])
 _CANCELLED = Response(200, b"", sse.HEADERS)  # a stream that ends with no answer
 
@@ -67,7 +66,7 @@ class McpRoutes:
             request,
             caller,
             first=sse.KEEP_ALIVE,
-            notice=event(_LIST_CHANGED, {}),
+            notice=event(mcp.LIST_CHANGED, {}),
             last=sse.KEEP_ALIVE,
         )
         if session:
@@ -179,7 +178,7 @@ class McpRoutes:
             request,
             caller,
             first=event("notifications/subscriptions/acknowledged", acknowledged),
-            notice=event(_LIST_CHANGED, params) if honoured else sse.KEEP_ALIVE,
+            notice=event(mcp.LIST_CHANGED, params) if honoured else sse.KEEP_ALIVE,
             last=sse.encode(message.result(params)),
         )
 

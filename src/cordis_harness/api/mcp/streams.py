@@ -46,7 +46,7 @@ class ProgressStream:
         return self._send is not None
 
     def report(self, update: dict[str, Any]) -> None:
-        progress = update.get("progress", (self._last or 0) + 1)
+        progress = update.get("progress", update.get("ended", 0))  # a pipeline counts its nodes
         # It must rise, also when a retry starts again from nothing.
         if self._closed or (self._last is not None and progress <= self._last):
             return

@@ -16,8 +16,6 @@ from cordis_harness.tools import mcp_format
 from cordis_harness.tools.toolset import Toolset
 from cordis_protocol import mcp, rpc
 
-# For clients that can set a header once, but nothing in `_meta`.
-CONTEXT_HEADER = "cordis-caller-context"
 _CONTEXT = "cordis/context"
 _BOUNDS = {f"cordis/{name}": name for name in rpc.META_PARAMS}
 
@@ -67,7 +65,7 @@ def _new_call(message: Message, headers: Any, caller: Caller) -> Call:
     if type(traceparent) is not str:
         traceparent = headers.get("traceparent")
     call = new_call(traceparent, caller, "mcp", message.params.get("arguments"), meta.get(_CONTEXT))
-    if fixed := headers.get(CONTEXT_HEADER):
+    if fixed := headers.get(mcp.CONTEXT_HEADER):
         call.context = call.context | _header_context(fixed)
     if not meta.keys().isdisjoint(_BOUNDS):
         intake.apply_bounds(call, {name: meta.get(key) for key, name in _BOUNDS.items()})
@@ -80,5 +78,5 @@ def _header_context(value: str) -> dict[str, Any]:
     except (Failure, ValueError):
         context = None
     if not isinstance(context, dict):
-        raise wrong_type(CONTEXT_HEADER, "a JSON object")
+        raise wrong_type(mcp.CONTEXT_HEADER, "a JSON object")
     return context

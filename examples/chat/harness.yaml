@@ -1,0 +1,3 @@
+plugins:
+  - name: weather-forecast
+    path: ../weather

@@ -1,0 +1,191 @@
+"""The two clients. Neither repeats a call: the gateway does that where it is safe."""
+
+import contextlib
+import os
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Self, TypedDict, Unpack
+from urllib.parse import urlencode, urlsplit
+
+import pyqwest
+
+from cordis_client import answers
+from cordis_client.answers import Result
+from cordis_protocol import json_codec
+from cordis_protocol.transport import DIRECT, TRANSPORT_ERRORS
+
+Format = Literal["openai", "deepseek", "anthropic"]
+Json = dict[str, Any]
+
+
+class Options(TypedDict, total=False):
+    context: Mapping[str, Any] | None
+    timeout_ms: float | None
+    retry_count: int | None
+    circuit_breaker_key: str | None
+    traceparent: str | None
+
+
+class _Request(NamedTuple):
+    method: str
+    path: str
+    headers: dict[str, str]
+    content: bytes | None
+
+
+def _call(target: str, params: Mapping[str, Any] | None, options: Options) -> _Request:
+    return _post("/v1/plugins/call", {"target": target, "params": dict(params or {})}, options)
+
+
+def _tools(format: Format, strict: bool) -> _Request:
+    return _Request("GET", f"/v1/tools?{urlencode({'format': format, 'strict': strict})}", {}, None)
+
+
+def _execute(tool_calls: Iterable[Any], options: Options) -> _Request:
+    # The vendors' own libraries give pydantic models.
+    plain = [call.model_dump() if hasattr(call, "model_dump") else call for call in tool_calls]
+    return _post("/v1/tools/execute", {"tool_calls": plain}, options)
+
+
+def _post(path: str, fields: Json, options: Options) -> _Request:
+    fields = fields | options | {"context": dict(options.get("context") or {})}
+    headers = {"content-type": "application/json"}
+    if traceparent := fields.pop("traceparent", None):
+        headers["traceparent"] = str(traceparent)
+    return _Request("POST", path, headers, json_codec.encode(fields))
+
+
+class _Base:
+    def __init__(
+        self,
+        url: str | None = None,
+        key: str | None = None,
+        *,
+        ca_cert: str | Path | None = None,
+        timeout_s: float | None = None,
+    ) -> None:
+        """The defaults come from CORDIS_URL, CORDIS_API_KEY and CORDIS_CA_CERT.
+
+        `timeout_s` bounds a whole request, should the gateway itself hang.
+        """
+        url = url or os.environ.get("CORDIS_URL") or "127.0.0.1:8080"
+        self.url = (url if "://" in url else f"http://{url}").rstrip("/")
+        key = (key or os.environ.get("CORDIS_API_KEY", "")).strip()
+        if not (key.isascii() and key.isprintable()):
+            raise ValueError("the key holds a character that HTTP does not allow")
+        self._headers = {"authorization": f"Bearer {key}"} if key else {}
+        ca_cert = ca_cert or os.environ.get("CORDIS_CA_CERT")
+        self._connect(
+            tls_ca_cert=Path(ca_cert).read_bytes() if ca_cert else None,
+            tls_include_system_certs=self.url.startswith("https"),
+            timeout=timeout_s,
+            pool_idle_timeout=4,  # or a call could be sent into a socket that is being closed
+            **DIRECT,
+        )
+
+    def _connect(self, **options: Any) -> None:
+        raise NotImplementedError
+
+    @contextlib.contextmanager
+    def _explaining(self) -> Iterator[None]:
+        where = urlsplit(self.url).netloc.rpartition("@")[2]
+        try:
+            yield
+        except BrokenPipeError:  # the reader's own, as the transport never raises it
+            raise
+        except ConnectionError as error:
+            untrusted = "certificate" in str(error).lower()
+            cause = ": its TLS certificate is not trusted" if untrusted else ""
+            message = f"No gateway answers at {where}{cause}"
+            raise answers.no_answer(message, maybe_executed=False) from None
+        except TRANSPORT_ERRORS as error:
+            how = "timed out" if isinstance(error, TimeoutError) else "was lost"
+            message = f"The connection to {where} {how}"
+            raise answers.no_answer(message, maybe_executed=True) from None
+
+
+class Client(_Base):
+    """Every method raises GatewayError. One client may be shared by threads."""
+
+    def call(
+        self, target: str, params: Mapping[str, Any] | None = None, **options: Unpack[Options]
+    ) -> Result:
+        """`target` is a pipeline, a plugin with one method, a method or `plugin/method`."""
+        return answers.result_of(self._send(_call(target, params, options), "result"))
+
+    def tools(self, format: Format = "openai", *, strict: bool = False) -> list[Json]:
+        """For the `tools` of a chat request."""
+        return list(self._send(_tools(format, strict), "tools")["tools"])
+
+    def execute(self, tool_calls: Iterable[Any], **options: Unpack[Options]) -> list[Json]:
+        """Runs a model's tool calls. Gives the messages to append, failures among them."""
+        return list(self._send(_execute(tool_calls, options), "messages")["messages"])
+
+    @contextlib.contextmanager
+    def stream(
+        self, method: str, path: str, headers: Mapping[str, str] | None = None, content: Any = None
+    ) -> Iterator[pyqwest.SyncResponse]:
+        """Any other request, with this client's address and key."""
+        sent = {**(headers or {}), **self._headers}
+        with self._explaining(), self._http.stream(method, self.url + path, sent, content) as reply:
+            yield reply
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _connect(self, **options: Any) -> None:
+        self._transport = pyqwest.SyncHTTPTransport(**options)
+        self._http = pyqwest.SyncClient(self._transport)
+
+    def _send(self, request: _Request, expected: str) -> Json:
+        with self.stream(*request) as reply:
+            data = b"".join(reply.content)
+        return answers.read(reply.status, reply.headers.get("retry-after"), data, expected)
+
+
+class AsyncClient(_Base):
+    """As Client. Cancelling a call cancels it in the gateway and in the plugin."""
+
+    async def call(
+        self, target: str, params: Mapping[str, Any] | None = None, **options: Unpack[Options]
+    ) -> Result:
+        return answers.result_of(await self._send(_call(target, params, options), "result"))
+
+    async def tools(self, format: Format = "openai", *, strict: bool = False) -> list[Json]:
+        return list((await self._send(_tools(format, strict), "tools"))["tools"])
+
+    async def execute(self, tool_calls: Iterable[Any], **options: Unpack[Options]) -> list[Json]:
+        return list((await self._send(_execute(tool_calls, options), "messages"))["messages"])
+
+    @contextlib.asynccontextmanager
+    async def stream(
+        self, method: str, path: str, headers: Mapping[str, str] | None = None, content: Any = None
+    ) -> AsyncIterator[pyqwest.Response]:
+        sent = {**(headers or {}), **self._headers}
+        with self._explaining():
+            async with self._http.stream(method, self.url + path, sent, content) as reply:
+                yield reply
+
+    async def aclose(self) -> None:
+        await self._transport.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    def _connect(self, **options: Any) -> None:
+        self._transport = pyqwest.HTTPTransport(**options)
+        self._http = pyqwest.Client(self._transport)
+
+    async def _send(self, request: _Request, expected: str) -> Json:
+        async with self.stream(*request) as reply:
+            data = b"".join([chunk async for chunk in reply.content])
+        return answers.read(reply.status, reply.headers.get("retry-after"), data, expected)

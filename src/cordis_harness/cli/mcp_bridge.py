@@ -1,0 +1,191 @@
+"""Carries MCP messages between standard streams and a gateway's `/mcp`.
+
+It keeps no session with the gateway, so it outlives the gateway's restarts, and dropping a
+request is how it cancels one in either era.
+"""
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import AsyncIterator, Coroutine
+from typing import Any, BinaryIO
+
+import pyqwest
+
+from cordis_client import AsyncClient, GatewayError
+from cordis_client.answers import no_answer
+from cordis_protocol import json_codec, mcp, rpc, sse
+from cordis_protocol.http import MAX_BODY_BYTES
+
+_LONGEST_ANSWER = 4 * MAX_BODY_BYTES  # a result is in it twice, once as escaped text
+_RECONNECT_S = 1
+_LISTEN = "subscriptions/listen"
+_LIST_CHANGED = json_codec.encode(mcp.notification(mcp.LIST_CHANGED, {}))
+
+
+class Bridge:
+    def __init__(self, client: AsyncClient, context: dict[str, Any], output: BinaryIO) -> None:
+        self._client = client
+        self._output = output
+        self._headers = {"content-type": "application/json", "accept": mcp.ACCEPT}
+        if context:
+            text = json_codec.encode(context).decode()
+            self._headers[mcp.CONTEXT_HEADER] = mcp.encode_header(text)
+        self._tasks = asyncio.TaskGroup()
+        self._running: dict[str | int, asyncio.Task[None]] = {}
+        self._endless: set[asyncio.Task[None]] = set()
+        self._following = False
+        self._mirrored: dict[str, mcp.Mirrored] = {}
+
+    async def serve(self, descriptor: int) -> None:
+        """Until the input has ended and each call in it has been answered."""
+        async with self._client, self._tasks:
+            async for line in _lines(descriptor):
+                if line.strip():
+                    self._take(line)
+            for task in self._endless:
+                task.cancel()
+            self._following = True  # too late to start
+
+    def _take(self, line: bytes) -> None:
+        try:
+            if len(line) > MAX_BODY_BYTES:
+                raise json_codec.JsonError(f"a message is larger than {MAX_BODY_BYTES} bytes")
+            sent = json_codec.decode(line)
+        except json_codec.JsonError as error:
+            self._write(rpc.error_message(None, rpc.PARSE_ERROR, f"Parse error: {error}"))
+            return
+        match sent:
+            case {
+                "method": "notifications/cancelled",
+                "params": {"requestId": int() | str() as key},
+            }:
+                if key in self._running:
+                    self._running[key].cancel()
+            case {"method": str()} if "id" not in sent:
+                pass  # no other notification means anything to the gateway
+            case {"method": str(method), "id": int() | str() as key}:
+                task = self._running[key] = self._start(
+                    self._forward(sent, key), endless=method == _LISTEN
+                )
+                task.add_done_callback(lambda _: self._running.pop(key, None))
+            case _:
+                self._start(self._forward(sent, None), endless=False)
+
+    def _start(self, work: Coroutine[Any, Any, None], *, endless: bool) -> asyncio.Task[None]:
+        task = self._tasks.create_task(work)
+        if endless:
+            self._endless.add(task)
+            task.add_done_callback(self._endless.discard)
+        return task
+
+    async def _forward(self, sent: Any, request_id: str | int | None) -> None:
+        try:
+            answer = await self._post(sent)
+            match answer:
+                case {"error": {"code": mcp.HEADER_MISMATCH}}:
+                    await self._learn_mirrored_params()
+                    answer = await self._post(sent)
+                case {"result": {"protocolVersion": _}} if not self._following:
+                    self._following = True
+                    opened = asyncio.Event()
+                    self._start(self._follow_notices(opened), endless=True)
+                    await opened.wait()
+        except GatewayError as error:
+            doubt = "; the call may have run" if error.maybe_executed else ""
+            self._write(rpc.error_message(request_id, rpc.INTERNAL_ERROR, f"{error}{doubt}"))
+            return
+        if isinstance(answer, dict):  # a refusal at the gateway's door names no request
+            answer = {"jsonrpc": "2.0", "id": request_id} | answer
+            answer.pop("meta", None)
+        if answer is not None:
+            self._write(json_codec.encode(answer))
+
+    async def _post(self, sent: Any) -> Any:
+        """The answer. Notifications that come before it are written as they arrive."""
+        headers, body = self._headers | self._modern_headers(sent), json_codec.encode(sent)
+        async with self._client.stream("POST", "/mcp", headers, body) as response:
+            if response.status == 202:
+                return None
+            async for data in _messages(response):
+                try:
+                    message = json_codec.decode_trusted(data)
+                except ValueError:
+                    break
+                match message:
+                    case {"method": _}:
+                        self._write(data)
+                    case {"result": _} | {"error": {"code": _}} | [*_]:
+                        return message
+        problem = f"{self._client.url} gave no MCP answer (HTTP {response.status})"
+        raise no_answer(problem, maybe_executed=not 300 <= response.status < 500)
+
+    def _modern_headers(self, sent: Any) -> dict[str, str]:
+        match sent:
+            case {"method": str(method), "params": {"_meta": {mcp.META_VERSION: str(version)}}}:
+                named = {mcp.VERSION_HEADER: version, mcp.METHOD_HEADER: method}
+            case _:
+                return {}
+        name, arguments = sent["params"].get("name"), sent["params"].get("arguments")
+        mirrored = {}
+        if isinstance(name, str):
+            named[mcp.NAME_HEADER] = name
+            mirrored = mcp.param_headers(self._mirrored.get(name, {}), arguments)
+        return {header: mcp.encode_header(text) for header, text in named.items()} | mirrored
+
+    async def _learn_mirrored_params(self) -> None:
+        """Over stdio a client sends no headers, so those that a tool asks for are added here."""
+        listed = await self._post({"jsonrpc": "2.0", "id": 0, "method": "tools/list"})
+        tools = listed.get("result", {}).get("tools", [])
+        self._mirrored = {tool["name"]: mcp.mirrored_params(tool["inputSchema"]) for tool in tools}
+
+    async def _follow_notices(self, opened: asyncio.Event) -> None:
+        """The legacy era's notices need no request from the client."""
+        try:
+            while True:
+                with contextlib.suppress(GatewayError):
+                    async with self._client.stream("GET", "/mcp", self._headers) as response:
+                        if response.status == 200:
+                            if opened.is_set():  # the list may have changed during the gap
+                                self._write(_LIST_CHANGED)
+                            opened.set()
+                            async for _ in _messages(response):
+                                self._write(_LIST_CHANGED)
+                opened.set()
+                await asyncio.sleep(_RECONNECT_S)
+        finally:
+            opened.set()
+
+    def _write(self, message: bytes) -> None:
+        with contextlib.suppress(BrokenPipeError):  # the client has gone; its input ends next
+            self._output.write(message + b"\n")
+            self._output.flush()
+
+
+async def _messages(response: pyqwest.Response) -> AsyncIterator[bytes]:
+    if not response.headers.get("content-type", "").startswith(sse.CONTENT_TYPE):
+        yield b"".join([chunk async for chunk in response.content])
+        return
+    parser = sse.Parser(_LONGEST_ANSWER)
+    async for chunk in response.content:
+        for event in parser.feed(chunk):
+            yield event.data
+
+
+async def _lines(descriptor: int) -> AsyncIterator[bytes]:
+    """Read in a thread, as the event loop cannot watch a plain file. A long line comes cut."""
+    loop = asyncio.get_running_loop()
+    lines: asyncio.Queue[bytes] = asyncio.Queue()
+
+    def read() -> None:
+        # Not sys.stdin itself: a thread that holds its lock aborts the interpreter's exit.
+        with open(descriptor, "rb", closefd=False) as source:
+            while line := source.readline(MAX_BODY_BYTES + 1):
+                loop.call_soon_threadsafe(lines.put_nowait, line)
+                while line and not line.endswith(b"\n"):
+                    line = source.readline(MAX_BODY_BYTES)
+        loop.call_soon_threadsafe(lines.put_nowait, b"")
+
+    threading.Thread(target=read, daemon=True).start()
+    while line := await lines.get():
+        yield line
