@@ -14,6 +14,7 @@ from cordis_protocol.contract import Contract, Method
 log = logging.getLogger("cordis.catalog")
 
 FETCH_TIMEOUT_S = 30
+_LONGEST_HEAD = 32 * 1024
 
 
 class ExistingBackend(Backend, Generic[Route]):
@@ -72,3 +73,10 @@ class ExistingBackend(Backend, Generic[Route]):
         self.notes = notes
         for note in (note for note in notes if note not in known):
             log.warning("%s", note, extra={"fields": {"plugin": self._source.config.name}})
+
+
+def require_short(url: str, headers: dict[str, str]) -> None:
+    """Servers hang up on a longer head, which would let one caller open everyone's breaker."""
+    if len(url) + sum(map(len, headers.values())) > _LONGEST_HEAD:
+        message = f"The params that go in the URL and headers are over {_LONGEST_HEAD} bytes"
+        raise Failure("too_large", message)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Generic, TypeVar
 
+from cordis_harness.backends.loose import text_of
 from cordis_harness.config.harness import PluginSource
 from cordis_protocol.contract import Contract, ContractSpec, MethodSpec
 from cordis_protocol.findings import ConfigError, Finding
@@ -95,10 +96,6 @@ class OfferBuilder(Generic[Route]):
 
     def _rejection(self, reason: str) -> ConfigError:
         return ConfigError("; ".join([reason, *self._notes[:_NOTES_IN_A_REJECTION]]))
-
-
-def text_of(value: object) -> str:
-    return value if isinstance(value, str) else ""
 
 
 def _matching(patterns: Iterable[str], labels: tuple[str, ...]) -> set[str]:

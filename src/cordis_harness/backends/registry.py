@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from cordis_harness.backends.base import Backend
 from cordis_harness.backends.mcp.backend import McpBackend
 from cordis_harness.backends.native import NativeBackend
+from cordis_harness.backends.openapi.backend import OpenApiBackend
 from cordis_harness.config.harness import PluginSource
 
 
@@ -14,4 +15,6 @@ def new_backend(
     """`url` is empty for a plugin that has no endpoint. `environ` is for any child process."""
     if source.config.protocol == "mcp":
         return McpBackend(source, url, max_reply_bytes, environ)
+    if source.config.protocol == "openapi":
+        return OpenApiBackend(source, url, max_reply_bytes)
     return NativeBackend(source, url, max_reply_bytes)

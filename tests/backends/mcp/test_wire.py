@@ -35,9 +35,9 @@ async def test_a_call_is_one_request(drive, serve):
     assert seen.headers["authorization"] == "Bearer upstream"
     assert seen.json["params"]["arguments"] == {"x": 1}
     assert "traceparent" in seen.json["params"]["_meta"]
-    assert "io.cordis/token" not in seen.json["params"]["_meta"]
+    assert "cordis/token" not in seen.json["params"]["_meta"]
     await up.call("work", token="signed")
-    assert server.seen[-1].json["params"]["_meta"]["io.cordis/token"] == "signed"
+    assert server.seen[-1].json["params"]["_meta"]["cordis/token"] == "signed"
 
 
 BOMB = gzip.compress(b" " * 5_000_000)

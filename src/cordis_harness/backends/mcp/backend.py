@@ -19,7 +19,7 @@ from cordis_protocol import json_codec, mcp, rpc, trace
 from cordis_protocol.contract import Method
 from cordis_protocol.findings import ConfigError
 
-TOKEN_META = "io.cordis/token"
+TOKEN_META = "cordis/token"
 _MOST_PAGES = 1000
 
 

@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 
 import pyqwest
 
-from cordis_harness.backends.http import TRANSPORT_ERRORS, HttpClient, HttpReply, lost
+from cordis_harness.backends.http import HttpClient, HttpReply, lost
+from cordis_harness.backends.loose import members
 from cordis_harness.backends.mcp.link import (
     Answer,
     Link,
@@ -15,11 +16,11 @@ from cordis_harness.backends.mcp.link import (
     SessionLostError,
     briefly,
     identify,
-    members,
 )
 from cordis_harness.core.call import Progress
 from cordis_harness.core.failure import Failure, violation
 from cordis_protocol import json_codec, mcp, rpc, sse
+from cordis_protocol.transport import TRANSPORT_ERRORS
 
 _MODERN_ID = 1  # with no session, HTTP alone pairs each answer with its request
 _POST_HEADERS = {"content-type": "application/json", "accept": mcp.ACCEPT}

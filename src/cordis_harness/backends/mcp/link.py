@@ -8,6 +8,7 @@ from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from cordis_harness.backends.loose import members
 from cordis_harness.core.call import Progress
 from cordis_harness.core.failure import Blame, Failure, violation
 from cordis_protocol import __version__, json_codec, mcp, rpc
@@ -272,10 +273,3 @@ async def briefly(courtesy: Coroutine[Any, Any, object]) -> None:
     with contextlib.suppress(Failure, TimeoutError):
         async with asyncio.timeout(_COURTESY_S):
             await courtesy
-
-
-def members(value: Any, *path: str) -> Message:
-    """The object at `path`; empty if anything else is there."""
-    for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value if isinstance(value, dict) else {}

@@ -9,7 +9,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from cordis_harness.backends.child import Child, inheritable
-from cordis_harness.backends.mcp.link import CALL, Answer, Link, Message, Session, identify, members
+from cordis_harness.backends.loose import members
+from cordis_harness.backends.mcp.link import CALL, Answer, Link, Message, Session, identify
 from cordis_harness.config.harness import PluginSource
 from cordis_harness.core.call import Progress
 from cordis_harness.core.failure import Blame, Failure, violation

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
-from cordis_harness.backends.mcp.link import Message, members
-from cordis_harness.backends.offer import Offer, OfferBuilder, UnusableError, text_of
+from cordis_harness.backends.existing import require_short
+from cordis_harness.backends.loose import members, text_of
+from cordis_harness.backends.mcp.link import Message
+from cordis_harness.backends.offer import Offer, OfferBuilder, UnusableError
 from cordis_harness.config.harness import PluginSource
 from cordis_protocol import mcp
 from cordis_protocol.contract import MethodSpec
@@ -21,7 +23,9 @@ class Tool:
     def headers_for(self, arguments: Message) -> dict[str, str]:
         if not self.mirrored:
             return self.headers
-        return self.headers | mcp.param_headers(self.mirrored, arguments)
+        headers = self.headers | mcp.param_headers(self.mirrored, arguments)
+        require_short("", headers)
+        return headers
 
 
 def offer_of(

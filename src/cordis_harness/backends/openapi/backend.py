@@ -1,0 +1,125 @@
+"""The `openapi` backend: one call is one HTTP request."""
+
+import asyncio
+import dataclasses
+import hashlib
+from urllib.parse import urlsplit
+
+from cordis_harness.backends.base import Health
+from cordis_harness.backends.existing import ExistingBackend
+from cordis_harness.backends.http import HttpClient, HttpReply
+from cordis_harness.backends.offer import Offer
+from cordis_harness.backends.openapi.bodies import essence, is_json
+from cordis_harness.backends.openapi.document import Document, origin_of
+from cordis_harness.backends.openapi.methods import Methods
+from cordis_harness.backends.openapi.operation import Operation
+from cordis_harness.backends.openapi.source import DocumentSource
+from cordis_harness.config.harness import PluginSource
+from cordis_harness.core.call import Call, Reply
+from cordis_harness.core.failure import Blame, Failure
+from cordis_protocol import rpc, trace
+from cordis_protocol.contract import Method
+from cordis_protocol.findings import ConfigError
+
+_LONGEST_QUOTED_BODY = 64 * 1024
+
+
+class OpenApiBackend(ExistingBackend[Operation]):
+    protocol = "openapi"
+
+    def __init__(self, source: PluginSource, url: str, max_reply_bytes: int) -> None:
+        super().__init__(source)
+        if not url:
+            spec = urlsplit(source.config.spec or "")
+            url = f"{spec.scheme}://{spec.netloc}"
+        self._http = HttpClient(source, url, max_reply_bytes)
+        self._document = DocumentSource(source, self._http, max_reply_bytes)
+        self._digest = b""
+        self._outcome: Offer[Operation] | ConfigError = ConfigError()  # of the text last read
+        self._last_good: Offer[Operation] | None = None
+        self._was_left_waiting = False
+
+    async def health(self) -> Health:
+        """Unless the operator names a path, it only connects: any request might count as use."""
+        if self._was_left_waiting:
+            self._was_left_waiting = False
+            self._http.connect()
+        if path := self._source.config.health_check.path:
+            self._was_left_waiting = True  # stays so if this fails or is cut off
+            status = (await self._http.send("GET", self._http.url_for(path))).status
+            self._was_left_waiting = False
+            return Health(None if 200 <= status < 300 else f"{path} answered HTTP {status}")
+        _, host, port = origin_of(self._http.url)
+        try:
+            _, writer = await asyncio.open_connection(host, port)
+        except OSError:
+            return Health("The plugin cannot be reached: it does not accept connections")
+        writer.close()
+        return Health()
+
+    async def call(
+        self, method: Method, call: Call, token: str | None, time_left_s: float
+    ) -> Reply:
+        operation = self._route(method)
+        url, headers, body = operation.request(call.params)
+        call.input_size = call.input_size or len(url) + len(body or b"")
+        headers["traceparent"] = trace.format_traceparent(call.trace_id, call.span_id, call.sampled)
+        if token:
+            headers[rpc.CONTEXT_HEADER] = token
+        try:
+            answer = await self._http.send(operation.verb, url, headers, body)
+        except asyncio.CancelledError:
+            self._was_left_waiting = True
+            raise
+        if not 200 <= answer.status < 300:
+            raise self._failure(operation, answer)
+        return operation.responses.reply(answer)
+
+    def _failure(self, operation: Operation, answer: HttpReply) -> Failure:
+        status = answer.status
+        plain = f"The plugin answered HTTP {status}"
+        is_foreseen = status == 304 or operation.responses.statuses & {str(status), "3XX"}
+        if status < 400 and is_foreseen:  # so it is no fault of the service's
+            return Failure(
+                "plugin_error",
+                f"{plain}, and redirects are never followed",
+                blame=Blame.REQUEST,
+                sent=True,
+                code=rpc.INVALID_PARAMS,
+                http_status=status,
+            )
+        failure = self._http.http_failure(answer)
+        media_type = essence(answer.headers.get("content-type", ""))
+        is_readable = is_json(media_type) or media_type == "text/plain"
+        # Services word their refusals in any shape, and a model needs the words to mend its call.
+        if failure.message == plain and status < 500 and is_readable:
+            said = answer.body.decode(errors="replace").strip()
+            if said and len(said) < _LONGEST_QUOTED_BODY:
+                failure.message += f": {self._http.quote(said)}"
+        return failure
+
+    async def _read_offer(self) -> Offer[Operation]:
+        try:
+            if (data := await self._document.read()) is not None:
+                await asyncio.to_thread(self._take_in, data)
+            if isinstance(self._outcome, ConfigError):
+                raise ConfigError(*self._outcome.findings)
+        except ConfigError as error:
+            if self._last_good is None:
+                raise
+            note = f"its last good document serves, as the new one is unusable: {error}"
+            return dataclasses.replace(self._last_good, notes=(*self._last_good.notes, note))
+        self._last_good = self._outcome
+        return self._outcome
+
+    def _take_in(self, data: bytes) -> None:
+        digest = hashlib.sha256(data).digest()
+        if digest == self._digest:
+            return
+        try:
+            document = Document(data, self._document.name)
+            base_url, query = self._document.base_url(document), urlsplit(self._http.url).query
+            self._outcome = Methods(self._source, document, base_url, query).offer()
+        except ConfigError as error:
+            self._outcome = ConfigError(*error.findings)  # without the frames that hold it all
+        self._digest = digest

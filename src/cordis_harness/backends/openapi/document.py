@@ -1,0 +1,98 @@
+"""An OpenAPI document: reading it, following its references, and where it says to call."""
+
+import codecs
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urljoin, urlsplit
+
+from cordis_harness.backends.loose import items_of, members, text_of
+from cordis_harness.backends.offer import UnusableError
+from cordis_harness.config.plugin import is_http_url
+from cordis_protocol import json_codec
+from cordis_protocol.findings import ConfigError, Finding
+from cordis_protocol.names import shorten
+from cordis_protocol.yaml_file import YamlFile
+
+Origin = tuple[str, str | None, int]
+PLACEHOLDER = re.compile(r"\{([^{}/]+)\}")
+_MOST_HOPS = 32
+_PROSE = {"$ref", "description", "summary", "title"}
+
+
+class Document:
+    """`name` stands for it in messages. Raises ConfigError."""
+
+    def __init__(self, data: bytes, name: Path) -> None:
+        self.root = members(_parse(data, name))
+        version = str(self.root.get("openapi", ""))
+        if "swagger" in self.root:
+            raise ConfigError(Finding("this is Swagger 2.0; convert it to OpenAPI 3", name))
+        if not version.startswith("3."):
+            raise ConfigError(Finding("this is not an OpenAPI 3 document in JSON or YAML", name))
+        self.is_3_0 = version.startswith("3.0")
+
+    def at(self, reference: str) -> Any:
+        if not reference.startswith("#/"):
+            raise UnusableError(
+                f"the $ref {shorten(reference)!r} is not followed, as it is no pointer into this "
+                "document; bundle the document into one file"
+            )
+        value: Any = self.root
+        for step in unquote(reference[2:]).split("/"):
+            key = step.replace("~1", "/").replace("~0", "~")
+            try:
+                value = value[int(key) if isinstance(value, list) else key]
+            except (LookupError, TypeError, ValueError):
+                raise UnusableError(f"the $ref {shorten(reference)!r} points at nothing") from None
+        return value
+
+    def resolve(self, value: Any) -> dict[str, Any]:
+        """Follows references, but not one that has terms of its own beside it."""
+        value = members(value)
+        for _ in range(_MOST_HOPS):
+            if not isinstance(value.get("$ref"), str):
+                return value  # type: ignore[no-any-return]
+            beside = {k: v for k, v in value.items() if k != "$ref"}
+            if not self.is_3_0 and not value.keys() <= _PROSE:
+                return value  # type: ignore[no-any-return]
+            kept = {k: v for k, v in beside.items() if k in _PROSE or k == "nullable"}
+            value = members(self.at(value["$ref"])) | kept
+        raise UnusableError("its references go round in a circle")
+
+    def base_path(self, found_at: str, origins: Collection[Origin]) -> str | None:
+        """The path of the first of its `servers` that is at one of these origins."""
+        for server in server_urls(self.root) or ["/"]:
+            try:
+                url = urljoin(found_at, server)
+            except ValueError:
+                continue
+            if is_http_url(url) and origin_of(url) in origins:
+                return urlsplit(url).path
+        return None
+
+
+def server_urls(holder: dict[str, Any]) -> list[str]:
+    return [_with_defaults(members(server)) for server in items_of(holder.get("servers"))]
+
+
+def origin_of(url: str) -> Origin:
+    parts = urlsplit(url)
+    return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
+
+
+def _with_defaults(server: dict[str, Any]) -> str:
+    return PLACEHOLDER.sub(
+        lambda found: str(members(server, "variables", found[1]).get("default", "")),
+        text_of(server.get("url")),
+    )
+
+
+def _parse(data: bytes, name: Path) -> Any:
+    if not data.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{"):
+        return YamlFile(name, data=data).read(object)
+    try:
+        return json_codec.decode(data)
+    except json_codec.JsonError as error:
+        raise ConfigError(Finding(str(error), name)) from None

@@ -1,0 +1,69 @@
+"""One operation, ready to turn a call's params into an HTTP request."""
+
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote
+
+from cordis_harness.backends.existing import require_short
+from cordis_harness.backends.openapi.bodies import Body
+from cordis_harness.backends.openapi.parameters import Parameter, query_string, refused
+from cordis_harness.backends.openapi.paths import PathTemplate
+from cordis_harness.backends.openapi.responses import Responses
+
+_EXPECT_A_LENGTH = ("POST", "PUT", "PATCH")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Operation:
+    verb: str
+    base_url: str
+    fixed_query: str  # the endpoint's own
+    path: PathTemplate
+    query: list[Parameter]
+    headers: list[Parameter]
+    cookies: list[Parameter]
+    spoken_for: frozenset[str]  # query and cookie names that an object's keys may not take
+    body: Body | None
+    body_argument: str | None  # None if the body's fields stand among the params
+    arguments: frozenset[str]  # those that are parameters
+    responses: Responses
+
+    def request(self, params: dict[str, Any]) -> tuple[str, dict[str, str], bytes | None]:
+        """The URL, headers and body. Raises Failure for a value that cannot be sent safely."""
+        url = self.base_url + self.path.fill(params)
+        if self.query or self.fixed_query:
+            given = query_string(self._pairs(self.query, params))
+            if query := "&".join(filter(None, (self.fixed_query, given))):
+                url += "?" + query
+        headers = {"accept": self.responses.accept}
+        for parameter in self.headers:
+            if (value := params.get(parameter.argument)) is not None:
+                headers[parameter.name.lower()] = parameter.in_header(value)
+        if self.cookies and (pairs := self._pairs(self.cookies, params)):
+            headers["cookie"] = query_string(pairs, "; ")
+        require_short(url, headers)
+        data = None
+        if self.body and self.body_argument is None:
+            fields = {k: v for k, v in params.items() if k not in self.arguments}
+            if fields or self.body.is_required:
+                headers["content-type"], data = self.body.write(fields)
+        elif self.body and self.body_argument in params:
+            headers["content-type"], data = self.body.write(params[self.body_argument])
+        if not data and self.verb in _EXPECT_A_LENGTH:
+            headers["content-length"] = "0"
+        return url, headers, data
+
+    def _pairs(self, parameters: list[Parameter], params: dict[str, Any]) -> list[tuple[str, str]]:
+        pairs: list[tuple[str, str]] = []
+        for parameter in parameters:
+            value = params.get(parameter.argument)
+            if value is None:
+                continue
+            own = parameter.pairs(value)
+            if isinstance(value, dict):
+                names = {unquote(name).lower() for name, _ in own} - {parameter.name.lower()}
+                if taken := names & self.spoken_for:
+                    message = f"the key {min(taken)!r} is not this parameter's to set"
+                    raise refused(parameter.argument, message, "leave it out")
+            pairs += own
+        return pairs

@@ -1,0 +1,370 @@
+"""What becomes of a document, and the requests that follow from it."""
+
+import gzip
+import json
+from urllib.parse import parse_qsl, unquote
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cordis_harness.backends.openapi import schemas
+from cordis_harness.backends.openapi.parameters import Parameter, query_string
+from cordis_harness.backends.openapi.paths import PathTable, PathTemplate
+from cordis_harness.config.plugin import PluginConfig
+from cordis_harness.core.failure import Blame, Failure
+from cordis_protocol.findings import ConfigError
+from tests.support.fake_plugin import DROP, Raw
+from tests.support.upstreams import Scripted
+
+PING = {"/ping": {"get": {"operationId": "op"}}}
+
+
+def document(paths, version="3.1.0", **fields):
+    return {"openapi": version, "info": {"title": "T", "version": "1"}, "paths": paths, **fields}
+
+
+def operation(path="/x", verb="get", **fields):
+    return {path: {verb: {"operationId": "op", **fields}}}
+
+
+def content(schema, media_type="application/json"):
+    return {"content": {media_type: {"schema": schema}}, "required": True}
+
+
+def ref(name):
+    return {"$ref": f"#/components/schemas/{name}"}
+
+
+@pytest.fixture
+def server(serve):
+    return serve(Scripted())
+
+
+@pytest.fixture
+def load(drive, server, tmp_path):
+    async def load(described, suffix="", **settings):
+        text = described if isinstance(described, str) else json.dumps(described)
+        (tmp_path / "api.txt").write_text(text)
+        patient = {"timeout_ms": 60_000, **settings.pop("health_check", {})}
+        entry = {"endpoint": server.url + suffix, "spec": "api.txt", "health_check": patient}
+        return await drive(protocol="openapi", **entry, **settings)
+
+    return load
+
+
+LIST, OBJECT = ["a", "b,c"], {"R": 1, "G": True}
+
+
+@pytest.mark.parametrize(
+    ("place", "style", "explode", "value", "target"),
+    [
+        ("query", None, None, LIST, "/x?v=a&v=b%2Cc"),
+        ("query", None, None, OBJECT, "/x?R=1&G=true"),
+        ("query", None, None, None, "/x"),
+        ("query", None, None, "", "/x?v="),
+        ("query", "form", False, LIST, "/x?v=a,b%2Cc"),
+        ("query", "form", False, OBJECT, "/x?v=R,1,G,true"),
+        ("query", "spaceDelimited", None, LIST, "/x?v=a%20b%2Cc"),
+        ("query", "pipeDelimited", None, LIST, "/x?v=a%7Cb%2Cc"),
+        ("query", "deepObject", True, {"a": {"b": [1]}}, "/x?v%5Ba%5D%5Bb%5D%5B0%5D=1"),
+        ("path", None, None, LIST, "/x/a,b%2Cc"),
+        ("path", None, None, "%2e%2e", "/x/%252e%252e"),
+        ("path", "simple", True, OBJECT, "/x/R=1,G=true"),
+        ("path", "label", True, LIST, "/x/.a.b%2Cc"),
+        ("path", "matrix", False, LIST, "/x/;v=a,b%2Cc"),
+        ("path", "matrix", True, OBJECT, "/x/;R=1;G=true"),
+    ],
+)
+async def test_styles(load, server, place, style, explode, value, target):
+    fields = {"name": "v", "in": place, "style": style, "explode": explode}
+    parameter = {key: field for key, field in fields.items() if field is not None}
+    up = await load(
+        document(operation("/x/{v}" if place == "path" else "/x", parameters=[parameter]))
+    )
+    await up.call("op", {"v": value})
+    assert [seen.target for seen in server.seen] == [target]
+
+
+@given(st.text() | st.text("./\\%2eF?#;"), st.booleans())
+def test_any_text_is_one_segment_or_refused(text, allows_slashes):
+    parameters = {"v": Parameter("v", "v", "simple", explode=False)}
+    table = PathTable([("GET", "/a/{v}/b")])
+    template = PathTemplate("GET", "/a/{v}/b", parameters, table, allows_slashes=allows_slashes)
+    pairs = Parameter("v", "v").pairs(text)
+    assert parse_qsl(query_string(pairs), keep_blank_values=True) == [("v", text)]
+    try:
+        path = template.fill({"v": text})
+    except Failure:
+        assert text in ("", ".", "..") or "/" in text or "\\" in text
+    else:
+        assert [unquote(segment) for segment in path.split("/")] == ["", "a", text, "b"]
+        assert ".." not in unquote(path).split("/")
+        assert allows_slashes or unquote(path).count("/") == 3
+
+
+async def test_a_value_cannot_name_another_operation(load, server):
+    parameters = [{"name": "id", "in": "path"}]
+    paths = operation("/jobs/{id}", "post", parameters=parameters)
+    paths["/jobs/{id}:purge"] = {"post": {"parameters": parameters}}
+    paths["/jobs/all"] = {"get": {}}
+    up = await load(document(paths), include=["op"], allow_encoded_slashes=True)
+    with pytest.raises(Failure, match="another operation"):
+        await up.call("op", {"id": "7:purge"})
+    await up.call("op", {"id": "all"})
+    await up.call("op", {"id": "group/7"})
+    assert [seen.target for seen in server.seen] == ["/jobs/all", "/jobs/group%2F7"]
+    assert server.seen[0].headers["content-length"] == "0"
+
+
+async def test_what_the_operator_fixed_is_not_the_callers(load, server):
+    names = ["Host", "Authorization", "X-HTTP-Method-Override", "X_Key", "X-Mine"]
+    parameters = [{"name": name, "in": "header"} for name in names]
+    parameters += [{"name": name, "in": "query"} for name in ("api_key", "filter")]
+    up = await load(
+        document(operation(parameters=parameters)), "/v2?api_key=k", headers={"x-key": "k"}
+    )
+    assert list(up.methods["op"].input.source["properties"]) == ["X-Mine", "filter"]
+    with pytest.raises(Failure, match="api_key"):
+        await up.call("op", {"filter": {"API_KEY": "mine"}})
+    await up.call("op", {"filter": {"a": 1}}, token="signed")
+    [seen] = server.seen
+    assert (seen.target, seen.headers["cordis-context"]) == ("/v2/x?api_key=k&a=1", "signed")
+
+
+async def test_clashing_names_each_keep_their_place(load, server):
+    parameters = [{"name": "id", "in": "path"}, {"name": "id", "in": "query"}]
+    body = content({"type": "object", "properties": {"id": {}}})
+    up = await load(document(operation("/x/{id}", "put", parameters=parameters, requestBody=body)))
+    await up.call("op", {"id": 1, "query_id": 2, "body": {"id": 3}})
+    assert (server.seen[0].target, server.seen[0].json) == ("/x/1?id=2", {"id": 3})
+    assert up.methods["op"].spec.idempotent is False
+
+
+@pytest.mark.parametrize(
+    ("media_type", "value", "sent"),
+    [
+        ("text/csv", "雨,1", "雨,1".encode()),
+        ("application/pdf", "AP8=", b"\x00\xff"),
+        ("application/merge-patch+json", {"a": None}, b'{"a":null}'),
+        ("application/x-www-form-urlencoded", {"a": {"b": 1}}, b"a=%7B%22b%22%3A1%7D"),
+    ],
+)
+async def test_other_bodies(load, server, media_type, value, sent):
+    up = await load(document(operation(verb="patch", requestBody=content({}, media_type))))
+    await up.call("op", {"body": value})
+    assert server.seen[0].body == sent
+    assert server.seen[0].headers["content-type"].startswith(media_type)
+
+
+PETS_3_0 = """
+openapi: 3.0.3
+info: {title: Pets, version: 1.0.0}
+paths:
+  /pets:
+    post:
+      requestBody: {$ref: '#/components/requestBodies/Pet'}
+      responses:
+        201:
+          content: {application/json: {schema: {$ref: '#/components/schemas/Pet'}}}
+components:
+  requestBodies:
+    Pet:
+      required: true
+      content:
+        application/xml: {}
+        application/json: {schema: {$ref: '#/components/schemas/Pet'}}
+  schemas:
+    Unused: {type: nonsense}
+    Pet:
+      required: [id, pin]
+      properties:
+        id: {type: integer, format: int64, readOnly: true}
+        pin: {type: string, writeOnly: true}
+        age: {type: number, minimum: 0, exclusiveMinimum: true, nullable: true}
+        country: {type: string, enum: [NO, SE], nullable: true}
+        nullable: {type: boolean}
+        mother: {$ref: '#/components/schemas/Pet', nullable: true}
+        twin: {$ref: '#/components/schemas/Pet/properties/mother'}
+        kind: {oneOf: [{type: object}, {type: object}], discriminator: {propertyName: t}}
+"""
+
+
+async def test_the_schemas_of_3_0_keep_their_meaning(load):
+    method = (await load(PETS_3_0)).methods["post_pets"]
+    nulls = dict.fromkeys(["age", "country", "mother", "twin"])
+    for good in (nulls, {"country": "NO", "age": 0.5, "kind": {}}, {"twin": {"pin": "2"}}):
+        assert method.input.problem({"pin": "1", **good}) is None
+    for bad in ({"age": 0}, {"country": "DK"}, {"nullable": 1}, {"mother": {}}, {"pin": None}):
+        assert method.input.problem({"pin": "1", **bad})
+    assert method.output.accepts({"id": 1})
+    assert not method.output.accepts({"pin": "1"})
+
+
+async def test_odd_operations_are_left_out_with_a_reason(load, serve):
+    other = serve(Scripted())
+    odd = {
+        "/remote": {"post": {"requestBody": content({"$ref": f"{other.url}/s.json"})}},
+        "/file": {"post": {"requestBody": content({"items": {"$ref": "other.yaml#/A"}})}},
+        "/dangling": {"get": {"parameters": [ref("Missing")]}},
+        "/circle": {"post": {"requestBody": content(ref("Loop"))}},
+        "/typo": {"post": {"requestBody": content({"type": "text"})}},
+        "/own-server": {"get": {"servers": [{"url": other.url}]}},
+        "/{undeclared}": {"get": {}},
+        "/%2e%2e/up": {"get": {}},
+        f"@{other.url[7:]}/": {"get": {}},
+        "/twice": {"get": {"operationId": "op"}},
+        "/odd-place": {"get": {"parameters": [{"name": "a", "in": "body"}]}},
+        "/odd-style": {"get": {"parameters": [{"name": "a", "in": "query", "style": [1]}]}},
+        "/elsewhere": {"$ref": "paths.yaml"},
+    }
+    up = await load(document(PING | odd, components={"schemas": {"Loop": ref("Loop")}}))
+    assert list(up.methods) == ["op"]
+    assert all(any(path in note or path[1:] in note for note in up.backend.notes) for path in odd)
+    assert not other.seen
+
+
+async def test_include_and_exclude(load):
+    paths = {
+        "/pets": {"get": {"operationId": "list pets"}, "delete": {}, "trace": {}},
+        "/pets/all": {"get": {"tags": ["admin"]}},
+        "/orders": {"get": {}},
+    }
+    up = await load(document(paths), include=["* /pets*"], exclude=["DELETE *", "tag:admin"])
+    assert list(up.methods) == ["list_pets"]
+    assert up.methods["list_pets"].spec.idempotent is True
+
+
+@pytest.mark.parametrize(
+    ("suffix", "declared", "target"),
+    [
+        ("", "/api/{v}", "/api/v3/ping"),
+        ("", "OWN/api/", "/api/ping"),
+        ("", "OTHER/api", "/ping"),
+        ("/", "/api", "/ping"),
+        ("/mine/", "/api", "/mine/ping"),
+    ],
+)
+async def test_the_endpoint_outranks_servers(load, server, serve, suffix, declared, target):
+    url = declared.replace("OWN", server.url).replace("OTHER", serve(Scripted()).url)
+    servers = [{"url": url, "variables": {"v": {"default": "v3"}}}]
+    await (await load(document(PING, servers=servers), suffix)).call("op")
+    assert [seen.target for seen in server.seen] == [target]
+
+
+async def test_credentials_go_only_where_the_operator_said(drive, serve, server):
+    host = serve(Scripted(lambda seen: document(PING, servers=[{"url": server.url}])))
+    entry = {"protocol": "openapi", "spec": f"{host.url}/api.json", "headers": {"x-key": "k"}}
+    await (await drive(**entry, endpoint=server.url)).call("op")
+    assert "x-key" not in host.seen[0].headers
+    assert server.seen.pop().headers["x-key"] == "k"
+    with pytest.raises(ConfigError, match="set `endpoint`"):
+        await drive(**entry)
+    assert not server.seen
+
+
+async def test_a_yaml_url_alone_is_enough_and_is_fetched_again_cheaply(drive, server):
+    text = b"openapi: 3.1.0\nservers: [{url: v1}]\npaths: {/ping: {get: {}}}"
+    server.answer = lambda seen: (
+        Raw(304) if "if-none-match" in seen.headers else Raw(200, text, {"etag": '"1"'})
+    )
+    spec = f"{server.url}/docs/api.yaml?key=k"
+    up = await drive(protocol="openapi", spec=spec, health_check={"timeout_ms": 60_000})
+    assert await up.describe() is await up.describe()
+    assert server.seen[-1].headers["if-none-match"] == '"1"'
+    server.answer = lambda seen: {}
+    await up.call("get_ping")
+    assert server.seen[-1].target == "/docs/v1/ping"
+
+
+async def test_an_edit_is_followed_but_a_broken_one_is_not(load, tmp_path):
+    up = await load(document(PING))
+    (tmp_path / "api.txt").write_text('{"openapi": ')
+    assert list((await up.describe()).methods) == ["op"]
+    assert "api.txt" in up.backend.notes[0]
+    (tmp_path / "api.txt").write_text(json.dumps(document({"/new": {"get": {}}})))
+    assert list((await up.describe()).methods) == ["get_new"]
+    assert not up.backend.notes
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('{"swagger": "2.0"}', "Swagger 2.0"),
+        ("<html>Sign in</html>", "not an OpenAPI 3 document"),
+        ('{"openapi": "3.1.0",\n"paths": {,}}', "line 2"),
+        ("openapi: 3.1.0\npaths: {}\npaths: {}", "api.txt:3: duplicate key"),
+        ("openapi: 3.1.0", "offers nothing"),
+    ],
+)
+async def test_an_unusable_document_names_the_cause(load, text, cause):
+    with pytest.raises(ConfigError, match=cause):
+        await load(text)
+
+
+async def test_schemas_that_multiply_are_refused(load, monkeypatch):
+    monkeypatch.setattr(schemas, "MOST_SCHEMA_BYTES", 15_000)
+    paths = {f"/{n}": {"put": {"requestBody": content({"items": ref("Big")})}} for n in range(20)}
+    described = document(paths, components={"schemas": {"Big": {"description": "x" * 1000}}})
+    with pytest.raises(ConfigError, match="`include`"):
+        await load(described)
+    assert len((await load(described, include=["put_?"])).methods) == 10
+
+
+@pytest.mark.parametrize(
+    ("answer", "kind", "blame", "sent", "words"),
+    [
+        (Raw(400, {"errors": ["too s3cret-key"]}), "plugin_error", Blame.REQUEST, True, "too [red"),
+        (Raw(303), "plugin_error", Blame.REQUEST, True, "303"),
+        (Raw(500, b"a stack trace"), "plugin_error", Blame.PLUGIN, True, "500"),
+        (Raw(429), "rate_limited", Blame.NOBODY, False, "fewer"),
+        (DROP, "unavailable", Blame.TRANSPORT, True, "lost"),
+        (Raw(307, headers={"location": "/y"}), "contract_violation", Blame.PLUGIN, True, "307"),
+        (
+            Raw(200, b"<html>", {"content-type": "text/html"}),
+            *("contract_violation", Blame.PLUGIN, True, "not JSON"),
+        ),
+        (
+            Raw(200, gzip.compress(b" " * 5_000_000), {"content-encoding": "gzip"}),
+            *("contract_violation", Blame.PLUGIN, True, "limit"),
+        ),
+    ],
+)
+async def test_whose_fault(load, server, answer, kind, blame, sent, words):
+    responses = {"200": content({"type": "object"}), "303": {}}
+    up = await load(document(operation(responses=responses)), headers={"x-key": "s3cret-key"})
+    server.answer = lambda seen: answer
+    with pytest.raises(Failure) as caught:
+        await up.call("op")
+    assert (caught.value.kind, caught.value.blame, caught.value.sent) == (kind, blame, sent)
+    assert words in caught.value.message
+    assert len(server.seen) == 1
+
+
+async def test_health_makes_no_request_unless_asked(load, server):
+    quiet = await load(document(PING))
+    asking = await load(document(PING), health_check={"path": "/healthz"})
+    assert (await quiet.backend.health()).problem is None
+    server.answer = lambda seen: Raw(503)
+    assert (await asking.backend.health()).problem == "/healthz answered HTTP 503"
+    assert [seen.target for seen in server.seen] == ["/healthz"]
+    server.stop()
+    assert "cannot be reached" in (await quiet.backend.health()).problem
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"spec": "api.json"}, "needs `protocol: openapi`"),
+        ({"exclude": ["x"]}, "`protocol: mcp` or `openapi`"),
+        ({"protocol": "openapi", "spec": "api.json"}, "needs `endpoint`"),
+        ({"protocol": "openapi", "spec": "file:///api.json"}, "a file, or a URL"),
+        ({"protocol": "mcp", "command": ["x"], "headers": {"a": "b"}}, "from `env`"),
+        ({"protocol": "mcp", "command": ["x"], "replicas": 2}, "do not apply"),
+        ({"protocol": "mcp"}, "needs `endpoint`"),
+    ],
+)
+def test_settings_that_would_do_nothing_are_refused(settings, cause):
+    with pytest.raises(msgspec.ValidationError, match=cause):
+        msgspec.convert({"name": "up", **settings}, PluginConfig)
