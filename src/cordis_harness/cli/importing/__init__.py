@@ -1,0 +1,1 @@
+"""The MCP settings of desktop clients and editors, as plugin entries."""
