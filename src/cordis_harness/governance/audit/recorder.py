@@ -57,11 +57,7 @@ class Recorder:
             try:
                 reply = await inner(call)
             except BaseException as error:
-                record = _with_error(describe(call, "ERROR", 0), error)
-                if call.caller is LOCAL and record.status == "REFUSED" and not call.attempts:
-                    self._append_keyless(record)
-                elif not writer.append(record) and call.attempts and isinstance(error, Failure):
-                    self._withhold_answer()
+                self._failed(call, _with_error(describe(call, "ERROR", 0), error), error)
                 raise
             size = reply.size or len(json_codec.encode(reply.value))
             record = describe(call, "SUCCESS", size)
@@ -118,6 +114,13 @@ class Recorder:
             return record
 
         return describe
+
+    def _failed(self, call: Call, record: Record, error: BaseException) -> None:
+        has_answer = isinstance(error, Failure) and bool(call.attempts or error.nodes)
+        if call.caller is LOCAL and record.status == "REFUSED" and not (has_answer or call.node):
+            self._append_keyless(record)
+        elif not self._writer.append(record) and has_answer:
+            self._withhold_answer()
 
     def _withhold_answer(self) -> None:
         if reason := self.blockage():
