@@ -1,0 +1,10 @@
+server: {port: "${DEMO_PORT:-8080}"}
+plugins:
+  - name: weather
+    path: weather
+    timeout_ms: 2000
+    retry_count: 1
+    fallback: [{cache: {max_age_s: 600}}]
+  - name: packing
+    path: packing
+pipelines: [trip.yaml]
