@@ -81,7 +81,7 @@ class Backend:
                 locations += f"location = {path} {{ mirror /void; try_files /none @{file.stem}; }}"
                 as_get = f"error_page 405 =200 /files/{file.name}; return 405;"
                 locations += f"location @{file.stem} {{ {as_get} }}"
-        on.nginx(
+        self.server = on.nginx(
             f"""server {{ listen 127.0.0.1:{ports[0]} backlog=4096;
             listen 127.0.0.1:{ports[1]} http2;
             sendfile on; recursive_error_pages on; root {directory}; open_file_cache max=100;

@@ -13,9 +13,9 @@ _MCP_REVISION = "2026-07-28"
 
 
 def direct(
-    name: str, gateway: rig.Server, workload: Workload, plugin: str = "forecast"
+    name: str, gateway: rig.Server, workload: Workload, plugin: str = "forecast", method: str = "forecast"
 ) -> Contender:
-    body = {"plugin": plugin, "method": "forecast", "params": workload.params}
+    body = {"plugin": plugin, "method": method, "params": workload.params}
     return Contender(
         name, gateway, "/v1/plugins/call", body, lambda a: a["result"] == workload.result, rig.AUTH
     )

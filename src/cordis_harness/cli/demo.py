@@ -18,7 +18,9 @@ app = new_app()
 
 @app.command()
 def demo(
-    keep: Annotated[bool, typer.Option("--keep", help="Stay up, with traffic for the dashboard.")] = False,
+    keep: Annotated[
+        bool, typer.Option("--keep", help="Stay up, with traffic for the dashboard.")
+    ] = False,
 ) -> None:
     """Start a gateway and two plugins on free ports, show real calls, and stop."""
     logging.getLogger("cordis").setLevel(logging.CRITICAL)  # the faults are part of the show
@@ -33,10 +35,12 @@ async def _demo(*, keep: bool) -> None:
         print(f"A gateway with two plugins is up at {stage.url}")
         await tour(stage)
         if not keep:
-            print("\nNext: `cordis demo --keep` for the dashboard, or `cordis new NAME` for a plugin.")
+            print(
+                "\nNext: `cordis demo --keep` for the dashboard, or `cordis new NAME` for a plugin."
+            )
             return
         print(f"\nDashboard  {stage.url}/ui\nMCP        {stage.url}/mcp")
         print(f"Admin key  {stage.directory / '.cordis' / 'admin.key'}")
-        print(f"Try        cordis call --url {stage.url} weather city=Lima")
+        print(f"Try        cordis call --url {stage.url} weather.forecast city=Lima")
         print("Ctrl-C stops it.", flush=True)
         await keep_calling(stage)

@@ -1,5 +1,6 @@
 """The demo's gateway: a real process, in a copy of the demo project."""
 
+import asyncio
 import contextlib
 import os
 import shutil
@@ -9,8 +10,6 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-import asyncio
 
 import pyqwest
 
@@ -37,7 +36,7 @@ class Stage:
         return json_codec.decode(answer.content)
 
     async def forecast(self, **params: Any) -> Any:
-        return await self.post("/v1/plugins/call", {"plugin": "weather", "params": params})
+        return await self.post("/v1/plugins/call", {"method": "weather.forecast", "params": params})
 
     async def trip(self, origin: str, destination: str) -> Any:
         cities = {"origin": origin, "destination": destination}

@@ -1,10 +1,10 @@
 server: {port: "${DEMO_PORT:-8080}"}
 plugins:
-  - name: weather
+  - name: weather-forecast
     path: weather
     timeout_ms: 2000
     retry_count: 1
     fallback: [{cache: {max_age_s: 600}}]
-  - name: packing
+  - name: packing-advise
     path: packing
 pipelines: [trip.yaml]

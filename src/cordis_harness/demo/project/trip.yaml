@@ -5,10 +5,10 @@ input_schema:
   properties: {origin: {type: string}, destination: {type: string}}
 nodes:
   - id: here
-    capability: weather
+    capability: weather.forecast
     input_mapping: {city: $.origin}
   - id: there
-    capability: weather
+    capability: weather.forecast
     input_mapping: {city: $.destination}
   - id: pack
     capability: packing.advise

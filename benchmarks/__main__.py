@@ -1,0 +1,29 @@
+"""`make bench` runs the usual suites; `make bench ARGS="payloads soak"` runs those named."""
+
+import argparse
+import platform
+
+from benchmarks import audit, doors, payloads, pipelines, scale, sdk, soak
+
+USUAL = {
+    "doors": doors.main,
+    "callers": doors.by_callers,
+    "sdk": sdk.main,
+    "pipelines": pipelines.main,
+}
+LONGER = {
+    "payloads": payloads.main,
+    "catalog": scale.main,
+    "audit": audit.main,
+    "soak": soak.main,
+}
+
+parser = argparse.ArgumentParser(prog="make bench ARGS=")
+parser.add_argument("suites", nargs="*", help=f"any of {', '.join(USUAL | LONGER)}; or all")
+names = parser.parse_args().suites or list(USUAL)
+suites = USUAL | LONGER
+if unknown := set(names) - {*suites, "all"}:
+    parser.error(f"there is no suite {unknown.pop()}")
+print(f"Python {platform.python_version()}, {platform.machine()}")
+for name in suites if "all" in names else names:
+    suites[name]()
