@@ -1,11 +1,9 @@
-"""Which backend speaks which protocol."""
+"""Which backend speaks which protocol. One that no plugin needs is never imported."""
 
 from collections.abc import Mapping
 
 from cordis_harness.backends.base import Backend
-from cordis_harness.backends.mcp.backend import McpBackend
 from cordis_harness.backends.native import NativeBackend
-from cordis_harness.backends.openapi.backend import OpenApiBackend
 from cordis_harness.config.harness import PluginSource
 
 
@@ -14,7 +12,11 @@ def new_backend(
 ) -> Backend:
     """`url` is empty for a plugin that has no endpoint. `environ` is for any child process."""
     if source.config.protocol == "mcp":
+        from cordis_harness.backends.mcp.backend import McpBackend
+
         return McpBackend(source, url, max_reply_bytes, environ)
     if source.config.protocol == "openapi":
+        from cordis_harness.backends.openapi.backend import OpenApiBackend
+
         return OpenApiBackend(source, url, max_reply_bytes)
     return NativeBackend(source, url, max_reply_bytes)

@@ -1,11 +1,13 @@
 """What the backend sends, and what it makes of each answer."""
 
 import asyncio
+import contextlib
 import gzip
 import sys
 
 import pytest
 
+from cordis_harness.backends.mcp import stdio_link
 from cordis_harness.core.failure import Blame, Failure
 from cordis_protocol.contract import Contract
 from cordis_protocol.findings import ConfigError
@@ -213,7 +215,9 @@ async def test_a_servers_own_requests_are_answered(drive, serve):
     assert up.stale == 1
 
 
-@pytest.mark.parametrize(("status", "advice"), [(401, "`headers`"), (404, "/mcp"), (405, "SSE")])
+@pytest.mark.parametrize(
+    ("status", "advice"), [(401, "`headers`"), (404, "/mcp"), (405, "SSE"), (307, "slash")]
+)
 async def test_a_failed_handshake_says_what_to_check(drive, serve, status, advice):
     server = serve(Scripted(lambda seen: Raw(status)))
     failure = await failure_of(drive(protocol="mcp", endpoint=server.url))
@@ -260,6 +264,17 @@ async def test_a_process_that_keeps_ending_is_started_ever_less_often(drive, tmp
         failure = await failure_of(up.describe())
     assert failure.message == "Its process ended with status 7"
     assert 1 < len((tmp_path / "starts").read_text()) < 8
+
+
+async def test_a_hung_process_is_replaced(drive, monkeypatch):
+    monkeypatch.setattr(stdio_link, "_HUNG_AFTER_S", 0.1)
+    up = await drive(**line_server("legacy"), health_check={"timeout_ms": 100})
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(up.call("repeat", {"sleep": 120}), 0.2)
+    while not up.stale:
+        with contextlib.suppress(TimeoutError, Failure):
+            await up.backend.health()
+    assert (await up.call("repeat", {"json": '"back"'})).value == "back"
 
 
 async def test_a_command_written_as_one_string(drive):

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 
 IS_MODERN = sys.argv[1] == "modern"
 VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
@@ -31,6 +32,7 @@ for line in sys.stdin:
         answer(request, {"tools": [{"name": "repeat", "inputSchema": {}}]})
     elif method == "tools/call":
         given = params["arguments"]
+        time.sleep(given.get("sleep", 0))
         text = json.loads(given["json"]) * given.get("times", 1)
         answer(request, {"content": [{"type": "text", "text": text}]}, given.get("id_first", True))
     else:

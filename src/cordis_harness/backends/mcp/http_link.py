@@ -73,6 +73,8 @@ class HttpLink(Link):
         except Failure as failure:
             if advice := _ADVICE.get(failure.data.get("http_status", 0)):
                 failure.message += f"; {advice}"
+            elif failure.kind == "contract_violation":
+                failure.message += "; check the path of `endpoint`, and its final slash"
             raise
 
     async def _exchange(

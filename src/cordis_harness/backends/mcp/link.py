@@ -116,6 +116,7 @@ class Link(ABC):
         return await self._ask(await self.connect(), method, params, headers, progress)
 
     async def close(self) -> None:
+        await asyncio.sleep(0)  # lets the last notices start on their way
         self.session = None
         for task in self._tasks:
             task.cancel()
@@ -203,8 +204,10 @@ class Link(ABC):
         try:
             await self.request("server/discover" if session.is_modern else "ping", {})
         except Failure as failure:
-            if "http_status" in failure.data or failure.kind in ("unavailable", "timeout"):
-                raise  # anything else, even "no such method" or "slow down", shows it is there
+            answered_in_mcp = failure.kind == "plugin_error" and "http_status" not in failure.data
+            has_no_ping = failure.code == rpc.METHOD_NOT_FOUND and not session.is_modern
+            if not (answered_in_mcp or has_no_ping or failure.kind == "rate_limited"):
+                raise
 
     def _forget(self, session: Session) -> None:
         if self.session is session:

@@ -55,6 +55,7 @@ class StdioLink(Link):
         self._config = config = source.config
         self._directory = config.path or source.directory
         self._environ = environ
+        self._log_fields = {"fields": {"plugin": config.name}}
         self._max_reply_bytes = max_reply_bytes
         self._secrets = _secrets(environ, config.command)
         self._child: Child | None = None
@@ -63,7 +64,8 @@ class StdioLink(Link):
         self._problem = "Its process is not running"
         self._wait_s = 0.0
         self._restart_at = 0.0
-        self._heard_at = 0.0
+        self._silent_since: float | None = None  # the first ping that went unanswered
+        self._handshake_problem: str | None = None
 
     def quote(self, text: str) -> str:
         for secret in self._secrets:
@@ -81,7 +83,8 @@ class StdioLink(Link):
         except TimeoutError:
             if self._is_busy:
                 return
-            if self._running and time.monotonic() - self._heard_at > _HUNG_AFTER_S:
+            self._silent_since = self._silent_since or time.monotonic()
+            if self._running and time.monotonic() - self._silent_since > _HUNG_AFTER_S:
                 self._running.cancel()
             raise
 
@@ -96,9 +99,10 @@ class StdioLink(Link):
             try:
                 return await self._initialize()
             except Failure as failure:
-                if failure.kind == "plugin_error":
+                if failure.kind != "unavailable":
                     with contextlib.suppress(Failure):
                         return await self._discover()
+                    self._handshake_problem = f"The MCP handshake failed: {failure.message}"
                 raise
         except BaseException:
             if self._running and self._child:
@@ -112,7 +116,7 @@ class StdioLink(Link):
         if wait > _LONGEST_SILENT_WAIT_S:
             raise Failure("unavailable", self._problem)
         await asyncio.sleep(wait)
-        config = self._config
+        config, self._handshake_problem = self._config, None
         try:
             self._child = await Child.start(
                 config.name,
@@ -136,7 +140,7 @@ class StdioLink(Link):
     async def _run(self, child: Child) -> None:
         process = child.process
         assert process.stdin and process.stdout
-        started = self._heard_at = time.monotonic()
+        started = time.monotonic()
         try:
             await self._read(process.stdout)
         finally:
@@ -152,9 +156,10 @@ class StdioLink(Link):
             finally:
                 status = process.returncode
                 ending = "stopped answering" if status is None else f"ended with status {status}"
-                self._back_off(f"Its process {ending}", time.monotonic() - started)
+                problem = self._handshake_problem or f"Its process {ending}"
+                self._back_off(problem, time.monotonic() - started)
                 if session:
-                    self._warn(f"its process {ending}; starting it again")
+                    log.warning("its process %s; starting it again", ending, extra=self._log_fields)
                 for request_id in list(self._waiting):
                     self._settle(request_id, self._cut_off())
                 await child.stop()
@@ -175,7 +180,7 @@ class StdioLink(Link):
                 continue
             except (asyncio.IncompleteReadError, OSError):
                 return
-            self._heard_at = time.monotonic()
+            self._silent_since = None
             if start_of_long_line:
                 cause = f"it is larger than the limit of {self._max_reply_bytes} bytes"
                 self._refuse(start_of_long_line + line[-_EDGE_BYTES:], cause)
@@ -248,13 +253,6 @@ class StdioLink(Link):
 
     def _not_running(self) -> Failure:
         return Failure("unavailable", "Its process has ended", blame=Blame.TRANSPORT)
-
-    def _warn(self, message: str) -> None:
-        log.warning("%s", message, extra=self._log_fields)
-
-    @property
-    def _log_fields(self) -> dict[str, object]:
-        return {"fields": {"plugin": self._config.name}}
 
 
 def _secrets(environ: Mapping[str, str], command: tuple[str, ...]) -> list[str]:

@@ -1,5 +1,6 @@
 """Rewrites a client's text for the gateway's config: secrets out, and placeholders in our form."""
 
+import os
 import re
 from collections.abc import Container
 from dataclasses import dataclass
@@ -11,9 +12,9 @@ _SECRET_WORD = (
 )
 _NAMES_A_SECRET = re.compile(_SECRET_WORD, re.IGNORECASE)
 _HOLDS_A_SECRET = re.compile(
-    rf"""(?:{_SECRET_WORD})[\w-]{{0,40}}["']?\s*[:=]\s*(?!(?:bearer|basic|token)\s*$)[^\s/]"""
+    rf"""(?:{_SECRET_WORD})[\w-]{{0,40}}["']?\s*[:=]\s*(?!(?:bearer|basic|token)\s*$|//)\S"""
     r"|\bbearer\s+\S"
-    r"|://[^/\s@]+@"  # a user in a URL
+    r"|:(?://)?[^/\s@]{1,300}@"  # a user or a password before a host
     r"|\b(?:sk|pk|rk|xox[a-z]|gh[pousr]|glpat|hf|tvly)[-_][\w-]{8}",
     re.IGNORECASE,
 )
@@ -50,7 +51,7 @@ def _looks_random(word: str) -> bool:
 
 
 def _is_path(text: str) -> bool:
-    return text.startswith(("/", "./", "~/")) and ("." in text[2:] or Path(text[:255]).is_dir())
+    return text.startswith(("/", "./", "~/")) and ("." in text[2:] or os.path.isdir(text))
 
 
 class Rewriter:
@@ -77,7 +78,7 @@ class Rewriter:
         return "".join([*pieces, self._literal(text[position:], label, is_secret=False)])
 
     def _literal(self, text: str, label: str, is_secret: bool) -> str:
-        is_plain = text in ("", "true", "false") or _is_path(text)
+        is_plain = text in ("", "true", "false") or (_is_path(text) and os.path.exists(text))
         if not (holds_a_secret(text) or (is_secret and not is_plain)):
             return _escaped(text)
         scheme = found[0] if (found := _SCHEME.match(text)) else ""
