@@ -26,3 +26,4 @@ class CallRecord(msgspec.Struct, omit_defaults=True, gc=False):
     code: int | None = None
     reason: str | None = None
     fallback: str | None = None  # the strategy
+    nodes: dict[str, str] | None = None  # of a pipeline's run: the status of each

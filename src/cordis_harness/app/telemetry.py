@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Iterator
 
+from cordis_harness.api.dashboard import DashboardRoutes
+from cordis_harness.api.ui import add_ui
 from cordis_harness.app.draft import Draft
 from cordis_harness.app.gateway import Commit, Gateway
 from cordis_harness.config.telemetry import TracingSettings
@@ -38,6 +40,8 @@ def install(gateway: Gateway) -> None:
         return Response(200, text, [("content-type", metrics.CONTENT_TYPE)])
 
     gateway.router.add("GET", "/metrics", Access.METRICS, scrape)
+    DashboardRoutes(catalog, recorder).add_to(gateway.router)
+    add_ui(gateway.router)
     settings = _Settings(gateway, recorder)
     gateway.preparers.append(settings.prepare)
     gateway.lifespans.append(settings.sending_the_last_spans)

@@ -74,6 +74,22 @@ def redacted(value: Any, root: Any, secrets: list[Any]) -> Any:
     return walk(value, [root]) if marks_secrets(root) else value
 
 
+def may_hold_secret(path: list[str], root: Any) -> bool:
+    """Whether the field at `path` is a secret, or has parts that could be."""
+    if not marks_secrets(root):
+        return False
+    applying = _applying([root], root)
+    for name in path:
+        if applying is None or any(map(_is_secret, applying)):
+            return True
+        applying = _applying(_of_property(applying, name), root)
+    return applying is None or marks_secrets(applying) or _has_parts(applying)
+
+
+def _has_parts(schemas: list[dict[str, Any]]) -> bool:
+    return any(key in schema for schema in schemas for key in ("properties", *_ANY_ITEM))
+
+
 def _is_secret(schema: dict[str, Any]) -> bool:
     if schema.get("writeOnly") is True or schema.get("format") == "password":
         return True

@@ -133,8 +133,9 @@ class Recorder:
             _note_trouble(record, tally, reply, error)
         tally.add(now, seconds, record.status, record.kind)
         tally.attempts += call.attempts
-        if is_run:
-            self._count_nodes(plugin, now, getattr(reply or error, "nodes", None) or {})
+        if is_run and (report := getattr(reply or error, "nodes", None)):
+            record.nodes = {node: outcome["status"] for node, outcome in report.items()}
+            self._count_nodes(plugin, now, report)
 
         is_root = len(call.intent_trace) < 2
         self.traces.add(record, is_root, is_run)

@@ -28,14 +28,14 @@ class Traces:
         if is_run:
             self._keep(("run", record.plugin), trace)
         if not is_root:
-            self.hold(record.parent_span_id, trace)
+            self._hold(record.parent_span_id, trace)
             return
         self.recent.append(trace)
         if below or record.kind:
             for group in {("error", r.kind, r.plugin, r.method) for r in trace if r.kind}:
                 self._keep(group, trace)
 
-    def hold(self, parent_span_id: str | None, records: Trace) -> None:
+    def _hold(self, parent_span_id: str | None, records: Trace) -> None:
         held = self._descendants.setdefault(parent_span_id, [])
         if len(held) + len(records) < MOST_SPANS:
             held += records

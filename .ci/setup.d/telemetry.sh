@@ -1,0 +1,2 @@
+apt_install prometheus prometheus
+apt_install chromium chromium

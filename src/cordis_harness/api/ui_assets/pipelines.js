@@ -1,0 +1,50 @@
+import { get } from "./api.js";
+import { h } from "./dom.js";
+import { duration, link, plural, share, time } from "./format.js";
+import { graph } from "./graph.js";
+import { card, empty, tabs, tone } from "./parts.js";
+import { traceById } from "./traces.js";
+import { waterfall } from "./waterfall.js";
+
+export const pipelines = {
+  title: "Pipelines",
+  icon: "M3 9h5v6H3zM16 3h5v6h-5zM16 15h5v6h-5zM8 12h4M16 6h-4v12h4",
+  hasRange: true,
+
+  async load({ query, range, state }) {
+    const id = query.id ?? state.pipelines[0]?.id;
+    if (!id) return null;
+    const pipeline = await get("pipeline", { id, range });
+    return { pipeline, run: (query.run && (await traceById(query.run))) || pipeline.latest_run };
+  },
+
+  render({ state, query }, loaded) {
+    if (!loaded) {
+      return h(".card", empty("No pipelines yet", "List their files under ", h("code", "pipelines:"), " and reload the gateway."));
+    }
+    const { pipeline, run } = loaded;
+    const { id, calls, errors, p95_ms, description, faults } = pipeline;
+    const figures = calls ? `${plural(calls, "run")} · P95 ${duration(p95_ms)} · ${share(errors, calls)} failed` : "No runs in this time range";
+    const tryIt = h("a", { href: link("call", { plugin: id, method: id }) }, "Try a run");
+    return [
+      tabs("Pipelines", state.pipelines.map((each) => [each.id, link("pipelines", { id: each.id }), each.id === id])),
+      faults.map((fault) => h("p.notice.bad", `It cannot run: ${fault}`)),
+      card(id, h(".tools", h("span.muted", figures), tryIt), description ? h("p.lead", description) : null, graph(pipeline)),
+      card("Recent runs", run && runs(pipeline, query.run), run ? runDetails(run) : empty("It has not run yet")),
+    ];
+  },
+};
+
+function runs({ id, runs }, chosen) {
+  const entry = ({ span_id, status, time: ended }) => [
+    [h("i.dot", { class: tone(status), role: "img", "aria-label": status }), time(ended)],
+    link("pipelines", { id, run: span_id }),
+    span_id === chosen,
+  ];
+  return tabs("Runs", [["Latest", link("pipelines", { id }), !chosen], ...runs.map(entry)]);
+}
+
+function runDetails(run) {
+  const { trace_id, time: ended, caller } = run.at(-1);
+  return [waterfall(run), h("p.footnote", `Ended at ${time(ended)} for ${caller} · trace `, h("code", trace_id))];
+}

@@ -1,0 +1,60 @@
+import { contract } from "./contract.js";
+import { h, island } from "./dom.js";
+import { cpu, link, memory, total } from "./format.js";
+import { badge, card, empty, table, tabs, tone } from "./parts.js";
+import { policy } from "./policy.js";
+
+export const plugins = {
+  title: "Plugins",
+  icon: "M9 3v5M15 3v5M6 8h12v4a6 6 0 0 1-12 0zM12 18v3",
+  alerts: (state) => state.plugins.filter((plugin) => tone(plugin.status) === "bad").length,
+
+  render({ state, query }) {
+    if (!query.name) return card("All plugins", null, list(state.plugins));
+    const plugin = state.plugins.find(({ name }) => name === query.name);
+    const back = h("a", { href: link("plugins") }, "All plugins");
+    return plugin ? details(plugin, query, back) : h(".card", empty(`There is no plugin ${query.name}`, back));
+  },
+};
+
+function list(all) {
+  if (!all.length) return empty("No plugins yet", "Add one under ", h("code", "plugins:"), " and reload the gateway.");
+  const row = ({ name, status, reason, protocol, version, replicas, method_count, in_flight, queued }) => [
+    [h("a.strong", { href: link("plugins", { name }) }, name), " ", h("span.muted", version)],
+    [badge(status), " ", h("span.muted", reason)],
+    protocol,
+    method_count,
+    `${replicas.filter((replica) => tone(replica.status) !== "bad").length}/${replicas.length}`,
+    in_flight,
+    queued,
+    cpu(total(replicas, "cpu_percent")),
+    memory(total(replicas, "memory_mb")),
+  ];
+  const headings = ["Plugin", "Status", "Protocol", "Methods#", "Replicas#", "Running#", "Queued#", "CPU#", "Memory#"];
+  return table(headings, all.map(row));
+}
+
+function details({ name, status, reason, protocol, version, replicas, method_count }, query, back) {
+  const editing = query.tab === "policy";
+  const replicaRow = (replica) => [
+    h("code", replica.address),
+    [badge(replica.status), " ", h("span.muted", replica.reason !== reason && replica.reason)],
+    replica.in_flight,
+    cpu(replica.cpu_percent),
+    memory(replica.memory_mb),
+  ];
+  const key = JSON.stringify([name, editing, query.method, !editing && [version, method_count]]);
+  return [
+    card(
+      name,
+      h(".tools", h("span.muted", [protocol, version].filter(Boolean).join(" · ")), badge(status), back),
+      reason ? h("p.notice", { class: tone(status) }, reason) : null,
+      replicas.length > 0 && table(["Replica", "Status", "Running#", "CPU#", "Memory#"], replicas.map(replicaRow)),
+    ),
+    tabs("Plugin", [
+      ["Contract", link("plugins", { name, method: query.method }), !editing],
+      ["Policy", link("plugins", { name, method: query.method, tab: "policy" }), editing],
+    ]),
+    h(".card", island(key, () => (editing ? policy(name) : contract(name, query.method)))),
+  ];
+}

@@ -1,0 +1,169 @@
+"""The dashboard in a real browser."""
+
+import re
+
+import pytest
+
+from tests.support.browser import chromium
+from tests.support.gateway import kind
+from tests.telemetry.conftest import HTML
+
+expect = pytest.importorskip("playwright.sync_api").expect
+
+
+@pytest.fixture(scope="module")
+def shop(start_shop):
+    return start_shop()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser):
+    """Fails its test on any script error or breach of the content security policy."""
+    page, complaints = browser.new_page(), []
+    page.on("pageerror", complaints.append)
+    page.on("console", lambda m: "Failed to load" in m.text or complaints.append(m.text))
+    yield page
+    assert page.evaluate("window.injected") is None
+    page.close()
+    assert not complaints
+
+
+def give_key(page, key):
+    page.get_by_label("Admin key", exact=True).fill(key)
+    page.keyboard.press("Enter")
+
+
+def test_a_breaker_is_tripped_seen_and_traced(shop, page):
+    city = f"bad {HTML}"
+    page.goto(f"{shop.url}/ui#/call?plugin=weather&method=forecast")
+    expect(page.get_by_label("Params")).to_have_value(re.compile("Lyon"))
+    page.get_by_label("Params").fill('{"city": "%s"}' % city.replace('"', '\\"'))
+    for answer in ("HTTP 502", "HTTP 502", "HTTP 503"):
+        page.get_by_role("button", name="Send").click()
+        expect(page.locator(".outcome")).to_contain_text(answer)
+
+    page.keyboard.press("2")
+    expect(page.get_by_role("row").filter(has_text=f"weather.{city}")).to_contain_text("open")
+    expect(page.locator(".chip.bad")).to_have_text("forecastopen")
+
+    page.keyboard.press("3")
+    branch = page.locator(".tree > details").filter(has_text="circuit_open")
+    branch.locator("summary").first.click()
+    with page.expect_response("**/errors?*"):  # an update leaves it unfolded
+        pass
+    expect(branch).to_contain_text(re.compile("circuit_open.*weather.*forecast"))
+    branch.get_by_role("link").click()
+    expect(page.locator(".waterfall")).to_contain_text("The circuit is open")
+
+
+def test_the_heat_map_is_live(shop, page):
+    page.goto(f"{shop.url}/ui/")
+    expect(page.locator(".concerns")).to_contain_text("broken")
+    page.keyboard.press("/")
+    page.keyboard.type("SLEEP")
+    expect(page.get_by_text("No method matches")).to_be_visible()
+    shop.result("sleep", {"ms": 350})
+    row = page.get_by_role("row").filter(has_text="toolbox / sleep")
+    row.locator(".heat4, .heat5, .heat6").hover()
+    expect(page.get_by_role("tooltip")).to_contain_text("1 call, 0 errors")
+    expect(page.get_by_label("Filter methods")).to_be_focused()
+
+
+def test_a_pipeline_shows_its_bottleneck_and_a_run(shop, page):
+    page.goto(f"{shop.url}/ui#/pipelines")
+    expect(page.get_by_text("It has not run yet")).to_be_visible()
+    shop.http.post("/api/v1/pipelines/briefing/run", json={}).raise_for_status()
+    expect(page.locator(".node")).to_have_count(4)
+    expect(page.locator(".graph path")).to_have_count(3)
+    expect(page.locator(".node.bottleneck")).to_contain_text(
+        re.compile(r"P95[\d.]+ m?sCPU\d+%Memory\d+ MB")
+    )
+    rows = page.locator(".waterfall .row")
+    expect(rows.filter(has_text="never")).to_contain_text("skipped")
+    slow, join = (rows.filter(has_text=n).locator(".track i").bounding_box() for n in ("slow", "join"))
+    assert join["x"] >= slow["x"] + slow["width"] - 1
+
+
+def test_a_call_keeps_big_numbers_and_explains_bad_input(shop, page):
+    page.goto(f"{shop.url}/ui#/call")
+    page.get_by_label("Method").select_option(label="toolbox/add")
+    expect(page.get_by_label("Params")).to_have_value(re.compile('"b"'))
+    for params, answer in [
+        (f'{{"a": {2**64 + 1}, "b": 2}}', f'"sum": {2**64 + 3}'),
+        ('{"a": 1', "Params is not JSON"),
+        ('{"a": 1}', "Suggestion: add 'b'"),
+    ]:
+        page.get_by_label("Params").fill(params)
+        page.keyboard.press("Control+Enter")
+        expect(page.locator(".outcome")).to_contain_text(answer)
+    page.get_by_role("link", name="See its trace").click()
+    expect(page.locator(".waterfall")).to_contain_text("toolbox/add")
+
+
+def test_a_policy_edit_asks_for_the_key_and_takes_effect(shop, page):
+    def save(text):
+        page.get_by_label("Timeout (ms)").fill(text)
+        page.get_by_role("button", name="Save changes").click()
+
+    page.goto(f"{shop.url}/ui#/plugins")
+    page.get_by_role("link", name="toolbox").click()
+    page.get_by_role("link", name="Policy").click()
+    page.get_by_label("Applies to").select_option("sleep")
+    save("50")
+    give_key(page, "wrong")
+    expect(page.get_by_role("dialog")).to_contain_text("not known")
+    give_key(page, (shop.data_dir / "admin.key").read_text())
+    expect(page.get_by_text("Saved.")).to_be_visible()
+    assert kind(shop.call("sleep", {"ms": 300})) == "timeout"
+
+    save("soon")
+    expect(page.locator(".notice.bad")).to_contain_text("timeout_ms")
+    save("")
+    expect(page.get_by_text("Saved.")).to_be_visible()
+    assert shop.result("sleep", {"ms": 300}) == {"slept": 300}
+
+
+def test_a_plugins_words_stay_text_and_its_faults_are_explained(shop, page):
+    page.goto(f"{shop.url}/ui#/plugins?name=weather")
+    expect(page.locator(".description")).to_have_text(HTML)
+    expect(page.get_by_role("cell", name=HTML)).to_be_visible()
+    expect(page.locator("main img, main b")).to_have_count(0)
+    page.goto(f"{shop.url}/ui#/plugins?name=broken")
+    expect(page.locator(".notice.bad")).to_contain_text("not a valid JSON Schema")
+
+
+def test_an_empty_gateway_that_needs_a_key_and_then_stops(start_gateway, page):
+    key = "k" * 32
+    gateway = start_gateway({"auth": {"keys": [{"name": "ops", "key": key, "admin": True}]}})
+    page.goto(f"{gateway.url}/ui")
+    page.get_by_role("button", name="Cancel").click()
+    page.get_by_role("button", name="Enter a key").click()
+    give_key(page, key)
+    expect(page.get_by_text("No plugins yet")).to_be_visible()
+    for name, text in {
+        "Breakers": "Every circuit is closed",
+        "Errors": "No errors",
+        "Pipelines": "No pipelines yet",
+        "Traces": "No calls yet",
+        "Try a call": "Nothing can be called yet",
+    }.items():
+        page.get_by_role("link", name=name).click()
+        expect(page.locator("main")).to_contain_text(text)
+    gateway.stop()
+    expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
+
+
+def test_the_page_is_served_under_a_strict_policy(shop):
+    policy = shop.http.get("/ui").headers["content-security-policy"]
+    assert "default-src 'none'" in policy
+    assert "unsafe" not in policy
+    for path in ("/ui/..%2Fui.py", "/ui/none.js", "/api/v1/dashboard/pipeline?id=none"):
+        assert shop.http.get(path).status_code == 404
+    for path in ("traffic?range=1y", "contract"):
+        assert shop.http.get(f"/api/v1/dashboard/{path}").status_code == 400
