@@ -134,7 +134,7 @@ def _for_terminal(lines: list[Line]) -> bytes:
         time = line.pop("time", None)
         clock = f"{time.astimezone():%H:%M:%S}" if isinstance(time, datetime) else time
         head = f"{clock} {line.pop('level', '')!s:<5} {line.pop('message', '')}"
-        traceback = str(line.pop("traceback", "")).splitlines()
+        traceback = str(line.pop("traceback", None) or "").splitlines()
         fields = "".join(f"  {key}={_shown(v)}" for key, v in line.items() if v is not None)
         rows += [head + fields, *traceback]
     return "".join(printable(row) + "\n" for row in rows).encode()

@@ -51,7 +51,7 @@ def channel(request):
         {"a": Unprintable()},
         {"a": circular()},
         {"a": 10**5000, "b": float("nan"), "c": b"\xff"},
-        {"time": "noon", "level": None, "message": 7, "traceback": ["x"]},
+        {"time": "noon", "level": None, "message": 7, "traceback": None},
         {"a": "\x1b[2J\nforged line"},
         "not a mapping",
     ],

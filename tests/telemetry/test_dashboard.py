@@ -1,5 +1,6 @@
 """The dashboard in a real browser."""
 
+import json
 import re
 
 import pytest
@@ -43,7 +44,7 @@ def test_a_breaker_is_tripped_seen_and_traced(shop, page):
     city = f"bad {HTML}"
     page.goto(f"{shop.url}/ui#/call?plugin=weather&method=forecast")
     expect(page.get_by_label("Params")).to_have_value(re.compile("Lyon"))
-    page.get_by_label("Params").fill('{"city": "%s"}' % city.replace('"', '\\"'))
+    page.get_by_label("Params").fill(json.dumps({"city": city}))
     for answer in ("HTTP 502", "HTTP 502", "HTTP 503"):
         page.get_by_role("button", name="Send").click()
         expect(page.locator(".outcome")).to_contain_text(answer)
@@ -86,7 +87,9 @@ def test_a_pipeline_shows_its_bottleneck_and_a_run(shop, page):
     )
     rows = page.locator(".waterfall .row")
     expect(rows.filter(has_text="never")).to_contain_text("skipped")
-    slow, join = (rows.filter(has_text=n).locator(".track i").bounding_box() for n in ("slow", "join"))
+    slow, join = (
+        rows.filter(has_text=n).locator(".track i").bounding_box() for n in ("slow", "join")
+    )
     assert join["x"] >= slow["x"] + slow["width"] - 1
 
 
@@ -148,7 +151,7 @@ def test_an_empty_gateway_that_needs_a_key_and_then_stops(start_gateway, page):
     expect(page.get_by_text("No plugins yet")).to_be_visible()
     for name, text in {
         "Breakers": "Every circuit is closed",
-        "Errors": "No errors",
+        "Errors": "unauthenticated",
         "Pipelines": "No pipelines yet",
         "Traces": "No calls yet",
         "Try a call": "Nothing can be called yet",

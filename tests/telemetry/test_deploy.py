@@ -54,8 +54,12 @@ def test_every_panel_gets_data_and_alerts_fire(shop, start_process, tmp_path):
     config = config.replace("15s", "500ms").replace("8080", str(shop.port))
     (tmp_path / "prometheus.yml").write_text(config.replace("alerts.yml", str(RULES)))
     port = free_port()
-    command = [needs("prometheus"), f"--web.listen-address=127.0.0.1:{port}"]
-    prometheus = start_process(command, port=port, cwd=tmp_path)
+    options = [  # all explicit: Debian's build defaults to the machine's own files
+        f"--config.file={tmp_path / 'prometheus.yml'}",
+        f"--storage.tsdb.path={tmp_path / 'data'}",
+        f"--web.listen-address=127.0.0.1:{port}",
+    ]
+    prometheus = start_process([needs("prometheus"), *options], port=port)
 
     def values(expression):
         variables = {"$plugin": ".*", "$__rate_interval": "1m", "$__range": "1h"}
@@ -82,7 +86,7 @@ def test_every_panel_gets_data_and_alerts_fire(shop, start_process, tmp_path):
         return not waiting
 
     try:
-        eventually(all_have_data, timeout=90, interval=0.5)
+        eventually(all_have_data, timeout=60, interval=0.5)
     finally:
         assert not waiting
     (matrix,) = (panel for panel in DASHBOARD["panels"] if panel["title"] == "Breaker matrix")

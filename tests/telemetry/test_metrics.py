@@ -34,7 +34,9 @@ def test_a_call_is_counted_timed_and_logged_without_its_payloads(shop):
     response = shop.call("sleep", {"ms": 110, "tag": "private-tag"}, headers=headers)
 
     def grew(name, **labels):
-        return Metrics(shop)(name, method="sleep", **labels) - before(name, method="sleep", **labels)
+        return Metrics(shop)(name, method="sleep", **labels) - before(
+            name, method="sleep", **labels
+        )
 
     assert grew("plugin_calls_total", plugin="toolbox", status="success") == 1
     assert grew("plugin_duration_seconds_bucket", le="0.1") == 0

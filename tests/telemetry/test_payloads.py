@@ -9,6 +9,7 @@ from tests.support.processes import eventually
 
 SECRET = {"type": "string", "writeOnly": True}
 LOGIN = {"type": "object", "properties": {"user": {}, "password": SECRET}}
+ANCHORED = {"$anchor": "s", **SECRET}
 HOLDER = {"properties": {"a": SECRET}}
 
 
@@ -18,7 +19,7 @@ HOLDER = {"properties": {"a": SECRET}}
         (HOLDER, {"a": "x"}),
         ({"properties": {"a": {"format": "password"}}}, {"a": "x"}),
         ({"properties": {"a": {"$ref": "#/$defs/a~1b"}}, "$defs": {"a/b": SECRET}}, {"a": "x"}),
-        ({"properties": {"a": {"$ref": "#s"}}, "$defs": {"s": {"$anchor": "s", **SECRET}}}, {"a": "x"}),
+        ({"properties": {"a": {"$ref": "#s"}}, "$defs": {"s": ANCHORED}}, {"a": "x"}),
         ({"properties": {"a": SECRET, "b": {"$ref": "#"}}}, {"b": {"b": {"a": "x"}}}),
         ({"properties": {"a": {"items": HOLDER}}}, {"a": [{"a": "x"}]}),
         ({"properties": {"a": {"prefixItems": [SECRET]}}}, {"a": ["x"]}),
@@ -28,7 +29,7 @@ HOLDER = {"properties": {"a": SECRET}}
         ({"dependentSchemas": {"b": HOLDER}}, {"a": "x"}),
         ({"additionalProperties": SECRET, "properties": {"shown": {}}}, {"a": "x"}),
     ],
-)  # fmt: skip
+)
 def test_a_secret_is_found_wherever_the_schema_puts_it(schema, value):
     shown = redacted({**value, "shown": 1}, schema, found := [])
     assert json.dumps(shown) == json.dumps({**value, "shown": 1}).replace('"x"', f'"{HIDDEN}"')
@@ -104,5 +105,7 @@ def test_a_secret_is_hidden_and_so_is_its_echo(gateway):
 )
 def test_nothing_secret_or_retained_is_logged_or_shown(gateway, plugin, params):
     logged(gateway, plugin, params)
-    shown = [gateway.http.get(f"/api/v1/dashboard/{view}") for view in ("state", "errors", "traces")]
+    shown = [
+        gateway.http.get(f"/api/v1/dashboard/{view}") for view in ("state", "errors", "traces")
+    ]
     assert "MARKER" not in gateway.output + "".join(r.raise_for_status().text for r in shown)

@@ -11,7 +11,14 @@ from typing import Any
 import msgspec
 
 from cordis_harness.telemetry.recorder import Recorder
-from cordis_harness.telemetry.tally import COARSE_STEP_S, COLUMNS, FINE_STEP_S, Slot, Tally, Timeline
+from cordis_harness.telemetry.tally import (
+    COARSE_STEP_S,
+    COLUMNS,
+    FINE_STEP_S,
+    Slot,
+    Tally,
+    Timeline,
+)
 from cordis_harness.telemetry.traces import Trace
 
 RANGES = {"5m": FINE_STEP_S, "1h": COARSE_STEP_S}
