@@ -22,7 +22,6 @@ log = logging.getLogger("cordis.keys")
 
 _FRESH_S = 300
 _USABLE_S = 86_400  # while they cannot be fetched again
-_BETWEEN_FETCHES_S = 2  # anyone can send a token that names an unknown key
 _FETCH_TIMEOUT_S = 5
 _LARGEST_DOCUMENT = 1024 * 1024
 
@@ -43,13 +42,21 @@ def public_keys(document: Any) -> PublicKeys:
 
 
 class RemoteKeys:
-    """`fetch` gives the key set. It runs in a thread, and raises OSError or ValueError."""
+    """`fetch` gives the key set. It runs in a thread, and raises OSError or ValueError.
+
+    Fetches are `pause_s` apart at least, as anyone can send a token that names an unknown key.
+    """
 
     def __init__(
-        self, owner: str, fetch: Callable[[], Any], clock: Callable[[], float] = time.monotonic
+        self,
+        owner: str,
+        fetch: Callable[[], Any],
+        pause_s: float,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._owner = owner
         self._fetch = fetch
+        self._pause_s = pause_s
         self._clock = clock
         self._keys: PublicKeys = {}
         self._fetched_at = self._tried_at = -math.inf
@@ -62,7 +69,7 @@ class RemoteKeys:
         """A known key never waits for a fetch. Raises KeysUnavailableError."""
         now, key = self._clock(), self._known(kid)
         wanted = key is None or now - self._fetched_at > _FRESH_S
-        if wanted and not self._fetching and now - self._tried_at >= _BETWEEN_FETCHES_S:
+        if wanted and not self._fetching:
             self._fetching = asyncio.create_task(self._refresh())
         if key is None and self._fetching:
             await asyncio.shield(self._fetching)
@@ -79,6 +86,7 @@ class RemoteKeys:
 
     async def _refresh(self) -> None:
         try:
+            await asyncio.sleep(max(0, self._tried_at + self._pause_s - self._clock()))
             self._keys = public_keys(await asyncio.to_thread(self._fetch))
             self._fetched_at = self._clock()
         except (OSError, ValueError) as error:

@@ -30,7 +30,9 @@ class TokenVerifier:
         if url := environ.get("CORDIS_JWKS_URL"):
             ca_cert = environ.get("CORDIS_CA_CERT")
             tls = jwks.tls_context(Path(ca_cert) if ca_cert else None)
-            self._remote = jwks.RemoteKeys("the gateway", lambda: jwks.fetch_json(url, tls))
+            self._remote = jwks.RemoteKeys(
+                "the gateway", lambda: jwks.fetch_json(url, tls), pause_s=0.1
+            )
         self._has_public_keys = bool(text or url)
         if self._has_public_keys and not self._plugin:
             raise ConfigError(

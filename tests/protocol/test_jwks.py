@@ -10,7 +10,7 @@ from cordis_protocol.token import public_jwk
 class Source:
     def __init__(self):
         self.now, self.fetches = 0, 0
-        self.keys = RemoteKeys("the test", self._fetch, lambda: self.now)
+        self.keys = RemoteKeys("the test", self._fetch, 0.01, lambda: self.now)
         self.publish("a")
 
     def publish(self, kid):
@@ -21,13 +21,11 @@ class Source:
         return self.document
 
 
-async def test_unknown_keys_cannot_cause_a_flood_of_fetches():
+async def test_unknown_keys_share_a_fetch_and_a_new_key_is_found_at_once():
     source = Source()
     assert await asyncio.gather(*(source.keys.find(str(n)) for n in range(50))) == [None] * 50
-    assert await source.keys.find("b") is None
     assert source.fetches == 1
     source.publish("b")
-    source.now = 3
     assert await source.keys.find("b")
 
 

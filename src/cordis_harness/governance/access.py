@@ -63,13 +63,12 @@ class Gate:
     async def admit(self, request: Request, access: Access) -> Caller:
         """Raises Failure."""
         headers = request.headers
-        origin = headers.get("origin")
-        if origin and not self.allows_origin(origin) and origin.partition("://")[2] != request.host:
+        if "origin" in headers and not self._is_welcome(headers.get("origin", ""), request.host):
             raise Failure("forbidden", "This Origin is not in server.cors_allowed_origins")
         credentials = headers.get("authorization")
-        if not credentials:
+        if credentials is None and "authorization" not in headers:  # None too if it is not ASCII
             return self._without_key(request, access)
-        scheme, _, key = credentials.partition(" ")
+        scheme, _, key = (credentials or "").partition(" ")
         if scheme.lower() != "bearer":
             raise _needs_key()
         key = key.strip()
@@ -83,6 +82,9 @@ class Gate:
         if access is Access.METRICS and caller.reads_metrics:
             return caller
         raise Denied(caller, "This needs an admin key")
+
+    def _is_welcome(self, origin: str, host: str) -> bool:
+        return self.allows_origin(origin) or (bool(host) and origin.partition("://")[2] == host)
 
     def _without_key(self, request: Request, access: Access) -> Caller:
         if not self._trusts_local:

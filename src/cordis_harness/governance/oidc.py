@@ -105,7 +105,7 @@ def _keys_of(issuer: OidcIssuer) -> RemoteKeys:
             raise ValueError("its `jwks_uri` is not an https URL")
         return fetch_json(url, tls)
 
-    return RemoteKeys(f"the issuer {issuer.name!r}", fetch)
+    return RemoteKeys(f"the issuer {issuer.name!r}", fetch, pause_s=1)
 
 
 def _claim(claims: dict[str, Any], path: str) -> Any:
