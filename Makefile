@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint bench chaos
+.PHONY: demo test lint docs bench chaos
 
 demo: $(INSTALLED)
 	$(BIN)/cordis demo
@@ -15,6 +15,9 @@ lint: .venv/.test-tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(INSTALLED)
+	$(BIN)/python scripts/reference.py
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -14,7 +14,7 @@ USUAL = {
 LONGER = {
     "payloads": payloads.main,
     "catalog": scale.main,
-    "audit": audit.main,
+    "audit": lambda: audit.main([]),
     "soak": soak.main,
 }
 

@@ -33,6 +33,13 @@ OUTPUT = {
     "required": ["temperature", "condition"],
     "properties": {"temperature": {"type": "number"}, "condition": {"type": "string"}, **_BULK},
 }
+# Every answer of the backend breaks it.
+STRICTER_CONTRACT = """
+name: forecast
+idempotent: true
+input_schema: {type: object}
+output_schema: {required: [absent]}
+"""
 
 
 @dataclass(frozen=True)

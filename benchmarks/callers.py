@@ -32,20 +32,31 @@ class Callers:
         self._url = gateway.url
         self._client = pyqwest.Client(new_transport("1.1"))
 
-    async def send(self, method: str, path: str, body: Any = None, headers: dict[str, str] | None = None) -> Any:
+    async def send(
+        self, method: str, path: str, body: Any = None, headers: dict[str, str] | None = None
+    ) -> Any:
         content = None if body is None else json_codec.encode(body)
-        answer = await self._client.execute(method, self._url + path, rig.AUTH | (headers or {}), content)
+        answer = await self._client.execute(
+            method, self._url + path, rig.AUTH | (headers or {}), content
+        )
         return json_codec.decode(answer.content)
 
     async def call(self, method: str, params: dict[str, Any], expected: Any, **fields: Any) -> str:
         """How it ended: `success`, `fallback`, `wrong`, or the kind of error."""
-        answer = await self.send("POST", "/v1/plugins/call", {"method": method, "params": params, **fields})
+        answer = await self.send(
+            "POST", "/v1/plugins/call", {"method": method, "params": params, **fields}
+        )
         if "error" in answer:
             return answer["error"]["data"]["kind"]
         status = answer["meta"]["status"]
         return status if status == "fallback" or answer["result"] == expected else "wrong"
 
-    async def drive(self, one_call: Callable[[int], Awaitable[str]], until: Callable[[int], bool], callers: int = 32) -> Tally:
+    async def drive(
+        self,
+        one_call: Callable[[int], Awaitable[str]],
+        until: Callable[[int], bool],
+        callers: int = 32,
+    ) -> Tally:
         tally, serials = Tally(), itertools.count()
         give_up = time.monotonic() + LONGEST_RUN_S
 

@@ -64,7 +64,16 @@ def _signal(pid: int, number: signal.Signals) -> None:
         os.kill(pid, number)
 
 
-async def scenario(title: str, fault: Fault, *, calls: int = 0, faults: int = 0, writes: bool = False, may_fail: bool = False, **settings: Any) -> tuple[list[str], bool]:
+async def scenario(
+    title: str,
+    fault: Fault,
+    *,
+    calls: int = 0,
+    faults: int = 0,
+    writes: bool = False,
+    may_fail: bool = False,
+    **settings: Any,
+) -> tuple[list[str], bool]:
     """Runs until both counts are reached. Gives its row, and whether the promise held."""
     with rig.Rig() as on:
         journal = on.directory() / "journal"
@@ -92,8 +101,20 @@ async def scenario(title: str, fault: Fault, *, calls: int = 0, faults: int = 0,
         runs = Counter(journal.read_text().split())
     twice = sum(count > 1 for count in runs.values())
     journal_is_whole = not writes or len(runs) >= tally.endings["success"]
-    held = not twice and journal_is_whole and not tally.endings["wrong"] and (may_fail or not tally.failed)
-    return [title, str(made), f"{tally.endings.total():,}", str(tally.failed), str(twice) if writes else "", *_waits(tally)], held
+    held = (
+        not twice
+        and journal_is_whole
+        and not tally.endings["wrong"]
+        and (may_fail or not tally.failed)
+    )
+    return [
+        title,
+        str(made),
+        f"{tally.endings.total():,}",
+        str(tally.failed),
+        str(twice) if writes else "",
+        *_waits(tally),
+    ], held
 
 
 def _waits(tally: Tally) -> list[str]:
@@ -109,13 +130,20 @@ def beside_a_hanging_plugin() -> bool:
         hanging = on.start(command, port, rig.LOAD_CORE, {"CORDIS_PORT": str(port)}).wait_ready()
         gateway = on.gateway([backend.plugin(), {"name": "hanging", "endpoint": hanging.url}])
         healthy = contenders.direct("healthy", gateway, backend.workload)
-        stuck = contenders.direct("stuck", gateway, Workload({"ms": 3_600_000}, {}), "hanging", "wait")
+        stuck = contenders.direct(
+            "stuck", gateway, Workload({"ms": 3_600_000}, {}), "hanging", "wait"
+        )
         healthy.run(seconds=1)
         alone, beside = [], []
         for _ in range(3):
             alone.append(healthy.run(seconds=4).p99_ms)
             crowd, timings = stuck.start(1000, "-D5")
-            rig.wait_until(lambda: b'"in_flight":1000' in rig.fetch(gateway.url + "/api/v1/capabilities", None, rig.AUTH)[1])
+            rig.wait_until(
+                lambda: (
+                    b'"in_flight":1000'
+                    in rig.fetch(gateway.url + "/api/v1/capabilities", None, rig.AUTH)[1]
+                )
+            )
             beside.append(healthy.run(seconds=4).p99_ms)
             crowd.communicate()
             assert not read_timings(timings), "the hanging plugin answered"
@@ -128,9 +156,18 @@ def beside_a_hanging_plugin() -> bool:
 async def scenarios() -> bool:
     outcomes = [
         await scenario("killed every 2 s", kill, calls=100_000, faults=5),
-        await scenario("killed, not idempotent", kill, calls=50_000, faults=5, writes=True, may_fail=True),
+        await scenario(
+            "killed, not idempotent", kill, calls=50_000, faults=5, writes=True, may_fail=True
+        ),
         await scenario("frozen for 1.5 s", freeze, calls=50_000, faults=4, attempt_timeout_ms=500),
-        await scenario("frozen, not idempotent", freeze, faults=4, writes=True, may_fail=True, attempt_timeout_ms=500),
+        await scenario(
+            "frozen, not idempotent",
+            freeze,
+            faults=4,
+            writes=True,
+            may_fail=True,
+            attempt_timeout_ms=500,
+        ),
         await scenario("slowed 20-fold", slow, calls=50_000, faults=4),
         await scenario("reloaded", reload, faults=100),
     ]

@@ -13,7 +13,11 @@ _MCP_REVISION = "2026-07-28"
 
 
 def direct(
-    name: str, gateway: rig.Server, workload: Workload, plugin: str = "forecast", method: str = "forecast"
+    name: str,
+    gateway: rig.Server,
+    workload: Workload,
+    plugin: str = "forecast",
+    method: str = "forecast",
 ) -> Contender:
     body = {"plugin": plugin, "method": method, "params": workload.params}
     return Contender(

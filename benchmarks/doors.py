@@ -3,7 +3,7 @@
 import dataclasses
 
 from benchmarks import contenders, rig
-from benchmarks.backend import Backend
+from benchmarks.backend import STRICTER_CONTRACT, Backend
 from benchmarks.contenders import FASTMCP, NGINX
 from benchmarks.load import Contender, interleaved, print_samples, print_table
 
@@ -15,7 +15,10 @@ def main() -> None:
         protocols = ("jsonrpc", "capability", "openapi", "mcp")
         gateways = {protocol: on.gateway([backend.plugin(protocol)]) for protocol in protocols}
         field = [contenders.direct(f"direct, {p} backend", gateways[p], work) for p in protocols]
-        field += [contenders.mcp(f"MCP, {p} backend", gateways[p], work) for p in ("jsonrpc", "openapi", "mcp")]
+        field += [
+            contenders.mcp(f"MCP, {p} backend", gateways[p], work)
+            for p in ("jsonrpc", "openapi", "mcp")
+        ]
         field += [contenders.chat("chat tools, jsonrpc backend", gateways["jsonrpc"], work)]
         field += _refusals(on, backend, field[0])
         field += [contenders.fastmcp(on, backend), contenders.nginx_proxy(on, backend)]
@@ -24,15 +27,23 @@ def main() -> None:
 
 def _refusals(on: rig.Rig, backend: Backend, good: Contender) -> list[Contender]:
     def refused(name: str, kind: str, status: int, **changes: object) -> Contender:
-        return dataclasses.replace(good, name=name, status=status, is_right=lambda a: a["error"]["data"]["kind"] == kind, **changes)
+        return dataclasses.replace(
+            good,
+            name=name,
+            status=status,
+            is_right=lambda a: a["error"]["data"]["kind"] == kind,
+            **changes,
+        )
 
-    # Every answer of this backend breaks the stricter contract, which opens the breaker.
-    strict = "name: forecast\ninput_schema: {type: object}\noutput_schema: {required: [absent]}"
     stays_open = {"failure_threshold": 1, "timeout_ms": 86_400_000}
-    broken = on.gateway([backend.plugin(contract="c.yaml", circuit_breaker=stays_open)], {"c.yaml": strict})
+    broken = on.gateway(
+        [backend.plugin(contract="c.yaml", circuit_breaker=stays_open)], {"c.yaml": STRICTER_CONTRACT}
+    )
     rig.fetch(broken.url + good.path, good.data, good.headers)
     return [
-        refused("refused: bad input", "invalid_params", 400, body={**good.body, "params": {"city": 5}}),
+        refused(
+            "refused: bad input", "invalid_params", 400, body={**good.body, "params": {"city": 5}}
+        ),
         refused("refused: open breaker", "circuit_open", 503, server=broken),
     ]
 
@@ -41,14 +52,32 @@ def by_callers() -> None:
     with rig.Rig() as on:
         backend = Backend(on)
         gateway = on.gateway([backend.plugin()])
-        ours = [contenders.direct("direct", gateway, backend.workload), contenders.mcp("MCP", gateway, backend.workload)]
+        ours = [
+            contenders.direct("direct", gateway, backend.workload),
+            contenders.mcp("MCP", gateway, backend.workload),
+        ]
         fastmcp = contenders.fastmcp(on, backend)
-        alone = interleaved([*ours, fastmcp, contenders.rest("backend", backend.server, backend.workload)], callers=1, seconds=1)
-        added = {name: sample.p50_ms - alone["backend"].p50_ms for name, sample in alone.items() if name != "backend"}
+        alone = interleaved(
+            [*ours, fastmcp, contenders.rest("backend", backend.server, backend.workload)],
+            callers=1,
+            seconds=1,
+        )
+        added = {
+            name: sample.p50_ms - alone["backend"].p50_ms
+            for name, sample in alone.items()
+            if name != "backend"
+        }
         rows = [[name, f"{ms:.3f}", f"{ms / added[FASTMCP]:.2f}"] for name, ms in added.items()]
-        print_table("One caller: median latency over the backend's own", ["", "added ms", "x FastMCP"], rows)
+        print_table(
+            "One caller: median latency over the backend's own", ["", "added ms", "x FastMCP"], rows
+        )
 
         peak = interleaved(ours, rounds=1, seconds=2)
-        halves = {c.name: interleaved([c], seconds=2, calls_per_s=peak[c.name].calls_per_s / 2)[c.name] for c in ours}
+        halves = {
+            c.name: interleaved([c], seconds=2, calls_per_s=peak[c.name].calls_per_s / 2)[c.name]
+            for c in ours
+        }
         print_samples("Half of peak load, from 64 paced callers", halves)
-        print_samples("1,000 callers", interleaved([*ours, fastmcp], callers=1000, seconds=4), FASTMCP)
+        print_samples(
+            "1,000 callers", interleaved([*ours, fastmcp], callers=1000, seconds=4), FASTMCP
+        )

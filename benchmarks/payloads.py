@@ -5,7 +5,11 @@ from benchmarks.backend import Backend, Workload
 from benchmarks.contenders import FASTMCP
 from benchmarks.load import interleaved, print_samples, print_table, quantile, read_timings
 
-SIZES = {"15 KB": (15_000, {"callers": 64, "seconds": 2}), "1 MB": (1_000_000, {"callers": 4, "calls": 60}), "30 MB": (30_000_000, {"callers": 1, "calls": 2})}
+SIZES = {
+    "15 KB": (15_000, {"callers": 64, "seconds": 2}),
+    "1 MB": (1_000_000, {"callers": 4, "calls": 60}),
+    "30 MB": (30_000_000, {"callers": 1, "calls": 2}),
+}
 SHAPES = {"base64 text": False, "small objects": True}
 
 
@@ -21,8 +25,12 @@ def main() -> None:
                     contenders.chat("chat tools", gateway, work),
                     contenders.fastmcp(on, backend),
                 ]
-                print_samples(f"{size_name} of {shape}, each way", interleaved(field, **load), FASTMCP)
-    rows = [[shape, *_small_calls_beside_a_large_one(nested=nested)] for shape, nested in SHAPES.items()]
+                print_samples(
+                    f"{size_name} of {shape}, each way", interleaved(field, **load), FASTMCP
+                )
+    rows = [
+        [shape, *_small_calls_beside_a_large_one(nested=nested)] for shape, nested in SHAPES.items()
+    ]
     print_table("Small calls while 30 MB calls run", ["", "p99 ms", "longest ms"], rows)
 
 
@@ -32,7 +40,9 @@ def _small_calls_beside_a_large_one(*, nested: bool) -> list[str]:
         gateway = on.gateway([small.plugin(), large.plugin(name="large")])
         heavy = contenders.direct("large", gateway, large.workload, "large")
         heavy.verify()
-        probe, timings = contenders.direct("small", gateway, small.workload).start(1, "-D6", "--rps=200")
+        probe, timings = contenders.direct("small", gateway, small.workload).start(
+            1, "-D6", "--rps=200"
+        )
         load, heavy_timings = heavy.start(1, "-D6")
         probe.communicate()
         load.communicate()

@@ -25,15 +25,33 @@ def main() -> None:
             idle_mb = gateway.memory_mb()
             reload_ms = _median_ms(lambda url=gateway.url: _ok(f"{url}/api/v1/reload", b""))
             list_ms = _median_ms(lambda url=gateway.url: _ok(f"{url}/v1/tools"))
-            rows.append([f"{count:,} methods", f"{ready_s:.2f}", f"{idle_mb:.0f}", f"{reload_ms:.0f}", f"{list_ms:.1f}"])
-            field += [contenders.direct(f"direct, {count:,}", gateway, work), contenders.mcp(f"MCP, {count:,}", gateway, work)]
+            rows.append(
+                [
+                    f"{count:,} methods",
+                    f"{ready_s:.2f}",
+                    f"{idle_mb:.0f}",
+                    f"{reload_ms:.0f}",
+                    f"{list_ms:.1f}",
+                ]
+            )
+            field += [
+                contenders.direct(f"direct, {count:,}", gateway, work),
+                contenders.mcp(f"MCP, {count:,}", gateway, work),
+            ]
         fastmcp = contenders.fastmcp(on, Backend(on)).server
-        rows.append(["FastMCP, 1 tool", f"{fastmcp.start_s:.2f}", f"{fastmcp.memory_mb():.0f}", "", ""])
+        rows.append(
+            ["FastMCP, 1 tool", f"{fastmcp.start_s:.2f}", f"{fastmcp.memory_mb():.0f}", "", ""]
+        )
         print_table("Start-up and reload", ["", "ready s", "idle MB", "reload ms", "list ms"], rows)
-        print_samples("Calls by number of methods", interleaved(field, seconds=2), "direct, 10", "MCP, 10")
+        print_samples(
+            "Calls by number of methods", interleaved(field, seconds=2), "direct, 10", "MCP, 10"
+        )
 
         call = ["call", "forecast", "city=Oslo", "--url", field[0].server.url]
-        rows = [[f"cordis {words[0]}", f"{_median_ms(lambda w=words: _run(w)):.0f}"] for words in (["--help"], call)]
+        rows = [
+            [f"cordis {words[0]}", f"{_median_ms(lambda w=words: _run(w)):.0f}"]
+            for words in (["--help"], call)
+        ]
         print_table("Commands", ["", "ms"], rows)
 
 
@@ -51,7 +69,9 @@ def _ok(url: str, body: bytes | None = None) -> None:
 
 
 def _run(words: list[str]) -> None:
-    subprocess.run([rig.CORDIS, *words], check=True, capture_output=True, env={"CORDIS_API_KEY": rig.KEY})
+    subprocess.run(
+        [rig.CORDIS, *words], check=True, capture_output=True, env={"CORDIS_API_KEY": rig.KEY}
+    )
 
 
 def _median_ms(action: Callable[[], object]) -> float:

@@ -8,7 +8,7 @@ import sys
 import uvloop
 
 from benchmarks import contenders, rig
-from benchmarks.backend import Backend
+from benchmarks.backend import STRICTER_CONTRACT, Backend
 from benchmarks.callers import Callers
 from benchmarks.chaos import PLUGIN
 from benchmarks.load import Contender, print_table
@@ -19,7 +19,6 @@ nodes:
   - {id: first, capability: forecast/forecast, input_mapping: {city: $.city}}
   - {id: second, capability: forecast/forecast, input_mapping: {city: $.first.output.condition}}
 """
-_STRICT = "name: forecast\nidempotent: true\ninput_schema: {type: object}\noutput_schema: {required: [absent]}"
 
 
 def main() -> None:
@@ -28,12 +27,22 @@ def main() -> None:
         by_city = {"key": "{city}", "failure_threshold": 1, "timeout_ms": 1}
         plugins = [
             backend.plugin(),
-            backend.plugin(name="broken", contract="c.yaml", circuit_breaker=by_city, fallback=["empty"]),
+            backend.plugin(
+                name="broken", contract="c.yaml", circuit_breaker=by_city, fallback=["empty"]
+            ),
             {**PLUGIN, "replicas": 2},
         ]
-        gateway = on.gateway(plugins, {"c.yaml": _STRICT, "pair.yaml": PIPELINE}, pipelines=["pair.yaml"])
+        gateway = on.gateway(
+            plugins, {"c.yaml": STRICTER_CONTRACT, "pair.yaml": PIPELINE}, pipelines=["pair.yaml"]
+        )
         work = backend.workload
-        uvloop.run(_soak(gateway, [contenders.mcp("MCP", gateway, work), contenders.chat("chat", gateway, work)], work.result))
+        uvloop.run(
+            _soak(
+                gateway,
+                [contenders.mcp("MCP", gateway, work), contenders.chat("chat", gateway, work)],
+                work.result,
+            )
+        )
 
 
 async def _soak(gateway: rig.Server, doors: list[Contender], forecast: object) -> None:
@@ -49,12 +58,18 @@ async def _soak(gateway: rig.Server, doors: list[Contender], forecast: object) -
             case 2:
                 return await callers.call("forecast", {"city": serial}, None, plugin="forecast")
             case 3:
-                return await callers.call("wait", {"ms": 1000 if serial % 100 == 3 else 0}, 0, timeout_ms=30)
+                return await callers.call(
+                    "wait", {"ms": 1000 if serial % 100 == 3 else 0}, 0, timeout_ms=30
+                )
             case 4:
                 return await callers.call("pair", city, forecast)
             case 5 | 6 | 7 | 8:
                 door = doors[serial % 2]
-                return "success" if door.is_right(await callers.send("POST", door.path, door.body, door.headers)) else "wrong"
+                return (
+                    "success"
+                    if door.is_right(await callers.send("POST", door.path, door.body, door.headers))
+                    else "wrong"
+                )
         return await callers.call("forecast", city, forecast, plugin="forecast")
 
     rows, endings = [], None
@@ -66,7 +81,17 @@ async def _soak(gateway: rig.Server, doors: list[Contender], forecast: object) -
         metrics = rig.fetch(gateway.url + "/metrics", None, rig.AUTH)[1].decode()
         tasks = re.findall(r"^cordis_tasks (\d+)", metrics, re.MULTILINE)[0]
         series = sum(not line.startswith("#") for line in metrics.splitlines())
-        rows.append([f"{step * CALLS // STEPS:,}", f"{gateway.memory_mb():.1f}", str(gateway.process.num_fds()), tasks, str(series)])
-    print_table(f"Soak: {dict(endings or {})}", ["calls", "MB", "open files", "tasks", "series"], rows)
+        rows.append(
+            [
+                f"{step * CALLS // STEPS:,}",
+                f"{gateway.memory_mb():.1f}",
+                str(gateway.process.num_fds()),
+                tasks,
+                str(series),
+            ]
+        )
+    print_table(
+        f"Soak: {dict(endings or {})}", ["calls", "MB", "open files", "tasks", "series"], rows
+    )
     if endings and endings["wrong"] + endings["internal_error"] + endings["connection lost"]:
         sys.exit("the soak had wrong answers")

@@ -39,9 +39,13 @@ def duration_seconds(text: str) -> float:
 
 class BreakerSettings(Settings, frozen=True, kw_only=True):
     key: str | None = None
+    """One breaker for each value, as in `weather.{city}`. Default: one for the method."""
     failure_threshold: Annotated[float, Meta(gt=0)] | None = None
+    """1 or more: failures in a row. Below 1: their share, from 20 calls up. Default 5."""
     timeout_ms: Milliseconds | None = None
+    """How long it stays open before one probe goes through. Default 10000."""
     window_size_seconds: Annotated[float, Meta(gt=0)] | None = None
+    """The time over which a share is counted. Default 60."""
 
     def __post_init__(self) -> None:
         if self.key and re.search("[{}]", KEY_FIELD.sub("", self.key)):
@@ -50,14 +54,20 @@ class BreakerSettings(Settings, frozen=True, kw_only=True):
 
 class Resources(Settings, frozen=True, kw_only=True):
     cpu_cores: Amount | None = None
+    """Cores that it needs."""
     mem_mb: Amount | None = None
+    """Memory that it needs, in megabytes."""
     gpus: Annotated[int, Meta(ge=0)] | None = None
+    """GPUs that it needs."""
     network_bandwidth_kbps: Amount | None = None
+    """Bandwidth that it needs. For information only."""
 
 
 class Retention(Settings, frozen=True, kw_only=True):
     duration: str
+    """How long data is kept, such as `72h`; `0` for not at all."""
     encryption: str | None = None
+    """How it is encrypted, such as `AES-256-GCM`."""
 
 
 class Example(Settings, frozen=True, kw_only=True):
@@ -68,31 +78,52 @@ class Example(Settings, frozen=True, kw_only=True):
 
 class MethodSpec(Settings, frozen=True, kw_only=True):
     name: str
+    """The method's name; with `methods`, the plugin's."""
     version: str | None = None
+    """Any text."""
     description: str = ""
+    """What it does. Models read this."""
     input_schema: Any = None
+    """A JSON Schema of the params, which are an object. Required for a method."""
     output_schema: Any = None
+    """A JSON Schema of the result; `{}` accepts any. Required for a method."""
     idempotent: bool | None = None
+    """Whether running a call twice does no harm. Default false."""
     context_token_fields: tuple[str, ...] = ()
+    """Fields of the caller's `context` that the token carries."""
     required_context_fields: tuple[str, ...] = ()
+    """Fields that the caller must give. The token carries them too."""
     required_output_format: str | None = None
+    """The only format that it serves; a caller who asks for another is refused."""
     output_format: Literal["json", "text", "markdown", "html"] | None = None
+    """What its text is. An HTML document where another was promised is a violation."""
     examples: tuple[dict[str, Any], ...] = ()
+    """Calls that work, each as `{input, output, description}` or just the params."""
     resource_requirements: Resources | None = None
+    """For choosing a replica, and for Kubernetes requests."""
     circuit_breaker: BreakerSettings | None = None
+    """Its breaker, unless the gateway's entry says otherwise."""
     timeout_ms: Milliseconds | None = None
+    """Its deadline, unless the gateway's entry says otherwise."""
     retry_count: RetryCount | None = None
+    """Its retries, unless the gateway's entry says otherwise."""
     endpoint: str | None = None
+    """A hint for people. The gateway never follows it."""
     data_retention_policy: str | Retention | None = None
+    """How long it keeps callers' data, such as `72h`."""
     compliance_certificates: tuple[str, ...] = ()
+    """Certificates that it declares."""
     audit_log_schema: list[str] | dict[str, Any] | None = None
+    """Fields that it wants in its audit records."""
 
 
 class ContractSpec(MethodSpec, frozen=True, kw_only=True):
     """What `plugin.yaml` holds and `/describe` answers."""
 
     protocol: Literal["jsonrpc", "capability", "mcp", "openapi"] | None = None
+    """`/describe` says `jsonrpc` for that protocol, and nothing for `capability`."""
     methods: tuple[MethodSpec, ...] = ()
+    """For several methods. Each inherits what it leaves out, bar schemas and examples."""
 
 
 _NOT_INHERITED = {"name", "input_schema", "output_schema", "examples"}

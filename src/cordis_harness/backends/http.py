@@ -1,5 +1,6 @@
 """The HTTP client that every backend uses: direct, bounded, and exact about what was sent."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,7 @@ from cordis_protocol.names import shorten
 from cordis_protocol.transport import TRANSPORT_ERRORS, new_transport
 
 _LONGEST_MESSAGE = 2000
+_CERTIFICATE_REFUSED = re.compile(r"fatal alert: (\w*Certificate\w*|UnknownCA)$")
 
 
 @dataclass(slots=True)
@@ -207,6 +209,9 @@ class HttpClient:
 
 def lost(error: BaseException, *, answered: bool = False) -> Failure:
     """The client's own text is never passed on: it holds the URL, and so perhaps a secret."""
+    if not answered and _CERTIFICATE_REFUSED.search(str(error)):
+        message = "The plugin refuses the gateway's client certificate; see `client_cert`"
+        return Failure("unavailable", message, blame=Blame.TRANSPORT)
     refused_stream = (
         isinstance(error, pyqwest.StreamError)
         and error.code == pyqwest.StreamErrorCode.REFUSED_STREAM

@@ -81,6 +81,3 @@ def not_found(what: str, name: str, known: Iterable[str]) -> Failure:
     near = near_names(name, candidates[:_MOST_COMPARED])
     suggestion = f"did you mean {' or '.join(map(repr, near))}?" if near else None
     return Failure("not_found", f"{what} {shorten(name)!r}", near=near, suggestion=suggestion)
-
-
-_not_found = not_found

@@ -70,7 +70,10 @@ class Remote:
                 yield response
         except BrokenPipeError:
             raise
-        except ConnectionError:
+        except ConnectionError as error:
+            if "certificate" in str(error).lower():
+                message = f"the TLS certificate of {self.url} is not trusted; set CORDIS_CA_CERT"
+                raise ConfigError(message) from None
             raise ConfigError(
                 f"no gateway answers at {self.url}; start `cordis serve`, or set --url"
             ) from None

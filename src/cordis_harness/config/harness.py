@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from cordis_harness.config.certificates import pair_problem
 from cordis_harness.config.fleet import DiscoverySettings, RegistrySettings
 from cordis_harness.config.governance import AuditSettings, AuthSettings, GovernanceSettings
 from cordis_harness.config.plugin import PluginConfig
@@ -17,23 +18,38 @@ from cordis_protocol.yaml_file import YamlFile
 
 class GlobalSettings(Settings, frozen=True, kw_only=True):
     registry: RegistrySettings = RegistrySettings()
+    """Where runtime overrides and discovered plugins are kept."""
     circuit_breaker: BreakerSettings | None = None
+    """For methods whose entry and contract do not say."""
     timeout_ms: Milliseconds | None = None
+    """For methods whose entry and contract do not say."""
     retry_count: RetryCount | None = None
+    """For methods whose entry and contract do not say."""
 
 
 class HarnessSettings(Settings, frozen=True, kw_only=True):
     server: ServerSettings = ServerSettings()
+    """The listening socket and its limits."""
     data_dir: Path | None = None
+    """For the audit log, generated keys and runtime overrides. Default `.cordis`."""
     auth: AuthSettings | None = None
+    """Who may call. Without it, local callers may, and an admin key is generated."""
     plugins: tuple[PluginConfig, ...] = ()
+    """The tools."""
     pipelines: tuple[str, ...] = ()
+    """Pipeline files; `*` matches several."""
     cordis: GlobalSettings = GlobalSettings()
+    """The registry, and policy for all plugins."""
     discovery: DiscoverySettings | None = None
+    """Where to find further plugins."""
     audit: AuditSettings = AuditSettings()
+    """The audit log."""
     governance: GovernanceSettings = GovernanceSettings()
+    """What every plugin must declare."""
     log: LogSettings = LogSettings()
+    """The log."""
     tracing: TracingSettings = TracingSettings()
+    """Export of traces."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +102,9 @@ class Config(ConfigFile):
                 self.plugins[plugin.name] = self._source(index, plugin)
             except ConfigError as error:
                 faults += error.findings
+        cert, key = self.settings.server.tls_cert, self.settings.server.tls_key
+        if cert and key and (problem := pair_problem(cert, key)):
+            faults.append(self.file.finding(("server", "tls_cert"), problem))
         raise_faults(faults)
 
     def plugin_finding(
@@ -119,6 +138,9 @@ class Config(ConfigFile):
             and not (plugin.path / "main.py").is_file()
         ):
             raise fault("path", f"there is no main.py in {plugin.path}; add one, or set `command`")
+        cert, key = plugin.client_cert, plugin.client_key
+        if cert and key and (problem := pair_problem(cert, key)):
+            raise fault("client_cert", problem)
         contract = Contract.from_file(plugin.contract) if plugin.contract else None
         if contract and (plugin.protocol or contract.spec.protocol) == "jsonrpc":
             contract.require_fit_for_jsonrpc()

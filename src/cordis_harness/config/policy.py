@@ -14,13 +14,18 @@ Count = Annotated[int, Meta(gt=0)]
 
 class CacheSettings(Settings, frozen=True, kw_only=True):
     max_age_s: Positive = 300
+    """The oldest result that may stand in, in seconds."""
 
 
 class FallbackStep(Settings, frozen=True, kw_only=True):
     plugin: str | None = None
+    """A backup plugin, called under its own contract."""
     method: str | None = None
+    """The backup's method. Default: the one of the same name, else its only one."""
     cache: CacheSettings | None = None
+    """The last good result of the same call by the same caller. Idempotent methods only."""
     value: Any = UNSET
+    """A fixed result, which must fit the output schema."""
 
     def __post_init__(self) -> None:
         given = [bool(self.plugin or self.method), bool(self.cache), self.value is not UNSET]
@@ -35,22 +40,34 @@ Fallback = Literal["empty", "skip", "return_empty_list"] | FallbackStep
 
 class RateLimit(Settings, frozen=True, kw_only=True):
     per_second: Positive
+    """Calls a second."""
     burst: Count | None = None
+    """Calls that may come at once. Default: one second's worth."""
 
 
 class Policy(Settings, frozen=True, kw_only=True):
     """None means "not set here"."""
 
     timeout_ms: Milliseconds | None = None
+    """The deadline of a call, with all its waits, attempts and backups. Default 30000."""
     attempt_timeout_ms: Milliseconds | None = None
+    """Ends one hanging attempt early, to leave time for a retry or a backup."""
     retry_count: RetryCount | None = None
+    """Further attempts, where they are safe. Default 2."""
     idempotent: bool | None = None
+    """Whether running a call twice does no harm. Default: the contract's word."""
     circuit_breaker: BreakerSettings | None = None
+    """When to stop sending calls that keep failing."""
     fallback: tuple[Fallback, ...] | None = None
+    """What answers when the plugin cannot, tried in order."""
     max_concurrency: Count | None = None
+    """Calls that may run at once, over all replicas. Default 1024."""
     max_queue: Annotated[int, Meta(ge=0)] | None = None
+    """Calls that may wait for a turn; more are `overloaded`. Default 1024."""
     rate_limit: Positive | RateLimit | None = None
+    """Calls a second, over all callers; more are `rate_limited`."""
     on_violation: Literal["reject", "quarantine", "warn"] | None = None
+    """What bad output leads to. Default `reject`."""
 
 
 DEFAULT_POLICY = Policy(

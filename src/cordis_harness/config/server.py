@@ -14,14 +14,23 @@ class ServerSettings(Settings, frozen=True, kw_only=True):
     FIXED_UNTIL_RESTART: ClassVar = ("host", "port", "max_body_bytes", "tls_cert", "tls_key")
 
     host: Annotated[str, Meta(min_length=1)] = "127.0.0.1"
+    """The address to listen on. Off loopback, every request needs a key."""
     port: Annotated[int, Meta(ge=0, le=65535)] = 8080
+    """The port; 0 takes a free one."""
     cors_allowed_origins: tuple[str, ...] = ()
+    """Origins of web pages that may call, such as `https://app.example`."""
     max_body_bytes: Count = MAX_BODY_BYTES
+    """The largest request, and the largest plugin's answer, after decompression."""
     max_bytes_in_flight: Count = 8 * MAX_BODY_BYTES
+    """All request bodies together; beyond it, large ones are `overloaded`."""
     max_requests_in_flight: Count = 10_000
+    """Requests being served; beyond it, calls are `overloaded`."""
     shutdown_grace_s: Annotated[float, Meta(ge=0)] = 300
+    """How long calls in flight get to finish after SIGTERM, in seconds."""
     tls_cert: Path | None = None
+    """A PEM certificate chain. With it the gateway serves HTTPS."""
     tls_key: Path | None = None
+    """The certificate's PEM key."""
 
     def __post_init__(self) -> None:
         if bool(self.tls_cert) != bool(self.tls_key):

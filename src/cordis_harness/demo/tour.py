@@ -45,7 +45,9 @@ async def tour(stage: Stage) -> None:
 
 
 async def _kill_and_recover(stage: Stage) -> None:
-    weather = next(p for p in await stage.get("/api/v1/capabilities") if p["id"] == "weather-forecast")
+    weather = next(
+        p for p in await stage.get("/api/v1/capabilities") if p["id"] == "weather-forecast"
+    )
     os.kill(weather["replicas"][0]["pid"], signal.SIGKILL)
     killed = time.monotonic()
     answer = await stage.forecast(city="Hangzhou")
