@@ -1,7 +1,37 @@
 """Discovery and scaling, wired into a gateway."""
 
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Iterator
+
+from cordis_harness.app.discovery import Discovery
+from cordis_harness.app.draft import Draft
 from cordis_harness.app.gateway import Gateway
+from cordis_harness.fleet.autoscale import Autoscaler
+from cordis_protocol.findings import Finding
 
 
 def install(gateway: Gateway) -> None:
-    """Not built yet."""
+    autoscaler = Autoscaler(gateway.catalog)
+
+    @contextlib.asynccontextmanager
+    async def scaling() -> AsyncIterator[None]:
+        task = asyncio.create_task(autoscaler.run())
+        try:
+            yield
+        finally:
+            task.cancel()
+
+    gateway.catalog.builder.layers.append(autoscaler.layer)
+    gateway.lifespans.append(scaling)
+    gateway.reviews.append(_idle_scaling)
+    Discovery(gateway).install()
+
+
+def _idle_scaling(draft: Draft) -> Iterator[Finding]:
+    for name, source in draft.config.plugins.items():
+        plugin = source.config
+        is_run_here = plugin.is_native and (plugin.path or plugin.command)
+        if plugin.scaling and not (is_run_here or plugin.image):
+            message = "this has no effect: only a plugin with a `path` or an `image` is scaled"
+            yield draft.config.plugin_finding(name, "scaling", message=message, is_fault=False)

@@ -42,6 +42,8 @@ class RegistrySettings(ServerAccess, frozen=True, kw_only=True):
             self.require_urls("http://127.0.0.1:2379", "http", "https")
         elif self.type == "redis":
             self.require_urls("redis://127.0.0.1:6379", "redis", "rediss")
+            if self.ca_cert or self.client_cert:
+                self.require_urls("rediss://redis.internal:6379 when TLS is set up", "rediss")
             if len(self.endpoints) > 1:
                 raise ValueError("Redis takes one endpoint: the address of its primary")
         elif self.endpoints and self.type == "local":
@@ -63,6 +65,8 @@ class DiscoverySettings(ServerAccess, frozen=True, kw_only=True):
     """The only fields of a caller's context that a discovered plugin may get."""
     bind: dict[str, str] = {}
     """The one service that supplies a plugin's replicas, by the plugin's name."""
+    grace_s: Positive = 30
+    """After an outage, how long instances have to be listed again, in seconds."""
     plugin_ca_cert: Path | None = None
     """If set, discovered plugins are called over TLS, and must be signed by this CA."""
 

@@ -83,7 +83,7 @@ class Client:
         content = None if body is None else json_codec.encode(body)
         status = None
         try:
-            headers = pyqwest.Headers(self._authorization())
+            headers = pyqwest.Headers(self._authorization().items())
             async with (
                 asyncio.timeout(timeout_s),
                 await self._transport.execute(

@@ -30,6 +30,7 @@ class RedisServer:
             "ssl_certfile": settings.client_cert,
             "ssl_keyfile": settings.client_key,
         }
+        tls: dict[str, Any] = {option: str(file) for option, file in files.items() if file}
         self._hash = settings.prefix
         self._redis: Any = Redis.from_url(
             url,
@@ -39,7 +40,7 @@ class RedisServer:
             socket_connect_timeout=TIMEOUT_S,
             retry=Retry(NoBackoff(), 0),
             protocol=2,
-            **{k: str(file) for k, file in files.items() if file and url.startswith("rediss")},
+            **tls,
         )
 
     async def get(self, key: str) -> bytes | None:

@@ -75,8 +75,8 @@ class SharedStore(Store):
         raise OSError("other gateways keep changing the same entry")
 
     async def close(self) -> None:
-        self._following.cancel()
-        await asyncio.wait([self._following])
+        while self._following.cancel():  # the Redis client sometimes swallows a cancellation
+            await asyncio.wait([self._following], timeout=0.1)
         await self._server.close()
 
     async def _read(self) -> None:

@@ -1,0 +1,1 @@
+"""Finds plugins among the services of Consul, etcd or Kubernetes."""
