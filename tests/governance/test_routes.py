@@ -28,6 +28,11 @@ ROUTES = {  # who gets in, what they are answered, and the body to send
     "GET /health/plugins": (CALLERS, 200, None),
     "GET /v1/tools": (CALLERS, 200, None),
     "POST /v1/tools/execute": (CALLERS, 200, {"tool_calls": []}),
+    "GET /openapi.json": (CALLERS, 200, None),
+    "POST /v1/tools/{name}/call": ((401, 401, None, 404, None), 200, {}),
+    "GET /docs": (ANYONE, 200, None),
+    "GET /docs/": (ANYONE, 308, None),
+    "GET /docs/{file}": (ANYONE, 200, None),
     "POST /mcp": (CALLERS, 200, PING),
     "GET /mcp": (CALLERS, 405, None),
     "DELETE /mcp": (CALLERS, 405, None),
@@ -36,6 +41,12 @@ ROUTES = {  # who gets in, what they are answered, and the body to send
     "PATCH /api/v1/capabilities/{id}/config": (ADMINS, 200, {}),
     "POST /api/v1/reload": (ADMINS, 200, None),
 }
+
+
+def request_line(route, plugin):
+    method, path = route.split()
+    name = "flow" if "pipelines" in path else plugin
+    return method, path.format(id=name, name=f"{plugin}__work", file="index.html")
 
 
 @pytest.fixture(scope="module")
@@ -63,8 +74,7 @@ async def test_the_table_holds_every_route(tmp_path):
 @pytest.mark.parametrize("route", ROUTES)
 def test_who_gets_in(gateway, route):
     refusals, usual, body = ROUTES[route]
-    method, path = route.split()
-    path = path.format(id="flow" if "pipelines" in path else "fake")
+    method, path = request_line(route, "fake")
 
     def status(key):
         headers = {"authorization": f"Bearer {key}"} if key else {}

@@ -1,7 +1,7 @@
 """No secret reaches a reply, a log, a metric, the audit log or a command's output."""
 
 from cordis_protocol.serving import free_port
-from tests.governance.test_routes import ROUTES
+from tests.governance.test_routes import ROUTES, request_line
 from tests.support.fake_plugin import OPEN_CONTRACT, Raw
 from tests.support.gateway import TOOLBOX
 
@@ -65,8 +65,7 @@ def test_secrets_appear_nowhere(start_gateway, fake_plugin, tmp_path):
             ):
                 responses.append(gateway.http.post(path, json=body, headers=headers))
         for route, (_, _, body) in ROUTES.items():
-            method, path = route.split()
-            path = path.format(id="flow" if "pipelines" in path else "down")
+            method, path = request_line(route, "down")
             responses.append(gateway.http.request(method, path, json=body, headers=headers))
     assert {401, 403, 502, 503} <= {response.status_code for response in responses}
     assert failing.hits[0].headers["x-api-key"] == secret("header")

@@ -69,6 +69,8 @@ def test_rotation_fails_no_call_and_changes_no_user_hash(start_gateway, start_pl
     gateway.wait_for("remote")
     before = gateway.result("inspect", plugin="toolbox", context={"user_id": "alice"})
     assert "would refuse the new tokens: remote" in gateway.cli("keys", "rotate").stderr
+    unauthorised = gateway.cli("keys", "rotate", "--ready", env={"CORDIS_API_KEY": "wrong"})
+    assert "nothing was rotated" in unauthorised.stderr
 
     with (
         steady_calls(lambda: gateway.call("sleep", {"ms": 20}, plugin="toolbox")) as local,

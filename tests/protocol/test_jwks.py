@@ -37,7 +37,7 @@ async def test_a_withdrawn_key_stops_working():
     async with asyncio.timeout(30):
         while await source.keys.find("a"):
             await asyncio.sleep(0.001)
-    assert source.fetches == 2
+    assert await source.keys.find("b")
 
 
 @pytest.mark.parametrize("garbage", [{}, {"keys": [1]}, {"keys": [{"kty": "RSA", "n": 1}]}, []])

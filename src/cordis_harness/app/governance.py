@@ -85,6 +85,9 @@ def _review_access(draft: Draft) -> Iterator[Finding]:
             if getattr(entry, field) in seen:
                 yield finding(("auth", section, index), f"an earlier entry has the same {what}")
             seen.add(getattr(entry, field))
+    for index, issuer in enumerate(auth.oidc):
+        if issuer.ca_cert and not issuer.ca_cert.is_file():
+            yield finding(("auth", "oidc", index, "ca_cert"), f"there is no file {issuer.ca_cert}")
     if settings.auth and not (auth.keys or auth.oidc):
         yield finding(("auth",), "with no keys and no issuer, no one can call", is_fault=False)
     if settings.auth is None and "*" in settings.server.cors_allowed_origins:

@@ -67,9 +67,12 @@ def rotate(
     store_generation(file, upcoming)
     try:
         Remote(url, config).expect("POST", "/api/v1/reload")
-    except (ConfigError, typer.Exit):
-        print(f"generation {upcoming} is stored, but is not in use until a reload or a start")
-        raise
+    except typer.Exit:
+        store_generation(file, signing.generation)
+        raise ConfigError("the gateway did not reload, so nothing was rotated") from None
+    except ConfigError as error:
+        stored = f"generation {upcoming} is stored, and is used from the next start or reload"
+        raise ConfigError(*error.findings, stored) from None
     print(f"tokens are now signed with generation {upcoming}")
 
 

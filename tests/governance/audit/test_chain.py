@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import shutil
+from datetime import UTC, datetime
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -14,6 +15,7 @@ from hypothesis import strategies as st
 
 from cordis_harness.config.governance import AuditSettings
 from cordis_harness.governance.audit import writer as writing
+from cordis_harness.governance.audit.query import find_records
 from cordis_harness.governance.audit.records import event
 from cordis_harness.governance.audit.upkeep import Upkeep
 from cordis_harness.governance.audit.verify import verify
@@ -260,6 +262,31 @@ async def test_records_are_held_while_the_disk_fails_and_a_loss_is_recorded(empt
     assert len(audit_records(empty.data_dir, action_type="call")) == 3
     assert audit_records(empty.data_dir, action_type="gap")[0]["detail"] == {"records_lost": 2}
     assert empty.faults() == []
+
+
+async def test_a_log_that_cannot_be_opened_stops_the_start_unless_told_to_continue(empty):
+    empty.directory.write_text("in the way")
+    with pytest.raises(ConfigError, match="cannot be opened: File exists"):
+        await empty.session(1)
+    async with empty.running(on_failure="continue"):
+        empty.add(2)
+        await empty.upkeep.tick()
+        empty.directory.unlink()
+        await empty.upkeep.tick()
+    assert len(audit_records(empty.data_dir, action_type="call")) == 2
+    assert empty.faults() == []
+
+
+async def test_a_query_by_time_spans_files(empty):
+    async with empty.running():
+        await empty.rotate(2)
+        empty.add(1)
+        since = datetime.now(UTC)
+        await empty.rotate(2)
+        await empty.upkeep.tidy()
+        empty.add(1)
+    found = find_records(empty.directory, {}, since, None, pytest.fail)
+    assert [record["seq"] for record in found] == [6, 7, 9]
 
 
 async def test_anchors_expose_what_the_holder_of_the_key_does(empty):

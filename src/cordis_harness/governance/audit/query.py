@@ -1,12 +1,13 @@
 """Finds records, oldest first, without holding the log in memory."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from cordis_harness.governance.audit.checkpoints import MARK
-from cordis_harness.governance.audit.segments import UNREADABLE, Advance, segments_in
+from cordis_harness.governance.audit.segments import UNREADABLE, Advance, Segment, segments_in
 from cordis_protocol import json_codec
 from cordis_protocol.findings import Finding
 
@@ -22,8 +23,12 @@ def find_records(
     """Those whose fields equal `wanted` and which started from `since`, and before `until`."""
     needles = [json_codec.encode({name: value})[1:-1] for name, value in wanted.items()]
     shows_checkpoints = wanted.get("action_type") == "checkpoint"
-    for segment in segments_in(directory):
+    segments = segments_in(directory)
+    for segment, following in itertools.zip_longest(segments, segments[1:]):
         try:
+            if since and following and _was_opened_before(following, since):
+                advance(segment.path.stat().st_size)
+                continue
             for number, line in enumerate(segment.lines(advance), 1):
                 # A line with no end is still being written.
                 if not all(map(line.__contains__, needles)) or not line.endswith(b"\n"):
@@ -41,3 +46,11 @@ def find_records(
                     yield record
         except UNREADABLE as error:
             on_damage(Finding(f"it cannot be read to its end: {error}", segment.path))
+
+
+def _was_opened_before(segment: Segment, moment: datetime) -> bool:
+    try:
+        opening = segment.opening()
+        return opening is not None and opening.time < moment
+    except (*UNREADABLE, TypeError):
+        return False

@@ -48,15 +48,19 @@ class Upkeep:
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Raises ConfigError if the log cannot be opened."""
+        """Raises ConfigError if the log cannot be opened, unless calls may go on without it."""
         writer = self._writer
         with contextlib.closing(writer):
             try:
-                await self._open()
+                await self._resume()
             except UNREADABLE as error:
-                cause = getattr(error, "strerror", None) or error
-                message = f"the audit log cannot be opened: {cause}"
-                raise ConfigError(Finding(message, writer.directory)) from None
+                writer.problem = getattr(error, "strerror", None) or str(error)
+                fault = Finding(
+                    f"the audit log cannot be opened: {writer.problem}", writer.directory
+                )
+                if self._settings().on_failure == "refuse":
+                    raise ConfigError(fault) from None
+                log.error("%s", fault)
             chores = [
                 asyncio.create_task(self._repeat(self.tick, self._stopping, _SYNC_EVERY_S)),
                 asyncio.create_task(self._repeat(self.tidy, self._untidy, _TIDY_EVERY_S)),
@@ -72,8 +76,10 @@ class Upkeep:
     async def tick(self) -> None:
         writer, settings = self._writer, self._settings()
         try:
+            await self._replace_if_deleted()
             if writer.problem:
-                await self._recover()
+                await self._resume()
+                log.warning("the audit log can be written again")
             if (
                 time.monotonic() - self._checkpoint_at >= settings.checkpoint_interval_s
                 or writer.end.seq - self._checkpoint_seq >= _MOST_BETWEEN_CHECKPOINTS
@@ -93,6 +99,8 @@ class Upkeep:
 
     async def tidy(self) -> None:
         writer, settings = self._writer, self._settings()
+        if not writer.is_open:
+            return
         try:
             if settings.retention_s:
                 await self._delete_expired(settings.retention_s)
@@ -113,15 +121,32 @@ class Upkeep:
         end = writer.end
         if end.damage:
             log.error("the audit log is damaged: %s; see `cordis audit verify`", end.damage)
-        else:
+        else:  # no longer final
             await self._store_head(writer.checkpoint("head"), end.segment)
         writer.open(end.segment)
-        writer.problem = None
         self._checkpoint_seq = end.seq
         if end.torn_bytes:
             writer.append(event("recovery", detail={"torn_bytes": end.torn_bytes}))
-        await self.sync()
         self._untidy.set()
+
+    async def _resume(self) -> None:
+        """Makes the log writable, at the start or after a failure. Raises OSError."""
+        writer = self._writer
+        if not writer.is_open:
+            await self._open()
+        writer.write_held()
+        await self.sync()
+        writer.write_held()
+        writer.problem = None
+
+    async def _replace_if_deleted(self) -> None:
+        writer = self._writer
+        if writer.is_open and not os.fstat(writer.descriptor).st_nlink:
+            os.ftruncate(writer.descriptor, 0)  # or it would go on filling a full disk
+            deleted = writer.segment.plain
+            writer.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+            await self._rotate()
+            log.error("%s was deleted or replaced while it was in use", deleted)
 
     async def _repeat(
         self, chore: Callable[[], Awaitable[None]], due: asyncio.Event, interval_s: float
@@ -133,16 +158,10 @@ class Upkeep:
                     await due.wait()
             if not self._stopping.is_set():
                 due.clear()
-                await chore()
-
-    async def _recover(self) -> None:
-        writer = self._writer
-        writer.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-        writer.write_held()
-        await self.sync()
-        writer.write_held()
-        writer.problem = None
-        log.warning("the audit log can be written again")
+                try:
+                    await chore()
+                except Exception:
+                    log.exception("the upkeep of the audit log failed")
 
     def _checkpoint(self) -> None:
         writer = self._writer
@@ -153,9 +172,6 @@ class Upkeep:
 
     def _segment_is_done(self, settings: AuditSettings) -> bool:
         writer = self._writer
-        if not os.fstat(writer.descriptor).st_nlink:
-            log.error("%s was deleted or replaced while it was in use", writer.segment.plain)
-            return True
         age_s = (datetime.now(UTC) - writer.opened_at).total_seconds()
         longest_s = min(_LONGEST_SEGMENT_S, settings.retention_s or _LONGEST_SEGMENT_S)
         is_due = writer.size >= settings.segment_bytes or age_s >= longest_s

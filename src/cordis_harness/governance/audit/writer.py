@@ -38,13 +38,15 @@ class Writer:
         self._key = key
         self._held: deque[Record] = deque()
         self._lost = 0
+        self._torn = 0  # bytes of a failed line that are still in the file
         self._lock = -1
         self.end = ChainEnd()
 
     def claim(self) -> None:
         """Takes the directory for this process and finds the chain's end. Raises OSError."""
         self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._lock = private(self.directory / ".lock", os.O_RDWR | os.O_CREAT)
+        if self._lock < 0:
+            self._lock = private(self.directory / ".lock", os.O_RDWR | os.O_CREAT)
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -58,16 +60,16 @@ class Writer:
         The descriptor that was in use is left for the caller to sync and close.
         """
         segment = segment or Segment(self.directory, self.end.seq + 1)
-        before = self.descriptor, self.size
+        before = self.descriptor, self.size, self._torn
         self.descriptor = private(segment.plain, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
-        self.size = os.fstat(self.descriptor).st_size
+        self.size, self._torn = os.fstat(self.descriptor).st_size, 0
         try:
             self._write(self.checkpoint_record())
         except OSError:
             os.close(self.descriptor)
             if not self.size:
                 segment.plain.unlink()
-            self.descriptor, self.size = before
+            self.descriptor, self.size, self._torn = before
             raise
         self.end.damage = None
         opening = segment.opening()
@@ -94,13 +96,16 @@ class Writer:
 
     def write_held(self) -> None:
         """Raises OSError."""
-        os.ftruncate(self.descriptor, self.size)
         while self._held:
             self._write(self._held[0])
             self._held.popleft()
         if self._lost:
             self._write(event("gap", "ERROR", detail={"records_lost": self._lost}))
             self._lost = 0
+
+    @property
+    def is_open(self) -> bool:
+        return self.descriptor >= 0
 
     @property
     def unwritten(self) -> int:
@@ -135,17 +140,25 @@ class Writer:
                 os.close(descriptor)
         self.descriptor = self._lock = -1
 
+    def _cut_torn_line(self) -> None:
+        os.ftruncate(self.descriptor, max(0, os.fstat(self.descriptor).st_size - self._torn))
+        self._torn = 0
+
     def _write(self, record: Record) -> None:
         end = self.end
         record.seq = end.seq + 1
         line, digest = chained(record, end.hash)
+        if self._torn:
+            self._cut_torn_line()
+        written = 0
         try:
             written = os.write(self.descriptor, line)
             while written < len(line):  # the next write says why
                 written += os.write(self.descriptor, line[written:])
         except OSError:
+            self._torn = written
             with contextlib.suppress(OSError):
-                os.ftruncate(self.descriptor, self.size)
+                self._cut_torn_line()
             raise
         self.size += written
         end.seq, end.hash = record.seq, digest
