@@ -37,7 +37,8 @@ def _refusals(on: rig.Rig, backend: Backend, good: Contender) -> list[Contender]
 
     stays_open = {"failure_threshold": 1, "timeout_ms": 86_400_000}
     broken = on.gateway(
-        [backend.plugin(contract="c.yaml", circuit_breaker=stays_open)], {"c.yaml": STRICTER_CONTRACT}
+        [backend.plugin(contract="c.yaml", circuit_breaker=stays_open)],
+        {"c.yaml": STRICTER_CONTRACT},
     )
     rig.fetch(broken.url + good.path, good.data, good.headers)
     return [

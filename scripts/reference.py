@@ -78,7 +78,13 @@ class Page:
         self.lines += ["| key | type | default | meaning |", "|---|---|---|---|"]
         for field in struct.fields:
             default = default_of(field)
-            shown = "required" if field.required else "" if default is None else f"`{json.dumps(default)}`"
+            shown = (
+                "required"
+                if field.required
+                else ""
+                if default is None
+                else f"`{json.dumps(default)}`"
+            )
             kind = self._words(field.type, prefix + field.encode_name)
             meaning = said[field.name].replace("|", "\\|")
             self.lines.append(f"| `{field.encode_name}` | {kind} | {shown} | {meaning} |")
@@ -113,7 +119,9 @@ def _choices(option: types.Type) -> list[dict[str, Any]]:
     variable = {"type": "string", "pattern": r"\$\{"}
     if isinstance(option, types.StructType):
         said = descriptions(option.cls)
-        fields = {f.encode_name: {"description": said[f.name], **schema(f.type)} for f in option.fields}
+        fields = {
+            f.encode_name: {"description": said[f.name], **schema(f.type)} for f in option.fields
+        }
         required = [f.encode_name for f in option.fields if f.required]
         closed = {"patternProperties": {"^(x-|<<$)": {}}, "additionalProperties": False}
         return [{"type": "object", "properties": fields, "required": required, **closed}]
