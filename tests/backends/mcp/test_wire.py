@@ -232,6 +232,25 @@ def test_a_proxy_is_ignored_and_a_tool_error_is_no_success(start_gateway, serve)
     gateway.wait_for("up")
     assert gateway.call("work", plugin="up").json()["meta"]["status"] == "error"
     assert not proxy.seen
+    metrics = gateway.http.get("/metrics", headers=gateway.admin).text
+    assert 'calls_total{method="work",plugin="up",status="error"} 1' in metrics
+    audit = "".join(file.read_text() for file in gateway.data_dir.glob("audit/*.jsonl"))
+    [record] = [line for line in audit.splitlines() if '"method":"work"' in line]
+    assert '"status":"REFUSED"' in record
+
+
+def test_a_pipeline_reads_a_tools_result(start_gateway, serve, tmp_path):
+    server = serve(ScriptedMcp(tools=[tool("find"), tool("use")]))
+    server.on_call = lambda message: says(f'{{"id": {2**63 - 1}}}')
+    (tmp_path / "chain.yaml").write_text("""
+nodes:
+  - {id: find, capability: up/find}
+  - {id: use, capability: up/use, input_mapping: {id: $.find.output.id}}
+""")
+    gateway = start_gateway(server.entry(json_text=["find"]), pipelines=["chain.yaml"])
+    gateway.wait_for("up")
+    assert gateway.http.post("/api/v1/pipelines/chain/run", json={}).status_code == 200
+    assert server.sent("tools/call")[1].json["params"]["arguments"] == {"id": 2**63 - 1}
 
 
 def line_server(era):
@@ -262,7 +281,7 @@ async def test_a_process_that_keeps_ending_is_started_ever_less_often(drive, tmp
     up = await drive(protocol="mcp", command=command, described=False)
     for _ in range(12):
         failure = await failure_of(up.describe())
-    assert failure.message == "Its process ended with status 7"
+        assert failure.message == "Its process ended with status 7"
     assert 1 < len((tmp_path / "starts").read_text()) < 8
 
 

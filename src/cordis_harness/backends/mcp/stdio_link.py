@@ -65,7 +65,6 @@ class StdioLink(Link):
         self._wait_s = 0.0
         self._restart_at = 0.0
         self._silent_since: float | None = None  # the first ping that went unanswered
-        self._handshake_problem: str | None = None
 
     def quote(self, text: str) -> str:
         for secret in self._secrets:
@@ -93,30 +92,36 @@ class StdioLink(Link):
         return any(waiting.is_call for waiting in self._waiting.values())
 
     async def _open(self) -> Session:
-        await self._start()
+        running = await self._start()
         try:
-            # The older handshake comes first, as some older servers exit at any other opening.
-            try:
-                return await self._initialize()
-            except Failure as failure:
-                if failure.kind != "unavailable":
-                    with contextlib.suppress(Failure):
-                        return await self._discover()
-                    self._handshake_problem = f"The MCP handshake failed: {failure.message}"
+            return await self._greet()
+        except BaseException as error:
+            if self._child:
+                running.cancel()
+            if not isinstance(error, Failure):
                 raise
-        except BaseException:
-            if self._running and self._child:
-                self._running.cancel()
+            await asyncio.wait([running])
+            if error.kind != "unavailable":  # else how the process ended says more
+                self._problem = f"The MCP handshake failed: {error.message}"
+            raise Failure("unavailable", self._problem) from None
+
+    async def _greet(self) -> Session:
+        """The older handshake comes first, as some older servers exit at any other opening."""
+        try:
+            return await self._initialize()
+        except Failure:
+            with contextlib.suppress(Failure):
+                return await self._discover()
             raise
 
-    async def _start(self) -> None:
+    async def _start(self) -> asyncio.Task[None]:
         if self._running:
             await asyncio.wait([self._running])
         wait = self._restart_at - time.monotonic()
         if wait > _LONGEST_SILENT_WAIT_S:
             raise Failure("unavailable", self._problem)
         await asyncio.sleep(wait)
-        config, self._handshake_problem = self._config, None
+        config = self._config
         try:
             self._child = await Child.start(
                 config.name,
@@ -131,6 +136,7 @@ class StdioLink(Link):
             raise Failure("unavailable", self._problem) from None
         self._running = self._spawn(self._run(self._child))
         await asyncio.sleep(0)  # once begun, the task ends the process even if it is cancelled
+        return self._running
 
     def _back_off(self, problem: str, ran_s: float) -> None:
         doubled = min(max(self._wait_s * 2, _FIRST_WAIT_S), _LONGEST_WAIT_S)
@@ -156,8 +162,7 @@ class StdioLink(Link):
             finally:
                 status = process.returncode
                 ending = "stopped answering" if status is None else f"ended with status {status}"
-                problem = self._handshake_problem or f"Its process {ending}"
-                self._back_off(problem, time.monotonic() - started)
+                self._back_off(f"Its process {ending}", time.monotonic() - started)
                 if session:
                     log.warning("its process %s; starting it again", ending, extra=self._log_fields)
                 for request_id in list(self._waiting):
