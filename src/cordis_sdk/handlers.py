@@ -1,80 +1,92 @@
 """Turns an author's function, in either style, into one shape of handler."""
 
-import asyncio
-import functools
 import inspect
 import typing
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-import msgspec
-
 from cordis_protocol import rpc
 from cordis_sdk.context import Context
 from cordis_sdk.errors import CordisError
+from cordis_sdk.signatures import Param, signature_of
+from cordis_sdk.threads import Threads
 
 Function = Callable[..., Any]
 Handler = Callable[[dict[str, Any], Context], Awaitable[Any]]
 
+_CONTEXT_NAMES = ("ctx", "context")
+
 
 def as_async(function: Function) -> Callable[..., Awaitable[Any]]:
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise TypeError(f"{_name_of(function)}: a handler returns its result, and cannot yield")
     if inspect.iscoroutinefunction(function):
         return function
-    return functools.partial(asyncio.to_thread, function)
+    threads = Threads(function)
+
+    async def run(*positional: Any, **named: Any) -> Any:
+        result = await threads.run(*positional, **named)
+        # A decorator may hide an async function behind a plain one.
+        return await result if inspect.isawaitable(result) else result
+
+    return run
 
 
 def with_optional_context(function: Function) -> Callable[[Any, Context], Awaitable[Any]]:
     """For `f(value)` or `f(value, ctx)`."""
-    run = as_async(function)
-    if len(inspect.signature(function).parameters) > 1:
-        return run
-    return lambda value, _: run(value)
+    run, signature = as_async(function), inspect.signature(function)
+    second = next(iter(list(signature.parameters.values())[1:]), None)
+    wants_context = second is not None and (
+        second.name in _CONTEXT_NAMES
+        or "Context" in str(second.annotation)
+        or (second.default is second.empty and second.kind is not second.VAR_KEYWORD)
+    )
+    try:
+        signature.bind(*[None] * (1 + wants_context))
+    except TypeError:
+        raise TypeError(f"{_name_of(function)} must take (params) or (params, ctx)") from None
+    return run if wants_context else lambda value, _: run(value)
 
 
 def from_typed(function: Function) -> tuple[Handler, dict[str, Any]]:
     """A handler, and the part of its contract that the signature and docstring give."""
-    hints = typing.get_type_hints(function, include_extras=True)
-    fields: list[Any] = []
-    context_name = None
-    for name, parameter in inspect.signature(function).parameters.items():
-        if hints.get(name) is Context:
-            context_name = name
-        elif name not in hints:
-            raise TypeError(f"{function.__name__}: the parameter {name!r} needs a type annotation")
-        elif parameter.default is parameter.empty:
-            fields.append((name, hints[name]))
-        else:
-            fields.append((name, hints[name], parameter.default))
-    arguments = msgspec.defstruct("Params", fields, kw_only=True, forbid_unknown_fields=True)
     run = as_async(function)
+    try:
+        hints = typing.get_type_hints(function, include_extras=True)
+        params, context_name = _params_of(function, hints)
+        signature = signature_of(params, hints.get("return", Any))
+    except (TypeError, NameError, ValueError) as error:
+        raise TypeError(f"{_name_of(function)}: {error}") from None
 
-    def handler(params: dict[str, Any], context: Context) -> Awaitable[Any]:
+    async def handler(given: dict[str, Any], context: Context) -> Any:
         try:
-            # Not strict: the schema has passed, and it counts 1.0 as an integer.
-            given = msgspec.structs.asdict(msgspec.convert(params, arguments, strict=False))
-        except msgspec.ValidationError as error:
+            arguments = signature.arguments(given)
+        except ValueError as error:
             raise CordisError(rpc.INVALID_PARAMS, f"Invalid params: {error}") from None
         if context_name:
-            given[context_name] = context
-        return run(**given)
+            arguments[context_name] = context
+        return signature.result(await run(**arguments))
 
     return handler, {
         "description": inspect.getdoc(function) or "",
-        "input_schema": _schema_of(arguments),
-        "output_schema": _schema_of(hints.get("return", Any)),
+        "input_schema": signature.input_schema,
+        "output_schema": signature.output_schema,
     }
 
 
-def _schema_of(annotation: Any) -> dict[str, Any]:
-    """With the root inlined, since models and MCP clients look for `type` at the top."""
-    schema = msgspec.json.schema(annotation)
-    if "$ref" not in schema:
-        return schema
-    reference = schema.pop("$ref")
-    name = reference.rpartition("/")[2]
-    root: dict[str, Any] = schema["$defs"][name]
-    if f'"{reference}"'.encode() not in msgspec.json.encode(schema):
-        del schema["$defs"][name]
-    if not schema["$defs"]:
-        del schema["$defs"]
-    return {key: value for key, value in root.items() if key != "title"} | schema
+def _params_of(function: Function, hints: dict[str, Any]) -> tuple[list[Param], str | None]:
+    params, context_name = [], None
+    for name, parameter in inspect.signature(function).parameters.items():
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise TypeError(f"params come by name, so {name!r} cannot be *, ** or positional only")
+        if hints.get(name) in (Context, Context | None) or (name == "ctx" and name not in hints):
+            context_name = name
+        elif name in hints:
+            params.append(Param(name, hints[name], parameter.default))
+        else:
+            raise TypeError(f"the parameter {name!r} needs a type annotation")
+    return params, context_name
+
+
+def _name_of(function: Function) -> str:
+    return getattr(function, "__name__", type(function).__name__)

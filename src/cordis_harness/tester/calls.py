@@ -8,7 +8,7 @@ from typing import Any
 
 from cordis_harness.core.failure import Blame, Failure
 from cordis_harness.tester.cases import cases_of, plain_value
-from cordis_harness.tester.checks import Check, Failed, Skipped, Warned
+from cordis_harness.tester.checks import Check, Ended, Failed, Skipped, Warned
 from cordis_harness.tester.generate import explore
 from cordis_harness.tester.subject import Answer, Subject
 from cordis_harness.tester.unroll import unrolled
@@ -25,6 +25,12 @@ def refuses_token(failure: Failure | None) -> bool:
     return failure is not None and (
         failure.code == rpc.TOKEN_REFUSED or failure.data.get("http_status") == 401
     )
+
+
+def _is_deliberate(failure: Failure) -> bool:
+    """It says that what it depends on is missing. Frameworks use -32000 and 500 for a crash."""
+    in_own_range = rpc.OUTPUT_VIOLATION < failure.code < rpc.SERVER_ERROR
+    return in_own_range or failure.data.get("http_status") in (502, 503, 504)
 
 
 class MethodChecks:
@@ -118,6 +124,8 @@ class MethodChecks:
             return f"declined with {answer}"
         if answer.failure.kind == "contract_violation":
             raise self._failed(str(answer), params)
+        if _is_deliberate(answer.failure):
+            raise Warned(f"It reported {answer}, which counts against its breaker")
         refusal = "a code such as -32602" if self._subject.speaks_jsonrpc else "HTTP 4xx"
         raise self._failed(
             f"Input that fits the schema got {answer}, which counts against its breaker. "
@@ -126,7 +134,11 @@ class MethodChecks:
         )
 
     def _example(self, params: dict[str, Any]) -> None:
-        if declined := self._valid(params):
+        try:
+            declined = self._valid(params)
+        except Warned as reported:
+            raise self._failed(str(reported), params) from None
+        if declined:
             raise self._failed(f"The contract's own example was {declined}", params)
 
     def _invalid(self, params: dict[str, Any]) -> None:
@@ -142,16 +154,20 @@ class MethodChecks:
     def _generated(self) -> str:
         if self._hangs:
             raise Skipped("An earlier call ran out of time")
-        options, outcomes = self._subject.options, []
+        options = self._subject.options
+        outcomes: list[str | Ended | None] = []
 
         def attempt(params: dict[str, Any]) -> None:
             try:
                 outcomes.append(self._valid(params))
-            except Skipped as reason:
-                outcomes.append(str(reason))
+            except (Skipped, Warned) as ending:
+                outcomes.append(ending)
 
         if not explore(self._likeness, self._fits, attempt, options.count, options.seed):
             raise Warned("No input could be made from input_schema; give the contract `examples`")
+        for outcome in outcomes:
+            if isinstance(outcome, Warned):
+                raise outcome
         return f"{len(outcomes)} tried, {sum(map(bool, outcomes))} declined"
 
     def _succeeded(self) -> None:

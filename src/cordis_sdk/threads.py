@@ -1,0 +1,65 @@
+"""Runs a plain `def` handler off the event loop."""
+
+import asyncio
+import contextlib
+import contextvars
+import queue
+import threading
+from collections.abc import Callable
+from typing import Any
+
+MOST_THREADS = 64  # for each handler
+
+
+class Threads:
+    """One handler's own threads, so that one which blocks holds up no other.
+
+    They are daemons: a ThreadPoolExecutor's would keep a stopping process alive.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._room = asyncio.Semaphore(MOST_THREADS)
+        self._idle = 0
+
+    async def run(self, /, *positional: Any, **named: Any) -> Any:
+        """If it is cancelled while it waits for a thread, the function is never called."""
+        loop, context = asyncio.get_running_loop(), contextvars.copy_context()
+        outcome: asyncio.Future[Any] = loop.create_future()
+
+        def finish(settle: Callable[[Any], None], value: Any) -> None:
+            self._idle += 1
+            self._room.release()
+            if not outcome.done():
+                settle(value)
+
+        def job() -> None:
+            ending: tuple[Callable[[Any], None], Any]
+            try:
+                ending = outcome.set_result, context.run(self._function, *positional, **named)
+            except BaseException as error:
+                ending = outcome.set_exception, _fit_for_a_future(error)
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(finish, *ending)
+
+        await self._room.acquire()
+        if self._idle:
+            self._idle -= 1
+        else:
+            threading.Thread(target=self._work, daemon=True).start()
+        self._jobs.put(job)
+        return await outcome
+
+    def _work(self) -> None:
+        while True:
+            self._jobs.get()()
+
+
+def _fit_for_a_future(error: BaseException) -> Exception:
+    """StopIteration would hang the call, and SystemExit would end the event loop."""
+    if isinstance(error, Exception) and not isinstance(error, StopIteration):
+        return error
+    wrapped = RuntimeError(f"the handler raised {type(error).__name__}")
+    wrapped.__cause__ = error
+    return wrapped
