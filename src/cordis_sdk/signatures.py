@@ -1,4 +1,4 @@
-"""Schemas and conversions for a typed function: by msgspec, or by pydantic if its types are used."""
+"""Schemas and conversions for a typed function: by msgspec, or by pydantic if it is used."""
 
 import contextlib
 import inspect
@@ -75,7 +75,9 @@ def _by_pydantic(params: list[Param], returns: Any) -> Signature:
     try:
         import pydantic
     except ImportError:
-        raise TypeError("these annotations need pydantic; install it, or use msgspec.Meta") from None
+        raise TypeError(
+            "these annotations need pydantic; install it, or use msgspec.Meta"
+        ) from None
 
     # Under aliases, since a param may have a name that BaseModel uses itself.
     fields: dict[str, Any] = {

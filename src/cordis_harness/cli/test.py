@@ -39,7 +39,8 @@ def test(
         typer.Option(metavar="NAME", help="Let the plugin have this secret variable."),
     ] = None,
     allow_writes: Annotated[
-        bool, typer.Option("--allow-writes", help="With --url, call methods that are not idempotent.")
+        bool,
+        typer.Option("--allow-writes", help="With --url, call methods that are not idempotent."),
     ] = False,
     ca_cert: Annotated[Path | None, typer.Option(help="The authority of an https plugin.")] = None,
     context: ContextOption = None,

@@ -8,8 +8,8 @@ from typing import Any
 
 from cordis_harness.core.failure import Blame, Failure
 from cordis_harness.tester.cases import cases_of, plain_value
-from cordis_harness.tester.checks import Check, Ended, Failed, Skipped, Warned
-from cordis_harness.tester.generate import explore
+from cordis_harness.tester.checks import Check, Ended, Failed, LockedOut, Skipped, Warned
+from cordis_harness.tester.generate import Inputs, explore
 from cordis_harness.tester.subject import Answer, Subject
 from cordis_harness.tester.unroll import unrolled
 from cordis_protocol import json_codec, rpc
@@ -94,7 +94,7 @@ class MethodChecks:
             advice = "Set CORDIS_JWT_SECRET to its key, which `cordis secret NAME` prints"
             if not self._subject.options.url:
                 advice = "It must verify tokens with the HS256 key in CORDIS_JWT_SECRET"
-            raise self._failed(f"It refused the token with {answer}. {advice}", params)
+            raise LockedOut(f"It refused the token with {answer}. {advice}")
         if failure.kind == "timeout" or failure.code == rpc.DEADLINE_EXCEEDED:
             self._hangs = True
             limit_ms = self._subject.timeout_s(self._method) * 1000
@@ -163,7 +163,8 @@ class MethodChecks:
             except (Skipped, Warned) as ending:
                 outcomes.append(ending)
 
-        if not explore(self._likeness, self._fits, attempt, options.count, options.seed):
+        inputs = Inputs(self._likeness, self._fits, self._examples)
+        if not explore(inputs, attempt, options.count, options.seed):
             raise Warned("No input could be made from input_schema; give the contract `examples`")
         for outcome in outcomes:
             if isinstance(outcome, Warned):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from cordis_harness.tester.generate import first_fitting
+from cordis_harness.tester.generate import NOWHERE, first_fitting
 from cordis_harness.tester.unroll import merged
 from cordis_protocol import json_codec
 from cordis_protocol.names import shorten
@@ -20,11 +20,7 @@ _FORMAT_SAMPLES = {
     "date-time": "2025-03-01T10:00:00Z",
     "date": "2025-03-01",
     "time": "10:00:00Z",
-    "email": "a@example.invalid",
-    "hostname": "example.invalid",
-    "uri": "https://example.invalid/",
-    "ipv4": "192.0.2.1",
-    "ipv6": "2001:db8::1",
+    **NOWHERE,
 }
 
 
@@ -138,17 +134,18 @@ def _cases_of_branch(schema: dict[str, Any], good: Any) -> Iterator[Case]:
 
 def _numbers(schema: dict[str, Any]) -> Iterator[Case]:
     whole = schema.get("type") == "integer"
-    for name, inward, round_in in (("minimum", 1, math.ceil), ("maximum", -1, math.floor)):
-        if type(limit := schema.get(name)) in (int, float):
-            assert limit is not None
-            edge = round_in(limit) if whole else limit
+    step = 1 if whole else 0.001
+    for name, inward, round_in in (("minimum", step, math.ceil), ("maximum", -step, math.floor)):
+        if name in schema:
+            edge = round_in(schema[name]) if whole else schema[name]
+            outside = round(edge - inward, 9)
             yield Case(f"at its {name} ({edge})", edge, True)
-            yield Case(f"past its {name} ({edge - inward})", edge - inward, False)
-        if type(limit := schema.get(keyword := f"exclusive{name.title()}")) in (int, float):
-            assert limit is not None
-            inside = limit + inward * (1 if whole else 1e-6)
+            yield Case(f"past its {name} ({outside})", outside, False)
+        keyword = f"exclusive{name.title()}"
+        if type(schema.get(keyword)) in (int, float):  # draft 4 has a boolean here
+            inside = round(schema[keyword] + inward, 9)
             yield Case(f"just inside its {keyword} ({inside})", inside, True)
-            yield Case(f"at its {keyword} ({limit})", limit, False)
+            yield Case(f"at its {keyword} ({schema[keyword]})", schema[keyword], False)
     yield from (Case(f"= {number}", number, True) for number in (0, -1))
     if whole:
         yield Case("with a fraction", schema.get("minimum", 0) + 0.5, False)

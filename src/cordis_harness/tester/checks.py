@@ -39,6 +39,10 @@ class Failed(Ended):
         self.answered = answered
 
 
+class LockedOut(Failed):
+    """Every other call would fail in the same way."""
+
+
 class Warned(Ended):
     verdict = "WARN"
 

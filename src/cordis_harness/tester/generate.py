@@ -4,7 +4,8 @@ import contextlib
 import os
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,17 @@ from cordis_harness.tester.checks import Failed
 from cordis_protocol import json_codec
 
 _SECONDS = 3  # for finding a failure, and as much again for shrinking it
+# Reserved for documentation, so that a plugin which fetches or mails them reaches nobody.
+NOWHERE = {
+    **dict.fromkeys(("email", "idn-email"), "a@example.invalid"),
+    **dict.fromkeys(("hostname", "idn-hostname"), "example.invalid"),
+    **dict.fromkeys(("uri", "iri", "uri-reference", "iri-reference"), "https://example.invalid/"),
+    **dict.fromkeys(("url", "uri-template"), "https://example.invalid/"),
+    "ipv4": "192.0.2.1",
+    "ipv6": "2001:db8::1",
+}
 _FORMATS = {
+    **{name: strategies.just(address) for name, address in NOWHERE.items()},
     "uuid": strategies.uuids().map(str),
     "duration": strategies.integers(0, 999).map("PT{}S".format),
 }
@@ -26,6 +37,21 @@ _FORMATS = {
 set_hypothesis_home_dir(
     Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cordis" / "hypothesis"
 )
+
+
+@dataclass(frozen=True)
+class Inputs:
+    schema: Any
+    fits: Callable[[Any], bool]
+    examples: Sequence[dict[str, Any]] = ()
+
+    def strategy(self) -> strategies.SearchStrategy[Any]:
+        """Some take values from an example: a random id or file would only ever be declined."""
+        values = from_schema(self.schema, custom_formats=_FORMATS)
+        if pairs := [pair for example in self.examples for pair in example.items()]:
+            borrowed = strategies.lists(strategies.sampled_from(pairs), max_size=len(pairs))
+            values = strategies.builds(lambda own, more: own | dict(more), values, borrowed)
+        return values.filter(self.fits)
 
 
 class _Enough(BaseException):
@@ -40,13 +66,11 @@ def first_fitting(schema: Any, fits: Callable[[Any], bool]) -> list[Any]:
         found.append(value)
         raise _Enough
 
-    _search(schema, fits, keep, count=20, seed=0)
+    _search(Inputs(schema, fits), keep, count=20, seed=0)
     return found
 
 
-def explore(
-    schema: Any, fits: Callable[[Any], bool], attempt: Callable[[Any], object], count: int, seed: int
-) -> int:
+def explore(inputs: Inputs, attempt: Callable[[Any], object], count: int, seed: int) -> int:
     """How many inputs were tried. Raises the smallest failure that `attempt` gave."""
     outcomes: dict[bytes, Failed | None] = {}
     failures: list[Failed] = []
@@ -70,15 +94,13 @@ def explore(
         if outcomes[key]:
             raise AssertionError
 
-    _search(schema, fits, attempt_once, count, seed)
+    _search(inputs, attempt_once, count, seed)
     if failures:
         raise min(failures, key=lambda f: (f.answered, len(json_codec.encode(f.params))))
     return len(outcomes)
 
 
-def _search(
-    schema: Any, fits: Callable[[Any], bool], test: Callable[[Any], None], count: int, seed: int
-) -> None:
+def _search(inputs: Inputs, test: Callable[[Any], None], count: int, seed: int) -> None:
     settings = hypothesis.settings(
         max_examples=count,
         database=None,
@@ -91,5 +113,4 @@ def _search(
     )
     # `test` keeps its own findings. The generator gives up on some schemas, in many ways.
     with warnings.catch_warnings(action="ignore"), contextlib.suppress(Exception, _Enough):
-        values = from_schema(schema, custom_formats=_FORMATS).filter(fits)
-        hypothesis.seed(seed)(settings(hypothesis.given(values)(test)))()
+        hypothesis.seed(seed)(settings(hypothesis.given(inputs.strategy())(test)))()

@@ -34,10 +34,13 @@ def contract_checks(methods: list[Method]) -> Iterator[Check]:
 
 def check_same_terms(declared: Contract, served: Contract) -> None:
     for name in sorted(declared.methods.keys() ^ served.methods.keys()):
-        raise Failed(f"{name} is only in {'plugin.yaml' if name in declared.methods else '/describe'}")
+        raise Failed(
+            f"{name} is only in {'plugin.yaml' if name in declared.methods else '/describe'}"
+        )
     for name, method in declared.methods.items():
+        own, other = method.spec, served.methods[name].spec
         for field in ("input_schema", "output_schema", "idempotent"):
-            if getattr(method.spec, field) != getattr(served.methods[name].spec, field):
+            if (getattr(own, field) or None) != (getattr(other, field) or None):
                 raise Failed(f"They differ in the {field} of {name}")
 
 

@@ -109,7 +109,7 @@ def _explains(subject: Subject) -> None:
     message = reply.json_object().get("user_message")
     if reply.status != 200 or not (isinstance(message, str) and message):
         raise Failed(
-            f'It answered HTTP {reply.status} without {{"user_message": "..."}} for the code TIMEOUT'
+            f"For the code TIMEOUT it answered HTTP {reply.status}, with no `user_message`"
         )
 
 

@@ -51,7 +51,9 @@ def junit(results: list[Result], suite_name: str, command: Sequence[str]) -> byt
     )
     for result in results:
         name, seconds = printable(result.name), f"{result.seconds:.3f}"
-        case = ElementTree.SubElement(suite, "testcase", name=name, classname=suite_name, time=seconds)
+        case = ElementTree.SubElement(
+            suite, "testcase", name=name, classname=suite_name, time=seconds
+        )
         if tag := _JUNIT_TAGS.get(result.verdict):
             lines = details(result, command, verbose=False)
             message = {} if result.verdict == "WARN" else {"message": lines[0]}

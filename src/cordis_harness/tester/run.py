@@ -12,7 +12,7 @@ from pathlib import Path
 from cordis_harness.backends.child import Child
 from cordis_harness.core.failure import Failure
 from cordis_harness.tester import launch, manifest
-from cordis_harness.tester.checks import Check, Ended, Failed, Result
+from cordis_harness.tester.checks import Check, Ended, Failed, LockedOut, Result
 from cordis_harness.tester.registration import Listing, registration_checks
 from cordis_harness.tester.subject import Options, Subject
 from cordis_protocol.contract import Contract, Method
@@ -58,7 +58,7 @@ class _Run:
             if is_gone:
                 result.detail += "\nThe plugin no longer answers, so no more checks are run"
             yield result
-            if is_gone or (failure and check.vital):
+            if is_gone or isinstance(failure, LockedOut) or (failure and check.vital):
                 return
 
     def close(self) -> None:

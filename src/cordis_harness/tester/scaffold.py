@@ -42,7 +42,7 @@ def make_plugin(directory: Path) -> list[Path]:
 
 
 def _write_wheel(directory: Path) -> Path:
-    """Packs this copy of Cordis. No index has it, and a path to it would not reach into an image."""
+    """Packs this copy of Cordis. No index has it, and an image could not see a path to it."""
     installed = importlib.metadata.distribution("cordis-harness")
     stem = f"cordis_harness-{installed.version}"
     info = f"{stem}.dist-info"

@@ -67,8 +67,8 @@ class _Unroller:
             raise _TooLarge
         renamed = _RENAMED | (_TUPLE if "prefixItems" in schema else {})
         own = {}
-        for key, value in schema.items():
-            key = renamed.get(key, key)
+        for keyword, value in schema.items():
+            key = renamed.get(str(keyword), str(keyword))
             if key in _NAMED:
                 own[key] = {name: self.inline(item, followed) for name, item in value.items()}
             elif key not in _DROPPED:

@@ -53,7 +53,9 @@ class WireChecks:
     def _working_call(self) -> tuple[Method, dict[str, Any], float]:
         """The first good call of the slowest method, and its seconds."""
         subject = self._subject
-        known = [(m, *subject.successes[m.name][0]) for m in self._methods if subject.successes[m.name]]
+        known = [
+            (m, *subject.successes[m.name][0]) for m in self._methods if subject.successes[m.name]
+        ]
         for method in filter(subject.may_run, self._methods if subject.options.only else []):
             for params in method.example_inputs()[:1] or plain_value(unrolled(method.input.source)):
                 if not (answer := subject.call(method, params)).failure:
