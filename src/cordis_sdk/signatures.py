@@ -36,6 +36,8 @@ def signature_of(params: list[Param], returns: Any) -> Signature:
     mentioned = [returns, *(p.annotation for p in params), *(type(p.default) for p in params)]
     parts = list(_parts(mentioned, set()))
     if any(map(_is_of_pydantic, parts)):
+        if any(isinstance(part, msgspec.Meta) for part in parts):
+            raise TypeError("pydantic would ignore msgspec.Meta; use pydantic.Field throughout")
         signature = _by_pydantic(params, returns)
     else:
         signature = _by_msgspec(params, returns, any(part is Decimal for part in parts))

@@ -73,7 +73,11 @@ FAULTS = {
     ),
     "a key of its own": ("node", ('"sha256", SECRET', '"sha256", "x"'), "It refused the token"),
     "a port of its own": ("node", ("listen(CORDIS_PORT,", "listen(0,"), "It listens on port"),
-    "no validation": ("fastapi", ("int = Field(ge=0, le=100)", "object = 0"), "refuses /n left out"),
+    "no validation": (
+        "fastapi",
+        ("int = Field(ge=0, le=100)", "object = 0"),
+        "refuses /n left out",
+    ),
     "a fraction for an integer": ("fastapi", ("// 2", "/ 2"), "/half: the value is not of type"),
     "no /execute": ("fastapi", ('"/execute"', '"/run"'), "does not serve this method"),
 }

@@ -150,7 +150,9 @@ class TestRegistration:
         known, unknown = fake_plugin(), fake_plugin(name="other")
         gateway = start_gateway(known.entry())
         options = ("--gateway", gateway.url, "--only", "gateway lists")
-        assert "lists the plugin: as fake" in gateway.cli("test", "--url", known.url, *options).stdout
+        assert (
+            "lists the plugin: as fake" in gateway.cli("test", "--url", known.url, *options).stdout
+        )
         tested = gateway.cli("test", "--url", unknown.url, *options)
         assert tested.returncode == 1
         assert "discovery.type" in tested.stdout

@@ -78,7 +78,8 @@ def _guesses(schema: dict[str, Any]) -> Iterator[Any]:
     match schema.get("type", "string"):
         case "string":
             yield from filter(None, [_FORMAT_SAMPLES.get(schema.get("format", ""))])
-            yield "text".ljust(min(int(schema.get("minLength", 0)), _LONGEST_TEXT), "x")
+            text = "text"[: int(schema.get("maxLength", 4))]
+            yield text.ljust(min(int(schema.get("minLength", 0)), _LONGEST_TEXT), "x")
         case "integer" | "number":
             yield 1
             yield from (case.value for case in _numbers(schema))

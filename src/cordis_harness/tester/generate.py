@@ -12,7 +12,6 @@ from typing import Any
 import hypothesis
 from hypothesis import strategies
 from hypothesis.configuration import set_hypothesis_home_dir
-from hypothesis_jsonschema import from_schema
 
 from cordis_harness.tester.checks import Failed
 from cordis_protocol import json_codec
@@ -47,6 +46,8 @@ class Inputs:
 
     def strategy(self) -> strategies.SearchStrategy[Any]:
         """Some take values from an example: a random id or file would only ever be declined."""
+        from hypothesis_jsonschema import from_schema  # loading it writes to the home set above
+
         values = from_schema(self.schema, custom_formats=_FORMATS)
         if pairs := [pair for example in self.examples for pair in example.items()]:
             borrowed = strategies.lists(strategies.sampled_from(pairs), max_size=len(pairs))
