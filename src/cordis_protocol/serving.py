@@ -18,6 +18,7 @@ from granian.http import HTTP2Settings
 from granian.log import LogLevels
 from granian.server.embed.asyncio import Server as Granian
 
+from cordis_protocol.deferred import Deferred
 from cordis_protocol.findings import ConfigError
 from cordis_protocol.http import BodyLimits, Request, Response
 
@@ -47,6 +48,8 @@ class Server:
         self.limits = limits or BodyLimits()
         self.active: dict[Request, asyncio.Task[Any]] = {}
         self._handler = handler
+        self._unwatched = Deferred(self._cancel_on_disconnect)
+        self._watches: dict[Request, asyncio.Future[None]] = {}
         self._granian = Granian(
             self._handle,
             address=self.host,
@@ -85,20 +88,14 @@ class Server:
 
     async def _handle(self, scope: Any, protocol: Any) -> None:
         request = Request(scope, protocol, self.limits)
-        task = self.active[request] = asyncio.current_task()  # type: ignore[assignment]
-
-        def on_disconnect(_: object) -> None:
-            if not request.survives_disconnect:
-                task.cancel()  # type: ignore[union-attr]
-
-        gone = protocol.watch()
-        gone.add_done_callback(on_disconnect)
+        self.active[request] = asyncio.current_task()  # type: ignore[assignment]
+        self._unwatched.add(request, protocol)
         try:
             response = await self._handler(request)
         finally:
-            gone.remove_done_callback(on_disconnect)
-            gone.cancel()
             del self.active[request]
+            if self._unwatched.pending.pop(request, None) is None:
+                self._watches.pop(request).cancel()
             self.limits.bytes_in_flight -= request.held_bytes
         if response is None:
             return
@@ -109,6 +106,14 @@ class Server:
             protocol.write_bytes(response.status, headers, response.body)
         else:
             protocol.write(response.status, headers)
+
+    def _cancel_on_disconnect(self, request: Request, protocol: Any) -> None:
+        def on_disconnect(_: object) -> None:
+            if request in self.active and not request.survives_disconnect:
+                self.active[request].cancel()
+
+        self._watches[request] = protocol.watch()
+        self._watches[request].add_done_callback(on_disconnect)
 
     async def _end_stalled_uploads(self) -> None:
         # One sweep a second is much cheaper than a timer on every request.

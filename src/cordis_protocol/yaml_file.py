@@ -21,7 +21,7 @@ from cordis_protocol.yaml_tree import Node
 T = TypeVar("T")
 Place = tuple[str | int, ...]
 
-_VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?\}")
+VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?\}")
 _NULLS = {"", "~", "null", "Null", "NULL"}
 _BOOLEANS = {word: word[0] in "tT" for word in ("true", "True", "TRUE", "false", "False", "FALSE")}
 _INTEGER = re.compile(r"[-+]?[0-9]+|0x[0-9a-fA-F]+|0o[0-7]+")
@@ -83,7 +83,7 @@ class YamlFile:
         options = type_options(wanted)
         listed = _first(options, types.CollectionType)
         only_lists = all(isinstance(o, types.CollectionType | types.NoneType) for o in options)
-        if only_lists and not isinstance(node.value, list) and not _is_null(node):
+        if only_lists and not isinstance(node.value, list) and not is_null(node):
             node = Node([node], node.line)  # one item, where a list of them is wanted
         if isinstance(node.value, list):
             item_type = listed.item_type if listed else _ANY
@@ -105,7 +105,7 @@ class YamlFile:
                 holds_an_anchor = node.aliased and not place
                 if not key.startswith("x-") and not holds_an_anchor:
                     self._fault((*place, key), f"unknown key{did_you_mean(key, fields)}")
-            elif not _is_null(node) or _takes_any(type_options(field.type)):
+            elif not is_null(node) or _takes_any(type_options(field.type)):
                 data[key] = self._value(node, field.type, (*place, key))
         return data
 
@@ -115,7 +115,7 @@ class YamlFile:
         )
         if self._environ is not None and "${" in text:
             faults = len(self._faults)
-            text = _VARIABLE.sub(lambda found: self._expand(found, place), text)
+            text = VARIABLE.sub(lambda found: self._expand(found, place), text)
             plain = typed and len(self._faults) == faults
         if not plain:
             return text
@@ -212,5 +212,5 @@ def _takes_any(options: list[types.Type]) -> bool:
     return bool(_first(options, types.AnyType)) or (custom is not None and custom.cls is object)
 
 
-def _is_null(node: Node) -> bool:
+def is_null(node: Node) -> bool:
     return node.plain and node.value in _NULLS

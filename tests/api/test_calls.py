@@ -142,10 +142,12 @@ def test_a_stalled_upload_holds_its_bytes_only_until_it_is_ended(start_gateway):
     limits = {"max_body_bytes": 1_000_000, "max_bytes_in_flight": 1_000_000}
     gateway = start_gateway(TOOLBOX, server=limits)
     large = {"x": "a" * 600_000}
-    with socket.create_connection(("127.0.0.1", gateway.port)) as stalled:
-        head = f"POST {CALL} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 900000\r\n\r\n"
-        stalled.sendall(head.encode() + b" " * 800_000)
-        gateway.wait_until(lambda: gateway.call("echo", large).status_code == 503)
+    head = f"POST {CALL} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 900000\r\n\r\n"
+    address = ("127.0.0.1", gateway.port)
+    with socket.create_connection(address) as one, socket.create_connection(address) as other:
+        for upload in (one, other):
+            upload.sendall(head.encode() + b" " * 800_000)
         assert gateway.result("echo") == {}
-        assert stalled.recv(1000).startswith(b"HTTP/1.1 408")
+        statuses = sorted(upload.recv(1000).split()[1] for upload in (one, other))
+        assert statuses == [b"408", b"503"]
     assert gateway.result("echo", large) == large

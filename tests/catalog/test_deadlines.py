@@ -2,6 +2,7 @@
 
 import json
 import socket
+import time
 
 import h2.errors
 
@@ -41,6 +42,17 @@ def test_a_caller_who_leaves_cancels_the_handler(toolbox_gateway):
         caller.sendall(f"{head}\r\n\r\n{body}".encode())
         eventually(lambda: counted(toolbox_gateway, "left.started"))
     eventually(lambda: counted(toolbox_gateway, "left.cancelled"), timeout=15)
+
+
+def test_a_caller_who_leaves_at_once_is_noticed_too(toolbox_gateway):
+    body = json.dumps({"method": "sleep", "params": {"ms": 600_000, "tag": "hasty"}})
+    head = f"POST /v1/plugins/call HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}"
+    for _ in range(20):
+        with socket.create_connection(("127.0.0.1", toolbox_gateway.port)) as caller:
+            caller.sendall(f"{head}\r\n\r\n{body}".encode())
+            time.sleep(0.01)
+    started = eventually(lambda: counted(toolbox_gateway, "hasty.started"))
+    eventually(lambda: counted(toolbox_gateway, "hasty.cancelled") >= started, timeout=15)
 
 
 def test_each_timed_out_stream_is_reset_and_harms_no_one(start_gateway, request):

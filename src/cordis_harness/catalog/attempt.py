@@ -16,6 +16,7 @@ from cordis_harness.policies.claims import Issuer, Mint
 from cordis_harness.policies.fallback import Diverted
 from cordis_protocol import rpc
 from cordis_protocol.contract import Method
+from cordis_protocol.timers import Timers
 
 # A passed health check closes it too, so this only has to cover the time between checks.
 _TRANSPORT_RULE = BreakerRule(threshold=5, cooldown_s=5)
@@ -31,6 +32,7 @@ class Attempts:
     policy: Policy
     issuer: Issuer | None
     events: Events
+    timers: Timers
     clock: Clock
     random: Callable[[], float]
 
@@ -55,7 +57,7 @@ class Attempts:
         transport_failed = None
         load.in_flight += 1
         try:
-            async with asyncio.timeout(time_left):
+            with self.timers.after(time_left):
                 reply = await replica.backend.call(method, call, token, time_left)
             transport_failed = False
         except TimeoutError:

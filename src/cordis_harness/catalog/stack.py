@@ -35,6 +35,7 @@ from cordis_harness.policies.fallback import FallbackChain, with_fallback
 from cordis_harness.policies.keyed_breaker import KeyTemplate, MethodBreakers
 from cordis_harness.policies.retry import with_retries
 from cordis_protocol.contract import Method, MethodSpec
+from cordis_protocol.timers import Timers
 
 log = logging.getLogger("cordis.catalog")
 
@@ -51,6 +52,7 @@ class StackBuilder:
     issuer_for: Callable[[PluginSource], Issuer]
     layers: list[Layer] = field(default_factory=list)  # outermost first
     cache: ResultCache = field(default_factory=ResultCache)
+    timers: Timers = field(default_factory=Timers)
     clock: Clock = time.monotonic
     random: Callable[[], float] = random.random
 
@@ -82,7 +84,7 @@ class StackBuilder:
             plugin.policies.of_method(other).idempotent for other in variants[1:]
         ) and bool(policy.idempotent)
         attempts = Attempts(
-            plugin, method.name, policy, issuer, self.events, self.clock, self.random
+            plugin, method.name, policy, issuer, self.events, self.timers, self.clock, self.random
         )
         target = Target(
             plugin.name,
