@@ -103,6 +103,14 @@ def test_values_keep_their_type_and_digits(gateway, text):
     assert response.text.startswith(f'{{"result":{{"v":{text}}}')
 
 
+@pytest.mark.parametrize("headers", [{}, STREAM])
+def test_a_large_answer_arrives_whole(gateway, headers):
+    given = {"v": "x" * 3_000_000}
+    body = run(gateway, "relay", given, headers=headers).content
+    answer = json.loads(sse.Parser(1 << 30).feed(body)[-1].data if headers else body)
+    assert [answer["result"], *(n["output"] for n in answer["nodes"].values())] == [given] * 3
+
+
 def test_text_after_a_nul_cannot_slip_past_a_condition(gateway):
     assert run(gateway, "guarded", {"role": "safe"}).json()["nodes"]["a"]["status"] == "success"
     answer = run(gateway, "guarded", {"role": "safe\0evil"}).json()

@@ -1,7 +1,9 @@
 """The executor, on a fake clock."""
 
 import asyncio
+import gc
 import random
+import weakref
 from decimal import Decimal
 
 import pytest
@@ -191,6 +193,7 @@ async def test_a_backup_answers_after_the_node_timed_out(bench):
         "strategy": "plugin",
         "cause": "timeout",
         "node": "a",
+        "message": "Node 'a': late",
         "maybe_executed": True,
     }
 
@@ -284,6 +287,36 @@ async def test_a_declared_input_schema_is_enforced_before_any_node(bench):
     schema = object_of("n", n="integer")
     failure = await bench.run(node("a", fallback_strategy="empty"), input_schema=schema)
     assert (failure.kind, failure.data["path"], bench.calls) == ("invalid_params", "/n", [])
+
+
+@on_fake_clock
+async def test_the_context_that_a_pipeline_requires_is_asked_for_before_any_node(bench):
+    bench.define(node("a", fallback_strategy="empty"), required_context_fields=["team"])
+    assert ((await bench.run()).kind, bench.calls) == ("missing_context", [])
+    assert (await bench.run(context={"team": "a"})).status == "success"
+
+
+@pytest.mark.parametrize(
+    "faulty",
+    [
+        node("a", "broken", {"v": "$.v"}),
+        node("a", "broken", {"v": "$.v"}, for_each=[1, 2], fallback_strategy="empty"),
+        node("a", condition="$.absent > 1"),
+        node("a", condition="$.absent > 1 || true"),
+        node("a", mapping={"x": "$.absent"}, fallback_strategy=[{"plugin": "echo"}, "skip"]),
+    ],
+)
+@on_fake_clock
+async def test_a_run_lets_go_of_its_data_without_the_cycle_collector(bench, request, faulty):
+    large = {"stands for a recording"}
+    alive = weakref.ref(large)
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    await bench.run(faulty, given={"v": large})
+    await asyncio.sleep(0)
+    bench.calls.clear()
+    del large
+    assert alive() is None
 
 
 @on_fake_clock

@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from cordis_harness.api import answers
-from cordis_harness.api.calls import answer
 from cordis_harness.api.envelope import Envelope
 from cordis_harness.api.router import Router
 from cordis_harness.catalog.catalog import Catalog
@@ -16,6 +15,7 @@ from cordis_harness.core.failure import Failure
 from cordis_harness.core.target import Target
 from cordis_harness.governance.access import Access
 from cordis_harness.pipelines.registry import Registry, bound_of, graph_of
+from cordis_harness.pipelines.run import Report
 from cordis_protocol import sse
 from cordis_protocol.http import Request, Response, json_response
 from cordis_protocol.json_codec import encode
@@ -23,6 +23,9 @@ from cordis_protocol.names import did_you_mean, shorten
 
 _ENVELOPE = Envelope("http", "input")
 _KEEP_ALIVE_S = 15
+_LARGE = 4 << 20  # bytes
+
+Send = Callable[[bytes], Awaitable[None]]
 
 
 class PipelineRoutes:
@@ -47,8 +50,8 @@ class PipelineRoutes:
             target = self._named(name, caller)
         _ENVELOPE.fit(call, fields, target)
         if sse.CONTENT_TYPE in request.headers.get("accept", ""):
-            return await _streamed(request, target, call)
-        return await answer(target, call)
+            return await _with_progress(request, target, call)
+        return await _answer(request, *await _outcome(target, call))
 
     def _visible(self, caller: Caller) -> list[Target]:
         return [t for t in self._catalog.index.visible(caller) if t.kind == "pipeline"]
@@ -80,43 +83,73 @@ def _entry(target: Target, caller: Caller) -> dict[str, Any]:
     }
 
 
-async def _streamed(request: Request, target: Target, call: Call) -> Response | None:
+async def _outcome(target: Target, call: Call) -> tuple[dict[str, Any], Response]:
+    """The answer's body, and its status and headers."""
+    try:
+        return answers.reply_body(call, await target.service(call)), json_response({})
+    except Failure as failure:
+        return answers.failure_body(call, failure), answers.failure_response(failure, {})
+
+
+async def _answer(request: Request, body: dict[str, Any], head: Response) -> Response | None:
+    if not _is_large(body):
+        return Response(head.status, encode(body), head.headers)
+    await _send_json(request.stream(head.headers, head.status), body)
+    return None
+
+
+async def _with_progress(request: Request, target: Target, call: Call) -> Response | None:
     """A run that is refused before any node starts gets an ordinary answer, with its status."""
     events: asyncio.Queue[bytes | None] = asyncio.Queue()  # at most two for each node
-    sender: asyncio.Task[None] | None = None
+    relay: asyncio.Task[Send] | None = None
 
     def tell(event: dict[str, Any]) -> None:
-        nonlocal sender
-        sender = sender or asyncio.create_task(_send(events, request.stream(sse.HEADERS)))
+        nonlocal relay
+        relay = relay or asyncio.create_task(_relay(events, request.stream(sse.HEADERS)))
         events.put_nowait(sse.encode(encode(event), "node"))
 
     call.progress = tell
     try:
-        try:
-            name, body = "result", answers.reply_body(call, await target.service(call))
-        except Failure as failure:
-            name, body = "error", answers.failure_body(call, failure)
-            if sender is None:
-                return answers.failure_response(failure, body)
-        if sender is None:
-            return json_response(body)
-        events.put_nowait(sse.encode(encode(body), name))
+        body, head = await _outcome(target, call)
+        if relay is None:
+            return await _answer(request, body, head)
         events.put_nowait(None)
-        await sender
-        return None
+        send = await relay
     finally:
-        if sender:
-            sender.cancel()
+        call.progress = None  # the stream ends only when nothing refers to it any more
+        if relay:
+            relay.cancel()
+            relay = None
+    await send(b"event: %b\ndata: " % (b"result" if "result" in body else b"error"))
+    await _send_json(send, body)
+    await send(b"\n\n")
+    return None
 
 
-async def _send(
-    events: asyncio.Queue[bytes | None], send: Callable[[bytes], Awaitable[None]]
-) -> None:
+async def _relay(events: asyncio.Queue[bytes | None], send: Send) -> Send:
     while True:
         event: bytes | None = sse.KEEP_ALIVE
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_KEEP_ALIVE_S):
                 event = await events.get()
         if event is None:
-            return
+            return send
         await send(event)
+
+
+def _is_large(body: dict[str, Any]) -> bool:
+    return isinstance(report := body.get("nodes"), Report) and report.size > _LARGE
+
+
+async def _send_json(send: Send, body: dict[str, Any]) -> None:
+    """A large report goes a node at a time: whole, it would double what the run holds."""
+    if not _is_large(body):
+        return await send(encode(body))
+    rest = {key: value for key, value in body.items() if key != "nodes"}
+    await send(encode(rest)[:-1])
+    before = b',"nodes":{'
+    for name, entry in body["nodes"].items():
+        await send(before + encode(name) + b":")
+        await send(encode(entry))
+        before = b","
+    return await send(b"}}")

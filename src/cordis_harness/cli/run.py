@@ -58,8 +58,9 @@ def _line(event: dict[str, Any]) -> str:
     line = f"[{event['ended']:>{len(total)}}/{total}] {event['status']:<8} {event['node']}"
     if event["status"] not in ("running", "skipped"):
         line += f"  {event['duration_ms']:.0f} ms"
-    if fallback := event.get("fallback"):
-        line += f"  {fallback['strategy']} after {fallback['cause']}"
-    if error := event.get("error"):
-        line += f"  {error['data'].get('user_message', error['message'])}"
+    fallback = event.get("fallback", {})
+    if fallback:
+        line += f"  {fallback.get('backup', fallback['strategy'])} after {fallback['cause']}"
+    if error := event.get("error") or fallback.get("error"):
+        line += f"{':' if fallback else ' '} {error['data'].get('user_message', error['message'])}"
     return " ".join(line.splitlines())

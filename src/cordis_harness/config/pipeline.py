@@ -49,6 +49,8 @@ class PipelineSettings(Settings, frozen=True, kw_only=True):
     """What it does. Models read this."""
     input_schema: Any = None
     """A JSON Schema that the input must match before any node runs."""
+    required_context_fields: tuple[str, ...] = ()
+    """Context fields without which a run is refused before any node starts."""
     timeout_ms: Milliseconds | None = None
     """The deadline of a whole run, in milliseconds. Default: only each call's own."""
     nodes: tuple[NodeSettings, ...]

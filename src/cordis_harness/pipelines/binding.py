@@ -188,7 +188,13 @@ class Binder:
 def _method(pipeline: Pipeline, schema: Any) -> Method:
     description = pipeline.settings.description or f"Runs {', '.join(list(pipeline.nodes)[:20])}."
     return Method(
-        MethodSpec(name=pipeline.id, description=description, input_schema=schema, output_schema={})
+        MethodSpec(
+            name=pipeline.id,
+            description=description,
+            input_schema=schema,
+            output_schema={},
+            required_context_fields=pipeline.settings.required_context_fields,
+        )
     )
 
 

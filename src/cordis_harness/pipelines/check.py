@@ -23,7 +23,6 @@ from cordis_protocol.names import did_you_mean, shorten
 from cordis_protocol.schema import Schema, SchemaError
 from cordis_protocol.yaml_file import Place
 
-_STATUSES = Shape({"type": "string"})
 _NEEDED_FOR_FIELDS = ("properties", "$schema", "$defs", "definitions")
 
 
@@ -87,7 +86,7 @@ class Check:
                     wanted = {"array", "string", "object"} if read.wanted == "size" else set()
                     if read.wanted == "value" and read in expected:
                         wanted = set(Shape({"type": expected[read]}).types)
-                    if not wanted or shape.types & wanted or read.path.root is Root.NOW:
+                    if not wanted or shape.types & wanted:
                         continue
                     problem = f"{named(shape.types)} is used as {named(frozenset(wanted))}"
                 self._report(expression.place, f"`{shorten(expression.text, 100)}`: {problem}")
@@ -109,7 +108,7 @@ class Check:
         elif path.root is Root.ITEM:
             shape = self._item
         elif path.root in (Root.STATUS, Root.NOW):
-            shape = _STATUSES
+            shape = Shape({"type": "string"})
         for step in path.steps:
             shape = shape.member(step)
         return shape

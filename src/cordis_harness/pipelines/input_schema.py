@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from cordis_harness.core.target import Target
-from cordis_harness.pipelines.expressions.expression import Expression, Template, expressions_in
+from cordis_harness.pipelines.expressions.expression import Expression, Template
 from cordis_harness.pipelines.expressions.paths import Root, Step
 from cordis_harness.pipelines.model import Node, Pipeline
-from cordis_harness.pipelines.shapes import ANYTHING, Shape
+from cordis_harness.pipelines.shapes import ANYTHING, Shape, spelled
 from cordis_protocol import json_codec
 
 # Where in the input, the shape that is wanted there, and whether the value must be there.
@@ -26,19 +26,16 @@ def derive(pipeline: Pipeline, targets: Mapping[str, Target]) -> dict[str, Any]:
     for node in pipeline.nodes.values():
         target = targets.get(node.id)
         wanted = Shape.of(target.method.input.source) if target else ANYTHING
-        for steps, shape, needed in _uses(node.mapping, wanted, needed=True):
-            _add(schema, steps, shape, needed and node in certain)
-        always = certain.issuperset(node.waits_for)
-        for template, kind in ((node.condition, "boolean"), (node.for_each, "array")):
-            for steps, shape, needed in _uses(template, Shape({"type": kind}), needed=True):
-                _add(
-                    schema,
-                    steps,
-                    shape,
-                    needed and always and (kind == "boolean" or node in certain),
-                )
-    for steps, shape, _ in _uses(pipeline.output, ANYTHING, needed=False):
-        _add(schema, steps, shape, False)
+        for use in _uses(node.mapping, wanted, needed=node in certain):
+            _add(schema, *use)
+        for template, kind, needed in (
+            (node.condition, "boolean", certain.issuperset(node.waits_for)),
+            (node.for_each, "array", node in certain),
+        ):
+            for use in _uses(template, Shape({"type": kind}), needed=needed):
+                _add(schema, *use)
+    for use in _uses(pipeline.output, ANYTHING, needed=True):
+        _add(schema, *use)
     return schema
 
 
@@ -55,19 +52,14 @@ def _uses(template: Template | None, wanted: Shape, *, needed: bool) -> Iterator
     elif isinstance(template, Expression) and template.path:
         if template.path.root is Root.INPUT:
             yield template.path.steps, wanted, needed
-    else:
-        for expression in expressions_in(template):
-            expected = expression.computed.expected_types() if expression.computed else {}
-            guarded = any(read.wanted == "presence" for read in expression.reads)
-            for read in expression.reads:
-                if read.path.root is Root.INPUT:
-                    kind = expected.get(read) if read.wanted == "value" else None
-                    shape = Shape({"type": kind}) if kind else ANYTHING
-                    yield (
-                        read.path.steps,
-                        shape,
-                        needed and not guarded and len(expression.reads) == 1,
-                    )
+    elif isinstance(template, Expression) and template.computed:
+        expected = template.computed.expected_types()
+        needed = needed and len(template.reads) == 1  # of several, one may guard another
+        for read in template.reads:
+            if read.path.root is Root.INPUT:
+                kind = expected.get(read) if read.wanted == "value" else None
+                shape = Shape({"type": kind}) if kind else ANYTHING
+                yield read.path.steps, shape, needed and read.wanted != "presence"
 
 
 def _add(schema: dict[str, Any], steps: tuple[Step, ...], wanted: Shape, needed: bool) -> None:
@@ -103,11 +95,9 @@ def _standing_alone(shape: Shape) -> dict[str, Any]:
     if text.startswith(b"{") and is_portable:
         copy: dict[str, Any] = json_codec.decode_trusted(text)
         return copy
-    types = sorted(shape.types - {"integer"} if "number" in shape.types else shape.types)
-    summary = (
-        {"type": types[0] if len(types) == 1 else types}
-        if shape.types != ANYTHING.types and types
-        else {}
-    )
-    description = shape.keyword("description")
-    return summary | ({"description": description} if description else {})
+    summary: dict[str, Any] = {}
+    if shape.types != ANYTHING.types and (types := spelled(shape.types)):
+        summary["type"] = types if types[1:] else types[0]
+    if description := shape.keyword("description"):
+        summary["description"] = description
+    return summary

@@ -27,6 +27,7 @@ from cordis_harness.policies.fallback import FallbackChain
 
 MOST_ITEMS = 10_000
 _USUAL_CONCURRENCY = 8
+_LARGE = 64 * 1024
 
 
 @dataclass(frozen=True)
@@ -139,6 +140,8 @@ class NodeRunner:
                 return stand_in
             raise
         self.wrote |= not target.idempotent
+        if reply.size > _LARGE:
+            _share_text(params, reply.value)
         if node.settings.fallback_strategy:
             self._chain(node.settings.fallback_strategy, target).remember(
                 self._carrier(node, params), reply
@@ -217,6 +220,15 @@ class NodeRunner:
             cache=runtime.cache,
             clock=runtime.clock,
         )
+
+
+def _share_text(params: dict[str, Any], output: Any) -> None:
+    """A run keeps every output, so long text that a plugin only hands back is kept once."""
+    if type(output) is dict:
+        sent = {len(v): v for v in params.values() if type(v) is str and len(v) > _LARGE}
+        for key, value in output.items() if sent else ():
+            if type(value) is str and value == sent.get(len(value)):
+                output[key] = sent[len(value)]
 
 
 def _needs_params(step: object) -> bool:

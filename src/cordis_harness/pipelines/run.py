@@ -13,6 +13,12 @@ from cordis_harness.pipelines.nodes import NodeRunner, Runtime
 from cordis_harness.policies import intake
 
 
+class Report(dict[str, Any]):
+    """How each node ended, by its id."""
+
+    size = 0  # of the outputs, in bytes on the wire
+
+
 class _Error(NamedTuple):
     """An error on its way to the end of the graph. The least is the first."""
 
@@ -36,6 +42,7 @@ def service_of(bound: Bound, runtime: Runtime) -> Service:
         intake.set_deadline(call, timeout_s)
         if call.node:
             intake.require_context(call, call.node.required_context_fields)
+        intake.require_context(call, pipeline.settings.required_context_fields)
         if pipeline.input:
             intake.check_input(call, pipeline.input)
         call.attempts = 1
@@ -53,7 +60,7 @@ class _Run:
         self._tasks = asyncio.TaskGroup()  # so a caller who leaves cancels every node
         self._arrived: dict[Node, int] = {}  # how many of those that it waits for have ended
         self._errors: dict[str, _Error] = {}  # by the node that passes each on
-        self._report: dict[str, Any] = dict.fromkeys(bound.pipeline.nodes)
+        self._report = Report(dict.fromkeys(bound.pipeline.nodes))
         self._fallback: dict[str, Any] | None = None
         self._violation: str | None = None
 
@@ -101,17 +108,23 @@ class _Run:
                 error, was_called = None, True
                 reply = await runner.run(node)
         except Failure as failure:
-            error = _Error(len(runner.scope.statuses), node.id, failure)
+            error = self._arisen(node, failure)
         if error:
             try:
                 reply = await runner.stand_in(node, error.failure, was_called=was_called)
             except Failure as failure:
-                error = _Error(len(runner.scope.statuses), node.id, failure)
-            if reply:
+                error = self._arisen(node, failure)
+            if reply and reply.fallback:
+                self._note_fallback(node, reply.fallback, error)
                 error = inherited = None
         if passed_on := inherited or error:
             self._errors[node.id] = passed_on
         self._record(node, reply, error, started)
+
+    def _arisen(self, node: Node, failure: Failure) -> _Error:
+        # With its traceback it would keep the run's data alive, in a cycle, long after the run.
+        failure.__traceback__ = failure.__context__ = None
+        return _Error(len(self._runner.scope.statuses), node.id, failure)
 
     def _record(
         self, node: Node, reply: Reply | None, error: _Error | None, started: float
@@ -121,9 +134,10 @@ class _Run:
         if reply:
             entry = {"status": reply.status, "output": reply.value}
             scope.outputs[node.id] = reply.value
+            self._report.size += reply.size
             if reply.fallback:
                 entry["fallback"] = reply.fallback
-                self._note_fallback(node, reply.fallback)
+                self._note_fallback(node, reply.fallback, None)
             if reply.violation:
                 entry["contract_violation"] = reply.violation
                 self._violation = self._violation or f"Node {node.id!r}: {reply.violation}"
@@ -138,9 +152,12 @@ class _Run:
         self._report[node.id] = entry
         self._tell(node, entry)
 
-    def _note_fallback(self, node: Node, fallback: dict[str, Any]) -> None:
+    def _note_fallback(self, node: Node, fallback: dict[str, Any], error: _Error | None) -> None:
+        """The run tells of its first fallback, and of any doubt that a later one covers."""
         if self._fallback is None:
             self._fallback = {k: fallback[k] for k in ("strategy", "cause")} | {"node": node.id}
+            if error:
+                self._fallback["message"] = f"Node {error.node!r}: {error.failure.message}"
         covered = fallback.get("error", {}).get("data", fallback)
         for key in ("user_message", "maybe_executed"):
             if key in covered:

@@ -1,7 +1,6 @@
 """What a JSON Schema says about the values at a path. Where it is unclear, nothing is claimed."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
@@ -16,12 +15,12 @@ class UndeclaredError(Exception):
     """The message continues a sentence that starts with the schema's name."""
 
 
-@dataclass(frozen=True, eq=False)
 class Shape:
     """`root` is the schema in which `$ref`s are found. A subschema may itself be a Shape."""
 
-    schema: Any
-    root: Any = None
+    def __init__(self, schema: Any, root: Any = None) -> None:
+        self.schema = schema
+        self.root = root
 
     @classmethod
     def of(cls, schema: Any) -> "Shape":
@@ -135,9 +134,12 @@ class Shape:
 ANYTHING = Shape({})
 
 
+def spelled(types: frozenset[str]) -> list[str]:
+    return sorted(types - {"integer"} if "number" in types else types)
+
+
 def named(types: frozenset[str]) -> str:
-    shown = types - {"integer"} if "number" in types else types
-    return f"the type {' or '.join(sorted(shown))}"
+    return f"the type {' or '.join(spelled(types))}"
 
 
 def _has(part: dict[str, Any], name: str) -> bool:

@@ -42,11 +42,16 @@ class Computed:
 
     @property
     def result_type(self) -> str | None:
-        if isinstance(self._tree, Apply):
-            return RESULT_TYPES[self._tree.function]
-        if isinstance(self._tree, Loop):
-            return {Apply("[_]", ()): "array", Constant("boolean"): "boolean"}.get(self._tree.start)
-        return self._tree.type if isinstance(self._tree, Constant) else None
+        match self._tree:
+            case Apply(function):
+                return RESULT_TYPES[function]
+            case Loop(start=Apply("[_]", ())):
+                return "array"
+            case Constant(kind) | Loop(start=Constant("boolean" as kind)):
+                return kind
+            case Name(name) if name in self._variables:
+                return {"size": "integer", "presence": "boolean"}.get(self._variables[name].wanted)
+        return None
 
     def expected_types(self) -> dict[Read, str]:
         """What the way that a path is used says about its type, as in `$.count > 3`."""
@@ -76,7 +81,8 @@ class Computed:
                 data[name], sizes[name] = values.into_cel(read.get(scope))
                 needs_estimate = needs_estimate or sizes[name].weight > _SMALL
             except ExpressionError as error:
-                unreadable[name] = error  # which matters only if the result depends on it
+                # It matters only if the result depends on it.
+                unreadable[name] = error.with_traceback(None)
         if needs_estimate and cost.estimate(self._tree, sizes) > cost.LIMIT:
             raise ExpressionError(values.TOO_COSTLY)
         try:
@@ -88,7 +94,7 @@ class Computed:
         if type(value) is str and result.type().name() == "ERROR":
             unbound = _UNBOUND.search(value)
             if unbound and unbound[1] in unreadable:
-                raise unreadable[unbound[1]]
+                raise unreadable.pop(unbound[1])
             raise ExpressionError(self._cause(value))
         return values.from_cel(value)
 

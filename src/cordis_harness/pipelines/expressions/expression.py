@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from cordis_harness.core.failure import Failure
-from cordis_harness.pipelines.expressions import source, values
+from cordis_harness.pipelines.expressions import source
 from cordis_harness.pipelines.expressions.computed import Computed
 from cordis_harness.pipelines.expressions.paths import (
     AbsentError,
     ExpressionError,
     Names,
     NoOutputError,
-    Root,
     Scope,
 )
 from cordis_protocol.names import shorten
@@ -32,10 +31,9 @@ class Expression:
         self.path = source.plain_path(self.text, names)
         self.computed = None
         self.evaluate: Callable[[Scope], Any]
-        if path := self.path:
-            self.reads = [source.Read(path)]
-            is_time = path.root is Root.NOW
-            self.evaluate = (lambda s: values.from_cel(path.read(s))) if is_time else path.read
+        if self.path:
+            self.reads = [source.Read(self.path)]
+            self.evaluate = self.path.read
         else:
             cel, variables = source.translate(self.text, names)
             self.reads = list(variables.values())

@@ -97,7 +97,7 @@ class Path:
         elif root is Root.STATUS:
             return scope.statuses[self.node]
         else:
-            return datetime.datetime.now(datetime.UTC)
+            return datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         for step in self.steps:
             value = value[step] if type(value) is dict and step in value else _other(value, step)
         return value

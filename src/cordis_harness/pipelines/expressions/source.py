@@ -14,6 +14,7 @@ from cordis_harness.pipelines.expressions.paths import (
     Names,
     NoOutputError,
     Path,
+    Root,
     Scope,
     Step,
     json_type,
@@ -92,7 +93,8 @@ def translate(text: str, names: Names) -> tuple[str, dict[str, Read]]:
             if size_call := _SIZE_CALL.match(text, position):
                 wanted, position = "size", size_call.end()
         read = Read(Path.of(steps, names), wanted)
-        pieces.append(variables.setdefault(read, f"_{len(variables)}"))
+        name = variables.setdefault(read, f"_{len(variables)}")
+        pieces.append(f"timestamp({name})" if read == Read(Path(Root.NOW)) else name)
     return "".join([*pieces, text[position:]]), {name: read for read, name in variables.items()}
 
 
