@@ -2,7 +2,10 @@
 
 import base64
 import json
+import re
+import shlex
 import socket
+from pathlib import Path
 
 import jwt
 import pytest
@@ -359,3 +362,19 @@ def test_a_meeting_with_speech_with_silence_and_with_a_renamed_field(
     assert (
         "does not declare 'enhanced_segments'; did you mean 'segments_enhanced'?" in checked.stdout
     )
+
+
+def test_the_documented_example(start_gateway, tmp_path):
+    root = Path(__file__).parents[2]
+    blocks = re.findall(r"```\w+\n(.*?)```", (root / "docs/pipelines.md").read_text(), re.DOTALL)
+    config, pipeline, commands, result, fault = blocks[:5]
+    (tmp_path / "examples").symlink_to(root / "examples")
+    write(tmp_path, trip=pipeline)
+    gateway = start_gateway(config + "server: {port: 0}\n")
+    done = gateway.cli(*shlex.split(re.search("cordis (run .*)", commands)[1]))
+    assert json.loads(done.stdout) == json.loads(result)
+    write(
+        tmp_path,
+        trip=pipeline.replace("now: $.home.output.condition", "now: $.home.output.conditions"),
+    )
+    assert gateway.cli("check").stdout == fault

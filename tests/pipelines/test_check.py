@@ -162,6 +162,12 @@ def test_a_nested_pipeline_is_checked_by_what_it_gives(bench):
     assert "this has the type string" in finding.message
 
 
+def test_a_fault_in_a_nested_pipeline_keeps_its_callers_from_running(bench):
+    bench.define(node("a", "sink"), id="inner")
+    (finding,) = bench.findings(node("a", "inner"))
+    assert bench.bind()["main"].faults == [finding]
+
+
 def test_pipelines_may_not_form_a_cycle_or_nest_without_end(bench):
     bench.define(node("a", "main"), id="inner")
     (finding,) = bench.findings(node("a", "inner"))

@@ -98,6 +98,31 @@ async def test_what_follows_a_skipped_node(bench):
     assert failure.nodes["chooses"]["output"] == {"x": 0}
 
 
+@pytest.mark.parametrize(
+    ("confidence", "last"), [(0.9, "success"), (1, "success"), (0.85, "error")]
+)
+@on_fake_clock
+async def test_a_file_with_only_nodes_is_ordered_by_its_references(bench, confidence, last):
+    bench.method("voice_to_text_v2", lambda params: {"text": "hi", "confidence": confidence})
+    for name in ("text_sentiment", "text_summary"):
+        bench.method(name, takes=object_of("text", text="string"))
+    bench.define(
+        text="""nodes:
+  - id: asr
+    capability: voice_to_text_v2
+    input_mapping: {audio_blob: $.raw_audio}
+  - id: sentiment
+    capability: text_sentiment
+    input_mapping: {text: $.asr.output.text}
+    condition: $.asr.output.confidence > 0.85  # 置信度
+  - id: summary
+    capability: text_summary
+    input_mapping: {text: $.sentiment.output.text}
+"""
+    )
+    assert statuses(await bench.run(given={"raw_audio": "AA=="}))["summary"] == last
+
+
 @on_fake_clock
 async def test_a_skipped_end_gives_no_output(bench):
     assert (await bench.run(SKIPPED)).value is None
@@ -111,6 +136,8 @@ async def test_an_absent_field_is_left_out_only_where_a_schema_makes_it_optional
         node("a", "takes", {"x": "$.nope"}), node("b", mapping={"y": "$.a.output.x"})
     )
     assert reply.value == {}
+    bench.method("lists", lambda params: [], gives={"type": "array", "items": {"type": "string"}})
+    assert "no item 0" in (await bench.run(node("a", "lists"), output="$.a.output[0]")).message
     failure = await bench.run(node("a", mapping={"x": "$.nope"}))
     assert failure.message == "Node 'a': The expression `$.nope` failed: there is no field 'nope'"
 

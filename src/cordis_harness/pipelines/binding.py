@@ -1,7 +1,7 @@
 """Joins pipelines to what their nodes name: plugins' methods, and each other."""
 
 from collections.abc import Container, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from cordis_harness.catalog.index import Index
@@ -33,16 +33,13 @@ class Bound:
     method: Method  # what callers see
     targets: Mapping[str, Target]  # by node id, where the contract is known
     findings: list[Finding]
-    idempotent: bool = False
-    is_whole: bool = False  # every contract is known, in nested pipelines too
-    depth: int = 1
-    result: Shape = field(default_factory=lambda: Shape({}))
-    declared: Container[Expression] = ()
+    faults: list[Finding]  # with those of the pipelines that it calls
+    idempotent: bool
+    is_whole: bool  # every contract is known, in nested pipelines too
+    depth: int
+    result: Shape
+    declared: Container[Expression]
     made_from: object = None
-
-    @property
-    def faults(self) -> list[Finding]:
-        return [finding for finding in self.findings if finding.is_fault]
 
     def as_target(self) -> Target:
         """It can be resolved and read, but not called."""
@@ -146,16 +143,21 @@ class Binder:
             )
         except SchemaError:  # a contract in an older draft
             method = _method(pipeline, _ANY_INPUT)
+        findings = findings + check.findings
+        faults = [finding for finding in findings if finding.is_fault]
+        faults += [fault for bound in nested.values() for fault in bound.faults]
+        are_idempotent = all(target.idempotent for target in targets.values())
         return Bound(
             pipeline,
             method,
             targets,
-            findings + check.findings,
-            is_whole and backups_are_idempotent and all(t.idempotent for t in targets.values()),
-            is_whole,
-            1 + max((bound.depth for bound in nested.values()), default=0),
-            check.result,
-            check.declared,
+            findings,
+            faults=list(dict.fromkeys(faults)),
+            idempotent=is_whole and are_idempotent and backups_are_idempotent,
+            is_whole=is_whole,
+            depth=1 + max((bound.depth for bound in nested.values()), default=0),
+            result=check.result,
+            declared=check.declared,
         )
 
     def _resolve(self, name: str) -> Target | Failure:

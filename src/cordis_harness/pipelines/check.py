@@ -81,7 +81,8 @@ class Check:
                 except UndeclaredError as error:
                     problem = f"{self._source_of(read.path)} {error}"
                 else:
-                    if expression.path and shape is not ANYTHING:
+                    by_name = all(isinstance(step, str) for step in read.path.steps)
+                    if expression.path and by_name and shape is not ANYTHING:
                         self.declared.add(expression)
                     wanted = {"array", "string", "object"} if read.wanted == "size" else set()
                     if read.wanted == "value" and read in expected:

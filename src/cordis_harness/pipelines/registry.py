@@ -1,5 +1,6 @@
 """The pipelines that a gateway serves, kept in step with its catalog."""
 
+import asyncio
 import contextlib
 import dataclasses
 import logging
@@ -100,8 +101,8 @@ class Registry:
 
     def _target(self, bound: Bound) -> Target:
         name = bound.pipeline.id
-        for fault in bound.faults:
-            log.error("the pipeline %s will not run: %s", name, fault)
+        if bound.faults:  # later, as a reload changes the plugins a moment before the pipelines
+            asyncio.get_running_loop().call_soon(self._log_faults, bound)
         service = service_of(bound, self._runtime)
 
         async def once_checked(call: Call) -> Reply:
@@ -114,3 +115,7 @@ class Registry:
             method=_PipelineMethod(bound),
             service=service if bound.is_whole else once_checked,
         )
+
+    def _log_faults(self, bound: Bound) -> None:
+        for fault in bound.faults if bound in self._served else ():
+            log.error("the pipeline %s will not run: %s", bound.pipeline.id, fault)

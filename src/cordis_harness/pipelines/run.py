@@ -114,10 +114,8 @@ class _Run:
                 reply = await runner.stand_in(node, error.failure, was_called=was_called)
             except Failure as failure:
                 error = self._arisen(node, failure)
-            if reply and reply.fallback:
-                self._note_fallback(node, reply.fallback, error)
-                error = inherited = None
-        if passed_on := inherited or error:
+        is_covered = reply and error
+        if not is_covered and (passed_on := inherited or error):
             self._errors[node.id] = passed_on
         self._record(node, reply, error, started)
 
@@ -137,7 +135,7 @@ class _Run:
             self._report.size += reply.size
             if reply.fallback:
                 entry["fallback"] = reply.fallback
-                self._note_fallback(node, reply.fallback, None)
+                self._note_fallback(node, reply.fallback, error.node if error else node.id)
             if reply.violation:
                 entry["contract_violation"] = reply.violation
                 self._violation = self._violation or f"Node {node.id!r}: {reply.violation}"
@@ -152,13 +150,14 @@ class _Run:
         self._report[node.id] = entry
         self._tell(node, entry)
 
-    def _note_fallback(self, node: Node, fallback: dict[str, Any], error: _Error | None) -> None:
+    def _note_fallback(self, node: Node, fallback: dict[str, Any], origin: str) -> None:
         """The run tells of its first fallback, and of any doubt that a later one covers."""
+        error = fallback.get("error")
         if self._fallback is None:
-            self._fallback = {k: fallback[k] for k in ("strategy", "cause")} | {"node": node.id}
+            self._fallback = {k: v for k, v in fallback.items() if k != "error"} | {"node": node.id}
             if error:
-                self._fallback["message"] = f"Node {error.node!r}: {error.failure.message}"
-        covered = fallback.get("error", {}).get("data", fallback)
+                self._fallback["message"] = f"Node {origin!r}: {error['message']}"
+        covered = error["data"] if error else fallback
         for key in ("user_message", "maybe_executed"):
             if key in covered:
                 self._fallback.setdefault(key, covered[key])

@@ -35,7 +35,7 @@ class Size(NamedTuple):
         return max(self.weight - VALUE, 0)
 
 
-_SCALAR = Size(VALUE)
+SCALAR = Size(VALUE)
 _NOTHING = Size(0)
 
 
@@ -50,7 +50,7 @@ def _estimate(tree: Tree, sizes: Mapping[str, Size]) -> tuple[Size, int]:
         case Constant():
             return Size(VALUE + len(tree.text)), _STEP
         case Name():
-            return sizes.get(tree.name, _SCALAR), _STEP
+            return sizes.get(tree.name, SCALAR), _STEP
         case Apply():
             estimates = [_estimate(argument, sizes) for argument in tree.arguments]
             given = [size for size, _ in estimates] or [_NOTHING]
@@ -99,7 +99,7 @@ def _result(function: str, given: list[Size]) -> Size:
         case "flatten":
             return Size(first.weight, first.weight // VALUE, first.largest)
     is_scalar = RESULT_TYPES[function] in ("boolean", "integer", "number")
-    return _SCALAR if is_scalar else first
+    return SCALAR if is_scalar else first
 
 
 def _work(function: str, given: list[Size]) -> int:

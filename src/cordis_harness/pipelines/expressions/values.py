@@ -5,7 +5,7 @@ import math
 from decimal import Decimal
 from typing import Any
 
-from cordis_harness.pipelines.expressions.cost import LIMIT, VALUE, Size
+from cordis_harness.pipelines.expressions.cost import LIMIT, SCALAR, VALUE, Size
 from cordis_harness.pipelines.expressions.paths import ExpressionError
 
 _INTEGERS = range(-(2**63), 2**64)
@@ -13,8 +13,10 @@ TOO_COSTLY = "it would cost too much on values of this size; let a plugin do thi
 
 
 def into_cel(value: Any) -> tuple[Any, Size]:
-    weigher = _Weigher()
     kind = type(value)
+    if kind is float or kind is bool or (kind is int and value in _INTEGERS):
+        return value, SCALAR
+    weigher = _Weigher()
     if kind is dict or kind is list:
         weights = [weigher.weigh(m) for m in ([*value, *value.values()] if kind is dict else value)]
         size = Size(VALUE + sum(weights), len(value), max(weights, default=0))
