@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from cordis_harness.api.router import Handler, Router
@@ -18,6 +19,7 @@ from cordis_protocol.http import JSON_HEADERS, Request, Response
 from cordis_protocol.names import shorten
 
 Query = dict[str, str]
+ASSETS = Path(__file__).with_name("ui_assets")
 _HEADERS = [*JSON_HEADERS, ("cache-control", "no-store")]
 
 

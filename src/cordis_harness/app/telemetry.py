@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Iterator
 
-from cordis_harness.api.dashboard import DashboardRoutes
-from cordis_harness.api.ui import add_ui
+from cordis_harness.api.dashboard import ASSETS, DashboardRoutes
+from cordis_harness.api.pages import add_page
 from cordis_harness.app.draft import Draft
 from cordis_harness.app.gateway import Commit, Gateway
 from cordis_harness.config.telemetry import TracingSettings
@@ -41,7 +41,7 @@ def install(gateway: Gateway) -> None:
 
     gateway.router.add("GET", "/metrics", Access.METRICS, scrape)
     DashboardRoutes(catalog, recorder).add_to(gateway.router)
-    add_ui(gateway.router)
+    add_page(gateway.router, "ui", ASSETS)
     settings = _Settings(gateway, recorder)
     gateway.preparers.append(settings.prepare)
     gateway.lifespans.append(settings.sending_the_last_spans)

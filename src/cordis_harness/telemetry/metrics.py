@@ -50,6 +50,7 @@ _FAMILIES = {
     "pipeline_node_duration_seconds": ("pipeline node", "Time of a node that was not skipped."),
     "refused_requests_total": ("kind", "Requests turned away before they reached any method."),
     "requests_in_flight": ("", "Requests that the gateway is serving."),
+    "tasks": ("", "Tasks on the event loop. Steady growth is a leak."),
     "log_lines_dropped_total": ("", "Log lines lost because their reader was slow."),
     "build_info": ("version", "Always 1."),
 }
@@ -69,6 +70,7 @@ async def exposition(recorder: Recorder, plugins: Sequence[Plugin], in_flight: S
     for kind, count in recorder.refused.items():
         scrape.add("refused_requests_total", count, kind)
     scrape.add("requests_in_flight", len(in_flight))
+    scrape.add("tasks", len(asyncio.all_tasks()))
     scrape.add("log_lines_dropped_total", recorder.writer.dropped)
     scrape.add("build_info", 1, __version__)
     # With thousands of methods the rest takes long, and calls must go on meanwhile.
