@@ -184,7 +184,8 @@ def _method_and_params(message: dict[str, Any]) -> tuple[str, dict[str, Any]]:
 
 def _context(request: Request, method: str, claims: dict[str, Any]) -> Context:
     trace_id, parent, sampled = trace.parse_traceparent(request.headers.get("traceparent"))
-    trace_id = claims.get("trace_id", trace_id)
+    if claims.get("trace_id", trace_id) != trace_id:  # the token's may be no W3C id at all
+        trace_id, parent, sampled = claims["trace_id"], None, False
     return Context(
         method, trace_id, trace.new_span_id(), claims, parent_span_id=parent, sampled=sampled
     )

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tests.support.browser import chromium
-from tests.support.gateway import kind
+from tests.support.gateway import TOOLBOX, kind
 from tests.telemetry.conftest import HTML
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -130,6 +130,16 @@ def test_a_policy_edit_asks_for_the_key_and_takes_effect(shop, page):
     save("")
     expect(page.get_by_text("Saved.")).to_be_visible()
     assert shop.result("sleep", {"ms": 300}) == {"slept": 300}
+
+
+def test_scaling_starts_from_the_file_whatever_the_plugins_name(start_gateway, page):
+    gateway = start_gateway({**TOOLBOX, "name": "工具", "scaling": {"max": 3}})
+    page.goto(f"{gateway.url}/ui#/plugins?name=工具&tab=policy")
+    expect(page.get_by_label("Most replicas")).to_have_attribute("placeholder", "3")
+    page.get_by_label("Fewest replicas").fill("2")
+    page.keyboard.press("Enter")
+    give_key(page, (gateway.data_dir / "admin.key").read_text())
+    expect(page.get_by_role("row").filter(has_text="ready")).to_have_count(2)
 
 
 def test_a_plugins_words_stay_text_and_its_faults_are_explained(shop, page):

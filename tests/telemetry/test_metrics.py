@@ -4,6 +4,7 @@ import asyncio
 import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -61,6 +62,15 @@ def test_an_error_inside_http_200_is_no_success(shop):
     assert "private-words" not in shop.output + shop.http.get("/api/v1/dashboard/errors").text
 
 
+def test_an_mcp_error_is_no_success(start_gateway, toolbox_gateway):
+    entry = {"name": "mcp", "protocol": "mcp", "endpoint": f"{toolbox_gateway.url}/mcp"}
+    gateway = start_gateway(entry)
+    gateway.wait_for("mcp")
+    assert gateway.call("toolbox__fail", {"code": 7}).status_code == 422
+    metrics = Metrics(gateway)
+    assert metrics("plugin_calls_total") == metrics("plugin_calls_total", status="error") == 1
+
+
 def test_retries_fallbacks_and_violations(shop):
     shop.call(plugin="covered", params={"city": "bad"})
     shop.call("total", {"result": "no total"})
@@ -96,7 +106,6 @@ def test_a_run_counts_its_nodes(shop):
     assert metrics("pipeline_node_duration_seconds_count", node="never") == 0
     assert metrics("pipeline_node_duration_seconds_sum", node="slow") >= 0.1
     assert metrics("plugin_calls_total", plugin="briefing") == 0
-    eventually(lambda: "nodes" in line_of(shop, response))
     assert line_of(shop, response)["nodes"]["never"] == "skipped"
 
 
@@ -171,8 +180,7 @@ async def test_calls_go_on_while_nobody_reads_the_log(tmp_path):
                 await reader.readuntil(b'"status":"error"}}')
         writer.close()
         with httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False) as http:
-            client = type("Client", (), {"http": http})
-            assert Metrics(client)("log_lines_dropped_total") > 0
+            assert Metrics(SimpleNamespace(http=http))("log_lines_dropped_total") > 0
         seen = b""
         while b"log lines were dropped" not in seen[-200_000:]:
             seen += os.read(gateway.stderr.fileno(), 65536)

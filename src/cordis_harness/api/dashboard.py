@@ -27,6 +27,7 @@ _HEADERS = [*JSON_HEADERS, ("cache-control", "no-store")]
 class DashboardRoutes:
     catalog: Catalog
     recorder: Recorder
+    readiness: list[Callable[[], str | None]]
 
     def add_to(self, router: Router) -> None:
         for view in (
@@ -46,6 +47,7 @@ class DashboardRoutes:
         runs = {id: sum(tally.calls.values()) for (id,), tally in self.recorder.pipelines.items()}
         return {
             "version": __version__,
+            "unready": [reason for check in self.readiness if (reason := check())],
             "plugins": [inventory.plugin_state(p, now) for p in self.catalog.plugins.values()],
             "pipelines": [{"id": id, "runs": runs.get(id, 0)} for id in self._pipelines()],
         }

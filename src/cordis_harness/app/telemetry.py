@@ -40,7 +40,7 @@ def install(gateway: Gateway) -> None:
         return Response(200, text, [("content-type", metrics.CONTENT_TYPE)])
 
     gateway.router.add("GET", "/metrics", Access.METRICS, scrape)
-    DashboardRoutes(catalog, recorder).add_to(gateway.router)
+    DashboardRoutes(catalog, recorder, gateway.readiness).add_to(gateway.router)
     add_page(gateway.router, "ui", ASSETS)
     settings = _Settings(gateway, recorder)
     gateway.preparers.append(settings.prepare)

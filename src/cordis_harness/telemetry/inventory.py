@@ -35,6 +35,8 @@ def plugin_state(plugin: Plugin, now: float) -> dict[str, Any]:
         "in_flight": plugin.limiter.running,
         "queued": gauges.queued(plugin),
         "replicas": replicas(plugin, now),
+        "is_scalable": pool.supplier is not None,
+        "scaling": plugin.policies.scaling,
         "method_count": len(methods),
         "circuit": gauges.worst_state(circuits),
         "method_circuits": [

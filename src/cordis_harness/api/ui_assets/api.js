@@ -16,13 +16,17 @@ export async function send(method, path, body, timeoutMs) {
     const response = await fetch(path, {
       method,
       body,
-      headers: { "content-type": "application/json", ...(key && { authorization: `Bearer ${key}` }) },
+      headers: {
+        "content-type": "application/json",
+        ...(key && { authorization: `Bearer ${key}` }),
+      },
       signal: timeoutMs && AbortSignal.timeout(timeoutMs),
     }).catch(() => {
       throw new Error("The gateway cannot be reached.");
     });
     const answer = { status: response.status, body: await bodyOf(response) };
-    const keyIsRefused = answer.status === 401 || (answer.status === 403 && path.startsWith("api/"));
+    const keyIsRefused =
+      answer.status === 401 || (answer.status === 403 && path.startsWith("api/"));
     if (!keyIsRefused) return answer;
     const reason = key ? `${answer.body.error?.message ?? "The key was refused"}.` : "";
     if (!(await askForKey(reason))) throw new NeedsKey("An admin key is needed.");
@@ -52,7 +56,9 @@ async function bodyOf(response) {
 export function parseExactly(text) {
   return JSON.parse(text, (_, value, context) => {
     const mayBeRounded = context?.source?.length > 15 || Math.abs(value) === Infinity;
-    return typeof value === "number" && context && mayBeRounded ? JSON.rawJSON(context.source) : value;
+    return typeof value === "number" && context && mayBeRounded
+      ? JSON.rawJSON(context.source)
+      : value;
   });
 }
 

@@ -6,7 +6,7 @@ import { breakers } from "./breakers.js";
 import { call } from "./call.js";
 import { h, update } from "./dom.js";
 import { errors } from "./errors.js";
-import { link, time } from "./format.js";
+import { count, link, time } from "./format.js";
 import { overview } from "./overview.js";
 import { empty } from "./parts.js";
 import { pipelines } from "./pipelines.js";
@@ -19,7 +19,14 @@ const THEMES = ["auto", "light", "dark"];
 const REFRESH_MS = 2000;
 
 const element = (id) => document.getElementById(id);
-const shell = { range: "5m", paused: false, failed: false, state: null, shown: null, updatedAt: null };
+const shell = {
+  range: "5m",
+  paused: false,
+  failed: false,
+  state: null,
+  shown: null,
+  updatedAt: null,
+};
 let timer;
 let latest = 0;
 
@@ -83,7 +90,12 @@ function drawShell() {
   const alerts = Object.values(VIEWS).some((view) => alertCount(view));
   document.title = `${alerts ? "● " : ""}${VIEWS[name].title} · Cordis`;
   update(element("sidebar"), sidebar(name));
-  update(element("header"), h("h1", VIEWS[name].title), VIEWS[name].hasRange && ranges(), liveButton());
+  update(
+    element("header"),
+    h("h1", VIEWS[name].title),
+    VIEWS[name].hasRange && ranges(),
+    liveButton(),
+  );
 }
 
 const alertCount = (view) => (shell.state && view.alerts?.(shell.state)) || 0;
@@ -92,17 +104,28 @@ function sidebar(current) {
   const entry = ([name, view], index) =>
     h(
       "a",
-      { href: link(name), "aria-current": name === current && "page", "aria-keyshortcuts": index + 1 },
+      {
+        href: link(name),
+        "aria-current": name === current && "page",
+        "aria-keyshortcuts": index + 1,
+      },
       h("svg", { viewBox: "0 0 24 24", "aria-hidden": "true" }, h("path", { d: view.icon })),
       view.title,
-      alertCount(view) ? h("span.alerts", alertCount(view)) : h("kbd", { "aria-hidden": "true" }, index + 1),
+      alertCount(view)
+        ? h("span.alerts", count(alertCount(view)))
+        : h("kbd", { "aria-hidden": "true" }, index + 1),
     );
   const signOut = () => {
     forgetKey();
     location.reload();
   };
   return [
-    h(".brand", h("img", { src: "ui/icon.svg", alt: "" }), "Cordis", h("small", shell.state?.version)),
+    h(
+      ".brand",
+      h("img", { src: "ui/icon.svg", alt: "" }),
+      "Cordis",
+      h("small", shell.state?.version),
+    ),
     h("nav", { "aria-label": "Views" }, Object.entries(VIEWS).map(entry)),
     h(
       "footer",
@@ -114,13 +137,30 @@ function sidebar(current) {
 
 function ranges() {
   const button = ([range, text]) =>
-    h("button", { "aria-pressed": String(range === shell.range), onclick: () => change({ range }) }, text);
-  return h(".segments", { role: "group", "aria-label": "Time range" }, Object.entries(RANGES).map(button));
+    h(
+      "button",
+      { "aria-pressed": String(range === shell.range), onclick: () => change({ range }) },
+      text,
+    );
+  return h(
+    ".segments",
+    { role: "group", "aria-label": "Time range" },
+    Object.entries(RANGES).map(button),
+  );
 }
 
 function liveButton() {
-  const [tone, text] = shell.failed ? ["bad", "Not live"] : shell.paused ? ["idle", "Paused"] : ["good", "Live"];
-  const attributes = { class: tone, onclick: togglePause, "data-key": "live", "data-tip": "Pause or resume (P)" };
+  const [tone, text] = shell.failed
+    ? ["bad", "Not live"]
+    : shell.paused
+      ? ["idle", "Paused"]
+      : ["good", "Live"];
+  const attributes = {
+    class: tone,
+    onclick: togglePause,
+    "data-key": "live",
+    "data-tip": "Pause or resume (P)",
+  };
   return h("button.live", attributes, text);
 }
 

@@ -7,10 +7,13 @@ const trippedCount = ({ tripped_count }) => tripped_count.open + tripped_count.h
 export const breakers = {
   title: "Breakers",
   icon: "M13 3 5 14h6l-1 7 8-11h-6z",
-  alerts: (state) => state.plugins.filter((plugin) => plugin.circuit === "open").length,
+  alerts: (state) => state.plugins.reduce((sum, plugin) => sum + plugin.tripped_count.open, 0),
 
   render({ state: { plugins } }) {
-    const states = h(".tools", ["closed", "half_open", "open"].map((state) => badge(state)));
+    const states = h(
+      ".tools",
+      ["closed", "half_open", "open"].map((state) => badge(state)),
+    );
     return [
       card("Tripped circuits", null, keys(plugins)),
       card("Every method", states, plugins.length ? matrix(plugins) : empty("No plugins yet")),
@@ -29,7 +32,10 @@ function matrix(plugins) {
     figure(plugin.tripped_count.open, "bad"),
     figure(plugin.tripped_count.half_open, "warn"),
   ];
-  return table(["Plugin", "Worst circuit", "Methods", "Open keys#", "Half open#"], plugins.map(row));
+  return table(
+    ["Plugin", "Worst circuit", "Methods", "Open keys#", "Half open#"],
+    plugins.map(row),
+  );
 }
 
 function methods({ method_circuits, method_count }) {
@@ -41,7 +47,10 @@ function methods({ method_circuits, method_count }) {
 }
 
 function keys(plugins) {
-  const meaning = { open: "Calls are refused until the cooldown ends", half_open: "The next call is the probe" };
+  const meaning = {
+    open: "Calls are refused until the cooldown ends",
+    half_open: "The next call is the probe",
+  };
   const rows = plugins.flatMap((plugin) =>
     plugin.tripped.map(({ method, key, state }) => [
       h("code.strong", key),
@@ -51,7 +60,11 @@ function keys(plugins) {
       h("span.muted", method ? meaning[state] : "The replica cannot be reached"),
     ]),
   );
-  if (!rows.length) return empty("Every circuit is closed", "A key that keeps failing will show here.");
+  if (!rows.length)
+    return empty("Every circuit is closed", "A key that keeps failing will show here.");
   const more = plugins.reduce((sum, plugin) => sum + trippedCount(plugin), 0) - rows.length;
-  return [table(["Key", "State", "Plugin", "Method", "Effect"], rows), more > 0 && h("p.footnote", `And ${count(more)} more.`)];
+  return [
+    table(["Key", "State", "Plugin", "Method", "Effect"], rows),
+    more > 0 && h("p.footnote", `And ${count(more)} more.`),
+  ];
 }

@@ -75,7 +75,8 @@ function patch(old, fresh) {
     const value = fresh.getAttribute(name);
     if (name === "open" || value === old.getAttribute(name)) continue;
     if (value === null) old.removeAttribute(name);
-    else if (name === "style") old.style.cssText = value; // the CSP forbids setting the attribute
+    else if (name === "style")
+      old.style.cssText = value; // the CSP forbids setting the attribute
     else old.setAttribute(name, value);
   }
   for (const name of HANDLERS) old[name] = fresh[name];

@@ -39,23 +39,41 @@ export const errors = {
 };
 
 function sum(leaves, statuses = Object.keys(OUTCOMES)) {
-  return leaves.flatMap((leaf) => statuses.map((status) => leaf.counts[status] ?? 0)).reduce((a, b) => a + b, 0);
+  return leaves
+    .flatMap((leaf) => statuses.map((status) => leaf.counts[status] ?? 0))
+    .reduce((a, b) => a + b, 0);
 }
 
 function branches(leaves, depth, whole) {
-  const groups = [...Map.groupBy(leaves, (leaf) => leaf[LEVELS[depth]])].sort((a, b) => sum(b[1]) - sum(a[1]));
+  const groups = [...Map.groupBy(leaves, (leaf) => leaf[LEVELS[depth]])].sort(
+    (a, b) => sum(b[1]) - sum(a[1]),
+  );
   return groups.map(([name, own], index) => {
-    if (!name) return h(".leaf", { "data-key": "/" }, summary("Turned away before any plugin", own, whole));
-    const below = depth + 1 < LEVELS.length ? branches(own, depth + 1, whole) : samples(own[0].traces);
+    if (!name)
+      return h(".leaf", { "data-key": "/" }, summary("Turned away before any plugin", own, whole));
+    const below =
+      depth + 1 < LEVELS.length ? branches(own, depth + 1, whole) : samples(own[0].traces);
     const open = depth ? groups.length === 1 : index === 0;
-    return h("details", { "data-key": name, open }, h("summary", summary(name, own, whole, !depth && MEANINGS[name])), below);
+    return h(
+      "details",
+      { "data-key": name, open },
+      h("summary", summary(name, own, whole, !depth && MEANINGS[name])),
+      below,
+    );
   });
 }
 
 function summary(name, leaves, whole, meaning) {
-  const parts = Object.entries(OUTCOMES).map(([status, text]) => ({ status, text, n: sum(leaves, [status]) }));
+  const parts = Object.entries(OUTCOMES).map(([status, text]) => ({
+    status,
+    text,
+    n: sum(leaves, [status]),
+  }));
   const segment = ({ status, n }) =>
-    h("i", { class: status === "error" ? "bad" : "warn", style: { width: `${(100 * n) / whole}%` } });
+    h("i", {
+      class: status === "error" ? "bad" : "warn",
+      style: { width: `${(100 * n) / whole}%` },
+    });
   const seen = parts.filter(({ n }) => n);
   return [
     h("span.name", h("span.strong", name), h("span.muted", meaning)),
@@ -67,7 +85,11 @@ function summary(name, leaves, whole, meaning) {
 function samples(traces) {
   const row = (trace) => [
     time(trace.time),
-    h("a", { href: link("traces", { id: trace.root_span_id }) }, h("code", trace.trace_id.slice(0, 12))),
+    h(
+      "a",
+      { href: link("traces", { id: trace.root_span_id }) },
+      h("code", trace.trace_id.slice(0, 12)),
+    ),
     badge(trace.status),
     trace.caller,
     h("span.muted", cause(trace)),

@@ -11,7 +11,8 @@ export const time = (moment) => clock.format(new Date(moment));
 export const pretty = (value) => JSON.stringify(value, null, 2);
 export const words = (name) => name.toLowerCase().replaceAll("_", " ");
 export const cpu = (percent) => (percent == null ? NONE : `${Math.round(percent)}%`);
-export const targetName = ({ plugin, method }) => (plugin === method ? plugin : `${plugin}/${method}`);
+export const targetName = ({ plugin, method }) =>
+  plugin === method ? plugin : `${plugin}/${method}`;
 
 export function duration(ms) {
   if (ms == null) return NONE;

@@ -9,11 +9,18 @@ const [WIDTH, HEIGHT, GAP_X, GAP_Y] = [216, 108, 56, 24];
 export function graph({ nodes }) {
   const places = layOut(nodes);
   const edges = nodes.flatMap((node) => node.after.map((id) => edge(places, id, node)));
+  edges.sort((a, b) => a.classList.contains("critical") - b.classList.contains("critical"));
   const extent = (axis) => Math.max(...[...places.values()].map((place) => place[axis]));
   const leaps = edges.some((path) => path.classList.contains("leap"));
-  const style = { width: `${extent("x") + WIDTH}px`, height: `${extent("y") + HEIGHT + (leaps ? GAP_Y : 0)}px` };
+  const style = {
+    width: `${extent("x") + WIDTH}px`,
+    height: `${extent("y") + HEIGHT + (leaps ? GAP_Y : 0)}px`,
+  };
   const boxes = nodes.map((node) => box(node, places.get(node.id)));
-  return h(".scroll.canvas", h(".graph", { style }, h("svg", { "aria-hidden": "true" }, edges), boxes));
+  return h(
+    ".scroll.canvas",
+    h(".graph", { style }, h("svg", { "aria-hidden": "true" }, edges), boxes),
+  );
 }
 
 /** The nodes come in an order in which each follows all that it waits for. */
@@ -26,29 +33,60 @@ function layOut(nodes) {
     heights[column] = row + 1;
     places.set(node.id, { column, x: column * (WIDTH + GAP_X), y: row * (HEIGHT + GAP_Y) });
   }
+  // Centred columns would put nodes in the way of an edge that passes over them.
+  const leaps = nodes.some((node) =>
+    node.after.some((id) => isLeap(places.get(id), places.get(node.id))),
+  );
+  const tallest = Math.max(...heights);
+  for (const place of leaps ? [] : places.values()) {
+    place.y += ((tallest - heights[place.column]) * (HEIGHT + GAP_Y)) / 2;
+  }
   return places;
 }
+
+const isLeap = (from, to) => to.column - from.column > 1;
 
 function edge(places, id, node) {
   const [from, to] = [places.get(id), places.get(node.id)];
   const [x1, y1, x2, y2] = [from.x + WIDTH, from.y + HEIGHT / 2, to.x, to.y + HEIGHT / 2];
-  const bend = (x, y, toY) => `C${x + GAP_X / 2} ${y} ${x + GAP_X / 2} ${toY} ${x + GAP_X - 6} ${toY}`;
+  const bend = (x, y, toY) =>
+    `C${x + GAP_X / 2} ${y} ${x + GAP_X / 2} ${toY} ${x + GAP_X - 6} ${toY}`;
   // An edge that passes over a column runs in the gap between rows, not behind a node.
-  const leaps = to.column - from.column > 1;
+  const leaps = isLeap(from, to);
   const lane = from.y + HEIGHT + GAP_Y / 2;
-  const way = leaps ? `${bend(x1, y1, lane)}H${x2 - GAP_X}${bend(x2 - GAP_X, lane, y2)}` : bend(x1, y1, y2);
-  const kind = [leaps && "leap", node.waits_longest_for === id && "critical"].filter(Boolean).join(" ");
+  const way = leaps
+    ? `${bend(x1, y1, lane)}H${x2 - GAP_X}${bend(x2 - GAP_X, lane, y2)}`
+    : bend(x1, y1, y2);
+  const kind = [leaps && "leap", node.waits_longest_for === id && "critical"]
+    .filter(Boolean)
+    .join(" ");
   return h("path", { class: kind, d: `M${x1} ${y1}${way}H${x2 - 1}m-5 -4l5 4l-5 4` });
 }
 
 function box(node, { x, y }) {
-  const href = node.plugin && link(node.is_pipeline ? "pipelines" : "plugins", node.is_pipeline ? { id: node.plugin } : { name: node.plugin, method: node.method });
+  const href =
+    node.plugin &&
+    link(
+      node.is_pipeline ? "pipelines" : "plugins",
+      node.is_pipeline ? { id: node.plugin } : { name: node.plugin, method: node.method },
+    );
   const figure = (label, value) => h("span", h("small", label), value);
   const style = { left: `${x}px`, top: `${y}px`, width: `${WIDTH}px`, height: `${HEIGHT}px` };
   return h(
     "a.node",
-    { href, style, class: node.is_bottleneck && "bottleneck", "data-key": node.id, "data-tip": details(node) },
-    h(".title", h("i.dot", { class: tone(node.status) }), h("strong", node.id), node.is_bottleneck && h("span.badge.warn", "bottleneck")),
+    {
+      href,
+      style,
+      class: node.is_bottleneck && "bottleneck",
+      "data-key": node.id,
+      "data-tip": details(node),
+    },
+    h(
+      ".title",
+      h("i.dot", { class: tone(node.status) }),
+      h("strong", node.id),
+      node.is_bottleneck && h("span.badge.warn", "bottleneck"),
+    ),
     h(".capability", node.capability),
     h(
       ".figures",
@@ -60,7 +98,8 @@ function box(node, { x, y }) {
 }
 
 function details(node) {
-  const replica = (r) => `${r.address}: ${r.status.toLowerCase()}, CPU ${cpu(r.cpu_percent)}, ${memory(r.memory_mb)}`;
+  const replica = (r) =>
+    `${r.address}: ${r.status.toLowerCase()}, CPU ${cpu(r.cpu_percent)}, ${memory(r.memory_mb)}`;
   const lines = [
     `${plural(node.calls, "run")}, ${share(node.errors, node.calls)} failed, ${share(node.fallbacks, node.calls)} fell back`,
     node.after.length && `After ${node.after.join(", ")}`,

@@ -9,8 +9,9 @@ const heat = (ms) => `heat${STEPS_MS.filter((step) => ms >= step).length}`;
 const startOf = (window, column) => (window.starts_at + column * window.step_s) * 1000;
 
 export function legend() {
-  const swatch = (ms) => [h("i", { class: heat(ms) }), ms ? duration(ms) : "faster"];
-  return h(".legend", [0, ...STEPS_MS].map(swatch), h("i.has-errors"), "errors");
+  const swatch = (kind, text) => h("span", h("i", { class: kind }), text);
+  const step = (ms) => swatch(heat(ms), ms ? `${duration(ms)}+` : `<${duration(STEPS_MS[0])}`);
+  return h(".legend", [0, ...STEPS_MS].map(step), swatch("has-errors", "errors"));
 }
 
 export function heatmap(window, methods) {
@@ -40,8 +41,16 @@ function row(window, method) {
   return h(
     ".row",
     { role: "row", "data-key": targetName(method) },
-    h("span.name", { role: "rowheader", title: targetName(method) }, h("a", { href }, plugin, method.method)),
-    h(".cells", { role: "cell" }, method.cells.map((figures, n) => cell(figures, startOf(window, n)))),
+    h(
+      "span.name",
+      { role: "rowheader", title: targetName(method) },
+      h("a", { href }, plugin, method.method),
+    ),
+    h(
+      ".cells",
+      { role: "cell" },
+      method.cells.map((figures, n) => cell(figures, startOf(window, n))),
+    ),
     figure(duration(method.p95_ms), "strong"),
     figure(count(method.calls)),
     figure(share(method.errors, method.calls), method.errors ? "text-bad" : "muted"),
@@ -52,7 +61,14 @@ function cell(figures, start) {
   if (!figures?.calls) return h("i");
   const lines = [
     `${time(start)}  ·  P95 ${duration(figures.p95_ms)}`,
-    [plural(figures.calls, "call"), plural(figures.errors, "error"), plural(figures.fallbacks, "fallback")].join(", "),
+    [
+      plural(figures.calls, "call"),
+      plural(figures.errors, "error"),
+      plural(figures.fallbacks, "fallback"),
+    ].join(", "),
   ];
-  return h("i", { class: `${heat(figures.p95_ms)}${figures.errors ? " has-errors" : ""}`, "data-tip": lines.join("\n") });
+  return h("i", {
+    class: `${heat(figures.p95_ms)}${figures.errors ? " has-errors" : ""}`,
+    "data-tip": lines.join("\n"),
+  });
 }

@@ -23,10 +23,11 @@ export const overview = {
 
   render({ state, refresh }, [traffic, pipeline]) {
     const tools = h(".tools", legend(), searchBox("Filter methods", search, refresh));
-    const runs = pipeline && h("a", { href: link("pipelines", { id: pipeline.id }) }, "See its runs");
+    const runs =
+      pipeline && h("a", { href: link("pipelines", { id: pipeline.id }) }, "See its runs");
     return [
       tiles(traffic.total),
-      concerns(state.plugins),
+      concerns(state),
       card("P95 latency", tools, latency(traffic, state)),
       pipeline && card(`Pipeline ${pipeline.id}`, runs, graph(pipeline)),
     ];
@@ -35,7 +36,12 @@ export const overview = {
 
 function tiles({ calls, errors, fallbacks, p95_ms, cells }) {
   const tile = (label, value, note, field, tone) =>
-    h(".card.tile", h("h2", label), h("p", h("strong", value), h("span.muted", note)), bars(cells, field, tone));
+    h(
+      ".card.tile",
+      h("h2", label),
+      h("p", h("strong", value), h("span.muted", note)),
+      bars(cells, field, tone),
+    );
   return h(
     ".tiles",
     tile("Calls", count(calls), null, "calls", "accent"),
@@ -48,23 +54,40 @@ function tiles({ calls, errors, fallbacks, p95_ms, cells }) {
 function bars(cells, field, tone) {
   const values = cells.map((cell) => cell?.[field] ?? 0);
   const most = Math.max(...values);
-  const bar = (value) => h("i", { class: !value && "none", style: { height: `${value && (100 * value) / most}%` } });
+  const bar = (value) =>
+    h("i", { class: !value && "none", style: { height: `${value && (100 * value) / most}%` } });
   return h(".bars", { class: tone, "aria-hidden": "true" }, values.map(bar));
 }
 
-function concerns(plugins) {
+function concerns({ plugins, unready }) {
   const concern = (state, href, subject, detail) =>
     h("li", badge(state), h("a", { href }, subject), h("span.muted", detail));
   const all = plugins.flatMap(({ name, status, reason, circuit, tripped }) => [
     status !== "READY" && concern(status, link("plugins", { name }), name, reason),
     circuit !== "closed" &&
-      concern(circuit, link("breakers"), name, `Circuit for ${tripped.map(({ key }) => key).join(", ")}`),
+      concern(
+        circuit,
+        link("breakers"),
+        name,
+        `Circuit for ${tripped.map(({ key }) => key).join(", ")}`,
+      ),
   ]);
-  const found = all.filter(Boolean);
-  const more = found.length > MOST_CONCERNS && h("li.muted", `and ${found.length - MOST_CONCERNS} more`);
-  const fine = h("li", badge("READY", "all clear"), h("span.muted", `${plural(plugins.length, "plugin")} ready, no circuit open`));
+  const own = unready.map((reason) =>
+    h("li", badge("error", "not ready"), h("strong", "Gateway"), h("span.muted", reason)),
+  );
+  const found = [...own, ...all.filter(Boolean)];
+  const more =
+    found.length > MOST_CONCERNS && h("li.muted", `and ${found.length - MOST_CONCERNS} more`);
+  const fine = h(
+    "li",
+    badge("READY", "all clear"),
+    h("span.muted", `${plural(plugins.length, "plugin")} ready, no circuit open`),
+  );
   const items = found.length ? [found.slice(0, MOST_CONCERNS), more] : fine;
-  return plugins.length > 0 && h("ul.card.concerns", { "aria-label": "What needs attention", "data-key": "concerns" }, items);
+  return (
+    plugins.length + found.length > 0 &&
+    h("ul.card.concerns", { "aria-label": "What needs attention", "data-key": "concerns" }, items)
+  );
 }
 
 function latency({ window, methods, left_out }, state) {
@@ -72,7 +95,18 @@ function latency({ window, methods, left_out }, state) {
     const note = `These are the busiest. Filter to find any of the other ${count(left_out)}.`;
     return [heatmap(window, methods), left_out > 0 && h("p.footnote", note)];
   }
-  if (search.text) return empty("No method matches", "Only methods that were called in this time range are here.");
-  if (!state.plugins.length) return empty("No plugins yet", "Add one under ", h("code", "plugins:"), " and reload the gateway.");
-  return empty("No calls in this time range", h("a", { href: link("call") }, "Try a call"), ", and it will show here.");
+  if (search.text)
+    return empty("No method matches", "Only methods that were called in this time range are here.");
+  if (!state.plugins.length)
+    return empty(
+      "No plugins yet",
+      "Add one under ",
+      h("code", "plugins:"),
+      " and reload the gateway.",
+    );
+  return empty(
+    "No calls in this time range",
+    h("a", { href: link("call") }, "Try a call"),
+    ", and it will show here.",
+  );
 }

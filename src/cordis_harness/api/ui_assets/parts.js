@@ -9,11 +9,13 @@ const TONES = {
   bad: ["UNHEALTHY", "REJECTED", "error", "open"],
 };
 
-export const tone = (state) => Object.keys(TONES).find((name) => TONES[name].includes(state)) ?? "idle";
+export const tone = (state) =>
+  Object.keys(TONES).find((name) => TONES[name].includes(state)) ?? "idle";
 export const badge = (state, text = words(state)) => h("span.badge", { class: tone(state) }, text);
 export const json = (value) => h("pre", { tabindex: 0 }, pretty(value));
 export const empty = (title, ...advice) => h(".empty", h("strong", title), h("p", advice));
-export const field = (label, input, hint) => h("label.field", label, input, hint && h("small", hint));
+export const field = (label, input, hint) =>
+  h("label.field", label, input, hint && h("small", hint));
 
 export function card(title, aside, ...content) {
   return h("section.card", { "data-key": title }, h("header", h("h2", title), aside), content);
@@ -23,7 +25,11 @@ export function card(title, aside, ...content) {
 export function table(headings, rows) {
   const numeric = headings.map((heading) => (heading.endsWith("#") ? "number" : null));
   const head = headings.map((text, n) => h("th", { class: numeric[n] }, text.replace(/#$/, "")));
-  const row = (cells) => h("tr", cells.map((cell, n) => h("td", { class: numeric[n] }, [cell])));
+  const row = (cells) =>
+    h(
+      "tr",
+      cells.map((cell, n) => h("td", { class: numeric[n] }, [cell])),
+    );
   return h(".scroll", h("table", h("thead", h("tr", head)), h("tbody", rows.map(row))));
 }
 
@@ -65,7 +71,8 @@ export function form(submit, outcome, ...content) {
     busy = false;
   }
   function onkeydown(event) {
-    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.currentTarget.requestSubmit();
+    if (event.key === "Enter" && (event.ctrlKey || event.metaKey))
+      event.currentTarget.requestSubmit();
   }
   return h("form", { onsubmit, onkeydown }, content);
 }

@@ -20,17 +20,44 @@ export const pipelines = {
 
   render({ state, query }, loaded) {
     if (!loaded) {
-      return h(".card", empty("No pipelines yet", "List their files under ", h("code", "pipelines:"), " and reload the gateway."));
+      return h(
+        ".card",
+        empty(
+          "No pipelines yet",
+          "List their files under ",
+          h("code", "pipelines:"),
+          " and reload the gateway.",
+        ),
+      );
     }
     const { pipeline, run } = loaded;
     const { id, calls, errors, p95_ms, description, faults } = pipeline;
-    const figures = calls ? `${plural(calls, "run")} · P95 ${duration(p95_ms)} · ${share(errors, calls)} failed` : "No runs in this time range";
+    const figures = calls
+      ? `${plural(calls, "run")} · P95 ${duration(p95_ms)} · ${share(errors, calls)} failed`
+      : "No runs in this time range";
     const tryIt = h("a", { href: link("call", { plugin: id, method: id }) }, "Try a run");
     return [
-      tabs("Pipelines", state.pipelines.map((each) => [each.id, link("pipelines", { id: each.id }), each.id === id])),
+      state.pipelines.length > 1 &&
+        tabs(
+          "Pipelines",
+          state.pipelines.map((each) => [
+            each.id,
+            link("pipelines", { id: each.id }),
+            each.id === id,
+          ]),
+        ),
       faults.map((fault) => h("p.notice.bad", `It cannot run: ${fault}`)),
-      card(id, h(".tools", h("span.muted", figures), tryIt), description ? h("p.lead", description) : null, graph(pipeline)),
-      card("Recent runs", run && runs(pipeline, query.run), run ? runDetails(run) : empty("It has not run yet")),
+      card(
+        id,
+        h(".tools", h("span.muted", figures), tryIt),
+        description ? h("p.lead", description) : null,
+        graph(pipeline),
+      ),
+      card(
+        "Recent runs",
+        run && runs(pipeline, query.run),
+        run ? runDetails(run) : empty("It has not run yet"),
+      ),
     ];
   },
 };
@@ -46,5 +73,8 @@ function runs({ id, runs }, chosen) {
 
 function runDetails(run) {
   const { trace_id, time: ended, caller } = run.at(-1);
-  return [waterfall(run), h("p.footnote", `Ended at ${time(ended)} for ${caller} · trace `, h("code", trace_id))];
+  return [
+    waterfall(run),
+    h("p.footnote", `Ended at ${time(ended)} for ${caller} · trace `, h("code", trace_id)),
+  ];
 }

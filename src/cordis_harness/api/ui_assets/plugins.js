@@ -13,13 +13,31 @@ export const plugins = {
     if (!query.name) return card("All plugins", null, list(state.plugins));
     const plugin = state.plugins.find(({ name }) => name === query.name);
     const back = h("a", { href: link("plugins") }, "All plugins");
-    return plugin ? details(plugin, query, back) : h(".card", empty(`There is no plugin ${query.name}`, back));
+    return plugin
+      ? details(plugin, query, back)
+      : h(".card", empty(`There is no plugin ${query.name}`, back));
   },
 };
 
 function list(all) {
-  if (!all.length) return empty("No plugins yet", "Add one under ", h("code", "plugins:"), " and reload the gateway.");
-  const row = ({ name, status, reason, protocol, version, replicas, method_count, in_flight, queued }) => [
+  if (!all.length)
+    return empty(
+      "No plugins yet",
+      "Add one under ",
+      h("code", "plugins:"),
+      " and reload the gateway.",
+    );
+  const row = ({
+    name,
+    status,
+    reason,
+    protocol,
+    version,
+    replicas,
+    method_count,
+    in_flight,
+    queued,
+  }) => [
     [h("a.strong", { href: link("plugins", { name }) }, name), " ", h("span.muted", version)],
     [badge(status), " ", h("span.muted", reason)],
     protocol,
@@ -30,11 +48,22 @@ function list(all) {
     cpu(total(replicas, "cpu_percent")),
     memory(total(replicas, "memory_mb")),
   ];
-  const headings = ["Plugin", "Status", "Protocol", "Methods#", "Replicas#", "Running#", "Queued#", "CPU#", "Memory#"];
+  const headings = [
+    "Plugin",
+    "Status",
+    "Protocol",
+    "Methods#",
+    "Replicas#",
+    "Running#",
+    "Queued#",
+    "CPU#",
+    "Memory#",
+  ];
   return table(headings, all.map(row));
 }
 
-function details({ name, status, reason, protocol, version, replicas, method_count }, query, back) {
+function details(plugin, query, back) {
+  const { name, status, reason, protocol, version, replicas, method_count } = plugin;
   const editing = query.tab === "policy";
   const replicaRow = (replica) => [
     h("code", replica.address),
@@ -47,14 +76,23 @@ function details({ name, status, reason, protocol, version, replicas, method_cou
   return [
     card(
       name,
-      h(".tools", h("span.muted", [protocol, version].filter(Boolean).join(" · ")), badge(status), back),
+      h(
+        ".tools",
+        h("span.muted", [protocol, version].filter(Boolean).join(" · ")),
+        badge(status),
+        back,
+      ),
       reason ? h("p.notice", { class: tone(status) }, reason) : null,
-      replicas.length > 0 && table(["Replica", "Status", "Running#", "CPU#", "Memory#"], replicas.map(replicaRow)),
+      replicas.length > 0 &&
+        table(["Replica", "Status", "Running#", "CPU#", "Memory#"], replicas.map(replicaRow)),
     ),
     tabs("Plugin", [
       ["Contract", link("plugins", { name, method: query.method }), !editing],
       ["Policy", link("plugins", { name, method: query.method, tab: "policy" }), editing],
     ]),
-    h(".card", island(key, () => (editing ? policy(name) : contract(name, query.method)))),
+    h(
+      ".card",
+      island(key, () => (editing ? policy(plugin) : contract(name, query.method))),
+    ),
   ];
 }

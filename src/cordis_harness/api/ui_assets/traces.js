@@ -25,7 +25,9 @@ export const traces = {
   render({ query, refresh }, loaded) {
     if (query.id) return trace(loaded);
     const nothing = search.text ? "No recent trace matches" : "No calls yet";
-    const content = loaded.length ? list(loaded) : empty(nothing, "Only the latest calls and errors are kept. The log has them all.");
+    const content = loaded.length
+      ? list(loaded)
+      : empty(nothing, "Only the latest calls and errors are kept. The log has them all.");
     return card("Recent calls", searchBox("Trace id, method or error", search, refresh), content);
   },
 };
@@ -45,7 +47,17 @@ function list(roots) {
 
 function trace(spans) {
   const back = h("a", { href: link("traces") }, "All recent calls");
-  if (!spans) return card("Trace", back, empty("This trace is no longer kept", "The log still has its lines."));
+  if (!spans)
+    return card(
+      "Trace",
+      back,
+      empty("This trace is no longer kept", "The log still has its lines."),
+    );
   const { trace_id, time: ended, caller } = spans.at(-1);
-  return card(`Trace ${trace_id}`, back, waterfall(spans), h("p.footnote", `Ended at ${time(ended)} for ${caller}`));
+  return card(
+    `Trace ${trace_id}`,
+    back,
+    waterfall(spans),
+    h("p.footnote", `Ended at ${time(ended)} for ${caller}`),
+  );
 }

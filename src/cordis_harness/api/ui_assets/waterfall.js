@@ -12,7 +12,9 @@ export function waterfall(spans) {
 
   function rows(span, depth, parent) {
     const own = (children.get(span.span_id) ?? []).toSorted((a, b) => a.start_ms - b.start_ms);
-    const uncalled = Object.entries(span.nodes ?? {}).filter(([id]) => !own.some(({ node }) => node === id));
+    const uncalled = Object.entries(span.nodes ?? {}).filter(
+      ([id]) => !own.some(({ node }) => node === id),
+    );
     const asNode = parent?.nodes?.[span.node];
     const notes = [
       cause(span),
@@ -23,14 +25,27 @@ export function waterfall(spans) {
     const bar = h("i", { style, class: span.status === "success" ? "accent" : tone(span.status) });
     const label = asNode ? [span.node, h("span.muted", targetName(span))] : targetName(span);
     return [
-      row(depth, label, span.status, bar, duration(span.duration_ms), notes.filter(Boolean).join("; ")),
+      row(
+        depth,
+        label,
+        span.status,
+        bar,
+        duration(span.duration_ms),
+        notes.filter(Boolean).join("; "),
+      ),
       own.map((child) => rows(child, depth + 1, span)),
       uncalled.map(([id, status]) => row(depth + 1, id, status, null, "–")),
     ];
   }
 
   const ticks = [0, 0.25, 0.5, 0.75].map((part) => h("span", duration(part * root.duration_ms)));
-  const head = h(".row.head", h("span", "Call"), h("span", "Outcome"), h(".ticks", ticks), h("span.number", "Took"));
+  const head = h(
+    ".row.head",
+    h("span", "Call"),
+    h("span", "Outcome"),
+    h(".ticks", ticks),
+    h("span.number", "Took"),
+  );
   return h(".scroll", h(".waterfall", head, rows(root, 0)));
 }
 
