@@ -24,7 +24,7 @@ from cordis_harness.governance.keys import Keys
 from cordis_protocol import json_codec
 from cordis_protocol.contract import Settings, duration_seconds
 from cordis_protocol.findings import ConfigError, Finding, raise_faults, read_file
-from cordis_protocol.yaml_file import YamlFile, readable
+from cordis_protocol.yaml_file import YamlFile
 
 app = new_app("Verify or query the audit log.")
 
@@ -164,7 +164,7 @@ def _read_anchors(path: Path) -> list[Checkpoint]:
             if line.strip():
                 anchors.append(msgspec.convert(json_codec.decode(line), Checkpoint))
         except ValueError as error:
-            message = f"each line is one checkpoint in JSON: {readable(str(error))}"
+            message = f"each line is one checkpoint in JSON: {error}"
             raise ConfigError(Finding(message, path, number)) from None
     return anchors
 

@@ -6,8 +6,9 @@ import hashlib
 import json
 import os
 import shutil
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta, timezone
 
+import msgspec
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from hypothesis import HealthCheck, given, settings
@@ -242,10 +243,11 @@ async def test_retention_deletes_only_what_has_expired_and_the_rest_verifies(emp
     assert "missing" in empty.faults()[0][2]
 
 
-async def test_a_file_deleted_while_in_use_is_replaced_and_missed(empty):
+@pytest.mark.parametrize("remove", [os.unlink, lambda path: path.rename(f"{path}.1")])
+async def test_a_file_taken_away_while_in_use_is_replaced_and_missed(empty, remove):
     async with empty.running():
         empty.add(3)
-        empty.file.unlink()
+        remove(empty.file)
         await empty.upkeep.tick()
         empty.add(2)
     assert len(audit_records(empty.data_dir, action_type="call")) == 2
@@ -296,6 +298,9 @@ async def test_anchors_expose_what_the_holder_of_the_key_does(empty):
         empty.add(3)
         anchor = empty.writer.checkpoint("anchor")
     assert empty.faults([anchor]) == []
+    elsewhere = anchor.time.astimezone(timezone(timedelta(hours=5.5)))
+    assert empty.faults([msgspec.structs.replace(anchor, time=elsewhere)]) == []
+    assert "not genuine" in empty.faults([msgspec.structs.replace(anchor, seq=3)])[0][2]
 
     assert earlier.faults() == []
     assert "records 6 to 9 are anchored, and gone" in earlier.faults([anchor])[0][2]

@@ -1,6 +1,6 @@
 """A checkpoint is the gateway's signed word that the chain had this hash at this record."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
@@ -39,12 +39,14 @@ class Checkpoint(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     def is_signed_by(self, key: Ed25519PublicKey) -> bool:
         try:
             key.verify(bytes.fromhex(self.signature), self._message())
-        except (InvalidSignature, ValueError):
+        except (InvalidSignature, ValueError, OverflowError):
             return False
         return True
 
     def _message(self) -> bytes:
-        return msgspec.json.encode(msgspec.structs.replace(self, signature=""), order="sorted")
+        # A ledger may give the time back with another offset.
+        unsigned = msgspec.structs.replace(self, signature="", time=self.time.astimezone(UTC))
+        return msgspec.json.encode(unsigned, order="sorted")
 
 
 class _Holder(msgspec.Struct):

@@ -76,7 +76,7 @@ class Upkeep:
     async def tick(self) -> None:
         writer, settings = self._writer, self._settings()
         try:
-            await self._replace_if_deleted()
+            await self._replace_if_gone()
             if writer.problem:
                 await self._resume()
                 log.warning("the audit log can be written again")
@@ -139,14 +139,18 @@ class Upkeep:
         writer.write_held()
         writer.problem = None
 
-    async def _replace_if_deleted(self) -> None:
+    async def _replace_if_gone(self) -> None:
         writer = self._writer
-        if writer.is_open and not os.fstat(writer.descriptor).st_nlink:
+        if not writer.is_open:
+            return
+        in_use, path = os.fstat(writer.descriptor), writer.segment.plain
+        if path.exists() and os.path.samestat(in_use, path.stat()):
+            return
+        if not in_use.st_nlink:
             os.ftruncate(writer.descriptor, 0)  # or it would go on filling a full disk
-            deleted = writer.segment.plain
-            writer.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-            await self._rotate()
-            log.error("%s was deleted or replaced while it was in use", deleted)
+        writer.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        await self._rotate()
+        log.error("%s was deleted, moved or replaced while it was in use", path)
 
     async def _repeat(
         self, chore: Callable[[], Awaitable[None]], due: asyncio.Event, interval_s: float
