@@ -1,19 +1,17 @@
 """An OpenAPI 3.1 document with one operation for each tool."""
 
 from typing import Any
-from urllib.parse import quote, unquote, urldefrag, urljoin
 
 import msgspec
 
 from cordis_harness.core.failure import KINDS
+from cordis_harness.tools.embedding import embedded
 from cordis_harness.tools.toolset import Tool
 from cordis_protocol import __version__, json_codec
-from cordis_protocol.subschemas import Steps, subschemas
 
 TOOL_PATH = "/v1/tools/{name}/call"
 _SCHEMAS = "#/components/schemas/"
 _TEXT, _OBJECT = {"type": "string"}, {"type": "object"}
-_BASE = "https://schema.invalid/"  # relative ids need a base; nothing is ever fetched
 
 
 def document(tools: list[Tool]) -> dict[str, Any]:
@@ -51,41 +49,9 @@ def _path_item(tool: Tool) -> msgspec.Raw:
 def _schemas(tool: Tool) -> dict[str, msgspec.Raw]:
     named = {f"{tool.name}.input": tool.method.input, f"{tool.name}.output": tool.method.output}
     return {
-        name: msgspec.Raw(json_codec.encode(_moved(schema.published, _SCHEMAS + name)))
+        name: msgspec.Raw(json_codec.encode(embedded(schema.source, _SCHEMAS + name)))
         for name, schema in named.items()
     }
-
-
-def _moved(source: Any, home: str) -> Any:
-    """A copy whose references are all plain pointers from the document's root, via `home`."""
-    schema = json_codec.decode_trusted(json_codec.encode(source))  # unshares YAML's aliases too
-    places = {_BASE: home}  # by the address that references use
-    bases: dict[Steps, str] = {}
-    for steps, inner in subschemas(schema):
-        base = next((bases[steps[:-n]] for n in (1, 2) if steps[:-n] in bases), _BASE)
-        pointer = home + "".join(
-            "/" + quote(str(step).replace("~", "~0").replace("/", "~1"), safe="$") for step in steps
-        )
-        if isinstance(inner.get("$id"), str):
-            address = _address(base, inner.pop("$id"))
-            places[address.removesuffix("#")] = pointer
-            base = address.partition("#")[0]
-        for keyword in ("$anchor", "$dynamicAnchor"):
-            if keyword in inner:
-                places[f"{base}#{inner.pop(keyword)}"] = pointer
-        bases[steps] = base
-    for steps, inner in subschemas(schema):
-        if reference := inner.pop("$dynamicRef", None) or inner.get("$ref"):
-            address = _address(bases[steps], reference)
-            resource, _, fragment = address.partition("#")
-            below = places[resource] + fragment if resource in places else reference
-            inner["$ref"] = places.get(unquote(address), below)
-    return schema
-
-
-def _address(base: str, reference: str) -> str:
-    url, fragment = urldefrag(reference)
-    return f"{urljoin(base, url)}#{fragment}"  # urljoin alone drops a `urn:` base
 
 
 def _ref(name: str) -> dict[str, str]:

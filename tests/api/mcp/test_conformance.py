@@ -1,0 +1,134 @@
+"""The MCP project's conformance suite. docs/mcp.md names the same scenarios."""
+
+import itertools
+import json
+import subprocess
+
+import pytest
+
+from cordis_protocol import mcp
+from tests.support.gateway import Gateway
+from tests.support.processes import ROOT, needs
+from tests.support.upstreams import ScriptedMcp, tool
+from tests.support.workshop import IMAGE, with_progress
+
+LEGACY = mcp.LEGACY[0]
+IN_BOTH_ERAS = [
+    "tools-list",
+    "tools-call-simple-text",
+    "tools-call-image",
+    "tools-call-audio",
+    "tools-call-embedded-resource",
+    "tools-call-mixed-content",
+    "tools-call-error",
+    "tools-call-with-progress",
+    "json-schema-2020-12",
+    "server-sse-multiple-streams",
+    "dns-rebinding-protection",
+]
+SCENARIOS = {
+    LEGACY: [*IN_BOTH_ERAS, "server-initialize", "server-session-lifecycle", "ping"],
+    mcp.MODERN: [
+        *IN_BOTH_ERAS,
+        "server-stateless",
+        "caching",
+        "http-header-validation",
+        "http-custom-header-server-validation",
+        "input-required-result-unsupported-methods",
+    ],
+}
+# These need a tool that asks the client for sampling, or need prompts and resources.
+OUT_OF_REACH = {
+    "server-stateless": {
+        "sep-2575-server-rejects-undeclared-capability",
+        "sep-2575-missing-capability-http-400",
+    },
+    "caching": {
+        f"sep-2549-{what}-list-caching-hints"
+        for what in ("prompts", "resources", "resources-templates")
+    },
+}
+
+TEXT = {"type": "text", "text": "from upstream"}
+RESOURCE = {
+    "type": "resource",
+    "resource": {"uri": "test://a", "mimeType": "text/plain", "text": "a"},
+}
+CONTENT = {
+    "test_simple_text": [TEXT],
+    "test_image_content": [IMAGE],
+    "test_audio_content": [{"type": "audio", "mimeType": "audio/wav", "data": "UklGRg=="}],
+    "test_embedded_resource": [RESOURCE],
+    "test_multiple_content_types": [TEXT, IMAGE, RESOURCE],
+    "test_tool_with_progress": [TEXT],
+    "test_error_handling": [TEXT],
+    "test_streaming_elicitation": [TEXT],
+    "test_logging_tool": [TEXT],
+    "test_trigger_tool_change": [TEXT],
+}
+SCHEMAS = {
+    "json_schema_2020_12_tool": {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "type": "object",
+        "$defs": {"address": {"$anchor": "place", "type": "string"}},
+        "properties": {"to": {"$ref": "#place"}, "cc": {"$ref": "#/$defs/address"}},
+        "allOf": [{"anyOf": [{"required": ["to"]}, {"required": ["cc"]}]}],
+        "if": {"required": ["cc"]},
+        "then": {"required": ["to"]},
+        "else": {"maxProperties": 1},
+        "additionalProperties": False,
+    },
+    "routed": {
+        "type": "object",
+        "properties": {"zone": {"type": "string", "x-mcp-header": "Zone"}},
+    },
+}
+
+
+@pytest.fixture(scope="module")
+def gateway(tmp_path_factory, request):
+    needs("conformance")
+    changes = itertools.count()
+
+    def on_call(message):
+        name = message["params"]["name"]
+        if name == "test_error_handling":
+            return {"content": [TEXT], "isError": True}
+        if name == "test_trigger_tool_change":
+            extra = upstream.entry(f"z{next(changes)}", include=["test_simple_text"])
+            gateway.reload({"plugins": [*entries, extra]})
+        steps = [{"progress": n, "total": 100} for n in (0, 50, 100)]
+        return with_progress(message, steps, CONTENT.get(name, [TEXT]))
+
+    tools = [*map(tool, CONTENT), *(tool(n, inputSchema=s) for n, s in SCHEMAS.items())]
+    upstream = ScriptedMcp(on_call, tools=tools)
+    request.addfinalizer(upstream.stop)
+    # The suite wants exact names, which a plugin that is named after its one tool gives.
+    entries = [upstream.entry(t["name"], include=[t["name"]]) for t in tools]
+    gateway = Gateway(tmp_path_factory.mktemp("conformance"), {"plugins": entries})
+    request.addfinalizer(gateway.stop)
+    for entry in entries:
+        gateway.wait_for(entry["name"])
+    return gateway
+
+
+@pytest.mark.parametrize(
+    ("version", "scenario"), [(v, name) for v, names in SCENARIOS.items() for name in names]
+)
+def test_scenario(gateway, version, scenario, tmp_path):
+    options = ["--scenario", scenario, "--spec-version", version, "--output-dir", tmp_path]
+    command = [needs("conformance"), "server", "--url", f"{gateway.url}/mcp", *options]
+    output = subprocess.run(command, capture_output=True, text=True, timeout=120, cwd=tmp_path)
+    # Its exit status says nothing of warnings, nor of a scenario that it skipped.
+    [report] = tmp_path.rglob("checks.json")
+    checks = json.loads(report.read_text())
+    faulted = {check["id"] for check in checks if check["status"] in ("FAILURE", "WARNING")}
+    assert faulted == OUT_OF_REACH.get(scenario, set()), output.stdout
+    assert any(check["status"] == "SUCCESS" for check in checks)
+    if scenario in ("tools-call-simple-text", "tools-call-error"):  # any text would satisfy these
+        assert TEXT["text"] in json.dumps(checks)
+
+
+def test_the_docs_name_every_scenario_that_is_run():
+    page = (ROOT / "docs" / "mcp.md").read_text()
+    assert [name for names in SCENARIOS.values() for name in names if f"`{name}`" not in page] == []

@@ -1,0 +1,117 @@
+# ruff: noqa: F811
+import json
+
+import jsonschema_rs
+import openapi_spec_validator
+
+from tests.support.browser import chromium
+from tests.support.gateway import kind
+from tests.support.workshop import (
+    ADDER_KEY,
+    APP_KEY,
+    MARKUP,
+    bearer,
+    method,
+    thread,
+    workshop,  # noqa: F401
+)
+
+TEXT = {"type": "string"}
+# Each schema accepts {"a": "text"} and refuses {"a": 5}, by a route of its own.
+ROUTES = {
+    "pointer": {"$defs": {"é /~": TEXT}, "properties": {"a": {"$ref": "#/$defs/%C3%A9%20~1~0"}}},
+    "anchor": {"$defs": {"t": TEXT | {"$anchor": "it"}}, "properties": {"a": {"$ref": "#it"}}},
+    "urn": {"$id": "urn:a:b", "$defs": {"t": TEXT}, "properties": {"a": {"$ref": "#/$defs/t"}}},
+    "inner-id": {
+        "$id": "https://a.test/x/root",
+        "$defs": {"t": {"$id": "inner", "$defs": {"t": TEXT}, "$ref": "#/$defs/t"}},
+        "properties": {"a": {"$ref": "inner"}},
+    },
+    "draft7": {
+        "definitions": {"t": TEXT | {"$id": "#it"}},
+        "properties": {"a": {"$ref": "#it"}, "pair": {"type": "array", "items": [TEXT, TEXT]}},
+    },
+    "data": {"properties": {"a": TEXT, "b": {"const": {"$ref": "#/kept"}}, "$id": TEXT}},
+}
+
+
+def validator_at(document, *steps):
+    pointer = "".join("/" + step.replace("/", "~1") for step in steps)
+    return jsonschema_rs.validator_for(document | {"$ref": f"#{pointer}"}, offline=True)
+
+
+def test_the_document_is_valid_and_describes_real_answers(workshop):
+    document = workshop.http.get("/openapi.json").json()
+    openapi_spec_validator.validate(document)
+    as_json = ("content", "application/json", "schema")
+    for path, fields, outcome in (
+        ("/v1/tools/odd__thread/call", {"params": thread("c")}, "200"),
+        ("/v1/tools/odd__thread/call", {"params": thread(5)}, "default"),
+        ("/v1/tools/add-twice/call", {"params": {"a": 1, "b": 2}, "timeout_ms": 9000}, "200"),
+        ("/v1/plugins/call", {"method": "add", "params": {"a": 1, "b": 2}}, "200"),
+    ):
+        operation = ("paths", path, "post")
+        response = workshop.http.post(path, json=fields)
+        request_fits = validator_at(document, *operation, "requestBody", *as_json).is_valid(fields)
+        assert request_fits == response.is_success == (outcome == "200")
+        validator_at(document, *operation, "responses", outcome, *as_json).validate(response.json())
+
+
+def test_references_of_every_sort_keep_their_meaning(start_gateway, fake_plugin):
+    plugin = fake_plugin(methods=[method(n, {"type": "object"} | s) for n, s in ROUTES.items()])
+    document = start_gateway(plugin.entry("p")).http.get("/openapi.json").json()
+    for name in ROUTES:
+        schema = validator_at(document, "components", "schemas", f"p__{name}.input")
+        assert (schema.is_valid({"a": "text"}), schema.is_valid({"a": 5})) == (True, False), name
+    assert (
+        document["components"]["schemas"]["p__data.input"]["properties"]
+        == ROUTES["data"]["properties"]
+    )
+    openapi_spec_validator.validate(document)
+
+
+def test_a_caller_sees_and_calls_only_what_it_may(workshop):
+    response = workshop.http.get("/openapi.json", headers=bearer(ADDER_KEY))
+    assert list(response.json()["paths"]) == ["/v1/tools/toolbox__add/call", "/v1/plugins/call"]
+    assert "odd" not in response.text
+    refused = workshop.http.post("/v1/tools/toolbox__echo/call", json={}, headers=bearer(ADDER_KEY))
+    assert kind(refused) == "not_found"
+
+
+def test_a_call_can_be_tried_in_a_browser(workshop):
+    with chromium() as browser:
+        from playwright.sync_api import expect
+
+        page = browser.new_page()
+        requested, faults = [], []
+        page.on("request", lambda request: requested.append(request.url))
+        page.on("pageerror", faults.append)
+        page.on(
+            "console", lambda line: "Content Security" in line.text and faults.append(line.text)
+        )
+        response = page.goto(f"{workshop.url}/docs")
+        assert "default-src 'none'" in response.headers["content-security-policy"]
+        expect(page.locator("#notice")).to_have_text("Enter an API key.")
+        page.get_by_label("API key").fill(APP_KEY)
+        page.get_by_role("button", name="Load").click()
+
+        page.get_by_role("link", name="odd/thread").click()
+        expect(page.locator("#description")).to_have_text(MARKUP)
+        assert json.loads(page.locator("#params").input_value()) == {"comment": {"text": ""}}
+
+        page.get_by_label("Filter the tools").fill("two whole")
+        expect(page.get_by_role("link")).to_have_text(["toolbox/add"])
+        page.get_by_role("link").click()
+        expect(page.locator("#title")).to_have_text("toolbox/add")
+        for params, outcome, answer in (
+            ('{"a": 1', "Not JSON in params", ""),
+            ('{"a": 1}', "400 invalid_params", "add 'b'"),
+            (f'{{"a": {2**64}, "b": 1}}', "200 success", f'"sum": {2**64 + 1}'),
+        ):
+            page.locator("#params").fill(params)
+            page.get_by_role("button", name="Call").click()
+            expect(page.locator("#outcome")).to_contain_text(outcome)
+            assert answer in page.locator("#answer").text_content()
+        assert APP_KEY not in page.content()
+    assert faults == []
+    assert all(url.startswith(workshop.url) for url in requested)

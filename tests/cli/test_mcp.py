@@ -1,0 +1,63 @@
+# ruff: noqa: F811
+"""`cordis mcp` when things go wrong. The official client tries the rest."""
+
+import json
+import subprocess
+
+from cordis_protocol import mcp
+from cordis_protocol.serving import free_port
+from tests.support.processes import CORDIS, cordis, environment
+from tests.support.workshop import APP_KEY, legacy, workshop  # noqa: F401
+
+START = legacy("initialize", "start", protocolVersion="2024-11-05")
+
+
+def piped(url, *lines, key=APP_KEY, options=()):
+    text = "\r\n\r\n".join(line if isinstance(line, str) else json.dumps(line) for line in lines)
+    outcome = cordis("mcp", "--url", url, *options, stdin=text, env={"CORDIS_API_KEY": key})
+    assert (outcome.returncode, outcome.stderr) == (0, "")
+    return {answer["id"]: answer for answer in map(json.loads, outcome.stdout.splitlines())}
+
+
+def test_every_line_is_answered_before_it_exits(workshop):
+    answers = piped(
+        workshop.url,
+        START,
+        "not json",
+        legacy("tools/call", 1, name="toolbox__sleep", arguments={"ms": 200}),
+        legacy("tools/call", 2, name="toolbox__inspect"),
+        {"id": 3},
+        options=["--context", "tenant=杭州"],
+    )
+    assert answers["start"]["result"]["protocolVersion"] == "2024-11-05"
+    assert answers[None]["error"]["code"] == -32700
+    assert answers[1]["result"]["structuredContent"] == {"slept": 200}
+    assert answers[2]["result"]["structuredContent"]["claims"]["tenant"] == "杭州"
+    assert answers[3]["error"]["code"] == -32600
+
+
+def test_a_wrong_key_or_address_is_explained_to_the_client(workshop):
+    refused = piped(workshop.url, START, key="wrong")["start"]
+    assert set(refused) == {"jsonrpc", "id", "error"}
+    assert "key is not known" in refused["error"]["message"]
+    unreached = piped(f"http://127.0.0.1:{free_port()}", START)["start"]
+    assert "No gateway answers" in unreached["error"]["message"]
+
+
+def test_it_outlives_a_restart_of_the_gateway(start_gateway, fake_plugin):
+    plugin, server = fake_plugin(), {"port": free_port()}
+    gateway = start_gateway(plugin.entry("old"), server=server)
+    command = [*CORDIS, "mcp", "--url", gateway.url]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, text=True, env=environment(), **pipes) as bridge:
+
+        def ask(message):
+            print(json.dumps(message), file=bridge.stdin, flush=True)
+            return json.loads(bridge.stdout.readline())["result"]
+
+        ask(START)
+        gateway.stop()
+        start_gateway(plugin.entry("new"), server=server)
+        assert json.loads(bridge.stdout.readline())["method"] == mcp.LIST_CHANGED
+        assert [tool["name"] for tool in ask(legacy("tools/list"))["tools"]] == ["new__work"]
+    assert bridge.returncode == 0
