@@ -65,12 +65,13 @@ def decode(data: bytes, *, exact: bool = True) -> Any:
 
 def deeper_than(value: Any, limit: int) -> bool:
     level = [value]
-    for _ in range(limit + 1):
-        level = [item for item in level if type(item) is dict or type(item) is list]
+    for _ in range(limit):
+        # What the collector does not track holds no container, so most values are never visited.
+        level = [item for item in filter(gc.is_tracked, level) if type(item) in (dict, list)]
         if not level:
             return False
         level = gc.get_referents(*level)  # every child of every container, in one C call
-    return True
+    return any(type(item) in (dict, list) for item in level)
 
 
 def digest(value: Any) -> str:

@@ -9,7 +9,7 @@ from cordis_harness.core.call import Call
 from cordis_harness.core.caller import Caller
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.target import Target
-from cordis_protocol import json_codec
+from cordis_protocol import json_codec, large_json
 from cordis_protocol.http import JSON_HEADERS, Request, Response
 
 _ENVELOPE = Envelope("http", "params", "plugin", "method", "target")
@@ -40,4 +40,7 @@ async def answer(target: Target, call: Call) -> Response:
         reply = await target.service(call)
     except Failure as failure:
         return answers.failure_response(failure, answers.failure_body(call, failure))
-    return Response(200, json_codec.encode(answers.reply_body(call, reply)), JSON_HEADERS)
+    body = json_codec.encode(answers.reply_body(call, reply))
+    if len(body) >= large_json.LARGE:
+        await large_json.let_others_run()  # freeing the values takes as long again
+    return Response(200, body, JSON_HEADERS)

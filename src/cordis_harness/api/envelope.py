@@ -13,7 +13,7 @@ from cordis_harness.core.failure import Failure
 from cordis_harness.core.target import Target
 from cordis_harness.policies import intake
 from cordis_harness.policies.coerce import coerced
-from cordis_protocol import json_codec, rpc, trace
+from cordis_protocol import json_codec, large_json, rpc, trace
 from cordis_protocol.http import Request
 from cordis_protocol.names import did_you_mean, shorten
 
@@ -25,10 +25,22 @@ _JSON_PARTS = ("context", "timeout_ms", "retry_count")
 def parse_json(body: bytes) -> Any:
     try:
         return json_codec.decode(body)
-    except json_codec.TooDeepError as error:
-        raise Failure("invalid_request", str(error)) from None
     except json_codec.JsonError as error:
-        raise Failure("parse_error", f"Parse error: {error}") from None
+        raise _unreadable(error) from None
+
+
+async def parse_body(body: bytes) -> Any:
+    """For text that may be large."""
+    try:
+        return await large_json.decode(body)
+    except json_codec.JsonError as error:
+        raise _unreadable(error) from None
+
+
+def _unreadable(error: json_codec.JsonError) -> Failure:
+    if isinstance(error, json_codec.TooDeepError):
+        return Failure("invalid_request", str(error))
+    return Failure("parse_error", f"Parse error: {error}")
 
 
 def new_call(traceparent: str | None, caller: Caller, door: str, params: Any, context: Any) -> Call:
@@ -72,8 +84,10 @@ class Envelope:
         """The call, and the body's fields. Pass both to `fit` once the target is known."""
         body = await request.body()
         content_type = request.headers.get("content-type", "")
-        is_form = content_type.startswith("multipart/form-data")
-        fields = self._form(body, content_type) if is_form else self.fields(body)
+        if content_type.startswith("multipart/form-data"):
+            fields = self._form(body, content_type)
+        else:
+            fields = self.checked(await parse_body(body))
         for name in self._names:
             if name in fields and not isinstance(fields[name], str | None):
                 raise wrong_type(name, "a string")
@@ -92,7 +106,9 @@ class Envelope:
             call.params = coerced(call.params, target.method.input, only=fields[""])
 
     def fields(self, body: bytes) -> dict[str, Any]:
-        fields = parse_json(body)
+        return self.checked(parse_json(body))
+
+    def checked(self, fields: Any) -> dict[str, Any]:
         if type(fields) is not dict:
             raise Failure("invalid_request", "The body must be one JSON object")
         if not self._known.issuperset(fields):

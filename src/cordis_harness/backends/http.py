@@ -1,5 +1,6 @@
 """The HTTP client that every backend uses: direct, bounded, and exact about what was sent."""
 
+import contextlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ import pyqwest
 
 from cordis_harness.config.harness import PluginSource
 from cordis_harness.core.failure import Blame, Failure, violation
-from cordis_protocol import json_codec, rpc
+from cordis_protocol import json_codec, large_json, rpc
 from cordis_protocol.findings import ConfigError
 from cordis_protocol.http import HttpError, inflate
 from cordis_protocol.names import shorten
@@ -25,11 +26,12 @@ class HttpReply:
     status: int
     headers: pyqwest.Headers
     body: bytes
+    decoded: Any = None  # a large body's JSON, which was read in pieces
 
     def json(self) -> Any:
         """Raises `contract_violation` for anything else."""
         try:
-            return json_codec.decode(self.body)
+            return json_codec.decode(self.body) if self.decoded is None else self.decoded
         except json_codec.JsonError as error:
             raise violation(f"its answer is not JSON ({error})") from None
 
@@ -124,7 +126,12 @@ class HttpClient:
             if isinstance(error, TRANSPORT_ERRORS):
                 raise lost(error, answered=True) from None
             raise
-        return HttpReply(response.status, headers, body)
+        reply = HttpReply(response.status, headers, body)
+        if len(body) >= large_json.LARGE:
+            chunks.clear()
+            with contextlib.suppress(json_codec.JsonError):  # it need not be JSON
+                reply.decoded = await large_json.decode(body)
+        return reply
 
     def rpc_failure(self, error: Any) -> Failure:
         """From the `error` member of a JSON-RPC answer."""

@@ -14,7 +14,7 @@ from cordis_harness.policies import balance, intake
 from cordis_harness.policies.breaker import BreakerRule
 from cordis_harness.policies.claims import Issuer, Mint
 from cordis_harness.policies.fallback import Diverted
-from cordis_protocol import rpc
+from cordis_protocol import large_json, rpc
 from cordis_protocol.contract import Method
 from cordis_protocol.timers import Timers
 
@@ -79,6 +79,8 @@ class Attempts:
             if self.policy.on_violation != "warn":
                 raise broken
             reply.violation = broken.message
+        if reply.size >= large_json.LARGE:
+            await large_json.let_others_run()
         return reply
 
     def has_untried_replica(self, call: Call) -> bool:

@@ -34,6 +34,7 @@ from cordis_harness.policies.coerce import coerced
 from cordis_harness.policies.fallback import FallbackChain, with_fallback
 from cordis_harness.policies.keyed_breaker import KeyTemplate, MethodBreakers
 from cordis_harness.policies.retry import with_retries
+from cordis_protocol import large_json
 from cordis_protocol.contract import Method, MethodSpec
 from cordis_protocol.timers import Timers
 
@@ -185,6 +186,8 @@ def _with_intake(
             if coerces:
                 call.params = coerced(call.params, variants[0].input)
             intake.check_input_of_any(call, variants)
+            if call.input_size >= large_json.LARGE:
+                await large_json.let_others_run()
             return await inner(call)
         except Failure as failure:
             was_queued = failure.kind == "timeout" and not failure.sent

@@ -1,0 +1,74 @@
+"""Handles a large document without holding up the other calls on the event loop.
+
+A thread would not help: the decoder keeps the interpreter's lock until it is done.
+"""
+
+import asyncio
+import contextlib
+from typing import Any
+
+import msgspec
+
+from cordis_protocol import json_codec
+
+LARGE = 2 * 1024 * 1024
+_PIECE = 1024 * 1024
+_MANY_VALUES = 200_000  # time goes with the number of values; long strings are quick
+_DEEPEST_SPLIT = 8  # each level scans the text again
+
+_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
+
+
+async def let_others_run() -> None:
+    """Long enough for a small call to go to its plugin and back."""
+    await asyncio.sleep(0.002)
+
+
+async def decode(data: bytes) -> Any:
+    """As `json_codec.decode`."""
+    if len(data) < LARGE:
+        return json_codec.decode(data)
+    if data.count(b",") > _MANY_VALUES:
+        with contextlib.suppress(
+            ValueError, RecursionError
+        ):  # decoding it whole says what is wrong
+            return await _value(data.lstrip(), 0)
+    value = json_codec.decode(data)
+    await let_others_run()
+    return value
+
+
+async def _value(text: bytes, depth: int) -> Any:
+    await let_others_run()
+    if text.startswith(b"[") and depth < _DEEPEST_SPLIT:
+        return await _values(_items(text), depth)
+    if text.startswith(b"{") and depth < _DEEPEST_SPLIT:
+        members = _members(text)
+        return dict(zip(members, await _values(list(members.values()), depth), strict=True))
+    return _piece(text, depth)
+
+
+async def _values(texts: list[msgspec.Raw], depth: int) -> list[Any]:
+    """The children of a container that has `depth` others around it."""
+    values: list[Any] = []
+    for start in range(0, len(texts), 10_000):
+        values += await _batch(texts[start : start + 10_000], depth)
+    return values
+
+
+async def _batch(texts: list[msgspec.Raw], depth: int) -> list[Any]:
+    if sum(map(len, texts)) <= _PIECE:
+        await asyncio.sleep(0)
+        return list(_piece(json_codec.encode(texts), depth))
+    if len(texts) == 1:
+        return [await _value(bytes(texts[0]), depth + 1)]
+    half = len(texts) // 2
+    return await _batch(texts[:half], depth) + await _batch(texts[half:], depth)
+
+
+def _piece(text: bytes, depth: int) -> Any:
+    value = json_codec.decode_trusted(text)
+    if json_codec.deeper_than(value, json_codec.MAX_DEPTH - depth):
+        raise json_codec.TooDeepError
+    return value

@@ -1,0 +1,64 @@
+import asyncio
+import json
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from cordis_protocol import json_codec, large_json
+from tests.support.virtual_time import on_fake_clock
+
+values = st.recursive(
+    st.none()
+    | st.integers()
+    | st.floats(allow_nan=False, allow_infinity=False)
+    | st.text('[{",杭'),
+    lambda inner: st.lists(inner) | st.dictionaries(st.text(max_size=3), inner),
+)
+
+
+@pytest.fixture
+def all_is_large(monkeypatch):
+    for name, value in {"LARGE": 0, "_MANY_VALUES": -1, "_PIECE": 12}.items():
+        monkeypatch.setattr(large_json, name, value)
+
+
+@on_fake_clock
+async def assert_same_as_whole(data):
+    try:
+        expected = json_codec.encode(json_codec.decode(data))
+    except json_codec.JsonError as error:
+        with pytest.raises(json_codec.JsonError) as caught:
+            await large_json.decode(data)
+        assert str(caught.value) == str(error)
+    else:
+        assert json_codec.encode(await large_json.decode(data)) == expected
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(values, st.sampled_from([None, 1]), st.sampled_from([None, None, -1]))
+def test_pieces_give_what_the_whole_gives(all_is_large, value, indent, cut):
+    assert_same_as_whole(json.dumps(value, indent=indent).encode()[:cut])
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b'{"a": [1, 2, 3, 4, 5, 6, 7], "b": 0.12345678901234567890123, "a": "the last one wins"}',
+        b'\xef\xbb\xbf {"a": [1, 2, 3, 4, 5, 6, 7]}',
+        b'["long enough to be split", "\xff"]',
+        *(b"[" * depth + b"{}" + b"]" * depth for depth in (127, 128, 5000)),
+    ],
+    ids=range(6),
+)
+def test_odd_documents_too(all_is_large, data):
+    assert_same_as_whole(data)
+
+
+async def test_other_tasks_run_while_many_values_are_decoded():
+    value = {"params": {"rows": [{"n": n} for n in range(300_000)]}}
+    decoding, turns = asyncio.create_task(large_json.decode(json_codec.encode(value))), 0
+    while not decoding.done():
+        turns += 1
+        await asyncio.sleep(0)
+    assert (decoding.result() == value, turns > 30) == (True, True)
