@@ -31,7 +31,6 @@ def install(gateway: Gateway) -> None:
 def _idle_scaling(draft: Draft) -> Iterator[Finding]:
     for name, source in draft.config.plugins.items():
         plugin = source.config
-        is_run_here = plugin.is_native and (plugin.path or plugin.command)
-        if plugin.scaling and not (is_run_here or plugin.image):
+        if plugin.scaling and not (plugin.path or plugin.command or plugin.image):
             message = "this has no effect: only a plugin with a `path` or an `image` is scaled"
             yield draft.config.plugin_finding(name, "scaling", message=message, is_fault=False)

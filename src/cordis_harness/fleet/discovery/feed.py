@@ -51,7 +51,7 @@ class Terms:
 
 def require_own_name(source: PluginSource, contract: Contract) -> None:
     """A vetter: an address may pass to another plugin while it is still listed."""
-    if source.context_fields is not None and contract.name != source.config.name:
+    if source.is_discovered and contract.name != source.config.name:
         raise ConfigError(_RENAMED)
 
 

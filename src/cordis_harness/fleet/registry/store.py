@@ -41,13 +41,6 @@ class Store(ABC):
     @abstractmethod
     async def close(self) -> None: ...
 
-    async def open(self, listener: Listener) -> None:
-        self.subscribe("", listener)
-        await self.start()
-
-    async def put(self, key: str, value: Any) -> None:
-        await self.update(key, lambda _: value)
-
     def _publish(self, entries: Entries) -> None:
         before, self._entries = self._entries, entries
         for prefix, listener in self._listeners:

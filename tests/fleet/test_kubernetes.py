@@ -1,0 +1,158 @@
+"""The rendered manifests, and discovery, against a real control plane."""
+
+import contextlib
+import os
+from pathlib import Path
+
+import pytest
+from ruamel.yaml import YAML
+
+from tests.fleet.rendering import Rendered, contract_file
+from tests.support.kubernetes import ControlPlane
+from tests.support.processes import ROOT, eventually
+from tests.support.traffic import Traffic
+
+pytestmark = pytest.mark.timeout(400)
+
+SHARED = Path(os.environ.get("CORDIS_SHARED", ROOT.parent / "shared"))
+SLICES = ("discovery.k8s.io/v1", "EndpointSlice")
+NODES = {
+    "small": {"cpu": "1", "memory": "16Gi"},
+    "big": {"cpu": "8", "memory": "16Gi"},
+    "with-gpu": {"cpu": "2", "memory": "16Gi", "nvidia.com/gpu": "1"},
+}
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with contextlib.ExitStack() as stack:
+        yield ControlPlane(tmp_path_factory.mktemp("kubernetes"), stack)
+
+
+def deploy(cluster, directory, namespace, config, *options):
+    strictest = {f"pod-security.kubernetes.io/{m}": "restricted" for m in ("enforce", "warn")}
+    cluster.create("v1", "Namespace", {"name": namespace, "labels": strictest})
+    rendered = Rendered(directory, config, "--namespace", namespace, *options)
+    assert [warning for m in rendered.manifests for warning in cluster.apply(m)] == []
+    return rendered
+
+
+def plugin_entry(directory, name, needs, **more):
+    contract = contract_file(directory, name, resource_requirements=needs)
+    return {"name": name, "image": "tool:1", "endpoint": "http://localhost:8000", **more} | {
+        "contract": contract
+    }
+
+
+def test_the_scheduler_puts_each_plugin_on_the_only_node_that_fits(cluster, tmp_path):
+    for name, capacity in NODES.items():
+        cluster.create("v1", "Node", {"name": name}, status={"capacity": capacity | {"pods": "99"}})
+    plugins = [
+        plugin_entry(tmp_path, "speaker_diarization_v1", {"cpu_cores": 3.0, "mem_mb": 3200}),
+        plugin_entry(tmp_path, "no", {"gpus": 1}, scaling={"max": 3, "target_p95_ms": 500}),
+    ]
+    config = {"plugins": plugins, "server": {"tls_cert": "no.yaml", "tls_key": "key.pem"}}
+    deploy(cluster, tmp_path, "placing", config, "--autoscaler=hpa", "--replicas=2")
+
+    def placed():
+        pods = cluster.items("v1", "Pod", "placing")
+        return {
+            pod["metadata"]["labels"]["app.kubernetes.io/name"]: pod["spec"]["nodeName"]
+            for pod in pods
+            if "nodeName" in pod["spec"]
+        }
+
+    eventually(lambda: len(placed()) == 2, timeout=120, interval=0.2)
+    assert placed() == {"speaker-diarization-v1": "big", "no": "with-gpu"}
+    eventually(lambda: len(cluster.items("v1", "PersistentVolumeClaim", "placing")) == 2)
+
+    def labelled():
+        slices = cluster.items(*SLICES, "placing")
+        return [s for s in slices if "cordis/plugin" in s["metadata"]["labels"]]
+
+    eventually(lambda: len(labelled()) == 2)
+
+
+def test_kedas_own_schema_accepts_the_scaled_object(cluster, tmp_path):
+    definition = SHARED / "keda" / "keda.sh_scaledobjects.yaml"
+    if not definition.exists():
+        pytest.skip(f"KEDA's resource definition is not at {definition}")
+    cluster.apply(YAML(typ="safe").load(definition))
+    eventually(
+        lambda: cluster.http.get(cluster.path("keda.sh/v1alpha1", "ScaledObject")).is_success
+    )
+    plugin = plugin_entry(tmp_path, "scaled", {}, scaling={"max": 3, "target_p95_ms": 500})
+    deploy(cluster, tmp_path, "scaling", {"plugins": [plugin]})
+    assert len(cluster.items("keda.sh/v1alpha1", "ScaledObject", "scaling")) == 1
+
+
+def test_the_rendered_gateway_follows_pods_with_its_own_rights(
+    cluster, tmp_path, start_gateway, fake_plugin
+):
+    service, first, second = (fake_plugin(lambda _, n=n: n) for n in ("service", "first", "second"))
+    config = {"plugins": [plugin_entry(tmp_path, "work", {})], "discovery": {"type": "kubernetes"}}
+    rendered = deploy(cluster, tmp_path, "following", config)
+    account = cluster.path("v1", "ServiceAccount", "following") + "/cordis/token"
+    token = cluster.http.post(account, json={"spec": {}}).json()["status"]["token"]
+    (tmp_path / "token").write_text(token)
+    for kind in ("Secret", "Pod"):
+        path = cluster.path("v1", kind, "following")
+        assert (
+            cluster.http.get(path, headers={"authorization": f"Bearer {token}"}).status_code == 403
+        )
+
+    # What a kubelet would provide, with every address on loopback.
+    moved = YAML(typ="safe").load(rendered.mount(tmp_path / "pod"))
+    del moved["server"], moved["data_dir"]
+    moved["plugins"][0]["endpoint"] = service.url
+    moved["discovery"] |= {
+        "token_file": str(tmp_path / "token"),
+        "ca_cert": str(cluster.ca_cert),
+        "namespace": "following",
+    }
+    env = {
+        "KUBERNETES_SERVICE_HOST": "127.0.0.1",
+        "KUBERNETES_SERVICE_PORT": str(cluster.port),
+        "CORDIS_ADMIN_KEY": "admin-key-of-the-test",
+    }
+    gateway = start_gateway(moved, directory=tmp_path / "pod", env=env, key=env["CORDIS_ADMIN_KEY"])
+
+    def list_pod(plugin, *, of="work", ready=True, label="cordis/plugin"):
+        labels = {label: "true", "kubernetes.io/service-name": of}
+        metadata = {"name": f"pod-{plugin.port}", "namespace": "following", "labels": labels}
+        cluster.apply(
+            {
+                "apiVersion": SLICES[0],
+                "kind": SLICES[1],
+                "metadata": metadata,
+                "addressType": "FQDN",
+                "endpoints": [{"addresses": ["127.0.0.1"], "conditions": {"ready": ready}}],
+                "ports": [
+                    {"name": "other", "port": service.port},
+                    {"name": "cordis", "port": plugin.port},
+                ],
+            }
+        )
+
+    def answering():
+        return {reply["result"] for reply in traffic.next(20)}
+
+    with Traffic(gateway) as traffic:
+        list_pod(first)
+        eventually(lambda: answering() == {"first"})
+        list_pod(second)
+        list_pod(first, ready=False)
+        eventually(lambda: answering() == {"second"})
+        list_pod(fake_plugin(name="unlabelled"), of="unlabelled", label="other")
+        found = fake_plugin(name="found")
+        list_pod(found, of="found")
+        gateway.wait_for("found")
+        assert gateway.capability("unlabelled") is None
+
+        cluster.api.kill()
+        gateway.wait_until(lambda: "discovery is not usable" in gateway.output)
+        assert answering() == {"second"}
+    cluster.start_api()
+    gateway.wait_until(lambda: "discovery is back" in gateway.output)
+    cluster.http.delete(f"{cluster.path(*SLICES, 'following')}/pod-{found.port}").raise_for_status()
+    gateway.wait_until(lambda: gateway.capability("found") is None)
