@@ -1,7 +1,7 @@
 """A plugin's HTTP endpoints: JSON-RPC on `/`, health, description and error messages."""
 
-import asyncio
 import logging
+import math
 import time
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
@@ -16,6 +16,7 @@ from cordis_protocol.http import JSON_HEADERS, HttpError, Request, Response, jso
 from cordis_protocol.logs import LogWriter
 from cordis_protocol.names import did_you_mean, shorten
 from cordis_protocol.schema import Problem
+from cordis_protocol.timers import Timers
 from cordis_sdk.context import Context, current_context
 from cordis_sdk.errors import CordisError
 from cordis_sdk.handlers import Handler
@@ -50,6 +51,7 @@ class Endpoints:
         self._verifier = verifier
         self._log_writer = log_writer
         self._spans = spans
+        self._timers = Timers()
         self._usage = Usage()
         self._description = json_response(
             msgspec.structs.replace(contract.spec, protocol="jsonrpc")
@@ -116,8 +118,9 @@ class Endpoints:
     async def _run(self, method: Method, params: dict[str, Any], context: Context) -> Any:
         if problem := method.input.problem(params):
             raise CordisError(rpc.INVALID_PARAMS, f"Invalid params: {problem}", _details(problem))
+        time_left_s = context.time_left_s
         try:
-            async with asyncio.timeout(context.time_left_s) as timer:
+            with self._timers.after(math.inf if time_left_s is None else time_left_s) as timer:
                 result = await self._handlers[method.name](params, context)
             # The check must see what the caller will: NaN goes out as null, a datetime as text.
             encoded = json_codec.encode(result)
@@ -125,7 +128,7 @@ class Endpoints:
         except CordisError:
             raise
         except Exception as error:
-            if isinstance(error, TimeoutError) and timer.expired():
+            if isinstance(error, TimeoutError) and timer.expired:
                 raise CordisError(rpc.DEADLINE_EXCEEDED, "Deadline exceeded") from None
             log.exception("the handler failed")
             raise CordisError(rpc.INTERNAL_ERROR, "Internal error") from None
@@ -143,7 +146,11 @@ class Endpoints:
             return json_response({"error": error.message}, 401)
         code = query.get("error_code", "")
         context = _context(request, claims.get("capability", ""), claims)
-        own = await self._error_handler(code, context) if self._error_handler else None
+        try:
+            own = await self._error_handler(code, context) if self._error_handler else None
+        except Exception:
+            log.exception("the error handler failed")
+            own = None
         usual = _USER_MESSAGES.get(code, "{} could not complete the request.")
         return json_response({"user_message": own or usual.format(self._contract.name)})
 

@@ -32,6 +32,8 @@ def register_method(name: str) -> Callable[[F], F]:
     """Handles a method of `plugin.yaml` with `f(params)` or `f(params, ctx)`."""
 
     def register(function: F) -> F:
+        if name in _registered:
+            raise TypeError(f"{name!r} already has a handler")
         _registered[name] = handlers.with_optional_context(function)
         return function
 
@@ -86,12 +88,12 @@ class CordisPlugin:
 
     def run(self, host: str | None = None, port: int | None = None) -> None:
         """Serves until SIGTERM, on CORDIS_HOST and CORDIS_PORT unless they are given here."""
+        given = str(os.environ.get("CORDIS_PORT", 8000) if port is None else port).strip()
+        if not (given.isdecimal() and int(given) < 65536):
+            sys.exit("CORDIS_PORT must be a number from 0 to 65535")
+        host = host or os.environ.get("CORDIS_HOST", "127.0.0.1")
         try:
-            port = int(os.environ.get("CORDIS_PORT", 8000)) if port is None else port
-        except ValueError:
-            sys.exit("CORDIS_PORT must be a number")
-        try:
-            serving.run(self._serve(host or os.environ.get("CORDIS_HOST", "127.0.0.1"), port))
+            serving.run(self._serve(host, int(given)))
         except ConfigError as error:
             sys.exit(str(error))
 
@@ -109,7 +111,10 @@ class CordisPlugin:
                 f"refusing to listen on {host} with no key: set CORDIS_JWT_SECRET to the output of "
                 "`cordis secret NAME`, or CORDIS_ALLOW_UNVERIFIED=1 to let anyone call"
             )
-        writer = start_logging(os.environ.get("CORDIS_LOG_LEVEL", "INFO"))
+        level = os.environ.get("CORDIS_LOG_LEVEL", "INFO").upper()
+        if level not in logging.getLevelNamesMapping():
+            raise ConfigError("CORDIS_LOG_LEVEL must be DEBUG, INFO, WARNING or ERROR")
+        writer = start_logging(level)
         writer.addFilter(lambda record: _add_ids(record, contract.name))
         logging.getLogger("__main__").setLevel(logging.getLogger("cordis").level)
         tls = _tls_files(os.environ)
