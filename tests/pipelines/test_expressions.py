@@ -63,6 +63,8 @@ def test_every_function_is_documented_with_an_example_of_it():
         ("$.n * 1.5 + $.n", 7.5),
         ("$.long > 0.1", True),
         ("[round(-2.5), round(0.49999999999999994)]", [-3, 0]),
+        ("[1, 0.5, 9007199254740993, 9007199254740992].sort()", [0.5, 1, 2**53, 2**53 + 1]),
+        ("($.list.sortBy(x, size($.list + [')']) - (x.length))).join('$')", "bc$a"),
         ("duration('90s')", "90s"),
         ("has($.skipped.output) || $.done.output.n == 1", True),
     ],
@@ -138,6 +140,8 @@ def test_an_error_names_its_cause_and_no_value(text, cause):
     ("text", "cause"),
     [
         ("$.a >", "syntax error"),
+        ("$.a > 1 and $.b", "at 'and'; write &&"),
+        ("$.城市 == '杭州' &&\n $.b == “x”", "at '“'"),
         ("$5.00", "`$$`"),
         ("${HOME}", "`$$`"),
         ("$.a == safe", "text needs quotes"),

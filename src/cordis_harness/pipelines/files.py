@@ -22,7 +22,7 @@ class PipelineFiles:
         findings: list[Finding] = []
         paths: dict[Path, Path] = {}
         for index, pattern in enumerate(patterns):
-            found = _matches(config.path.parent, pattern)
+            found = matching_files(config.path.parent, pattern)
             paths |= {path.resolve(): path for path in found}
             if not found:
                 is_one_file = pattern == glob.escape(pattern)
@@ -48,11 +48,11 @@ class PipelineFiles:
         return self._compiled[path][1]
 
 
-def _matches(directory: Path, pattern: str) -> list[Path]:
+def matching_files(directory: Path, pattern: str) -> list[Path]:
     """A directory stands for the YAML files in it."""
     named = directory / Path(pattern).expanduser()
     if named.is_dir():
-        return [*_matches(named, "*.yaml"), *_matches(named, "*.yml")]
+        return [*matching_files(named, "*.yaml"), *matching_files(named, "*.yml")]
     if named.exists():
         return [named]
     names = glob.glob(str(Path(pattern).expanduser()), root_dir=directory, recursive=True)

@@ -33,7 +33,8 @@ class Computed:
             # The library's type check would refuse `ok ? "yes" : null` and `size(x) > 0.5`.
             self._program = environment().compile(source, disable_check=True)
         except RuntimeError as error:
-            raise ExpressionError(self._cause(str(error))) from None
+            cause = self._cause(str(error)) + _culprit(source, str(error))
+            raise ExpressionError(cause) from None
         self._tree = syntax.read_tree(self._program.serialize())
         _check_names(self._tree, {*variables, *TYPE_NAMES}, 0)
         if self._estimate(cost.VALUE) > cost.LIMIT:
@@ -116,6 +117,17 @@ class Computed:
         return shorten(message[:1].lower() + message[1:])
 
 
+def _culprit(source: str, message: str) -> str:
+    """The library gives a place, but in the translated text, which the author has never seen."""
+    place = re.search(r"<input>:(\d+):(\d+):", message)
+    line = source.split("\n")[int(place[1]) - 1] if place else ""
+    found = re.match(r"\w+|.", line[int(place[2]) - 1 :]) if place else None
+    if found is None or re.fullmatch(r"_\d+", found[0]):
+        return ""
+    meant = {"and": "&&", "or": "||", "=": "=="}.get(found[0])
+    return f", at {found[0]!r}" + (f"; write {meant}" if meant else "")
+
+
 def _check_names(tree: Tree, known: Set[str], depth: int) -> None:
     if isinstance(tree, Name) and tree.name not in known:
         hint = {"True": "true", "False": "false", "None": "null"}.get(tree.name)
@@ -138,7 +150,8 @@ def _check_names(tree: Tree, known: Set[str], depth: int) -> None:
 def _check_function(call: Apply) -> None:
     name = call.function
     if name in MACROS:
-        raise ExpressionError(f"write it like `list.{name}(x, an expression of x)`")
+        arguments = "" if name == "sort" else "x, an expression of x"
+        raise ExpressionError(f"write it like `list.{name}({arguments})`")
     if name not in RESULT_TYPES:
         hint = did_you_mean(name, [*FUNCTIONS, *MACROS])
         raise ExpressionError(f"there is no function {name!r}{hint}")

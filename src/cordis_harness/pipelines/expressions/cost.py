@@ -112,13 +112,18 @@ def _work(function: str, given: list[Size]) -> int:
         case "startsWith" | "endsWith" | "_==_" | "_!=_":
             return min(first.weight, second.weight) // _NATIVE
         case "matches":
-            return 4096 + first.characters * (1 + second.characters // 4)
-        case "contains" | "indexOf" | "split" | "replace":
-            return _result(function, given).weight // _NATIVE + _search(first, second)
+            return 1024 + first.characters * (1 + second.characters // 2)
+        case "contains":
+            return _search(first, second)
+        case "indexOf" | "substring":  # these count characters, one by one
+            return first.weight // 2 + _search(first, second)
+        case "split" | "replace":
+            copying = _result(function, given).weight // _NATIVE
+            return 2 * first.weight + copying + _search(first, second)
         case "distinct":
             return first.weight * first.length // _NATIVE
-        case "sort" | "@sortByAssociatedKeys":
-            return given[-1].weight * first.length.bit_length() // _NATIVE
+        case "sortPairs":
+            return 2 * first.weight
     return (sum(size.weight for size in given) + _result(function, given).weight) // _NATIVE
 
 

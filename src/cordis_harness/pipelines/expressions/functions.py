@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 _GETTERS = ("FullYear", "Month", "Date", "DayOfWeek", "Hours", "Minutes", "Seconds")
-MACROS = ("all", "exists", "exists_one", "filter", "map", "sortBy")
+MACROS = ("all", "exists", "exists_one", "filter", "map", "sort", "sortBy")
 # name: the JSON type of its result, where that is fixed
 FUNCTIONS: dict[str, str | None] = {
     **dict.fromkeys(("has", "contains", "startsWith", "endsWith", "matches", "bool"), "boolean"),
@@ -16,14 +16,14 @@ FUNCTIONS: dict[str, str | None] = {
     **dict.fromkeys(("double", "abs", "sum"), "number"),
     **dict.fromkeys(("string", "lowerAscii", "upperAscii", "trim", "substring"), "string"),
     **dict.fromkeys(("replace", "join", "timestamp", "duration"), "string"),
-    **dict.fromkeys(("split", "sort", "reverse", "slice", "flatten", "distinct"), "array"),
+    **dict.fromkeys(("split", "reverse", "slice", "flatten", "distinct"), "array"),
     **dict.fromkeys(("length", "min", "max", "type"), None),
 }
 OPERATORS: dict[str, str | None] = {
     **dict.fromkeys(("_==_", "_!=_", "_<_", "_<=_", "_>_", "_>=_", "@in"), "boolean"),
     **dict.fromkeys(("_&&_", "_||_", "!_"), "boolean"),
     **dict.fromkeys(("_*_", "_/_", "_%_", "-_"), "number"),
-    **dict.fromkeys(("[_]", "@sortByAssociatedKeys"), "array"),
+    **dict.fromkeys(("[_]", "sortPairs"), "array"),
     **dict.fromkeys(("_+_", "_-_", "_?_:_", "_[_]", "_._"), None),
     "{_}": "object",
 }
@@ -66,6 +66,7 @@ def environment() -> Any:
         declare("sum", sum, lists, method=True),
         declare("min", min, lists, method=True),
         declare("max", max, lists, method=True),
+        declare("sortPairs", _sort_pairs, lists, method=True),
         declare("length", _length, sized, method=True),
         declare("contains", _holds, [[kinds.LIST, kind] for kind in sought], method=True),
     ]
@@ -81,6 +82,10 @@ def environment() -> Any:
 def _round(number: float) -> int:
     whole = math.trunc(number)
     return whole + math.trunc(2 * (number - whole))  # halves go away from zero
+
+
+def _sort_pairs(pairs: list[list[Any]]) -> list[Any]:
+    return [item for item, _ in sorted(pairs, key=operator.itemgetter(1))]
 
 
 def _length(value: Any) -> Any:

@@ -29,6 +29,7 @@ _TOKEN = re.compile(
         | "(?:\\.|[^"\\])*" | '(?:\\.|[^'\\])*' | `[^`]*` | //[^\n]*
         | (?<![\w.])has\([\w.\s]*\)
       )
+      | (?P<sort>\.sort\(\s*\)) | \.sortBy\(\s*(?P<sorted>\w+)\s*, | (?P<bracket>[()])
       | (?P<length>\.length\b(?!\s*\())
       | (?:(?<![\w.])(?P<function>has|size)\(\s*)?\$
       | (?P<reserved>(?<![\w.])_\d+\b)""",
@@ -73,14 +74,14 @@ def plain_path(text: str, names: Names) -> Path | None:
 def translate(text: str, names: Names) -> tuple[str, dict[str, Read]]:
     """The CEL source, and what each of its variables stands for."""
     variables: dict[Read, str] = {}
-    pieces, position = [], 0
+    pieces: list[str] = []
+    closers: list[str] = []  # what stands for the `)` of each bracket that is open
+    position = 0
     while token := _TOKEN.search(text, position):
         pieces.append(text[position : token.start()])
         position = token.end()
-        if token["reserved"]:
-            raise ExpressionError(f"the name {token[0]!r} is reserved")
-        if token["text"] or token["length"]:
-            pieces.append(token["text"] or ".length()")
+        if token["text"] or not token[0].endswith("$"):
+            pieces.append(_rewritten(token, closers))
             continue
         steps, position = _steps(text, position, names, _STEP)
         if not steps and text[position : position + 1] != ".":
@@ -90,12 +91,29 @@ def translate(text: str, names: Names) -> tuple[str, dict[str, Read]]:
             wanted, position = "size" if token["function"] == "size" else "presence", closing.end()
         else:
             pieces.append(token[0][:-1])
+            closers += [")"] if token["function"] else []
             if size_call := _SIZE_CALL.match(text, position):
                 wanted, position = "size", size_call.end()
         read = Read(Path.of(steps, names), wanted)
         name = variables.setdefault(read, f"_{len(variables)}")
         pieces.append(f"timestamp({name})" if read == Read(Path(Root.NOW)) else name)
     return "".join([*pieces, text[position:]]), {name: read for read, name in variables.items()}
+
+
+def _rewritten(token: re.Match[str], closers: list[str]) -> str:
+    if token["reserved"]:
+        raise ExpressionError(f"the name {token[0]!r} is reserved")
+    if token["length"]:
+        return ".length()"
+    # The library's own sorting fails on a list such as [1, 0.5].
+    if token["sort"]:
+        return ".map(v, [v, v]).sortPairs()"
+    if name := token["sorted"]:
+        closers.append("]).sortPairs()")
+        return f".map({name}, [{name},"
+    if token["bracket"] == "(":
+        closers.append(")")
+    return closers.pop() if token["bracket"] == ")" and closers else token[0]
 
 
 def _steps(text: str, position: int, names: Names, step: re.Pattern[str]) -> tuple[list[Step], int]:
