@@ -12,11 +12,12 @@ import sys
 import tempfile
 import threading
 import time
+import urllib.error
+import urllib.request
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import av
-import pyqwest
 from asr import audio
 from markdown_minutes import render
 
@@ -27,9 +28,8 @@ HERE = Path(__file__).parent
 LARGEST_FILE = 47 << 20  # as base64, it still fits a request of 64 MiB
 START_S = 120
 
-# A proxy that applies to nothing, so that HTTP_PROXY never sees the recording.
-no_proxy = pyqwest.Proxy("http://127.0.0.1:1", no_proxy="*,0.0.0.0/0")
-client = pyqwest.SyncClient(pyqwest.SyncHTTPTransport(proxy=no_proxy))
+# With no proxy, so that HTTP_PROXY never sees the recording.
+opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def main() -> None:
@@ -51,21 +51,15 @@ def main() -> None:
         sys.exit(f"error: {options.recording}: {getattr(error, 'strerror', error)}")
     hints = {"language": options.language, "max_speakers": options.max_speakers}
     given |= {name: value for name, value in hints.items() if value is not None}
-    context = {
-        "required_output_format": "decision_points_json",
-        "meeting_participants": options.participant,
-    }
+    context = {"meeting_participants": options.participant}
     with gateway() as url:
-        answer = client.post(
-            f"{url}/api/v1/pipelines/meeting_summary_v1/run",
-            {"content-type": "application/json"},
-            json.dumps({"input": given, "context": context}).encode(),
-        ).json()
+        answer = run_pipeline(url, {"input": given, "context": context})
     # The last node's fallback covers any error before it, so "200" alone proves nothing.
     nodes = answer.get("nodes", {})
     for outcome in (answer, nodes.get("asr", {}), nodes.get("diarize", {})):
         if error := outcome.get("error"):
-            sys.exit(f"error: {printable(error['message'])}")
+            reasons = filter(None, [error["message"], error["data"].get("suggestion")])
+            sys.exit(f"error: {printable('; '.join(reasons))}")
     print(render(options.recording.name, nodes))
 
 
@@ -116,9 +110,23 @@ def gateway() -> Iterator[str]:
 
 
 def is_ready(url: str) -> bool:
-    with contextlib.suppress(ConnectionError):
-        return client.get(f"{url}/ready").status == 200
+    with contextlib.suppress(OSError), opener.open(f"{url}/ready"):
+        return True
     return False
+
+
+def run_pipeline(url: str, body: dict) -> dict:
+    request = urllib.request.Request(
+        f"{url}/api/v1/pipelines/meeting_summary_v1/run",
+        json.dumps(body).encode(),
+        {"content-type": "application/json"},
+    )
+    try:
+        return json.load(opener.open(request))
+    except urllib.error.HTTPError as refusal:
+        return json.load(refusal)
+    except OSError:
+        sys.exit("error: the gateway stopped before it had answered")
 
 
 def show_progress(log: Iterable[str]) -> None:

@@ -27,7 +27,6 @@ nodes:
 
   - id: extract_decisions
     capability: decision_point_extractor_v2
-    required_context_fields: [required_output_format]
     input_mapping: {transcript: $.diarize.output.enhanced_segments}
 
   - id: classify_todos

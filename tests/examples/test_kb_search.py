@@ -1,3 +1,4 @@
+import os
 import shutil
 import sys
 
@@ -6,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.gateway import Gateway, kind
-from tests.support.processes import ROOT, eventually
+from tests.support.processes import ROOT, cordis, eventually
 
 EXAMPLE = ROOT / "examples" / "kb-search"
 LONG = "".join(f"Sentence {n} of a long paragraph. " for n in range(1500)) + "A zeppelin landed."
@@ -142,3 +143,10 @@ def test_a_missing_folder_is_named(start_process, tmp_path):
     )
     assert process.popen.wait(60) == 1
     assert "nowhere is not" in process.output
+
+
+def test_it_passes_the_tester():
+    before = os.times().children_user  # CPU time, as the clock depends on the machine's load
+    done = cordis("test", "--plugin-dir", EXAMPLE)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert os.times().children_user - before < 10

@@ -3,16 +3,26 @@
 import base64
 import io
 import json
+import os
 import re
 import subprocess
 import wave
 
 import httpx
 import numpy as np
+import psutil
 import pytest
 
 from cordis_protocol.serving import free_port
-from tests.support.processes import ROOT, Process, environment, listens, needs, needs_venv
+from tests.support.processes import (
+    ROOT,
+    Process,
+    environment,
+    eventually,
+    listens,
+    needs,
+    needs_venv,
+)
 
 pytestmark = pytest.mark.timeout(400)
 
@@ -100,10 +110,7 @@ def run(tmp_path_factory):
     )
 
     def run(audio):
-        body = {
-            "input": {"raw_audio": base64.b64encode(audio).decode()},
-            "context": {"required_output_format": "decision_points_json"},
-        }
+        body = {"input": {"raw_audio": base64.b64encode(audio).decode()}}
         return http.post("/api/v1/pipelines/meeting_summary_v1/run", json=body)
 
     try:
@@ -204,3 +211,30 @@ def test_the_command_says_why_there_are_no_minutes(name, cause):
     done = python("minutes.py", name, cwd=EXAMPLE)
     assert (done.returncode, done.stdout) == (1, "")
     assert cause in done.stderr and "Traceback" not in done.stderr
+
+
+def test_stopping_the_command_stops_the_work(speech, start_process, tmp_path):
+    (tmp_path / "long.wav").write_bytes(wav(np.tile(speech, 20)))
+    command = [needs_venv("meeting"), EXAMPLE / "minutes.py", tmp_path / "long.wav"]
+    process = start_process(command, env=ENV)
+    process.wait_until(lambda: "heard up to" in process.output, timeout=300)
+    started = psutil.Process(process.pid).children(recursive=True)
+    assert process.stop() == 130
+    assert process.output.count("heard up to") < 8  # of about 13
+    eventually(lambda: not any(map(is_working, started)))
+
+
+def is_working(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@pytest.mark.parametrize(
+    "plugin", ["asr", "diarize", "decisions-model", "decisions-rules", "todos"]
+)
+def test_each_plugin_passes_the_tester(plugin):
+    before = os.times().children_user  # CPU time, as the clock depends on the machine's load
+    output("-m", "cordis_harness", "test", "--plugin-dir", EXAMPLE / plugin)
+    assert os.times().children_user - before < 10

@@ -10,7 +10,7 @@ import pytest
 
 from cordis_protocol.yaml_file import YamlFile
 from tests.support.gateway import Gateway
-from tests.support.processes import ROOT
+from tests.support.processes import ROOT, cordis
 
 EXAMPLE = ROOT / "examples" / "meeting"
 FORMAT = {"required_output_format": "decision_points_json"}
@@ -122,6 +122,14 @@ def test_the_rules_stand_in_for_a_model_that_fails(gateway, model, answer, statu
     assert ([point["text"] for point in points], status) == (["We agreed to move."], "fallback")
     assert {path for path, _, _ in model.requests} == {"/v1/chat/completions"}
     assert KEY not in gateway.output
+
+
+def test_with_a_model_the_plugin_passes_the_tester_with_no_warning(model):
+    model.script({"points": [{"line": 0, "kind": "decision", "text": "Move"}]})
+    plugin = EXAMPLE / "decisions-model"
+    done = cordis("test", plugin, "--env", "MEETING_LLM_KEY", env=settings(model))
+    assert (done.returncode, "WARN" in done.stdout) == (0, False), done.stdout
+    assert model.requests
 
 
 def test_with_no_key_nothing_is_sent_and_the_rules_answer(start_gateway, model):

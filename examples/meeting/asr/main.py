@@ -46,12 +46,13 @@ def segments_by_window(recording: bytes, language: str | None) -> Iterator[list[
         yield []
     import speech  # torch takes seconds to import, so the plugin answers /health first
 
-    for utterances in speech.utterances(audio.blocks(io.BytesIO(recording), BLOCK_S)):
-        yield []
-        for window in speech.windows(utterances):
+    blocks = audio.blocks(io.BytesIO(recording), BLOCK_S)
+    for window in speech.windows(speech.utterances(blocks)):
+        texts = []
+        if window:
             texts = load_whisper().texts(window, language)
-            yield [segment(*pair) for pair in zip(window, texts, strict=True) if pair[1]]
             log.info("heard up to %.0f s", window[-1].start + window[-1].seconds)
+        yield [segment(*pair) for pair in zip(window, texts, strict=True) if pair[1]]
 
 
 def segment(utterance: Any, text: str) -> dict:

@@ -19,6 +19,7 @@ input_schema:
     language:
       description: Left out, it is detected for each half minute.
       enum: [en, zh, de, es, fr, it, ja, ko, pt, ru]
+      x-suggestion: use en, zh, de, es, fr, it, ja, ko, pt or ru, or leave it out for any other
 output_schema:
   type: object
   required: [segments]

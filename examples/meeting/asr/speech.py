@@ -48,17 +48,24 @@ def utterances(blocks: Iterable[np.ndarray]) -> Iterator[list[Utterance]]:
             done = max(0, done - RATE)
             while spans and spans[-1]["end"] > done:
                 done = min(done, spans.pop()["start"])
-        yield [Utterance((offset + s["start"]) / RATE, held[s["start"] : s["end"]]) for s in spans]
+        yield [
+            Utterance((offset + s["start"]) / RATE, held[s["start"] : s["end"]].copy())
+            for s in spans
+        ]
         held, offset = held[done:], offset + done
 
 
-def windows(utterances: list[Utterance]) -> Iterator[list[Utterance]]:
-    """As many as fit at a time: Whisper works as hard on one word as on half a minute."""
+def windows(batches: Iterable[list[Utterance]]) -> Iterator[list[Utterance]]:
+    """As many as fit at a time: Whisper works as hard on one word as on half a minute.
+
+    An empty window follows each batch, so that the caller can stop during a long silence.
+    """
     window: list[Utterance] = []
-    for utterance in utterances:
-        if window and sum(u.seconds + GAP_S for u in (*window, utterance)) > _WINDOW_S:
-            yield window
-            window = []
-        window.append(utterance)
-    if window:
-        yield window
+    for batch in batches:
+        for utterance in batch:
+            if sum(u.seconds + GAP_S for u in (*window, utterance)) > _WINDOW_S:
+                yield window
+                window = []
+            window.append(utterance)
+        yield []
+    yield window

@@ -15,7 +15,6 @@ def diarize(params: dict) -> dict:
     most = params.get("max_speakers")
     labels = label_all([segment.get("voice") for segment in segments], most and int(most))
     names = {label: f"Speaker {n}" for n, label in enumerate(dict.fromkeys(labels), 1)}
-
     names |= introduced(segments, labels, params.get("meeting_participants", []))
     return {
         "speakers": list(names.values()),
