@@ -36,15 +36,28 @@ ROUTES = {  # who gets in, what they are answered, and the body to send
     "POST /mcp": (CALLERS, 200, PING),
     "GET /mcp": (CALLERS, 405, None),
     "DELETE /mcp": (CALLERS, 405, None),
+    "GET /ui": (ANYONE, 200, None),
+    "GET /ui/": (ANYONE, 308, None),
+    "GET /ui/{file}": (ANYONE, 200, None),
     "GET /metrics": (SCRAPERS, 200, None),
     "GET /api/v1/capabilities/{id}/config": (ADMINS, 200, None),
     "PATCH /api/v1/capabilities/{id}/config": (ADMINS, 200, {}),
     "POST /api/v1/reload": (ADMINS, 200, None),
+    "GET /api/v1/dashboard/state": (ADMINS, 200, None),
+    "GET /api/v1/dashboard/traffic": (ADMINS, 200, None),
+    "GET /api/v1/dashboard/errors": (ADMINS, 200, None),
+    "GET /api/v1/dashboard/pipeline": (ADMINS, 200, None),
+    "GET /api/v1/dashboard/traces": (ADMINS, 200, None),
+    "GET /api/v1/dashboard/trace": (ADMINS, 200, None),
+    "GET /api/v1/dashboard/targets": (ADMINS, 200, None),
+    "GET /api/v1/dashboard/contract": (ADMINS, 200, None),
 }
 
 
 def request_line(route, plugin):
     method, path = route.split()
+    queries = {"pipeline": "?id=flow", "contract": f"?plugin={plugin}"}
+    path += queries.get(path.rpartition("/")[2], "")
     name = "flow" if "pipelines" in path else plugin
     return method, path.format(id=name, name=f"{plugin}__work", file="index.html")
 

@@ -10,7 +10,6 @@ from typing import Any
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from cordis_harness.config.harness import ConfigFile, PluginSource
-from cordis_harness.config.plugin import PluginConfig
 from cordis_harness.core.files import create_file_once
 from cordis_harness.governance.signing import Signing, generation_of
 from cordis_harness.policies.claims import Issuer
@@ -63,12 +62,6 @@ class Keys:
 
     def audit_key(self) -> Ed25519PrivateKey:
         return Ed25519PrivateKey.from_private_bytes(self.derive("audit"))
-
-    def plugin_secret(self, plugin: PluginConfig) -> str:
-        return self.signing.secret(plugin)
-
-    def plugin_environment(self, plugin: PluginConfig) -> dict[str, str]:
-        return self.signing.environment(plugin)
 
     def hash_user(self, user_id: Any) -> str:
         mac = self._user_mac.copy()

@@ -243,7 +243,7 @@ async def test_retention_deletes_only_what_has_expired_and_the_rest_verifies(emp
     assert "missing" in empty.faults()[0][2]
 
 
-@pytest.mark.parametrize("remove", [os.unlink, lambda path: path.rename(f"{path}.1")])
+@pytest.mark.parametrize("remove", [os.unlink, lambda path: path.rename(path.with_name("moved"))])
 async def test_a_file_taken_away_while_in_use_is_replaced_and_missed(empty, remove):
     async with empty.running():
         empty.add(3)
