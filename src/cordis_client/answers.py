@@ -70,7 +70,7 @@ def read(status: int, retry_after: str | None, data: bytes, expected: str) -> di
         case {"error": {"message": str(message), "data": {"kind": str()}}}:
             error = GatewayError(message, status, body)
         case _:  # from a proxy, perhaps after the gateway took the call
-            message = f"The answer (HTTP {status}) is not a gateway's"
+            message = f"the answer (HTTP {status}) is not a gateway's"
             error = no_answer(message, maybe_executed=not 300 <= status < 500, status=status)
     error.retry_after_s = int(retry_after) if retry_after and retry_after.isdecimal() else None
     raise error

@@ -94,13 +94,13 @@ class _Base:
         except BrokenPipeError:  # the reader's own, as the transport never raises it
             raise
         except ConnectionError as error:
-            untrusted = "certificate" in str(error).lower()
-            cause = ": its TLS certificate is not trusted" if untrusted else ""
-            message = f"No gateway answers at {where}{cause}"
+            message = f"no gateway answers at {where}; start `cordis serve`, or set CORDIS_URL"
+            if "certificate" in str(error).lower():
+                message = f"the TLS certificate of {where} is not trusted; set CORDIS_CA_CERT"
             raise answers.no_answer(message, maybe_executed=False) from None
         except TRANSPORT_ERRORS as error:
             how = "timed out" if isinstance(error, TimeoutError) else "was lost"
-            message = f"The connection to {where} {how}"
+            message = f"the connection to {where} {how}"
             raise answers.no_answer(message, maybe_executed=True) from None
 
 

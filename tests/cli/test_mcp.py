@@ -41,7 +41,7 @@ def test_a_wrong_key_or_address_is_explained_to_the_client(workshop):
     assert set(refused) == {"jsonrpc", "id", "error"}
     assert "key is not known" in refused["error"]["message"]
     unreached = piped(f"http://127.0.0.1:{free_port()}", START)["start"]
-    assert "No gateway answers" in unreached["error"]["message"]
+    assert "no gateway answers" in unreached["error"]["message"]
 
 
 def test_it_outlives_a_restart_of_the_gateway(start_gateway, fake_plugin):

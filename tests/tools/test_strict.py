@@ -51,7 +51,7 @@ LOSSY = {
     "doubling": {
         "$ref": "#/$defs/0",
         "$defs": {
-            str(n): holding(**dict.fromkeys("abcd", {"$ref": f"#/$defs/{n + 1}"}))
+            str(n): holding(**{name: {"$ref": f"#/$defs/{n + 1}"} for name in "abcd"})
             for n in range(30)
         }
         | {"30": TEXT},

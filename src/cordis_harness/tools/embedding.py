@@ -3,6 +3,7 @@
 from typing import Any
 from urllib.parse import quote, unquote, urldefrag, urljoin
 
+from cordis_harness.tools.inlining import NOTES
 from cordis_protocol import json_codec
 from cordis_protocol.subschemas import Steps, subschemas
 
@@ -10,8 +11,13 @@ _BASE = "https://schema.invalid/"  # relative ids need a base; nothing is ever f
 
 
 def embedded(source: Any, home: str) -> Any:
-    """A copy to put at the pointer `home`, with only plain pointers from the root as references."""
+    """A copy to put at the pointer `home`, with only plain pointers from the root as references.
+
+    A `$dynamicRef` becomes a reference to the schema that it names at first.
+    """
     schema = json_codec.decode_trusted(json_codec.encode(source))  # unshares YAML's aliases too
+    if isinstance(schema, dict) and "/draft-0" in schema.get("$schema", ""):
+        _drop_what_references_override(schema)
     targets, references = _addresses(schema)
     for _, inner in list(subschemas(schema)):
         _update_draft(inner)
@@ -46,6 +52,14 @@ def _addresses(schema: Any) -> tuple[dict[str, Any], list[tuple[dict[str, Any], 
             references.append((inner, _address(base, reference)))
         resources[steps] = base, start
     return targets, references
+
+
+def _drop_what_references_override(schema: dict[str, Any]) -> None:
+    """Up to draft 7, nothing beside a `$ref` counts."""
+    for _, inner in subschemas(schema):
+        if "$ref" in inner:
+            for keyword in inner.keys() - {"$ref", "$defs", "definitions", *NOTES}:
+                del inner[keyword]
 
 
 def _update_draft(schema: dict[str, Any]) -> None:

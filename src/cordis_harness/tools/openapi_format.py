@@ -49,7 +49,7 @@ def _path_item(tool: Tool) -> msgspec.Raw:
 def _schemas(tool: Tool) -> dict[str, msgspec.Raw]:
     named = {f"{tool.name}.input": tool.method.input, f"{tool.name}.output": tool.method.output}
     return {
-        name: msgspec.Raw(json_codec.encode(embedded(schema.source, _SCHEMAS + name)))
+        name: msgspec.Raw(json_codec.encode(embedded(schema.published, _SCHEMAS + name)))
         for name, schema in named.items()
     }
 

@@ -115,13 +115,14 @@ class _Converter:
             raise InexpressibleError
         fields = {name: self.convert(inner, within, depth + 1) for name, inner in declared.items()}
         properties = {name: field.schema for name, field in fields.items()}
-        absent_as = {
-            name: OMIT if field.may_be_null else None
-            for name, field in fields.items()
-            if name not in required and not (field.may_be_null and _null_by_default(declared[name]))
-        }
-        if self._dialect.requires_all:
-            properties |= {name: _optional(fields[name], mark) for name, mark in absent_as.items()}
+        absent_as: dict[str, str | None] = {}
+        for name, field in fields.items():
+            if name not in required:
+                mark = OMIT if field.may_be_null and not _null_by_default(declared[name]) else None
+                if self._dialect.requires_all:
+                    properties[name] = _optional(field, mark)
+                if mark or not field.may_be_null:  # a null that the contract takes is passed on
+                    absent_as[name] = mark
 
         def restore(value: Any) -> Any:
             if not isinstance(value, dict):
@@ -138,7 +139,7 @@ class _Converter:
             "required": list(properties) if self._dialect.requires_all else required,
             "additionalProperties": False,
         }
-        return Converted(strict | _notes(schema), restore)
+        return Converted(strict | _notes(schema), restore, may_be_null="type" not in schema)
 
     def _array(self, schema: dict[str, Any], within: tuple[str, ...], depth: int) -> Converted:
         if "prefixItems" in schema or not isinstance(schema.get("items"), dict):
@@ -183,7 +184,8 @@ def _optional(field: Converted, mark: str | None) -> dict[str, Any]:
     absent = {"type": "string", "enum": [mark]} if mark else {"type": "null"}
     own = dict(field.schema)
     description = f"{own.pop('description', '')} Use {mark or 'null'} to leave it out."
-    return {"anyOf": [*own.get("anyOf", [own]), absent], "description": description.strip()}
+    options = [option for option in own.get("anyOf", [own]) if option != absent]
+    return {"anyOf": [*options, absent], "description": description.strip()}
 
 
 def _as_json_text(source: Any, root: dict[str, Any] | None = None) -> Converted:
@@ -195,7 +197,7 @@ def _as_json_text(source: Any, root: dict[str, Any] | None = None) -> Converted:
     shown = source
     if root and isinstance(source, dict) and "$ref" in source:
         shown = resolve(root, source["$ref"]) or source
-    types = _types(shown) if isinstance(shown, dict) else []
+    types = _types(shown) if isinstance(shown, dict) and "type" in shown else []
     text = shorten(json_codec.encode(shown).decode(), 4000)
     holder = {"type": "string", "description": f"The value as JSON text. Its schema: {text}"}
     schema = {
