@@ -14,7 +14,7 @@ from cordis_harness.config.plugin import is_http_url
 from cordis_harness.fleet.kubernetes.parts import DNS_LABEL, Options
 from cordis_harness.fleet.kubernetes.render import Rendering
 from cordis_harness.fleet.kubernetes.text import to_yaml
-from cordis_harness.pipelines.files import matching_files as matching_files
+from cordis_harness.pipelines.files import matching_files
 from cordis_protocol import __version__
 from cordis_protocol.findings import ConfigError
 
