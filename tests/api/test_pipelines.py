@@ -139,6 +139,17 @@ def test_a_node_has_its_own_token(gateway):
     assert kind(run(gateway, "claims")) == "missing_context"
 
 
+def test_each_node_has_its_own_audit_record(gateway):
+    trace_id = run(gateway, "sums", {"a": 1, "b": 2}).json()["meta"]["trace_id"]
+    files = sorted((gateway.data_dir / "audit").glob("*.jsonl"))
+    records = [json.loads(line) for file in files for line in file.open() if trace_id in line]
+    assert [(r["action_type"], r["node_id"]) for r in records] == [
+        ("node", "first"),
+        ("node", "second"),
+        ("pipeline", None),
+    ]
+
+
 def test_a_form_is_typed_by_the_contracts_and_files_become_base64(gateway):
     parts = {"a": (None, "1"), "b": (None, "2")}
     assert (
@@ -229,7 +240,7 @@ def test_cordis_graph_draws_the_same_from_the_files_and_from_a_gateway(gateway):
     assert drawn == {
         'flowchart TD\n    n0["first<br>add"]\n    n1["second<br>toolbox/add"]\n    n0 --> n1\n'
     }
-    assert "if: #36;.role == #34;safe#34;" in gateway.cli("graph", "guarded").stdout
+    assert "if: $.role == #34;safe#34;" in gateway.cli("graph", "guarded").stdout
     missing = gateway.cli("graph", "sumz", env=offline)
     assert (missing.returncode, "did you mean 'sums'" in missing.stderr) == (1, True)
 

@@ -302,6 +302,15 @@ async def test_for_each_stops_at_a_failed_item_unless_a_backup_answers_it(bench)
 
 
 @on_fake_clock
+async def test_for_each_does_not_multiply_the_cost_of_an_expression_without_bound(bench):
+    given = {"text": "a" * 20_000_000, "items": ["a"] * 500}
+    same = node("a", mapping={"x": "$.text.startsWith('a')"}, for_each="$.items")
+    assert (await bench.run(same, given=given)).value == [{"x": True}] * 500
+    each = node("a", mapping={"x": "$.text.startsWith($.item)"}, for_each="$.items")
+    assert "cost too much in all" in (await bench.run(each, given=given)).message
+
+
+@on_fake_clock
 async def test_a_pipeline_is_a_node_of_another(bench):
     bench.define(node("x", mapping={"n": "$.n * 2"}), id="double")
     reply = await bench.run(node("a", "double", {"n": "$.item"}, for_each=[1, 2]))

@@ -1,11 +1,14 @@
 """A pipeline's graph, as JSON and as a Mermaid diagram."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from cordis_harness.core.target import Target
 from cordis_harness.pipelines.model import Node, Pipeline
 from cordis_protocol import json_codec
+
+_MARKUP = re.compile(r"[^\w .,:/()=!'>$+-]|(?<=\$)\$")  # `$$` would start a formula
 
 
 def describe(pipeline: Pipeline, targets: Mapping[str, Target]) -> dict[str, Any]:
@@ -52,7 +55,4 @@ def _describe_node(node: Node, target: Target | None) -> dict[str, Any]:
 
 
 def _escaped(text: str) -> str:
-    return "".join(
-        character if character.isalnum() or character in " _-.,:/()=!'" else f"#{ord(character)};"
-        for character in " ".join(text.split())
-    )
+    return _MARKUP.sub(lambda found: f"#{ord(found[0])};", " ".join(text.split()))

@@ -117,7 +117,7 @@ class Pipeline:
         if not isinstance(given, list | dict):
             given = {"$expr": given if isinstance(given, str) else str(given).lower()}
         template = compile_template(given, names, place, self._fault)
-        if any(r.path.root is Root.ITEM for e in expressions_in(template) for r in e.reads):
+        if any(expression.reads_item for expression in expressions_in(template)):
             self._fault(
                 place, "`$.item` is only for `input_mapping`; choose items with `.filter()`"
             )

@@ -1,7 +1,6 @@
 """What one node does in a run: its condition, its calls and its fallback."""
 
 import asyncio
-import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +12,13 @@ from cordis_harness.core.caller import GATEWAY
 from cordis_harness.core.failure import Blame, Failure
 from cordis_harness.core.target import Dispatch, Target
 from cordis_harness.pipelines.binding import Bound
-from cordis_harness.pipelines.expressions.expression import Expression, LeftOutError, fill
+from cordis_harness.pipelines.expressions.expression import (
+    Expression,
+    LeftOutError,
+    Template,
+    but_for_items,
+    fill,
+)
 from cordis_harness.pipelines.expressions.paths import (
     ExpressionError,
     NoOutputError,
@@ -68,7 +73,7 @@ class NodeRunner:
     async def run(self, node: Node) -> Reply | None:
         """Raises Failure."""
         if node.for_each is None:
-            return await self._call_once(node, self.scope)
+            return await self._call_once(node, node.mapping)
         try:
             items = fill(node.for_each, self.scope, lambda e, _: e in self._bound.declared, [])
         except LeftOutError:
@@ -87,7 +92,7 @@ class NodeRunner:
         if not was_called and node.for_each is None:
             try:
                 target = self._target(node)
-                params = self._params(node, target, self.scope, [])
+                params = self._params(node.mapping, target, [])
             except Failure:
                 pass  # so no backup can be asked, but a fixed value still answers
             else:
@@ -106,13 +111,13 @@ class NodeRunner:
             raise Failure("unavailable", message, retry_after_s=1) from None
 
     def _params(
-        self, node: Node, target: Target, scope: Scope, skipped: list[tuple[str, ...]]
+        self, mapping: Template, target: Target, skipped: list[tuple[str, ...]]
     ) -> dict[str, Any]:
         def may_be_absent(expression: Expression, keys: tuple[str, ...]) -> bool:
             return expression in self._bound.declared or _is_optional(target, keys)
 
         try:
-            params = fill(node.mapping, scope, may_be_absent, skipped)
+            params = fill(mapping, self.scope, may_be_absent, skipped)
         except LeftOutError:
             return {}
         if type(params) is not dict:
@@ -120,10 +125,10 @@ class NodeRunner:
             raise Failure("invalid_params", message)
         return params
 
-    async def _call_once(self, node: Node, scope: Scope) -> Reply | None:
+    async def _call_once(self, node: Node, mapping: Template) -> Reply | None:
         target = self._target(node)
         skipped: list[tuple[str, ...]] = []
-        params = self._params(node, target, scope, skipped)
+        params = self._params(mapping, target, skipped)
         skips_too = skipped and node.settings.on_skipped_input == "skip"
         if skips_too and not all(_is_optional(target, keys) for keys in skipped):
             return None
@@ -152,14 +157,15 @@ class NodeRunner:
         replies: list[Reply | None] = [None] * len(items)
         failures: list[Failure] = []
         waiting = enumerate(items)
+        mapping = but_for_items(node.mapping, self.scope)
 
         async def work() -> None:
             for index, item in waiting:
                 if failures:
                     return
                 try:
-                    scope = dataclasses.replace(self.scope, item=item)
-                    replies[index] = await self._call_once(node, scope)
+                    self.scope.item = item  # it is read before anything is awaited
+                    replies[index] = await self._call_once(node, mapping)
                 except Failure as failure:
                     failure.data["item"] = index
                     failures.append(failure)

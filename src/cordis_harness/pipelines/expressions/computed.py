@@ -84,8 +84,13 @@ class Computed:
             except ExpressionError as error:
                 # It matters only if the result depends on it.
                 unreadable[name] = error.with_traceback(None)
-        if needs_estimate and cost.estimate(self._tree, sizes) > cost.LIMIT:
-            raise ExpressionError(values.TOO_COSTLY)
+        if needs_estimate:
+            work = cost.estimate(self._tree, sizes)
+            if work > cost.LIMIT:
+                raise ExpressionError(values.TOO_COSTLY)
+            scope.spent += work
+            if scope.spent > cost.RUN_LIMIT:
+                raise ExpressionError("this run's expressions have cost too much in all")
         try:
             result = self._program.eval(data=data)
             value = result.plain_value()

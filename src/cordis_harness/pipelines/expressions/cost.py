@@ -11,6 +11,7 @@ from cordis_harness.pipelines.expressions.functions import RESULT_TYPES
 from cordis_harness.pipelines.expressions.syntax import Apply, Constant, Loop, Name, Tree
 
 LIMIT = 64 * 1024 * 1024
+RUN_LIMIT = 32 * LIMIT  # `for_each` would otherwise multiply the limit by 10,000
 VALUE = 128  # the weight of any one value, besides its characters
 MOST_ITERATIONS = 10_000  # the library's own limit, for all of an expression's loops together
 _STEP = 16

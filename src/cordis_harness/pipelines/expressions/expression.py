@@ -1,5 +1,6 @@
 """One expression, and a mapping that mixes expressions with literals."""
 
+import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ from cordis_harness.pipelines.expressions.paths import (
     ExpressionError,
     Names,
     NoOutputError,
+    Root,
     Scope,
 )
 from cordis_protocol.names import shorten
@@ -39,6 +41,10 @@ class Expression:
             self.reads = list(variables.values())
             self.computed = Computed(cel, variables)
             self.evaluate = self.computed.evaluate
+
+    @property
+    def reads_item(self) -> bool:
+        return any(read.path.root is Root.ITEM for read in self.reads)
 
     def failure(self, cause: object) -> Failure:
         message = f"The expression `{shorten(self.text)}` failed: {cause}"
@@ -91,6 +97,18 @@ def expressions_in(template: Template | None) -> Iterator[Expression]:
     elif isinstance(template, dict | list):
         for part in template.values() if isinstance(template, dict) else template:
             yield from expressions_in(part)
+
+
+def but_for_items(template: Template, scope: Scope) -> Template:
+    """With what is the same for every `$.item` computed once."""
+    if isinstance(template, dict):
+        return {key: but_for_items(part, scope) for key, part in template.items()}
+    if isinstance(template, list):
+        return [but_for_items(part, scope) for part in template]
+    if isinstance(template, Expression) and template.computed and not template.reads_item:
+        with contextlib.suppress(ExpressionError):  # `fill` meets it again, and reports it
+            return Literal(template.evaluate(scope))
+    return template
 
 
 def fill(

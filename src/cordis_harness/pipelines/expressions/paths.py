@@ -50,6 +50,7 @@ class Scope:
     outputs: dict[str, Any] = field(default_factory=dict)  # not of skipped or failed nodes
     statuses: dict[str, str] = field(default_factory=dict)
     item: Any = None
+    spent: int = 0  # by expressions on large values, in the units of `cost`
 
 
 @dataclass(frozen=True, slots=True)
