@@ -2,7 +2,9 @@
 
 import contextlib
 import os
+import threading
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self, TypedDict, Unpack
 from urllib.parse import urlencode, urlsplit
@@ -144,6 +146,21 @@ class Client(_Base):
         self._http = pyqwest.SyncClient(self._transport)
 
     def _send(self, request: _Request, expected: str) -> Json:
+        if threading.current_thread() is not threading.main_thread():
+            return self._exchange(request, expected)
+        # The transport is deaf to signals while it waits, so Ctrl-C would do nothing.
+        outcome: Future[Json] = Future()
+
+        def exchange() -> None:
+            try:
+                outcome.set_result(self._exchange(request, expected))
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        threading.Thread(target=exchange, daemon=True).start()
+        return outcome.result()
+
+    def _exchange(self, request: _Request, expected: str) -> Json:
         with self.stream(*request) as reply:
             data = b"".join(reply.content)
         return answers.read(reply.status, reply.headers.get("retry-after"), data, expected)

@@ -3,6 +3,8 @@ import asyncio
 import dataclasses
 import inspect
 import pickle
+import signal
+import sys
 
 import pydantic
 import pytest
@@ -109,3 +111,15 @@ def test_a_private_authority_must_be_named(start_gateway, fake_plugin, tmp_path)
         assert client.call("work", {"a": 1}).value == {"a": 1}
     with pytest.raises(GatewayError, match="not trusted"):
         Client(gateway.url).call("work")
+
+
+def test_ctrl_c_ends_a_program_that_waits_for_a_call(workshop, start_process):
+    code = (
+        "import signal, cordis_client; signal.signal(signal.SIGINT, signal.default_int_handler); "
+        "cordis_client.Client().call('sleep', {'ms': 25_000, 'tag': 'interrupted'})"
+    )
+    env = {"CORDIS_URL": workshop.url, "CORDIS_API_KEY": APP_KEY}
+    program = start_process([sys.executable, "-c", code], env=env)
+    wait_for_count(workshop, "interrupted.started")
+    program.popen.send_signal(signal.SIGINT)
+    wait_for_count(workshop, "interrupted.cancelled")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from cordis_harness.api import answers
-from cordis_harness.api.envelope import Envelope, new_call, wrong_type
+from cordis_harness.api.envelope import Envelope, new_call, parse_body, wrong_type
 from cordis_harness.api.router import Router
 from cordis_harness.core.call import Call
 from cordis_harness.core.caller import Caller
@@ -19,7 +19,7 @@ from cordis_harness.policies import intake
 from cordis_harness.tools import chat_format, wording
 from cordis_harness.tools.chat_format import Answer
 from cordis_harness.tools.toolset import Tool, Toolset
-from cordis_protocol import trace
+from cordis_protocol import large_json, trace
 from cordis_protocol.http import Request, Response, json_response
 from cordis_protocol.names import did_you_mean, shorten
 
@@ -54,7 +54,7 @@ class ChatRoutes:
         )
 
     async def _execute(self, request: Request, caller: Caller) -> Response:
-        fields = _ENVELOPE.fields(await request.body())
+        fields = _ENVELOPE.checked(await parse_body(await request.body()))
         items = fields.get("tool_calls")
         if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
             raise wrong_type("tool_calls", "the list of tool calls in a model's message")
@@ -71,7 +71,8 @@ class ChatRoutes:
             request.headers.get("traceparent"), caller, _DOOR, None, fields.get("context")
         )
         intake.apply_bounds(shared, fields)
-        done = await asyncio.gather(*(self._answer(one, shared, anthropic) for one in wanted))
+        running = [self._answer(one, shared, anthropic) for one in wanted]
+        done = [await running[0]] if len(running) == 1 else await asyncio.gather(*running)
         messages = chat_format.anthropic_messages if anthropic else chat_format.openai_messages
         meta = {"trace_id": shared.trace_id, "calls": [answer.meta for answer in done]}
         return json_response({"messages": messages(done), "meta": meta})
@@ -89,14 +90,17 @@ class ChatRoutes:
             failure = Failure("internal_error", "Internal error", maybe_executed=True)
         else:
             meta = answers.reply_body(call, reply)["meta"]
-            return Answer(wanted.id, wording.blocks_of(reply), False, meta)
+            blocks = wording.blocks_of(reply)
+            if reply.size >= large_json.LARGE:
+                await large_json.let_others_run()
+            return Answer(wanted.id, blocks, False, meta)
         meta = answers.failure_body(call, failure)["meta"] | {"error": failure.as_error()}
         return Answer(wanted.id, [wording.text_block(wording.failure_text(failure))], True, meta)
 
     async def _prepare(self, wanted: _ToolCall, call: Call, anthropic: bool) -> Tool:
         try:
             tool = await self.toolset.find(wanted.name, call.caller)
-            params = chat_format.params_of(tool, wanted.arguments, anthropic)
+            params = await chat_format.params_of(tool, wanted.arguments, anthropic)
             call.params = new_call(None, call.caller, _DOOR, params, None).params
         except Failure as failure:
             self.events.emit(Refused(call.caller, failure, call.trace_id))

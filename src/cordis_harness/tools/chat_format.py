@@ -10,7 +10,7 @@ import msgspec
 from cordis_harness.core.failure import Failure
 from cordis_harness.tools import inlining, strict, wording
 from cordis_harness.tools.toolset import Tool
-from cordis_protocol import json_codec
+from cordis_protocol import json_codec, large_json
 from cordis_protocol.subschemas import subschemas
 
 FORMATS = ("openai", "deepseek", "anthropic")
@@ -39,12 +39,15 @@ def listing(tool: Tool, anthropic: bool, is_strict: bool) -> msgspec.Raw:
     )
 
 
-def params_of(tool: Tool, arguments: Any, anthropic: bool) -> Any:
+async def params_of(tool: Tool, arguments: Any, anthropic: bool) -> Any:
     """From a model's JSON text or object, written in strict mode or not. Raises Failure."""
     place = "the arguments are"
     try:
         if isinstance(arguments, str):
-            arguments = json_codec.decode(arguments.encode()) if arguments.strip() else {}
+            text = arguments
+            arguments = await large_json.decode(text.strip().encode() or b"{}")
+            if not any(mark in text for mark in strict.MARKS):
+                return arguments
         place = f"the text in a `{strict.JSON_TEXT}` is"
         dialect = strict.ANTHROPIC if anthropic else strict.OPENAI
         params = tool.view(_converted, dialect).restore(arguments)

@@ -25,6 +25,7 @@ from cordis_protocol.schema import Schema
 
 JSON_TEXT = "cordis_json"  # the one property of an object that stands for any value
 OMIT = "cordis_omit"  # leaves a property out where null would mean something
+MARKS = ("null", JSON_TEXT, OMIT)  # text with none of these has nothing to restore
 
 _DEEPEST = 9
 _MOST_ENUM_VALUES = 250

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cordis_harness.api import answers
-from cordis_harness.api.envelope import parse_json
+from cordis_harness.api.envelope import parse_body
 from cordis_harness.api.mcp import messages, sessions
 from cordis_harness.api.mcp.messages import SERVER_INFO, Message
 from cordis_harness.api.mcp.sessions import Session, Sessions
@@ -46,7 +46,7 @@ class McpRoutes:
     async def _post(self, request: Request, caller: Caller) -> Response | None:
         sent = None
         try:
-            sent = parse_json(await request.body())
+            sent = await parse_body(await request.body())
             if type(sent) is list:
                 return await self._batch(sent, request, caller)
             return await self._one(sent, request, caller)

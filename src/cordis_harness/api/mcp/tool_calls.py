@@ -14,7 +14,7 @@ from cordis_harness.core.failure import Failure
 from cordis_harness.policies import intake
 from cordis_harness.tools import mcp_format
 from cordis_harness.tools.toolset import Toolset
-from cordis_protocol import mcp, rpc
+from cordis_protocol import large_json, mcp, rpc
 
 _CONTEXT = "cordis/context"
 _BOUNDS = {f"cordis/{name}": name for name in rpc.META_PARAMS}
@@ -49,6 +49,8 @@ class ToolCalls:
         except Failure as failure:
             return _failed(message, call, failure)
         result = mcp_format.success(tool, reply, message.modern)
+        if reply.size >= large_json.LARGE:
+            await large_json.let_others_run()  # it was encoded as text, and is about to be again
         result["_meta"] = {"cordis/meta": answers.reply_body(call, reply)["meta"]}
         return message.result(result)
 
