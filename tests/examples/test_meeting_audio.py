@@ -173,11 +173,16 @@ def test_no_speech_takes_the_skip_and_the_fallback(run, samples):
     assert "any speech" in answer["nodes"]["extract_decisions"]["error"]["data"]["user_message"]
 
 
-def test_what_is_not_a_recording_is_refused(run, recording):
-    playlist = f"#EXTM3U\n#EXT-X-TARGETDURATION:9\n#EXTINF:9,\n{recording}\n#EXT-X-ENDLIST\n"
-    file_list = "ffconcat version 1.0\nfile README.md\n"
-    for data in (b"", b"Dear all,", playlist.encode(), file_list.encode()):
-        assert "not audio" in run(data).json()["nodes"]["asr"]["error"]["message"]
+@pytest.mark.parametrize("data", [b"", b"Dear all,", wav([0] * 100)[:30]], ids=len)
+def test_what_is_not_a_recording_is_refused(run, data):
+    assert "not audio" in run(data).json()["nodes"]["asr"]["error"]["message"]
+
+
+def test_a_playlist_cannot_open_the_file_that_it_names(recording):
+    playlist = f"ffconcat version 1.0\nfile {recording.name}\n".encode()
+    read = f"import io, audio; list(audio.frames(io.BytesIO({playlist!r})))"
+    done = python("-c", read, cwd=recording.parent, env={"PYTHONPATH": str(EXAMPLE / "asr")})
+    assert "BadAudio: The file is not audio" in done.stderr
 
 
 def test_a_recording_over_the_limit_is_refused(run):
