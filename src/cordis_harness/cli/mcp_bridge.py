@@ -6,6 +6,7 @@ request is how it cancels one in either era.
 
 import asyncio
 import contextlib
+import sys
 import threading
 from collections.abc import AsyncIterator, Coroutine
 from typing import Any, BinaryIO
@@ -17,7 +18,6 @@ from cordis_client.answers import no_answer
 from cordis_protocol import json_codec, mcp, rpc, sse
 from cordis_protocol.http import MAX_BODY_BYTES
 
-_LONGEST_ANSWER = 4 * MAX_BODY_BYTES  # a result is in it twice, once as escaped text
 _RECONNECT_S = 1
 _LISTEN = "subscriptions/listen"
 _LIST_CHANGED = json_codec.encode(mcp.notification(mcp.LIST_CHANGED, {}))
@@ -166,7 +166,7 @@ async def _messages(response: pyqwest.Response) -> AsyncIterator[bytes]:
     if not response.headers.get("content-type", "").startswith(sse.CONTENT_TYPE):
         yield b"".join([chunk async for chunk in response.content])
         return
-    parser = sse.Parser(_LONGEST_ANSWER)
+    parser = sse.Parser(sys.maxsize)  # the gateway bounds its answers
     async for chunk in response.content:
         for event in parser.feed(chunk):
             yield event.data
