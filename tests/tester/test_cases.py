@@ -49,6 +49,9 @@ SCHEMAS = {
     "a uuid": holding({"type": "string", "format": "uuid"}),
     "allOf": {"allOf": [holding({"type": "integer"}), holding({"minimum": 5})]},
     "a param named like a keyword": {"type": "object", "properties": {"$ref": {"type": "null"}}},
+    "many long items": holding(
+        {"type": "array", "maxItems": 10**5, "items": {"type": "string", "default": "x" * 10**5}}
+    ),
     "a huge limit": holding({"type": "string", "maxLength": 10**9}),
 }
 

@@ -2,9 +2,11 @@
 
 import re
 import shlex
+import ssl
 from xml.etree import ElementTree
 
 import pytest
+import trustme
 
 from cordis_protocol.serving import free_port
 from tests.support.processes import ROOT, cordis, needs, needs_module
@@ -25,7 +27,8 @@ def test_every_example_passes(directory):
         needs_module("cv2")
     tested = cordis("test", *(["--command", shlex.join(NODE)] if is_node else []), cwd=directory)
     assert tested.returncode == 0, tested.stdout + tested.stderr
-    assert "WARN" not in tested.stdout
+    # One example serves nobody but the gateway itself.
+    assert all("gave a result" in line for line in re.findall("WARN.*", tested.stdout))
     assert not (directory / ".hypothesis").exists()
 
 
@@ -69,6 +72,17 @@ def test_a_protocol_failure_is_repeated_by_its_name(tmp_path):
     [command] = re.findall(r"reproduce: cordis (.*)", tested.stdout)
     again = cordis(*shlex.split(command), cwd=tmp_path)
     assert re.findall("FAIL.*", again.stdout) == ["FAIL  answers carry the request's id"]
+
+
+def test_https_needs_its_authority_and_a_secret_in_the_url_is_not_printed(fake_plugin, tmp_path):
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    options = ("--url", fake_plugin(tls=tls).url + "?key=marker", "--only", "/health says")
+    untrusted = cordis("test", *options).stdout
+    assert "Name its authority with --ca-cert" in untrusted
+    assert "marker" not in untrusted
+    assert cordis("test", *options, "--ca-cert", tmp_path / "ca.pem").returncode == 0
 
 
 def test_secrets_reach_the_plugin_only_by_name_and_are_never_printed(tmp_path):

@@ -79,7 +79,7 @@ FAULTS = {
         "refuses /n left out",
     ),
     "a fraction for an integer": ("fastapi", ("// 2", "/ 2"), "/half: the value is not of type"),
-    "no /execute": ("fastapi", ('"/execute"', '"/run"'), "does not serve this method"),
+    "no /execute": ("fastapi", ('"/execute"', '"/run"'), "does not serve this call"),
 }
 
 

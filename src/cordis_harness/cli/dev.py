@@ -35,7 +35,7 @@ def dev(
     """Run a plugin, and start it again whenever its source or contract is saved."""
     launch.require_runnable(directory, words_of(command))
     _, port = claim_address(host, port)
-    start_logging()
+    start_logging("DEBUG")  # the plugin's own level decides what is shown
     asyncio.run(_keep_running(directory, words_of(command), host, port))
 
 

@@ -82,9 +82,10 @@ def test(
         count=count,
         timeout_ms=timeout_ms,
     )
+    shown_url = "URL" if url and ("@" in url or "?" in url) else url  # it may hold a secret
     again = _command_line(
         plugin_dir=directory,
-        url=url,
+        url=shown_url,
         command=command,
         env=env,
         allow_writes=allow_writes,
@@ -108,7 +109,8 @@ def test(
         raise ConfigError(f"no check has {only!r} in its name")
     print(f"\n{report.summary(results)}")
     if junit:
-        _write(junit, report.junit(results, url or (directory or Path()).resolve().name, again))
+        suite = directory.resolve().name if directory else str(shown_url)
+        _write(junit, report.junit(results, suite, again))
     if failed:
         raise typer.Exit(1)
 

@@ -107,7 +107,7 @@ class MethodChecks:
         if failure.code in _NOT_ABOUT_PARAMS or (
             failure.data.get("http_status") in (404, 405) and not self._has_execute()
         ):
-            raise self._failed(f"It does not serve this method: {answer}", params)
+            raise self._failed(f"It does not serve this call: {answer}", params)
         return answer
 
     def _has_execute(self) -> bool:

@@ -52,7 +52,7 @@ class Inputs:
         if pairs := [pair for example in self.examples for pair in example.items()]:
             borrowed = strategies.lists(strategies.sampled_from(pairs), max_size=len(pairs))
             values = strategies.builds(lambda own, more: own | dict(more), values, borrowed)
-        return values.filter(self.fits)
+        return values
 
 
 class _Enough(BaseException):
@@ -67,7 +67,7 @@ def first_fitting(schema: Any, fits: Callable[[Any], bool]) -> list[Any]:
         found.append(value)
         raise _Enough
 
-    _search(Inputs(schema, fits), keep, count=20, seed=0)
+    _search(Inputs(schema, fits), keep, 20, 0, _SECONDS / 3)
     return found
 
 
@@ -95,13 +95,27 @@ def explore(inputs: Inputs, attempt: Callable[[Any], object], count: int, seed: 
         if outcomes[key]:
             raise AssertionError
 
-    _search(inputs, attempt_once, count, seed)
+    _search(inputs, attempt_once, count, seed, _SECONDS)
     if failures:
         raise min(failures, key=lambda f: (f.answered, len(json_codec.encode(f.params))))
     return len(outcomes)
 
 
-def _search(inputs: Inputs, test: Callable[[Any], None], count: int, seed: int) -> None:
+def _search(
+    inputs: Inputs, test: Callable[[Any], None], count: int, seed: int, patience_s: float
+) -> None:
+    """Stops once it has worked for `patience_s` and made only values that do not fit."""
+    last_fit = time.process_time()
+
+    def fits(value: Any) -> bool:
+        nonlocal last_fit
+        if inputs.fits(value):
+            last_fit = time.process_time()
+            return True
+        if time.process_time() - last_fit > patience_s:
+            raise _Enough
+        return False
+
     settings = hypothesis.settings(
         max_examples=count,
         database=None,
@@ -114,4 +128,4 @@ def _search(inputs: Inputs, test: Callable[[Any], None], count: int, seed: int) 
     )
     # `test` keeps its own findings. The generator gives up on some schemas, in many ways.
     with warnings.catch_warnings(action="ignore"), contextlib.suppress(Exception, _Enough):
-        hypothesis.seed(seed)(settings(hypothesis.given(inputs.strategy())(test)))()
+        hypothesis.seed(seed)(settings(hypothesis.given(inputs.strategy().filter(fits))(test)))()

@@ -1,0 +1,2 @@
+apt_install curl curl
+apt_install node nodejs
