@@ -11,14 +11,15 @@ from cordis_protocol.findings import read_file
 from cordis_protocol.schema_lint import likely_slips
 
 _MODEL_FRAMEWORK = re.compile(
-    r"^\s*(torch(?:vision|audio)?|tensorflow(?:[-_]\w+)?|tf[-_]nightly|keras|jax(?:lib)?|mxnet"
+    r"\s*(torch(?:vision|audio)?|tensorflow(?:[-_]\w+)?|tf[-_]nightly|keras|jax(?:lib)?|mxnet"
     r"|paddlepaddle(?:[-_]gpu)?|(?:sentence[-_])?transformers|diffusers|vllm)(?![\w.-])",
-    re.IGNORECASE | re.MULTILINE,
+    re.IGNORECASE,
 )
 
 
 def check_requirements(file: Path) -> None:
-    if found := _MODEL_FRAMEWORK.findall(read_file(file).decode("utf-8-sig", "replace")):
+    lines = read_file(file).decode("utf-8-sig", "replace").splitlines()
+    if found := [match[1] for match in map(_MODEL_FRAMEWORK.match, lines) if match]:
         raise Warned(
             f"It installs {', '.join(found)}, so each replica is large and slow to start. Serve "
             "the model apart and call it, or declare `resource_requirements` and `timeout_ms`"
