@@ -1,9 +1,11 @@
 """Gateways against real Consul and etcd servers."""
 
+import ssl
 import time
 
 import jwt
 import pytest
+import trustme
 
 from tests.support.cluster import Consul, Etcd, section
 from tests.support.fake_plugin import Raw
@@ -93,6 +95,7 @@ def test_a_server_that_dies_and_forgets_fails_no_call(kind, start_server, start_
     gateway.stop()
 
     gateway = start_gateway(config, directory=gateway.directory)
+    gateway.wait_for("work")
     with Traffic(gateway) as traffic:
         traffic.next()
         server.start(empty=True)
@@ -244,9 +247,35 @@ def test_a_discovered_plugin_gets_only_the_permitted_context(etcd, start_gateway
     assert "email" not in claims
 
 
+def test_with_a_ca_only_plugins_that_it_signed_are_found(etcd, start_gateway, instance, tmp_path):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    for name, signer in (("stranger", trustme.CA()), ("work", authority)):
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        signer.issue_cert("127.0.0.1").configure_cert(tls)
+        etcd.register(name, instance(name=name, tls=tls).port)
+    gateway = start_gateway(discovery=section(etcd, plugin_ca_cert="ca.pem"))
+    gateway.wait_for("work")
+    assert gateway.result("work")
+    assert gateway.capability("stranger") is None
+
+
+def test_a_pipeline_wins_a_name_on_reload(etcd, start_gateway, instance, tmp_path):
+    configured = instance()
+    etcd.register("service", instance(name="flow").port)
+    config = {"plugins": [configured.entry("mine")], "discovery": section(etcd)}
+    gateway = start_gateway(config)
+    gateway.wait_for("flow")
+    (tmp_path / "flow.yaml").write_text("nodes: [{id: only, capability: mine}]")
+    gateway.reload(config | {"pipelines": ["flow.yaml"]}).raise_for_status()
+    assert gateway.capability("flow") is None
+    assert gateway.result("flow") == configured.port
+
+
 def test_a_bound_service_supplies_a_configured_plugin(etcd, start_gateway, instance):
     own, listed = instance(), instance()
     gateway = start_gateway(own.entry("mine"), discovery=section(etcd, bind={"mine": "pods"}))
+    gateway.wait_for("mine")
     with Traffic(gateway) as traffic:
         etcd.register("pods", listed.port)
         eventually(lambda: ports(gateway, "mine") == {listed.port})

@@ -137,6 +137,7 @@ def test_the_rendered_gateway_follows_pods_with_its_own_rights(
     def answering():
         return {reply["result"] for reply in traffic.next(20)}
 
+    gateway.wait_for("work")
     with Traffic(gateway) as traffic:
         list_pod(first)
         eventually(lambda: answering() == {"first"})

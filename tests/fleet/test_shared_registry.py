@@ -27,6 +27,7 @@ def test_gateways_share_patches_through_an_outage(kind, start_server, start_gate
     newcomer = start_gateway(config)
     eventually(lambda: overrides(newcomer) == both)
 
+    one.wait_for("fake")
     with Traffic(one) as traffic:
         server.kill()
         assert one.patch("fake", {"retry_count": 0}).status_code == 503

@@ -14,8 +14,9 @@ from cordis_harness.fleet.discovery.etcd import EtcdDirectory
 from cordis_harness.fleet.discovery.feed import Feed, Terms, require_own_name
 from cordis_harness.fleet.discovery.kubernetes import Kubernetes
 from cordis_harness.fleet.discovery.listing import Directory, Listing, is_wanted
+from cordis_protocol.cluster.access import read_pem
 from cordis_protocol.cluster.contact import Contact
-from cordis_protocol.findings import ConfigError, Finding, read_file
+from cordis_protocol.findings import ConfigError, Finding
 
 
 class Discovery:
@@ -26,7 +27,7 @@ class Discovery:
 
     def install(self) -> None:
         gateway = self._gateway
-        gateway.reviews.append(_review)
+        gateway.reviews.append(self._review)
         gateway.preparers.append(self._prepare)
         gateway.vetters.append(require_own_name)
         gateway.lifespans.append(self._running)
@@ -43,12 +44,26 @@ class Discovery:
         finally:
             await asyncio.gather(*self._stop(), return_exceptions=True)
 
+    def _review(self, draft: Draft) -> Iterator[Finding]:
+        config, settings = draft.config, draft.config.settings.discovery
+        if settings is None:
+            return
+        for name, service in settings.bind.items():
+            place = ("discovery", "bind", name)
+            if not is_wanted(service, settings.services):
+                yield config.file.finding(place, f"{service!r} is not among `services`")
+            if name in config.plugins and not config.plugins[name].config.urls:
+                yield config.file.finding(place, "a configured plugin needs an `endpoint` for this")
+        if settings.endpoints or settings.type != "kubernetes":  # a pod's files are not here
+            self._prepare(draft)
+
     def _prepare(self, draft: Draft) -> Commit:
+        """Reads the files that the settings name, and starts nothing until the commit."""
         config, settings = draft.config, draft.config.settings.discovery
         if settings is None:
             return self._switch_off
         try:
-            ca_cert = read_file(settings.plugin_ca_cert) if settings.plugin_ca_cert else None
+            ca_cert = read_pem(settings.plugin_ca_cert)
             terms = Terms(config, settings, ca_cert)
             if ca_cert:  # raises if it is not usable
                 HttpClient(terms.source("plugin_ca_cert"), terms.url("localhost"), 0)
@@ -93,13 +108,3 @@ class Discovery:
         for task in stopped:
             task.cancel()
         return stopped
-
-
-def _review(draft: Draft) -> Iterator[Finding]:
-    config, settings = draft.config, draft.config.settings.discovery
-    for name, service in settings.bind.items() if settings else ():
-        place = ("discovery", "bind", name)
-        if settings and not is_wanted(service, settings.services):
-            yield config.file.finding(place, f"{service!r} is not among `services`")
-        if name in config.plugins and not config.plugins[name].config.urls:
-            yield config.file.finding(place, "a configured plugin needs an `endpoint` to be bound")

@@ -4,6 +4,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from cordis_protocol.contract import Settings
+from cordis_protocol.findings import ConfigError, read_file
 
 SERVICES_PREFIX = "/cordis/services/"  # in etcd; a key goes on with SERVICE/INSTANCE
 
@@ -33,6 +34,15 @@ class ServerAccess(Settings, frozen=True, kw_only=True):
     def require_urls(self, example: str, *schemes: str) -> None:
         if not self.endpoints or not all(_has_scheme(url, schemes) for url in self.endpoints):
             raise ValueError(f"`endpoints` takes URLs such as {example}")
+
+
+def read_pem(path: Path | None) -> bytes | None:
+    if path is None:
+        return None
+    data = read_file(path)
+    if b"-----BEGIN" not in data:
+        raise ConfigError(f"{path} is not in PEM format")
+    return data
 
 
 def address_of(url: str) -> str:

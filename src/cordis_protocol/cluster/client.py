@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 import pyqwest
 
 from cordis_protocol import json_codec
-from cordis_protocol.cluster.access import ServerAccess, address_of
+from cordis_protocol.cluster.access import ServerAccess, address_of, read_pem
 from cordis_protocol.findings import ConfigError, read_file
 from cordis_protocol.http import MAX_BODY_BYTES
 from cordis_protocol.names import shorten
@@ -34,9 +34,9 @@ class Client:
         self._current = 0
         self.session: str | None = None  # an Authorization header that a login gave
         self._tls = {
-            "tls_ca_cert": access.ca_cert and read_file(access.ca_cert),
-            "tls_cert": access.client_cert and read_file(access.client_cert),
-            "tls_key": access.client_key and read_file(access.client_key),
+            "tls_ca_cert": read_pem(access.ca_cert),
+            "tls_cert": read_pem(access.client_cert),
+            "tls_key": read_pem(access.client_key),
             "tls_include_system_certs": not access.ca_cert
             and any(url.startswith("https") for url in access.endpoints),
         }

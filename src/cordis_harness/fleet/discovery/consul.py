@@ -16,7 +16,7 @@ _LOCAL_AGENT = ("http://127.0.0.1:8500",)
 _WAIT_S = 16  # Consul adds up to a sixteenth
 _BETWEEN_QUERIES_S = 0.1
 # Each blocking query holds a connection, and an agent allows a client 200.
-_MOST_BLOCKING = 64
+_MOST_BLOCKING = 40
 _MOST_PLAIN = 16
 _POLL_S = 10
 
@@ -69,7 +69,13 @@ class Consul:
         if self._settings.filter:
             query["filter"] = self._settings.filter
         path = f"/v1/health/service/{quote(service)}"
-        async for entries in self._answers(path, query, lambda: self._is_plugin(service)):
+        entries = None
+
+        def is_urgent() -> bool:
+            may_be_starting = not entries and self._blocking < 2 * _MOST_BLOCKING
+            return may_be_starting or self._is_plugin(service)
+
+        async for entries in self._answers(path, query, is_urgent):
             yield addresses(
                 (e["Service"].get("Address") or e["Node"]["Address"], e["Service"].get("Port"))
                 for e in entries

@@ -60,19 +60,17 @@ class Ledger:
             self.record(name, Claim(service), overrule=False)
 
     async def keep_writing(self) -> None:
-        while await self._due.wait():
+        while self._unwritten or await self._due.wait():
             self._due.clear()
-            for name in list(self._unwritten):
-                overrule = self._unwritten.pop(name)
-                change = partial(_claimed, self._own[name], overrule)
-                try:
-                    await self._store.update(_PREFIX + name, change)
-                except OSError as error:
-                    log.debug("a discovered plugin is not in the registry yet: %s", error)
-                    self._unwritten.setdefault(name, overrule)
-                    await asyncio.sleep(_RETRY_S)
-                    self._due.set()
-                    break
+            try:
+                for name, overrule in list(self._unwritten.items()):
+                    claim = self._own[name]
+                    await self._store.update(_PREFIX + name, partial(_claimed, claim, overrule))
+                    if self._own[name] == claim:
+                        self._unwritten.pop(name, None)
+            except OSError as error:
+                log.debug("a discovered plugin is not in the registry yet: %s", error)
+                await asyncio.sleep(_RETRY_S)
 
     def _load(self, entries: Entries) -> None:
         claims = {name: _read(value) for name, value in entries.items()}

@@ -19,8 +19,8 @@ log = logging.getLogger("cordis.discovery")
 _TIMEOUT_S = 5
 _LONGEST_DESCRIPTION = 16 << 20
 _MOST_AT_ONCE = 64
-_STARTING_S, _WHILE_STARTING_S = 60, 0.5
-_FIRST_WAIT_S, _LONGEST_WAIT_S = 2, 600
+_STARTING_S, _WHILE_STARTING_S, _WHILE_DOWN_S = 60, 0.5, 30
+_FIRST_WAIT_S, _LONGEST_WAIT_S = 1.0, 600
 
 
 class NotUpYet(Exception):
@@ -36,15 +36,15 @@ async def plugin_name(source: PluginSource, url: str) -> str | None:
             async with asyncio.timeout(_TIMEOUT_S):
                 reply = await client.send("GET", client.url_for("/describe"))
         except TimeoutError:
-            return None
+            raise NotUpYet("it does not answer in time") from None
         except Failure as failure:
             if not failure.sent:
-                raise NotUpYet from None
+                raise NotUpYet(failure.message.rpartition(": ")[2]) from None
             if failure.blame is Blame.TRANSPORT:
                 continue  # it may speak only HTTP/2
             return None
         if reply.status == 503:
-            raise NotUpYet
+            raise NotUpYet("it answers HTTP 503")
         description = reply.json_object() if reply.status == 200 else {}
         if not description.keys() & {"input_schema", "output_schema", "methods"}:
             return None
@@ -87,16 +87,20 @@ class Probes:
                 if name := await self._ask_in_turn(instance):
                     break
                 log.debug("this instance is not a plugin", extra=fields)
-            except NotUpYet:
+            except NotUpYet as error:
                 if self._clock() - started < _STARTING_S:
                     await asyncio.sleep(_WHILE_STARTING_S)
                     continue
+                wait = min(wait, _WHILE_DOWN_S)
+                if str(error) != reported:
+                    reported = str(error)
+                    log.info("/describe cannot be fetched: %s", error, extra=fields)
             except ConfigError as error:
                 if str(error) != reported:
                     reported = str(error)
                     log.warning("/describe is not a valid contract: %s", error, extra=fields)
             await asyncio.sleep(wait)
-            wait = min(wait * 4, _LONGEST_WAIT_S)
+            wait = min(wait * 3, _LONGEST_WAIT_S)
         del self._asking[instance]
         self.names[instance] = name
         self.plugin_services.add(instance.service)
