@@ -109,6 +109,19 @@ def test_a_run_counts_its_nodes(shop):
     assert line_of(shop, response)["nodes"]["never"] == "skipped"
 
 
+def test_only_the_node_that_failed_is_blamed(start_gateway, fake_plugin, tmp_path):
+    (tmp_path / "flow.yaml").write_text(
+        "nodes: [{id: a, capability: fake}, {id: b, capability: fake}]\nedges: [{from: a, to: b}]"
+    )
+    plugin = fake_plugin(lambda params: rpc_error(-32001))
+    gateway = start_gateway(plugin.entry(), pipelines=["flow.yaml"])
+    gateway.wait_for("fake")
+    assert gateway.call(plugin="flow").status_code == 502
+    metrics = Metrics(gateway)
+    assert metrics("pipeline_node_runs_total", status="error") == 1
+    assert metrics("pipeline_node_runs_total", node="b", status="skipped") == 1
+
+
 def test_a_caller_who_leaves_is_an_outcome(shop):
     with pytest.raises(httpx.TimeoutException):
         body = {"method": "sleep", "params": {"ms": 20_000}}

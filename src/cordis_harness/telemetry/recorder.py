@@ -134,8 +134,8 @@ class Recorder:
         tally.add(now, seconds, record.status, record.kind)
         tally.attempts += call.attempts
         if is_run and (report := getattr(reply or error, "nodes", None)):
-            record.nodes = {node: outcome["status"] for node, outcome in report.items()}
-            self._count_nodes(plugin, now, report)
+            record.nodes = {node: _status_of(node, report) for node in report}
+            self._count_nodes(plugin, now, record.nodes, report)
 
         is_root = len(call.intent_trace) < 2
         self.traces.add(record, is_root, is_run)
@@ -156,21 +156,30 @@ class Recorder:
         line = msgspec.to_builtins(record, builtin_types=[datetime]) | payloads
         self.writer.write_long(line, sum(map(len, payloads.values())))
 
-    def _count_nodes(self, pipeline: str, now: float, report: dict[str, Any]) -> None:
+    def _count_nodes(
+        self, pipeline: str, now: float, statuses: dict[str, str], report: dict[str, Any]
+    ) -> None:
         """From the run's report: a node may make no call, or many."""
-        for node, outcome in report.items():
+        for node, status in statuses.items():
             key = (pipeline, node)
             tally = self.nodes.get(key) or self.nodes.setdefault(key, Tally())
-            status = outcome["status"]
             if status in tally.calls:
                 kind = None if status == "success" else status
-                tally.add(now, outcome.get("duration_ms", 0) / 1000, status, kind)
+                tally.add(now, report[node].get("duration_ms", 0) / 1000, status, kind)
             else:
                 tally.details["skipped",] += 1
 
     def _method_tally(self, plugin: str, method: str) -> Tally:
         key = (plugin, method)
         return self.methods.get(key) or self.methods.setdefault(key, Tally(self.overall))
+
+
+def _status_of(node: str, report: dict[str, Any]) -> str:
+    """A node that never ran, because an earlier one failed, is not to blame: it was skipped."""
+    status: str = report[node]["status"]
+    culprit = report[node]["error"]["data"].get("node") if status == "error" else None
+    inherited = culprit != node and culprit in report and report[culprit]["status"] == "error"
+    return "skipped" if inherited else status
 
 
 def _note_trouble(

@@ -87,7 +87,7 @@ function box(node, { x, y }) {
       h("strong", node.id),
       node.is_bottleneck && h("span.badge.warn", "bottleneck"),
     ),
-    h(".capability", node.capability),
+    h(".subtitle", h(".capability", node.capability), trouble(node)),
     h(
       ".figures",
       figure("P95", duration(node.p95_ms)),
@@ -95,6 +95,11 @@ function box(node, { x, y }) {
       figure("Memory", memory(total(node.replicas, "memory_mb"))),
     ),
   );
+}
+
+function trouble({ calls, errors, fallbacks }) {
+  if (errors) return h("span.text-bad", `${share(errors, calls)} failed`);
+  return fallbacks > 0 && h("span.text-warn", `${share(fallbacks, calls)} fell back`);
 }
 
 function details(node) {
