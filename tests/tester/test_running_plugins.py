@@ -71,6 +71,12 @@ def test_an_error_for_valid_input_is_judged_by_its_code(fake_plugin, code, verdi
     assert run_tester(url=plugin.url, only="generated", count=3)[-1].verdict == verdict
 
 
+def test_a_failure_reported_on_purpose_is_warned_of_once(fake_plugin):
+    plugin = fake_plugin(lambda _: rpc_error(-32001), input_schema=COUNTED, idempotent=True)
+    verdicts = [r.verdict for r in run_tester(url=plugin.url, only="handles", count=3)]
+    assert verdicts[2:] == ["WARN", "SKIP", "SKIP", "SKIP"]
+
+
 def test_a_slow_handler_and_unverified_tokens_are_warned_of(fake_plugin):
     delays = iter([1.1])
     plugin = fake_plugin(

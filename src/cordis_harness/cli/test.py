@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -99,11 +100,17 @@ def test(
     listing = None
     if gateway:
         listing = partial(_capabilities, Remote(gateway, DEFAULT_CONFIG))
-    results = []
+    results: list[Result] = []
     with contextlib.closing(results_of(options, listing)) as running:
         for result in running:
+            if result.verdict in ("FAIL", "WARN") and not url:
+                result.detail += _note_on_withheld(result, options.environment or {})
+            is_repeat = result.verdict == "SKIP" and any(r.detail == result.detail for r in results)
             results.append(result)
-            _print(result, again, verbose=verbose or params is not None)
+            typer.echo(_headline(result))
+            if not is_repeat:
+                for line in report.details(result, again, verbose=verbose or params is not None):
+                    typer.echo(f"      {line}")
     failed = any(result.failure for result in results)
     if not (failed or any(only in result.name for result in results)):
         raise ConfigError(f"no check has {only!r} in its name")
@@ -147,11 +154,15 @@ def _command_line(**given: object) -> list[str]:
     return words
 
 
-def _print(result: Result, again: list[str], *, verbose: bool) -> None:
+def _note_on_withheld(result: Result, passed_on: dict[str, str]) -> str:
+    mentioned = set(re.findall(r"\w+", " ".join([result.detail, *result.log])))
+    withheld = sorted(mentioned & (os.environ.keys() - passed_on.keys() - {"CORDIS_JWT_SECRET"}))
+    return "".join(f"\n{name} was withheld as a secret; pass --env {name}" for name in withheld)
+
+
+def _headline(result: Result) -> str:
     verdict = typer.style(result.verdict, fg=_COLOURS[result.verdict])
-    typer.echo(f"{verdict}  {report.headline(result)}")
-    for line in report.details(result, again, verbose=verbose):
-        typer.echo(f"      {line}")
+    return f"{verdict}  {report.headline(result)}"
 
 
 def _write(path: Path, content: bytes) -> None:

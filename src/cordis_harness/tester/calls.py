@@ -41,6 +41,7 @@ class MethodChecks:
         self._examples = list(filter(method.input.accepts, method.example_inputs()))
         self._good = self._examples or list(filter(self._fits, plain_value(self._likeness)))
         self._hangs = False
+        self._reported: set[str] = set()
 
     def all(self) -> Iterator[Check]:
         name = self._method.name
@@ -125,6 +126,9 @@ class MethodChecks:
         if answer.failure.kind == "contract_violation":
             raise self._failed(str(answer), params)
         if _is_deliberate(answer.failure):
+            if str(answer) in self._reported:
+                raise Skipped(f"It reported {answer} again")
+            self._reported.add(str(answer))
             raise Warned(f"It reported {answer}, which counts against its breaker")
         refusal = "a code such as -32602" if self._subject.speaks_jsonrpc else "HTTP 4xx"
         raise self._failed(
@@ -166,9 +170,10 @@ class MethodChecks:
         inputs = Inputs(self._likeness, self._fits, self._examples)
         if not explore(inputs, attempt, options.count, options.seed):
             raise Warned("No input could be made from input_schema; give the contract `examples`")
-        for outcome in outcomes:
-            if isinstance(outcome, Warned):
-                raise outcome
+        endings = [outcome for outcome in outcomes if isinstance(outcome, Ended)]
+        for ending in endings:
+            if isinstance(ending, Warned) or len(endings) == len(outcomes):
+                raise ending
         return f"{len(outcomes)} tried, {sum(map(bool, outcomes))} declined"
 
     def _succeeded(self) -> None:

@@ -21,8 +21,8 @@ def check_requirements(file: Path) -> None:
     lines = read_file(file).decode("utf-8-sig", "replace").splitlines()
     if found := [match[1] for match in map(_MODEL_FRAMEWORK.match, lines) if match]:
         raise Warned(
-            f"It installs {', '.join(found)}, so each replica is large and slow to start. Serve "
-            "the model apart and call it, or declare `resource_requirements` and `timeout_ms`"
+            f"It installs {', '.join(found)}, so each replica is large and slow to start. "
+            "If you can, serve the model apart and call it"
         )
 
 

@@ -74,7 +74,7 @@ class _Run:
                 yield Check("plugin.yaml is valid", partial(self._read, file), vital=True)
             if (file := directory / "requirements.txt").exists():
                 light = partial(manifest.check_requirements, file)
-                yield Check("requirements.txt has no model framework", light)
+                yield Check("the weight of requirements.txt", light)
             if not options.url:
                 yield Check("the plugin starts", partial(self._start, path), vital=True)
         registration = registration_checks(subject, self._declared, self._listing)
