@@ -37,3 +37,16 @@ def test_every_link_leads_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+@pytest.mark.parametrize(
+    ("page", "says"), [("README.md", "Hello, Ada! "), ("README.zh.md", "你好，Ada！")]
+)
+def test_the_first_tool_works_as_written(page, says, tmp_path, start_gateway):
+    text = (ROOT / page).read_text()
+    files = dict(re.findall(r"```(?:python|yaml)\n# (\S+)\n(.*?)```", text, re.DOTALL))
+    (tmp_path / "greeter").mkdir()
+    (tmp_path / "greeter/main.py").write_text(files["greeter/main.py"])
+    gateway = start_gateway(files["harness.yaml"] + "server: {port: 0}")
+    assert json.loads(gateway.cli("call", "greet", "name=Ada", "times=2").stdout) == says * 2
+    assert gateway.call("greet", {"name": 7}).json()["error"]["data"]["path"] == "/name"

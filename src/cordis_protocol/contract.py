@@ -16,6 +16,7 @@ from cordis_protocol.yaml_file import Place, YamlFile, dotted, readable
 Milliseconds = Annotated[int, Meta(gt=0, le=86_400_000)]
 RetryCount = Annotated[int, Meta(ge=0, le=100)]
 Amount = Annotated[float, Meta(ge=0)]
+FieldName = Annotated[str, Meta(pattern=r"^[^,，]+$")]  # a comma is a list without its brackets
 Locate = Callable[[Place, str], Finding]
 
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800, "y": 31536000}
@@ -89,9 +90,9 @@ class MethodSpec(Settings, frozen=True, kw_only=True):
     """A JSON Schema of the result; `{}` accepts any. Required for a method."""
     idempotent: bool | None = None
     """Whether running a call twice does no harm. Default false."""
-    context_token_fields: tuple[str, ...] = ()
+    context_token_fields: tuple[FieldName, ...] = ()
     """Fields of the caller's `context` that the token carries."""
-    required_context_fields: tuple[str, ...] = ()
+    required_context_fields: tuple[FieldName, ...] = ()
     """Fields that the caller must give. The token carries them too."""
     required_output_format: str | None = None
     """The only format that it serves; a caller who asks for another is refused."""
@@ -196,7 +197,7 @@ class Contract:
     def from_description(cls, description: Any) -> "Contract":
         """From the JSON of `/describe`, whose unknown keys are ignored."""
         try:
-            return cls(msgspec.convert(description, ContractSpec))
+            return cls(msgspec.convert(_without_nulls(description), ContractSpec))
         except msgspec.ValidationError as error:
             raise ConfigError(readable(str(error))) from None
 
@@ -228,6 +229,16 @@ class Contract:
             unset = field not in _NOT_INHERITED and value in (None, (), "")
             fields[field] = getattr(self.spec, field) if unset else value
         self.methods[own.name] = Method(MethodSpec(**fields))
+
+
+def _without_nulls(description: Any) -> Any:
+    """Serialisers write null for what is not set."""
+    if not isinstance(description, dict):
+        return description
+    given = {key: value for key, value in description.items() if value is not None}
+    if isinstance(given.get("methods"), list):
+        given["methods"] = [_without_nulls(method) for method in given["methods"]]
+    return given
 
 
 def _schema(spec: MethodSpec, field: str) -> Schema:

@@ -46,15 +46,8 @@ class BodyLimits:
 
 class Request:
     __slots__ = (
-        "_limits",
-        "_protocol",
-        "headers",
-        "held_bytes",
-        "path_params",
-        "read_by",
-        "reply_headers",
-        "scope",
-        "survives_disconnect",
+        "_limits", "_protocol", "cut_off", "headers", "held_bytes", "path_params", "read_by",
+        "reply_headers", "scope", "survives_disconnect", "writer",
     )  # fmt: skip
 
     def __init__(self, scope: Any, protocol: Any, limits: BodyLimits) -> None:
@@ -63,6 +56,8 @@ class Request:
         self.path_params: dict[str, str] | None = None
         self.reply_headers: list[tuple[str, str]] | None = None  # added to whatever answers
         self.survives_disconnect = False
+        self.cut_off = False  # it is being cancelled because the server can wait no longer
+        self.writer: Any = None  # a stream ends when this is freed, so nothing else may hold it
         self.held_bytes = 0
         self.read_by = 0.0  # while a body is awaited: when its sender counts as stalled
         self._protocol = protocol
@@ -104,8 +99,8 @@ class Request:
         self, headers: list[tuple[str, str]], status: int = 200
     ) -> Callable[[bytes], Awaitable[None]]:
         """Starts a streamed answer and gives its `send`. The handler then returns None."""
-        writer = self._protocol.writer(status, headers + (self.reply_headers or []))
-        return writer.write_bytes  # type: ignore[no-any-return]
+        self.writer = self._protocol.writer(status, headers + (self.reply_headers or []))
+        return lambda data: self.writer.write_bytes(data)
 
     async def _read_in_chunks(self, declared: int) -> bytes:
         limit = self._limits.max_body_bytes
@@ -125,7 +120,7 @@ class Request:
                 size += len(chunk)
                 self._hold(len(chunk))
             if max(size, declared) > limit:
-                raise _too_large(limit)
+                raise too_large(limit)
         except HttpError:
             chunks.clear()
             if not done and "expect" not in self.headers:
@@ -171,13 +166,13 @@ def inflate(data: bytes, encoding: str, limit: int) -> bytes:
     except zlib.error:
         raise HttpError(400, f"the body is not valid {encoding}") from None
     if len(plain) > limit:
-        raise _too_large(limit)
+        raise too_large(limit)
     if not inflater.eof or inflater.unused_data:
         raise HttpError(400, f"the body is not one whole {encoding} stream")
     return plain
 
 
-def _too_large(limit: int) -> HttpError:
+def too_large(limit: int) -> HttpError:
     return HttpError(413, f"the body is larger than the limit of {limit} bytes")
 
 

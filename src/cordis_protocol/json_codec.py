@@ -15,12 +15,19 @@ from typing import Any
 import msgspec
 
 MAX_DEPTH = 128
+MAX_VALUES = 10_000_000  # each takes up to 30 times its size once decoded
+_ALL_BUT_MARKS = bytes(set(range(256)) - set(b'",[{'))
 _LONGEST_NUMBER = 1000
 _DIGITS_A_DOUBLE_KEEPS = 15
 
 
 class JsonError(ValueError):
     """Bytes that are not usable JSON. The message names the place and the cause."""
+
+
+class TooManyValuesError(JsonError):
+    def __init__(self) -> None:
+        super().__init__(f"JSON has more than {MAX_VALUES:,} values")
 
 
 class TooDeepError(JsonError):
@@ -31,8 +38,7 @@ class TooDeepError(JsonError):
 def exact_number(text: str) -> float | Decimal:
     """A float where that loses nothing, else a Decimal."""
     value = float(text)
-    short = len(text) <= _DIGITS_A_DOUBLE_KEEPS and "e" not in text and "E" not in text
-    if short or repr(value) == text:
+    if (len(text) <= _DIGITS_A_DOUBLE_KEEPS and 1e-300 < abs(value) < 1e300) or repr(value) == text:
         return value
     underflows = value == 0 and text.lower().partition("e")[0].strip("+-0.")
     if math.isinf(value) or underflows or len(text) > _LONGEST_NUMBER:
@@ -52,6 +58,8 @@ encode_sorted = msgspec.json.Encoder(decimal_format="number", order="sorted").en
 def decode(data: bytes, *, exact: bool = True) -> Any:
     """With `exact`, a fraction that a double cannot hold comes back as a Decimal."""
     data = data.removeprefix(codecs.BOM_UTF8)
+    if len(data) > MAX_VALUES:
+        refuse_too_many_values(data)
     try:
         value = decode_trusted(data) if exact else _floats(data)
     except RecursionError:
@@ -61,6 +69,29 @@ def decode(data: bytes, *, exact: bool = True) -> Any:
     if len(data) > 2 * MAX_DEPTH and deeper_than(value, MAX_DEPTH):
         raise TooDeepError
     return value
+
+
+def refuse_too_many_values(data: bytes) -> None:
+    """Counts separators and openings, before anything is built."""
+
+    def count(text: bytes) -> int:
+        return len(text) - len(text.translate(None, b",[{"))
+
+    if count(data) <= MAX_VALUES:
+        return
+    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    if unescaped.count(b'"') > 4 * MAX_VALUES:
+        raise TooManyValuesError
+    marks = unescaped.translate(None, _ALL_BUT_MARKS).replace(b'""', b"")
+    if count(b"".join(marks.split(b'"')[::2])) > MAX_VALUES:  # those outside strings
+        raise TooManyValuesError
+
+
+def has_more_values(value: Any, limit: int) -> bool:
+    level = [value]
+    while level and (limit := limit - len(level)) >= 0:
+        level = gc.get_referents(*(item for item in level if type(item) in (dict, list)))
+    return limit < 0
 
 
 def deeper_than(value: Any, limit: int) -> bool:
@@ -83,6 +114,8 @@ def _explain(error: Exception, data: bytes) -> str:
         return "the text is not UTF-8; save or send it as UTF-8"
     if not data.strip():
         return "expected JSON, found nothing"
+    if "truncated" in str(error) and re.search(rb"\\u[dD][89abAB]..(?!\\u)", data):
+        return "a \\u escape is half of a surrogate pair"
     found = re.fullmatch(r"(.*) \(byte (\d+)\)", str(error))
     if not found:
         return str(error)

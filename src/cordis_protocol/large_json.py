@@ -30,6 +30,7 @@ async def decode(data: bytes) -> Any:
     if len(data) < LARGE:
         return json_codec.decode(data)
     if data.count(b",") > _MANY_VALUES:
+        json_codec.refuse_too_many_values(data)
         with contextlib.suppress(
             ValueError, RecursionError
         ):  # decoding it whole says what is wrong

@@ -10,9 +10,10 @@ from cordis_protocol import json_codec
 from cordis_protocol.names import did_you_mean, near_names, shorten
 
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
-# Locating an error under a recursive anyOf takes time exponential in the value's depth.
+_LARGEST_EXPLAINED_CHOICE = 10_000
 _DEEPEST_EXPLAINED_CHOICE = 8
 _BACKTRACK_LIMIT = 100_000
+_TYPE_ADVICE = 'a type is object, array, string, number, integer, boolean or, in quotes, "null"'
 _LIMIT_ADVICE = {
     "maxLength": "use at most {} characters",
     "minLength": "use at least {} characters",
@@ -58,7 +59,8 @@ class Schema:
         self.accepts = self._validator.is_valid
         # For readers who would otherwise take a draft 7 schema for 2020-12.
         self.published = {"$schema": DRAFT_7, **source} if read_as_draft_7 else source
-        self._may_explode = b'Of"' in text and (b'$ref"' in text or b'Ref"' in text)
+        self._has_choices = b'anyOf"' in text or b'oneOf"' in text
+        self._may_recur = b'$ref"' in text or b'Ref"' in text
 
     @functools.cached_property
     def digest(self) -> str:
@@ -67,12 +69,19 @@ class Schema:
     def problem(self, value: Any) -> Problem | None:
         if self.accepts(value):
             return None
-        if not (self._may_explode and json_codec.deeper_than(value, _DEEPEST_EXPLAINED_CHOICE)):
+        if not self._too_costly_to_explain(value):
             try:
                 self._validator.validate(value)
             except jsonschema_rs.ValidationError as error:
                 return self._explain(_most_specific(error))
         return Problem("", "the value does not match the schema", "compare it with the schema")
+
+    def _too_costly_to_explain(self, value: Any) -> bool:
+        """Under a choice the validator keeps every error of every branch, at every level."""
+        return self._has_choices and (
+            json_codec.has_more_values(value, _LARGEST_EXPLAINED_CHOICE)
+            or (self._may_recur and json_codec.deeper_than(value, _DEEPEST_EXPLAINED_CHOICE))
+        )
 
     def _explain(self, error: jsonschema_rs.ValidationError) -> Problem:
         path = list(error.instance_path)
@@ -135,7 +144,8 @@ def _validator(source: Any) -> jsonschema_rs.Validator:
             pattern_options=jsonschema_rs.FancyRegexOptions(backtrack_limit=_BACKTRACK_LIMIT),
         )
     except jsonschema_rs.ValidationError as error:
-        message = f"not a valid JSON Schema: {shorten(error.message, 300)}"
+        cause = _TYPE_ADVICE if "type" in error.instance_path[-1:] else shorten(error.message, 300)
+        message = f"not a valid JSON Schema: {cause}"
         raise SchemaError(message, tuple(error.instance_path)) from None
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         raise SchemaError(f"not a valid JSON Schema: {shorten(str(error), 300)}") from None

@@ -7,6 +7,7 @@ import os
 import resource
 import signal
 import socket
+import sys
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from pathlib import Path
@@ -45,6 +46,7 @@ class Server:
         tls: tuple[Path, Path] | None = None,
     ) -> None:
         self.host, self.port = claim_address(host, port)
+        self._claim = _hold_claim(self.host, self.port)
         self.limits = limits or BodyLimits()
         self.active: dict[Request, asyncio.Task[Any]] = {}
         self._handler = handler
@@ -79,7 +81,8 @@ class Server:
         while self.active and time.monotonic() < give_up:
             await asyncio.sleep(0.01)
         if left := list(self.active.values()):
-            for task in left:
+            for request, task in self.active.items():
+                request.cut_off = True
                 task.cancel()
             await asyncio.wait(left, timeout=1)
         sweeping.cancel()
@@ -94,6 +97,7 @@ class Server:
             response = await self._handler(request)
         finally:
             del self.active[request]
+            request.writer = None
             if self._unwatched.pending.pop(request, None) is None:
                 self._watches.pop(request).cancel()
             self.limits.bytes_in_flight -= request.held_bytes
@@ -136,6 +140,17 @@ def claim_address(host: str, port: int) -> tuple[str, int]:
     except OSError as error:
         raise ConfigError(f"cannot listen on {host}:{port}: {error.strerror}") from None
     return address, port
+
+
+def _hold_claim(host: str, port: int) -> socket.socket:
+    """Two servers that start together both find the port free, but only one gets this name."""
+    claim = socket.socket(socket.AF_UNIX)
+    try:
+        if sys.platform == "linux":
+            claim.bind(f"\0cordis/{host}/{port}")
+    except OSError as error:
+        raise ConfigError(f"cannot listen on {host}:{port}: {error.strerror}") from None
+    return claim
 
 
 def free_port() -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from typing import Any
+from urllib.parse import unquote
 
 Steps = tuple[str | int, ...]
 
@@ -28,3 +29,19 @@ def subschemas(schema: Any, steps: Steps = ()) -> Iterator[tuple[Steps, dict[str
             elif keyword in HOLD_NAMED_SCHEMAS and isinstance(value, dict):
                 for name, item in value.items():
                     yield from subschemas(item, (*steps, keyword, name))
+
+
+def pointer_steps(pointer: str) -> list[str]:
+    return [step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:]]
+
+
+def referred(root: Any, reference: str, otherwise: Any = None) -> Any:
+    """What a `$ref` points at; `otherwise` unless it is a pointer to something in `root`."""
+    if reference != "#" and not reference.startswith("#/"):
+        return otherwise
+    try:
+        for step in pointer_steps(unquote(reference)):
+            root = root[int(step) if isinstance(root, list) else step]
+    except (LookupError, TypeError, ValueError):
+        return otherwise
+    return root

@@ -5,6 +5,7 @@ any JSON is wanted, YAML 1.2's core schema decides.
 """
 
 import functools
+import os
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -15,13 +16,13 @@ from msgspec import inspect as types
 
 from cordis_protocol import json_codec, yaml_tree
 from cordis_protocol.findings import ConfigError, Finding, raise_faults, read_file
-from cordis_protocol.names import did_you_mean
+from cordis_protocol.names import did_you_mean, shorten
 from cordis_protocol.yaml_tree import Node
 
 T = TypeVar("T")
 Place = tuple[str | int, ...]
 
-VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?\}")
+VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)(?::-((?:(?!\$\{)[^}])*))?\}|\$\{")
 _NULLS = {"", "~", "null", "Null", "NULL"}
 _BOOLEANS = {word: word[0] in "tT" for word in ("true", "True", "TRUE", "false", "False", "FALSE")}
 _INTEGER = re.compile(r"[-+]?[0-9]+|0x[0-9a-fA-F]+|0o[0-7]+")
@@ -75,9 +76,9 @@ class YamlFile:
     def _relative_path(self, wanted: type, value: Any) -> Any:
         if wanted is object:
             return value
-        if not isinstance(value, str):
+        if not isinstance(value, str) or "\0" in value:
             raise TypeError("expected a path")
-        return (self.path.parent / Path(value).expanduser()).absolute()
+        return (self.path.parent / os.path.expanduser(value)).absolute()
 
     def _value(self, node: Node, wanted: types.Type, place: Place) -> Any:
         options = type_options(wanted)
@@ -94,6 +95,9 @@ class YamlFile:
             return self._struct(node.value, struct, place)
         mapping = _first(options, types.DictType)
         value_type = mapping.value_type if mapping else _ANY
+        for key in node.value if isinstance(value_type, types.StrType) else ():
+            if is_null(node.value[key]):
+                self._fault((*place, key), 'no value is given; write "" for empty text')
         return {key: self._value(n, value_type, (*place, key)) for key, n in node.value.items()}
 
     def _struct(self, nodes: dict[str, Node], struct: types.StructType, place: Place) -> Any:
@@ -102,7 +106,7 @@ class YamlFile:
         for key, node in nodes.items():
             field = fields.get(key)
             if field is None:
-                holds_an_anchor = node.aliased and not place
+                holds_an_anchor = not place and _is_shared(node)
                 if not key.startswith("x-") and not holds_an_anchor:
                     self._fault((*place, key), f"unknown key{did_you_mean(key, fields)}")
             elif not is_null(node) or _takes_any(type_options(field.type)):
@@ -113,10 +117,15 @@ class YamlFile:
         typed = any(
             isinstance(o, types.IntType | types.FloatType | types.BoolType) for o in options
         )
+        if self._environ is not None and re.fullmatch(r"\$[A-Z][A-Z0-9]*_[A-Z0-9_]+", text):
+            self._fault(place, "a variable needs braces: write ${NAME}")
         if self._environ is not None and "${" in text:
             faults = len(self._faults)
             text = VARIABLE.sub(lambda found: self._expand(found, place), text)
             plain = typed and len(self._faults) == faults
+        choices = _first(options, types.LiteralType)
+        if choices and text not in choices.values and not _first(options, types.StrType):
+            self._fault(place, _not_a_choice(text, choices, _first(options, types.StructType)))
         if not plain:
             return text
         if not typed and not _takes_any(options):
@@ -131,6 +140,8 @@ class YamlFile:
     def _expand(self, found: re.Match[str], place: Place) -> str:
         name, default = found.groups()
         if name is None:
+            if found[0] == "${":  # left as text, it could end up as a key that anyone can read
+                self._fault(place, "write ${NAME} or ${NAME:-default}, or $${ for the text ${")
             return "${"
         self.variables.add(name)
         value = (self._environ or {}).get(name)
@@ -157,6 +168,13 @@ def readable(message: str) -> str:
         message,
     )
     return message[:1].lower() + message[1:]
+
+
+def _not_a_choice(text: str, choices: types.LiteralType, other: types.StructType | None) -> str:
+    words = [str(value) for value in choices.values]
+    mappings = [f"{{{field.encode_name}: ...}}" for field in other.fields] if other else []
+    listed = ", ".join(words + mappings)
+    return f"{shorten(text, 40)!r} is not one of {listed}{did_you_mean(text, words)}"
 
 
 def _core_value(text: str) -> Any:
@@ -210,6 +228,11 @@ def _first(options: list[types.Type], kind: type[T]) -> T | None:
 def _takes_any(options: list[types.Type]) -> bool:
     custom = _first(options, types.CustomType)
     return bool(_first(options, types.AnyType)) or (custom is not None and custom.cls is object)
+
+
+def _is_shared(node: Node) -> bool:
+    children = node.value.values() if isinstance(node.value, dict) else ()
+    return node.aliased or (bool(children) and all(child.aliased for child in children))
 
 
 def is_null(node: Node) -> bool:

@@ -1,5 +1,6 @@
 """YAML text to a tree that keeps each node's line and each scalar's spelling."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -43,6 +44,9 @@ def parse(data: bytes, file: Path) -> Node:
         line = error.problem_mark.line + 1
         message = f"not valid YAML: {error.problem}{_hint(data, line)}"
         raise ConfigError(Finding(message, file, line)) from None
+    except (AssertionError, OverflowError, ValueError):  # the parser's own, without a position
+        message = "not valid YAML: a %YAML version or a \\U escape is out of range"
+        raise ConfigError(Finding(message, file)) from None
 
 
 def _hint(data: bytes, line: int) -> str:
@@ -78,7 +82,11 @@ class _Builder:
         elif event.tag not in _PLAIN_TAGS:
             raise self._error(f"the tag {event.tag} is not supported", line)
         elif isinstance(event, events.ScalarEvent):
-            node = Node(event.value, line, plain=not event.style and event.tag is None)
+            node = Node(
+                self._whole_characters(event.value, line),
+                line,
+                plain=not event.style and event.tag is None,
+            )
         elif depth < MAX_DEPTH:
             node = self._collection(event, line, depth)
         else:
@@ -88,6 +96,15 @@ class _Builder:
         if event.anchor:
             self._anchors[event.anchor] = node
         return node
+
+    def _whole_characters(self, text: str, line: int) -> str:
+        """JSON writers escape an emoji as two halves."""
+        try:
+            return (
+                text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16")
+            )
+        except UnicodeDecodeError:
+            raise self._error("a \\u escape is half of a surrogate pair", line) from None
 
     def _alias(self, name: str, line: int) -> Node:
         node = self._anchors.get(name)
@@ -122,6 +139,8 @@ class _Builder:
                 raise self._error("a key must be text; quote a value that starts with {", key.line)
             if key.plain and name[:1] in _LOOKALIKES:
                 raise self._error(f"this line is indented with {_LOOKALIKES[name[0]]}", key.line)
+            if key.plain and node.plain and node.value == "" and re.search("[:：].", name):
+                raise self._error("a key needs ':' and then a space before its value", key.line)
             if name in own:
                 raise self._error(
                     f"duplicate key {name!r}, first on line {own[name].line}", key.line

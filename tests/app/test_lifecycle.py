@@ -139,3 +139,39 @@ def test_sigterm_finishes_and_records_the_calls_in_flight(start_gateway):
     assert (answer["result"], gateway.popen.wait(30)) == ({"slept": 2000}, 0)
     records = "".join(file.read_text() for file in (gateway.data_dir / "audit").glob("*.jsonl"))
     assert answer["meta"]["trace_id"] in records
+
+
+def test_a_reload_does_not_swap_a_working_plugin_for_one_that_cannot_start(start_gateway):
+    gateway = start_gateway(TOOLBOX)
+    refused = gateway.reload({"plugins": [{**TOOLBOX, "command": ["false"]}]})
+    assert (refused.status_code, "status 1" in refused.text) == (400, True)
+    assert gateway.result("echo") == {}
+
+
+def test_a_stale_override_or_a_late_typo_is_logged_and_stops_nothing(
+    start_gateway, fake_plugin, tmp_path
+):
+    plugin = fake_plugin()
+    gateway = start_gateway(plugin.entry(), plugin.entry("backup"))
+    assert gateway.patch("fake", {"fallback": [{"plugin": "backup"}]}).status_code == 200
+    gateway.stop()
+    gateway = start_gateway(plugin.entry(methods={"wrok": {}}), directory=tmp_path)
+    eventually(lambda: all(m in gateway.output for m in ("no plugin 'backup'", "mean 'work'")))
+    assert gateway.result("work") == {}
+
+
+def test_a_call_that_outlasts_the_grace_is_told_that_it_may_have_run(start_gateway, fake_plugin):
+    plugin = fake_plugin(lambda _: plugin.hang())
+    gateway = start_gateway(plugin.entry(), server={"shutdown_grace_s": 0.1})
+    call = in_background(gateway.call, "work")
+    eventually(lambda: plugin.hits)
+    gateway.popen.terminate()
+    assert call.result().json()["error"]["data"] == {"kind": "unavailable", "maybe_executed": True}
+
+
+def test_a_plugin_that_is_starting_holds_up_only_its_own_calls(start_gateway, fake_plugin):
+    never = {"name": "never", "command": ["sleep", "100"]}
+    gateway = start_gateway(fake_plugin().entry(), never, ready=False)
+    gateway.wait_for("fake")
+    assert kind(gateway.call("wrok", plugin="fake", timeout_ms=200)) == "not_found"
+    assert kind(gateway.call(plugin="never", timeout_ms=200)) in ("timeout", "unavailable")

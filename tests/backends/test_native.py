@@ -157,6 +157,7 @@ def test_a_redirect_is_not_followed(either):
 def test_a_plugins_error_keeps_its_code_and_message(jsonrpc, code, status):
     response = jsonrpc.call(rpc_error(code, "quota used", {"kind": "mine"}))
     data = {"kind": "plugin_error", "details": {"kind": "mine"}}
+    data |= {"maybe_executed": True} if status == 502 else {}
     assert response.json()["error"] == {"code": code, "message": "quota used", "data": data}
     assert response.status_code == status
 

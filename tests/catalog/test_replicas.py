@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.fake_plugin import OPEN_CONTRACT, Raw
 from tests.support.gateway import kind
-from tests.support.processes import at_once, eventually
+from tests.support.processes import at_once, eventually, in_background
 
 QUICK = {"health_check": {"interval_ms": 60}}
 
@@ -152,3 +152,40 @@ def test_in_a_rollout_each_call_meets_the_contract_of_its_replica(fake_plugin, s
     assert kind(gateway.call("work")) == "invalid_params"
     old.contract = new.contract
     eventually(lambda: gateway.call("work", {"old": 1}).status_code == 400)
+
+
+@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
+def test_the_calls_that_one_replica_loses_together_do_not_shut_out_the_others(
+    start_plugin, start_gateway, fault
+):
+    bad, good = start_plugin(), start_plugin()
+    gateway = start_gateway(
+        replicated(bad, good, timeout_ms=5000, health_check={"interval_ms": 60_000})
+    )
+    gateway.wait_for("fake", replicas=2)
+    calls = [in_background(gateway.call, "sleep", {"ms": 3000}) for _ in range(30)]
+    eventually(lambda: sum(r["in_flight"] for r in gateway.capability("fake")["replicas"]) == 30)
+    os.kill(bad.pid, fault)
+    assert sum(call.result().status_code != 200 for call in calls) >= 5
+    bad.kill()
+    assert "a circuit is open" not in gateway.output
+    eventually(lambda: gateway.call("sleep", {"ms": 0}).status_code == 200, timeout=8)
+
+
+def test_a_plugin_too_busy_for_its_health_checks_still_gets_calls(fake_plugin, start_gateway):
+    plugin = fake_plugin()
+    gateway = start_gateway(plugin.entry(health_check={"interval_ms": 60, "timeout_ms": 300}))
+    gateway.wait_for("fake")
+    plugin.health = plugin.hang
+    gateway.wait_for("fake", "UNHEALTHY")
+    assert gateway.result("work") == {}
+
+
+def test_a_known_plugin_is_not_rejected_for_a_passing_refusal_to_describe(
+    fake_plugin, start_gateway
+):
+    plugin = fake_plugin(description=None, context_token_fields=None)
+    gateway = start_gateway(plugin.entry(**QUICK))
+    gateway.wait_for("fake")
+    plugin.describe = Raw(401)
+    assert gateway.wait_for("fake", "UNHEALTHY")["methods"] == ["work"]

@@ -197,3 +197,23 @@ def test_a_replica_that_turns_slow_is_degraded_until_it_is_fast_again(fake_plugi
     finally:
         done.set()
         traffic.result()
+
+
+def test_a_methods_own_fallback_holds_while_the_contract_is_unknown(fake_plugin, start_gateway):
+    down = fake_plugin()
+    down.stop()
+    gateway = start_gateway(down.entry(fallback=["empty"], methods={"write": {"fallback": []}}))
+    assert gateway.result("read", plugin="fake") == {}
+    assert kind(gateway.call("write", plugin="fake")) == "unavailable"
+
+
+def test_a_callers_large_body_or_short_time_opens_no_breaker(fake_plugin, start_gateway):
+    def answer(params):
+        time.sleep(params.get("gives_up_after_s", 0))
+        return DROP if "large" in params else rpc_error(-32000) if params else "fine"
+
+    gateway = start_gateway(fake_plugin(answer).entry(circuit_breaker=THREE))
+    for _ in range(3):
+        assert kind(gateway.call("work", {"large": "x" * 100_000})) == "unavailable"
+        assert gateway.call("work", {"gives_up_after_s": 0.4}, timeout_ms=600).status_code > 500
+    assert gateway.result("work") == "fine"

@@ -44,6 +44,12 @@ def test_plugins_may_share_settings_through_an_anchor(load):
 @pytest.mark.parametrize(
     ("text", "line", "says"),
     [
+        *(
+            (f"data_dir: '{text}'", 1, "write ${NAME}")
+            for text in ("${A:?x}", "${A", "${A:-${B:-c}}", "$MY_KEY")
+        ),
+        (PLUGIN + "    headers: {a:1}", 4, "a space"),
+        (PLUGIN + "    headers: {a: }", 4, "no value"),
         ("plugin: []", 1, "did you mean 'plugins'"),
         ("server:\n  port: 99999", 2, "server.port"),
         ("server:\n  port: ${PORT}", 2, "PORT is not set"),

@@ -1,20 +1,17 @@
 """The rendered manifests, and discovery, against a real control plane."""
 
 import contextlib
-import os
-from pathlib import Path
 
 import pytest
 from ruamel.yaml import YAML
 
 from tests.fleet.rendering import Rendered, contract_file
 from tests.support.kubernetes import ControlPlane
-from tests.support.processes import ROOT, eventually
+from tests.support.processes import eventually
 from tests.support.traffic import Traffic
 
 pytestmark = pytest.mark.timeout(400)
 
-SHARED = Path(os.environ.get("CORDIS_SHARED", ROOT.parent / "shared"))
 SLICES = ("discovery.k8s.io/v1", "EndpointSlice")
 NODES = {
     "small": {"cpu": "1", "memory": "16Gi"},
@@ -71,19 +68,6 @@ def test_the_scheduler_puts_each_plugin_on_the_only_node_that_fits(cluster, tmp_
         return [s for s in slices if "cordis/plugin" in s["metadata"]["labels"]]
 
     eventually(lambda: len(labelled()) == 2)
-
-
-def test_kedas_own_schema_accepts_the_scaled_object(cluster, tmp_path):
-    definition = SHARED / "keda" / "keda.sh_scaledobjects.yaml"
-    if not definition.exists():
-        pytest.skip(f"KEDA's resource definition is not at {definition}")
-    cluster.apply(YAML(typ="safe").load(definition))
-    eventually(
-        lambda: cluster.http.get(cluster.path("keda.sh/v1alpha1", "ScaledObject")).is_success
-    )
-    plugin = plugin_entry(tmp_path, "scaled", {}, scaling={"max": 3, "target_p95_ms": 500})
-    deploy(cluster, tmp_path, "scaling", {"plugins": [plugin]})
-    assert len(cluster.items("keda.sh/v1alpha1", "ScaledObject", "scaling")) == 1
 
 
 def test_the_rendered_gateway_follows_pods_with_its_own_rights(

@@ -165,3 +165,12 @@ def test_however_calls_interleave_there_is_one_probe_and_it_never_sticks(script,
     assert not breaker.refuses(rule, clock + 11)
     breaker.record(rule, clock + 11, False, breaker.admit())
     assert breaker.state(rule, clock + 11) == "closed"
+
+
+@on_fake_clock
+async def test_callers_who_name_keys_get_one_probe_of_the_method_between_them():
+    call = guarded()
+    await trip(call)
+    await asyncio.sleep(11)
+    endings = await asyncio.gather(*(call(breaker_key=str(n), takes_s=1) for n in range(30)))
+    assert (endings.count("ok"), await call()) == (1, "ok")

@@ -64,7 +64,9 @@ async def test_an_answer_is_marked_with_its_strategy_and_cause(step, value, stra
     primary = Primary(step)
     primary.ending = "failed"
     reply = await primary.service(new_call())
-    assert (reply.value, reply.fallback) == (value, {"strategy": strategy, "cause": "plugin_error"})
+    named = {"backup": "backup/m"} if strategy == "plugin" else {}
+    assert reply.fallback == {"strategy": strategy, "cause": "plugin_error", **named}
+    assert reply.value == value
 
 
 @on_fake_clock
@@ -72,7 +74,7 @@ async def test_steps_are_tried_in_order_and_a_backup_needs_time():
     primary = Primary({"plugin": "absent"}, {"plugin": "backup"}, CACHE, "empty")
     assert await primary.call("failed") == "backed up"
     assert await primary.call("hurried", timeout_s=0) == {}
-    primary.backup_ending = "refused"
+    primary.backup_ending = "unreachable"
     assert [await primary.call("fresh"), await primary.call("failed")] == ["fresh", "fresh"]
 
 
@@ -81,8 +83,8 @@ async def test_refusals_and_uncertain_writes_are_never_replaced():
     assert await Primary("empty").call("refused") == "refused"
     writer = Primary({"plugin": "backup"}, "empty", idempotent=False)
     assert [await writer.call("lost"), await writer.call("unreachable")] == ["lost", "backed up"]
-    writer.backup_ending = "lost"
-    assert await writer.call("unreachable") == "lost"
+    for writer.backup_ending in ("lost", "refused"):
+        assert await writer.call("unreachable") == writer.backup_ending
 
 
 @pytest.mark.parametrize(

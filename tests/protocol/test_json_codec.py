@@ -55,3 +55,12 @@ def test_an_error_names_the_place_and_a_lookalike_character():
 def test_utf_16_is_named():
     with pytest.raises(JsonError, match="UTF-8"):
         decode("{}".encode("utf-16"))
+
+
+def test_values_are_counted_before_they_are_built_and_text_does_not_count(monkeypatch):
+    monkeypatch.setattr(json_codec, "MAX_VALUES", 100)
+    text = ['\\", [{' * 100, "", "\\", "," * 200]
+    assert decode(encode(text)) == text
+    for many in ([{}] * 60, ["", *text] * 30, [1] * 101):
+        with pytest.raises(json_codec.TooManyValuesError):
+            decode(encode(many))

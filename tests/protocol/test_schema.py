@@ -1,7 +1,5 @@
 import json
-import os
 from decimal import Decimal
-from pathlib import Path
 
 import pytest
 
@@ -10,9 +8,8 @@ from cordis_protocol.contract import Contract, Method, MethodSpec
 from cordis_protocol.findings import ConfigError
 from cordis_protocol.schema import DRAFT_7, Schema, SchemaError
 from cordis_protocol.schema_lint import likely_slips
-from tests.support.processes import ROOT
+from tests.support.processes import SHARED
 
-SHARED = Path(os.environ.get("CORDIS_SHARED", ROOT.parent / "shared"))
 ANY_INPUT = {"type": "object"}
 
 
@@ -167,3 +164,8 @@ def test_misspelt_keywords_and_formats_are_pointed_out():
         "'required'?",
         "'date-time'?",
     ]
+
+
+def test_a_long_list_under_a_choice_is_refused_without_collecting_its_errors():
+    schema = Schema({"anyOf": [{"type": "array", "items": {"type": "string"}}, {"type": "null"}]})
+    assert (schema.problem([1] * 10).path, schema.problem([1] * 250_000).path) == ("/0", "")

@@ -144,3 +144,10 @@ def test_an_error_never_quotes_the_source(load):
     with pytest.raises(ConfigError) as caught:
         load('key: "hunter2-secret\nother: [')
     assert "hunter2" not in str(caught.value)
+
+
+def test_an_emoji_that_a_json_writer_split_in_two_is_whole(load):
+    assert load('"\\ud83c\\udf27"') == "🌧"
+    for text in ('"\\ud83c"', '"\\UFFFFFFFF"', "%YAML 1.3\n---\na"):
+        with pytest.raises(ConfigError):
+            load(text)

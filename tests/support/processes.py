@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
+SHARED = Path(os.environ.get("CORDIS_SHARED", ROOT.parent / "shared"))  # public test data
 CORDIS = [sys.executable, "-m", "cordis_harness"]
 
 

@@ -1,19 +1,14 @@
 """Every schema of the public JSON Schema Test Suite, through each of the rewrites."""
 
-import os
-from pathlib import Path
-
 import pytest
 
 from cordis_harness.tools import strict
 from cordis_harness.tools.embedding import embedded
 from cordis_protocol import json_codec
 from cordis_protocol.schema import DRAFT_7, Schema, SchemaError
-from tests.support.processes import ROOT
+from tests.support.processes import SHARED
 
-SUITE = (
-    Path(os.environ.get("CORDIS_SHARED", ROOT.parent / "shared")) / "data/json-schema-suite/tests"
-)
+SUITE = SHARED / "data/json-schema-suite/tests"
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 """`POST /v1/plugins/call`."""
 
+import asyncio
 from typing import Any
 
 from cordis_harness.api import answers
@@ -24,13 +25,25 @@ class CallRoute:
         try:
             target = self._target(fields, caller)
         except Failure:
-            target = await self._catalog.when_found(lambda: self._target(fields, caller))
+            target = await self._once_started(call, fields)
         call.asked_method = fields.get("method")
         _ENVELOPE.fit(call, fields, target)
         return await answer(target, call)
 
+    async def _once_started(self, call: Call, fields: dict[str, Any]) -> Target:
+        plugin = fields.get("plugin") or (fields.get("target") or "").partition("/")[0]
+        try:
+            async with asyncio.timeout(min(call.deadline - call.started, 1e6)):
+                return await self._catalog.when_found(
+                    lambda: self._target(fields, call.caller), plugin
+                )
+        except TimeoutError:
+            raise Failure("timeout", "The deadline passed while plugins were starting") from None
+
     def _target(self, fields: dict[str, Any], caller: Caller) -> Target:
         if name := fields.get("target"):
+            if fields.get("plugin") or fields.get("method"):
+                raise Failure("invalid_request", "Give `target`, or `plugin` and `method`")
             return self._catalog.index.resolve(name, caller)
         return self._catalog.index.find(fields.get("plugin"), fields.get("method"), caller)
 

@@ -38,6 +38,8 @@ async def parse_body(body: bytes) -> Any:
 
 
 def _unreadable(error: json_codec.JsonError) -> Failure:
+    if isinstance(error, json_codec.TooManyValuesError):
+        return Failure("too_large", str(error))
     if isinstance(error, json_codec.TooDeepError):
         return Failure("invalid_request", str(error))
     return Failure("parse_error", f"Parse error: {error}")
@@ -104,9 +106,6 @@ class Envelope:
         """A form's plain fields are all text, so the schema decides which stand for other types."""
         if "" in fields:
             call.params = coerced(call.params, target.method.input, only=fields[""])
-
-    def fields(self, body: bytes) -> dict[str, Any]:
-        return self.checked(parse_json(body))
 
     def checked(self, fields: Any) -> dict[str, Any]:
         if type(fields) is not dict:

@@ -1,5 +1,6 @@
 """The front door: routing, CORS, access, the gateway's own limit, and errors."""
 
+import asyncio
 import logging
 from collections.abc import Sized
 
@@ -57,6 +58,10 @@ class FrontDoor:
             failure = Failure(
                 kind, str(error).capitalize(), status=error.status, retry_after_s=retry_after_s
             )
+        except asyncio.CancelledError:
+            if not request.cut_off or request.writer:
+                raise
+            failure = Failure("unavailable", "The gateway has stopped", maybe_executed=True)
         except Exception:
             log.exception("a request failed unexpectedly")
             failure = Failure("internal_error", "Internal error", maybe_executed=True)

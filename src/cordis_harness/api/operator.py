@@ -55,7 +55,7 @@ class OperatorRoutes:
         plugin = self._named(request)
         policies = plugin.policies
         effective = {
-            name: policies.of_method(methods[0]) for name, methods in plugin.variants().items()
+            name: policies.in_force(methods[0]) for name, methods in plugin.variants().items()
         }
         return json_response(
             {"id": plugin.name, "overrides": policies.override, "effective": effective}

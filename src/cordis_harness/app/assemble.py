@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from cordis_harness.api.calls import CallRoute
 from cordis_harness.api.operator import OperatorRoutes
-from cordis_harness.app import fleet, governance, models, pipelines, telemetry
+from cordis_harness.app import fleet, governance, late_review, models, pipelines, telemetry
 from cordis_harness.app.gateway import Gateway
 from cordis_harness.app.overrides import Overrides
 from cordis_harness.config.harness import Config
@@ -15,7 +15,7 @@ from cordis_protocol.logs import LogWriter
 def assemble(config: Config, environ: Mapping[str, str], log_writer: LogWriter | None) -> Gateway:
     gateway = Gateway(config, environ, log_writer)
     # Layers nest in this order: telemetry also sees a call that the audit log refuses.
-    for feature in (telemetry, governance, pipelines, models):
+    for feature in (telemetry, governance, pipelines, models, late_review):
         feature.install(gateway)
 
     overrides = Overrides(gateway)

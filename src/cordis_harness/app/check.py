@@ -16,8 +16,6 @@ from cordis_protocol.contract import Contract
 from cordis_protocol.findings import ConfigError, Finding, raise_faults
 from cordis_protocol.schema_lint import likely_slips
 
-_WAIT_S = 3
-
 
 @contextlib.asynccontextmanager
 async def surveyed(
@@ -35,7 +33,7 @@ async def surveyed(
     pools: dict[str, Pool] = {}
     try:
         for name, source in sources.items():
-            pool = pools[name] = gateway.new_pool(source, config, _WAIT_S)
+            pool = pools[name] = gateway.new_pool(source, config, patient=True)
             if not pool.replicas and not pool.supplier:
                 pool.stop_joining()
         await asyncio.gather(*(pool.joined.wait() for pool in pools.values()))
@@ -78,13 +76,14 @@ def _plugin_findings(gateway: Gateway, name: str, pool: Pool) -> Iterator[Findin
         return gateway.config.plugin_finding(name, message=f"{name} {message}", is_fault=is_fault)
 
     replicas = list(pool.replicas.values())
-    rejections = [pool.rejection, *(r.reason for r in replicas if r.status is Status.REJECTED)]
-    if reason := next(filter(None, rejections), None):
+    status, reason = pool.status()
+    if status is Status.REJECTED:
         yield finding(f"is rejected: {reason}", is_fault=True)
-    elif not pool.ready and (replicas or pool.supplier):
+    elif status is Status.UNHEALTHY and (replicas or pool.supplier):
         unchecked = "" if pool.contracts else ", so its contract was not checked"
-        cause = pool.problem or (replicas[0].reason if replicas else "it did not start")
-        yield finding(f"is down{unchecked}: {cause}")
+        yield finding(f"is down{unchecked}: {reason}")
+    elif rejected := [r.reason for r in replicas if r.status is Status.REJECTED]:
+        yield finding(f"has a replica that is rejected: {rejected[0]}", is_fault=True)
     for note in replicas[0].backend.notes if replicas else ():
         yield finding(f"leaves something out: {note}")
     for method in pool.contracts[0].methods.values() if pool.contracts else ():

@@ -1,14 +1,14 @@
 """A configuration that is about to be served, with the contracts that are known for it."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from cordis_harness.catalog.index import Index
 from cordis_harness.catalog.plugin import Policies
 from cordis_harness.catalog.pool import Pool
 from cordis_harness.catalog.review import Remark, Subject, review
-from cordis_harness.catalog.stack import UNKNOWN_METHOD
+from cordis_harness.catalog.stack import unknown_method
 from cordis_harness.config.harness import Config, PluginSource
 from cordis_harness.config.plugin import Tuning
 from cordis_harness.core.call import Call, Reply
@@ -29,7 +29,7 @@ class Draft:
         targets = []
         for name, subject in self._subjects.items():
             known = [Target(name, method, _not_served) for method in subject.methods.values()]
-            targets += known or [Target(name, UNKNOWN_METHOD, _not_served, kind="unknown")]
+            targets += known or [Target(name, unknown_method(), _not_served, kind="unknown")]
         return Index(
             targets, {n for n, (source, _) in self.plugins.items() if source.is_discovered}
         )
@@ -41,8 +41,10 @@ class Draft:
         )
 
     def findings(self) -> Iterator[Finding]:
+        """Of the file alone. A stale override must never keep a gateway from starting."""
+        as_filed = replace(self, overrides={})
         for name in self.config.plugins:
-            for remark in self.remarks(name):
+            for remark in as_filed.remarks(name):
                 yield self.config.plugin_finding(
                     name, *remark.place, message=remark.message, is_fault=remark.is_fault
                 )

@@ -12,6 +12,7 @@ from cordis_harness.backends.child import inheritable
 from cordis_harness.backends.registry import new_backend
 from cordis_harness.catalog.catalog import Catalog
 from cordis_harness.catalog.pool import Pool
+from cordis_harness.catalog.replica import Status
 from cordis_harness.catalog.stack import StackBuilder
 from cordis_harness.config.harness import Config, PluginSource
 from cordis_harness.core.caller import Caller
@@ -27,8 +28,9 @@ from cordis_protocol.logs import LogWriter
 log = logging.getLogger("cordis.gateway")
 
 Commit = Callable[[], None]
-_JOIN_S = 0.5
-_PATIENT_JOIN_S = 3  # when no call is kept waiting by it
+# How long a new plugin is waited for: one that runs elsewhere, and one that is being started.
+_JOIN_S = (0.5, 15)
+_PATIENT_JOIN_S = (3, 120)  # when no call is kept waiting by it
 
 
 class Gateway:
@@ -71,7 +73,8 @@ class Gateway:
         self,
         source: PluginSource,
         config: Config,
-        join_s: float = _JOIN_S,
+        *,
+        patient: bool = False,
         signing: Signing | None = None,
     ) -> Pool:
         """With the source's own replicas on their way up."""
@@ -83,10 +86,12 @@ class Gateway:
             for vetter in self.vetters:
                 vetter(source, contract)
 
+        runs_it = bool(plugin.path or plugin.command)
+        join_s = (_PATIENT_JOIN_S if patient else _JOIN_S)[runs_it]
         pool = Pool(
             source, lambda url: new_backend(source, url, limit, env | plugin.env), vet, join_s
         )
-        if plugin.is_native and (plugin.path or plugin.command):
+        if plugin.is_native and runs_it:
             env["CORDIS_LOG_LEVEL"] = config.settings.log.level
             env |= config.settings.tracing.plugin_environment()
             pool.supplier = LocalProcesses(
@@ -94,10 +99,14 @@ class Gateway:
             )
             pool.supplier.resize(plugin.scaling.min if plugin.scaling else plugin.replicas)
         else:
-            pool.set_urls(
-                plugin.urls or ([""] if plugin.path or plugin.command or plugin.spec else [])
-            )
+            pool.set_urls(plugin.urls or ([""] if runs_it or plugin.spec else []))
         return pool
+
+    def current_draft(self) -> Draft:
+        plugins = self.catalog.plugins
+        return self.draft(
+            self.config, {n: plugins[n].pool for n in self.config.plugins if n in plugins}
+        )
 
     def draft(self, config: Config, pools: Mapping[str, Pool]) -> Draft:
         discovered = {
@@ -127,7 +136,6 @@ class Gateway:
 
     async def _apply(self, config: Config, *, wait_for_plugins: bool) -> None:
         signing = self.keys.signing_for(config)
-        join_s = _PATIENT_JOIN_S if wait_for_plugins else _JOIN_S
         pools: dict[str, Pool] = {}
         fresh: list[Pool] = []
         try:
@@ -137,10 +145,13 @@ class Gateway:
                 if current and current.source.connects_like(source) and not needs_new_key:
                     pools[name] = current.pool
                 else:
-                    pools[name] = self.new_pool(source, config, join_s, signing)
+                    pools[name] = self.new_pool(
+                        source, config, patient=wait_for_plugins, signing=signing
+                    )
                     fresh.append(pools[name])
             if wait_for_plugins:  # the old replicas serve meanwhile
                 await asyncio.gather(*(pool.joined.wait() for pool in fresh))
+                raise_faults(self._failed_replacements(config, fresh))
             draft = self.draft(config, pools)
             raise_faults(finding for review in self.reviews for finding in review(draft))
             commits = [prepare(draft) for prepare in self.preparers]
@@ -157,6 +168,18 @@ class Gateway:
             plugin.pool.recheck()
             if plugin.pool.supplier and not plugin.policies.scaling:
                 plugin.pool.supplier.resize(plugin.source.config.replicas)
+
+    def _failed_replacements(self, config: Config, fresh: list[Pool]) -> Iterable[Finding]:
+        """A working plugin is not given up for a broken one. An endpoint may simply be down."""
+        for pool in fresh:
+            plugin = pool.source.config
+            current = self.catalog.plugins.get(plugin.name)
+            status, reason = pool.status()
+            is_broken = status is Status.REJECTED or plugin.path or plugin.command
+            if current and current.pool.ready and not pool.ready and is_broken:
+                yield config.plugin_finding(
+                    plugin.name, message=f"as changed, it does not come up: {reason}"
+                )
 
 
 def _fixed_until_restart(old: Config, new: Config) -> Iterable[Finding]:

@@ -52,8 +52,7 @@ class Overrides:
 
     def _changed(self, name: str, stored: Any, patch: Any) -> Any:
         gateway = self._gateway
-        pools = {n: gateway.catalog.plugins[n].pool for n in gateway.config.plugins}
-        now = gateway.draft(gateway.config, pools)
+        now = gateway.current_draft()
         if name not in now.plugins:
             raise ConfigError(f"there is no longer a plugin {name!r}")
         tuning = _tuning(name, stored or {})
@@ -61,6 +60,8 @@ class Overrides:
             # Scaling is overridden as a whole, so a change to one field starts from the file's.
             tuning = msgspec.structs.replace(tuning, scaling=now.plugins[name][0].config.scaling)
         tuning = patched(tuning, patch)
+        if tuning.scaling and not now.plugins[name][1].supplier and patch.get("scaling"):
+            raise ConfigError("scaling: the gateway scales only the plugins that it runs")
         after = dataclasses.replace(now, overrides={**now.overrides, name: tuning})
         new_remarks = set(after.remarks(name)) - set(now.remarks(name))
         raise_faults(

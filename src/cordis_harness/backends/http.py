@@ -1,5 +1,6 @@
 """The HTTP client that every backend uses: direct, bounded, and exact about what was sent."""
 
+import asyncio
 import contextlib
 import re
 from collections.abc import Mapping
@@ -13,11 +14,12 @@ from cordis_harness.config.harness import PluginSource
 from cordis_harness.core.failure import Blame, Failure, violation
 from cordis_protocol import json_codec, large_json, rpc
 from cordis_protocol.findings import ConfigError
-from cordis_protocol.http import HttpError, inflate
+from cordis_protocol.http import HttpError, inflate, too_large
 from cordis_protocol.names import shorten
 from cordis_protocol.transport import TRANSPORT_ERRORS, new_transport
 
 _LONGEST_MESSAGE = 2000
+_LARGE_READS_AT_ONCE = 4  # the others wait at the plugin, not in our memory
 _CERTIFICATE_REFUSED = re.compile(r"fatal alert: (\w*Certificate\w*|UnknownCA)$")
 
 
@@ -49,6 +51,7 @@ class HttpClient:
         self._source = source
         self._max_reply_bytes = max_reply_bytes
         self._headers = {name.lower(): value for name, value in source.config.headers.items()}
+        self._large_reads = asyncio.Semaphore(_LARGE_READS_AT_ONCE)
         self.url = url
         self._parts = urlsplit(url)
         self.is_tls = self._parts.scheme == "https"
@@ -106,7 +109,7 @@ class HttpClient:
         declared = headers.get("content-length", "")
         expected = int(declared) if declared.isdecimal() else -1
         chunks: list[Any] = []
-        size = 0
+        size, has_turn = 0, False
         try:
             if expected <= limit:
                 async for chunk in response.content:
@@ -114,11 +117,18 @@ class HttpClient:
                     size += len(chunk)
                     if size == expected or size > limit:  # spares a wait for the end of the stream
                         break
+                    if size >= large_json.LARGE and not has_turn:
+                        has_turn = await self._large_reads.acquire()
             if expected > limit or size > limit:
-                raise HttpError(413, f"the body is larger than the limit of {limit} bytes")
-            body = b"".join(chunks)
+                raise too_large(limit)
+            reply = HttpReply(response.status, headers, b"".join(chunks))
             if encoding := headers.get("content-encoding"):
-                body = inflate(body, encoding, limit)
+                reply.body = inflate(reply.body, encoding, limit)
+            if len(reply.body) >= large_json.LARGE:
+                chunks.clear()
+                with contextlib.suppress(json_codec.JsonError):  # it need not be JSON
+                    reply.decoded = await large_json.decode(reply.body)
+            return reply
         except BaseException as error:
             await response.aclose()
             if isinstance(error, HttpError):
@@ -126,12 +136,9 @@ class HttpClient:
             if isinstance(error, TRANSPORT_ERRORS):
                 raise lost(error, answered=True) from None
             raise
-        reply = HttpReply(response.status, headers, body)
-        if len(body) >= large_json.LARGE:
-            chunks.clear()
-            with contextlib.suppress(json_codec.JsonError):  # it need not be JSON
-                reply.decoded = await large_json.decode(body)
-        return reply
+        finally:
+            if has_turn:
+                self._large_reads.release()
 
     def rpc_failure(self, error: Any) -> Failure:
         """From the `error` member of a JSON-RPC answer."""
@@ -149,6 +156,7 @@ class HttpClient:
             self.quote(message),
             blame=Blame.PLUGIN if rpc.is_failure(code) else Blame.REQUEST,
             sent=code != rpc.TOKEN_REFUSED,
+            maybe_executed=(rpc.is_failure(code) and code != rpc.TOKEN_REFUSED) or None,
             code=code,
             details=self._without_secrets(details),
             error_code=self._error_code(error, named),

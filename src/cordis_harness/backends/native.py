@@ -1,5 +1,6 @@
 """A plugin that speaks one of Cordis's own protocols: finding out which, and what they share."""
 
+import time
 from collections.abc import Awaitable
 from urllib.parse import urlencode
 
@@ -14,6 +15,7 @@ from cordis_protocol.contract import Contract, Method
 from cordis_protocol.findings import ConfigError
 
 _NOT_SERVED = (404, 405, 501)
+_HANGING_S = 0.45
 
 
 class NativeBackend(Backend):
@@ -35,7 +37,8 @@ class NativeBackend(Backend):
             await self._get_in_touch()
         else:
             reply = await self._get("/describe")
-            if reply.status >= 500 and reply.status != 501:
+            is_passing = reply.status in (408, 429) or (reply.status >= 500 and reply.status != 501)
+            if is_passing or (self._described and reply.status != 200):
                 raise Failure("unavailable", f"/describe answered HTTP {reply.status}")
             if contract is None and self._described and self._described[0] == reply.body:
                 return self._described[1]
@@ -70,8 +73,12 @@ class NativeBackend(Backend):
         if not self._explains:
             return None
         query = urlencode({"error_code": error_code, "context_token": token or ""})
-        reply = await self._http.send("POST", self._http.url_for("/handle_error", query), body=b"")
-        self._explains = reply.status not in _NOT_SERVED
+        url, asked = self._http.url_for("/handle_error", query), time.monotonic()
+        try:
+            reply = await self._http.send("POST", url, body=b"")
+        finally:  # one that hangs is left alone until the next /describe
+            self._explains = time.monotonic() - asked < _HANGING_S
+        self._explains &= reply.status not in _NOT_SERVED
         message = reply.json_object().get("user_message") if reply.status == 200 else None
         return self._http.quote(message) if isinstance(message, str) and message else None
 

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from cordis_harness.catalog.blame import Attempt, blame_for
 from cordis_harness.catalog.plugin import Plugin
 from cordis_harness.catalog.replica import Replica
 from cordis_harness.config.policy import Policy
@@ -60,22 +61,21 @@ class Attempts:
             with self.timers.after(time_left):
                 reply = await replica.backend.call(method, call, token, time_left)
             transport_failed = False
-        except TimeoutError:
-            raise self._timed_out(call, replica, started, own_timeout) from None
-        except Failure as failure:
-            transport_failed = failure.blame is Blame.TRANSPORT
-            if failure.code == rpc.DEADLINE_EXCEEDED and self.clock() - started > time_left - 0.05:
-                raise self._timed_out(call, replica, started, own_timeout) from None
-            self._note(call, replica, failure)
-            raise
+        except (Failure, TimeoutError) as error:
+            if isinstance(error, Failure):
+                transport_failed = error.blame is Blame.TRANSPORT
+            attempt = Attempt(call, replica, started, time_left, own_timeout)
+            raise self._failed(attempt, error) from None
         finally:
             load.in_flight -= 1
             if transport_failed or is_probe or breaker.streak:
                 breaker.record(_TRANSPORT_RULE, self.clock(), transport_failed, is_probe)
-        self._record_latency(replica, started)
+        now = replica.answered_at = replica.served_at = self.clock()
+        load.record(now - started, now)
+        replica.latency[self.name].record(now - started, now)
         if problem := method.output_problem(reply.value):
             broken = violation(str(problem), problem.path)
-            self._note(call, replica, broken)
+            self._note_violation(call, replica, broken)
             if self.policy.on_violation != "warn":
                 raise broken
             reply.violation = broken.message
@@ -84,7 +84,7 @@ class Attempts:
         return reply
 
     def has_untried_replica(self, call: Call) -> bool:
-        return any(replica not in call.tried for replica in self._usable(call, self.clock()))
+        return bool(self._untried(call))
 
     async def explain(self, call: Call, failure: Failure) -> None:
         """Adds the plugin's `user_message`. Best effort: nothing here may hide the real error."""
@@ -125,7 +125,7 @@ class Attempts:
         usable: list[Replica] = []
         if self.plugin.quarantined:
             return usable
-        for replica in self.plugin.pool.ready:
+        for replica in self.plugin.pool.ready or self.plugin.pool.last_resort:
             method = replica.contract.methods.get(self.name) if replica.contract else None
             if method is None or (
                 replica.breaker.opened_at is not None
@@ -167,31 +167,41 @@ class Attempts:
             mint = self._minters[method] = self.issuer.minter(method)
         return mint(call)
 
-    def _record_latency(self, replica: Replica, started: float) -> None:
-        now = self.clock()
-        replica.load.record(now - started, now)
-        replica.latency[self.name].record(now - started, now)
+    def _untried(self, call: Call) -> list[Replica]:
+        return [r for r in self._usable(call, self.clock()) if r not in call.tried]
 
-    def _timed_out(
-        self, call: Call, replica: Replica, started: float, own_timeout: bool
-    ) -> Failure:
-        at_fault = own_timeout or not call.shortened
-        if at_fault:
-            self._record_latency(replica, started)
+    def _failed(self, attempt: Attempt, error: Failure | TimeoutError) -> Failure:
+        call, replica, now = attempt.call, attempt.replica, self.clock()
+        elapsed = now - attempt.started
+        # The SDK keeps the same deadline, and its timer may be the first to fire.
+        if isinstance(error, TimeoutError) or (
+            error.code == rpc.DEADLINE_EXCEEDED and elapsed > attempt.allowed_s - 0.05
+        ):
+            message = f"The plugin did not answer within {(now - call.started) * 1000:.0f} ms"
+            failure = Failure(
+                "timeout", message, blame=Blame.PLUGIN, sent=True, maybe_executed=True
+            )
+            replica.load.record(elapsed, now)
+            if not attempt.has_own_timeout:
+                call.deadline = min(call.deadline, now)
+        else:
+            failure = error
+            if failure.blame is not Blame.REQUEST:
+                replica.load.record_failure(now)
+        if failure.kind == "timeout" or failure.blame is Blame.TRANSPORT:
             replica.check_soon()
-        if not own_timeout:
-            call.deadline = min(call.deadline, self.clock())  # a timer may fire a moment early
-        message = f"The plugin did not answer within {(self.clock() - call.started) * 1000:.0f} ms"
-        blame = Blame.PLUGIN if at_fault else Blame.NOBODY
-        return Failure("timeout", message, blame=blame, sent=True, maybe_executed=True)
-
-    def _note(self, call: Call, replica: Replica, failure: Failure) -> None:
-        if failure.blame is not Blame.REQUEST:
-            replica.load.record_failure(self.clock())
-        if failure.blame is Blame.TRANSPORT:
-            replica.check_soon()
+        else:
+            replica.answered_at = now
+        failure.blame = blame_for(failure, attempt, self._untried(call), now)
+        if failure.kind == "timeout" and failure.blame is not Blame.NOBODY:
+            replica.latency[self.name].record(elapsed, now)
         if failure.kind == "contract_violation":
-            replica.describe_soon()
-            if self.policy.on_violation == "quarantine":
-                self.plugin.quarantined = failure.message
-            self.events.emit(ContractViolated(call, self.plugin.name, self.name, failure.message))
+            self._note_violation(call, replica, failure)
+        return failure
+
+    def _note_violation(self, call: Call, replica: Replica, failure: Failure) -> None:
+        replica.load.record_failure(self.clock())
+        replica.describe_soon()
+        if self.policy.on_violation == "quarantine":
+            self.plugin.quarantined = failure.message
+        self.events.emit(ContractViolated(call, self.plugin.name, self.name, failure.message))

@@ -42,13 +42,15 @@ class Catalog:
         """Whether a plugin that was just added has yet to say what it serves."""
         return not all(plugin.pool.joined.is_set() for plugin in self.plugins.values())
 
-    async def when_found(self, lookup: Callable[[], Target]) -> Target:
+    async def when_found(self, lookup: Callable[[], Target], plugin: str | None = None) -> Target:
         """Runs `lookup` again while a miss may only mean that a plugin is still starting."""
         while True:
             try:
                 return lookup()
             except Failure as failure:
-                if failure.kind != "not_found" or not self.joining:
+                named = self.plugins.get(plugin or "")
+                may_appear = not named.pool.joined.is_set() if named else self.joining
+                if failure.kind != "not_found" or not may_appear:
                     raise
             await self._changed.wait()
 

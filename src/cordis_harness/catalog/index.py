@@ -46,7 +46,7 @@ class Index:
         ):
             raise Failure("forbidden", f"This key may not call {shorten(plugin)!r}")
         if own and own[0].kind == "unknown":
-            return own[0]
+            return next((t for t in own if t.method.name == method), own[0])
         if own and method is not None:
             names = [t.method.name for t in own if t.allows(caller)]
             raise not_found(f"{plugin!r} has no method", method, names)

@@ -43,6 +43,12 @@ class Policies:
             DEFAULT_POLICY,
         )
 
+    def in_force(self, method: Method) -> Policy:
+        """For showing: a method's own limits hold within its plugin's, whichever was set last."""
+        own = self.set_for(method.name)
+        limits = Policy(max_concurrency=own.max_concurrency, rate_limit=own.rate_limit)
+        return merge(Policy, limits, self.of_method(method))
+
     @property
     def scaling(self) -> Scaling | None:
         return self.override.scaling or self.config.scaling
@@ -75,18 +81,8 @@ class Plugin:
 
     def status(self, now: float) -> tuple[Status, str | None]:
         """With the reason, unless all is well."""
-        pool = self.pool
         if self.quarantined:
             return Status.REJECTED, f"quarantined until the next reload: {self.quarantined}"
-        if pool.ready:
-            if slow := [replica.address for replica in pool.ready if replica.is_degraded(now)]:
-                return Status.DEGRADED, f"P95 is far above its baseline on {', '.join(slow)}"
-            return Status.READY, None
-        if pool.rejection:
-            return Status.REJECTED, pool.rejection
-        replicas = sorted(pool.replicas.values(), key=lambda r: r.status is not Status.REJECTED)
-        if replicas and replicas[0].status is Status.REJECTED:
-            return Status.REJECTED, replicas[0].reason
-        return Status.UNHEALTHY, pool.problem or (
-            replicas[0].reason if replicas else "no replica is running"
-        )
+        if slow := [replica.address for replica in self.pool.ready if replica.is_degraded(now)]:
+            return Status.DEGRADED, f"P95 is far above its baseline on {', '.join(slow)}"
+        return self.pool.status()

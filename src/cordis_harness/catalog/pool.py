@@ -14,8 +14,6 @@ from cordis_protocol.findings import ConfigError
 
 log = logging.getLogger("cordis.catalog")
 
-_JOIN_OF_OWN_PROCESS_S = 15
-
 
 class Supplier(Protocol):
     """Adds replicas to a pool and removes them, as local processes come and go."""
@@ -39,6 +37,8 @@ class Pool:
         self.source = source
         self.replicas: dict[str, Replica] = {}
         self.ready: list[Replica] = []
+        # Perhaps just too busy to answer a check. With no other, calls still go to these.
+        self.last_resort: list[Replica] = []
         # The last known contracts are kept while nothing is up, so listings stay steady.
         self.contracts: list[Contract] = []
         self.protocol: str = source.config.protocol or "jsonrpc"
@@ -50,9 +50,7 @@ class Pool:
         self._new_backend = new_backend
         self._vet = vet
         self._retiring: set[asyncio.Future[None]] = set()
-        runs_its_own = bool(source.config.path or source.config.command)
-        wait = _JOIN_OF_OWN_PROCESS_S if runs_its_own else join_s
-        self._join_timer = asyncio.get_running_loop().call_later(wait, self.stop_joining)
+        self._join_timer = asyncio.get_running_loop().call_later(join_s, self._give_up_waiting)
         self.rejection: str | None = None  # why a contract that no replica holds is not served
         self._keep_if_fit([source.contract] if source.contract else [])
 
@@ -76,6 +74,16 @@ class Pool:
             self.add(url)
         for url in self.replicas.keys() - wanted.keys():
             self.remove(url)
+
+    def status(self) -> tuple[Status, str | None]:
+        if self.ready:
+            return Status.READY, None
+        replicas = self.replicas.values()
+        rejections = (r.reason for r in replicas if r.status is Status.REJECTED)
+        if reason := self.rejection or next(rejections, None):
+            return Status.REJECTED, reason
+        reasons = (replica.reason for replica in replicas)
+        return Status.UNHEALTHY, self.problem or next(reasons, "no replica is running")
 
     def stop_joining(self) -> None:
         if not self.joined.is_set():
@@ -102,6 +110,12 @@ class Pool:
             await self.supplier.close()
         self.set_urls([])
         await asyncio.gather(*self._retiring)
+
+    def _give_up_waiting(self) -> None:
+        if self.supplier and self.replicas and not any(r.contract for r in self.replicas.values()):
+            self.problem = "its process is not listening yet on the port in CORDIS_PORT"
+            log.warning("%s", self.problem, extra={"fields": {"plugin": self.source.config.name}})
+        self.stop_joining()
 
     def _keep_if_fit(self, contracts: list[Contract]) -> None:
         self.contracts, self.rejection = [], None
@@ -138,6 +152,7 @@ class Pool:
     def _update(self) -> None:
         replicas = list(self.replicas.values())
         self.ready = [r for r in replicas if r.status is Status.READY]
+        self.last_resort = [r for r in replicas if r.only_slow]
         if self.ready:
             self.protocol, self.problem = self.ready[0].backend.protocol, None
         self.ready_since = (self.ready_since or time.monotonic()) if self.ready else None

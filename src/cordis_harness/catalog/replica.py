@@ -54,6 +54,9 @@ class Replica:
         self.reason: str | None = "not checked yet"
         self.metrics: dict[str, Any] = {}
         self.checked_at: float | None = None  # wall clock
+        self.served_at = 0.0  # on the clock: its last result
+        self.answered_at = 0.0  # and its last answer of any kind
+        self.only_slow = False  # it is out, but only because its checks time out
         self.load = Load()
         self.breaker = Breaker()  # counts transport failures only
         self.latency: defaultdict[str, LatencyWatch] = defaultdict(LatencyWatch)  # by method
@@ -108,6 +111,7 @@ class Replica:
 
     async def _check(self) -> None:
         before = (self.status, self.reason, self.contract)
+        timed_out = False
         problem: str | None
         try:
             if self._checks_until_describe <= 0 or self.status is not Status.READY:
@@ -126,12 +130,15 @@ class Replica:
         except Failure as failure:
             self._judge(failure.message)
         except TimeoutError:
+            timed_out = True
             self._judge("The plugin does not answer in time")
         except Exception:
             log.exception("a health check failed unexpectedly")
             self._judge("The plugin could not be checked; see the gateway's log")
         else:
+            self.answered_at = time.monotonic()
             self._judge(problem)
+        self.only_slow = timed_out and self._has_served and self.status is Status.UNHEALTHY
         self.checked_at = time.time()
         if before != (self.status, self.reason, self.contract):
             self._on_change(self)

@@ -25,7 +25,7 @@ from cordis_harness.config.policy import Fallback, FallbackStep, Policy, merge
 from cordis_harness.core.call import Call, Clock, Reply, Service
 from cordis_harness.core.events import BreakerChanged, Events
 from cordis_harness.core.failure import Failure
-from cordis_harness.core.target import Dispatch, Layer, Target
+from cordis_harness.core.target import Dispatch, Kind, Layer, Target
 from cordis_harness.policies import intake
 from cordis_harness.policies.breaker import BreakerRule
 from cordis_harness.policies.cache import ResultCache
@@ -40,11 +40,12 @@ from cordis_protocol.timers import Timers
 
 log = logging.getLogger("cordis.catalog")
 
-UNKNOWN_METHOD = Method(
-    MethodSpec(name="(unknown)", input_schema={"type": "object"}, output_schema={})
-)
 _EXPLAINED = {"plugin_error", "contract_violation", "timeout"}
 _EXPLAINED_FOR_NODES = _EXPLAINED | {"invalid_params"}
+
+
+def unknown_method(name: str = "(unknown)") -> Method:
+    return Method(MethodSpec(name=name, input_schema={"type": "object"}, output_schema={}))
 
 
 @dataclass
@@ -65,10 +66,11 @@ class StackBuilder:
         variants = plugin.variants()
         if variants:
             plugin.breakers = {k: v for k, v in plugin.breakers.items() if k in variants}
-        return [
-            self._target(plugin, methods, issuer, dispatch)
-            for methods in variants.values() or [[UNKNOWN_METHOD]]
-        ]
+            return [self._target(plugin, m, issuer, dispatch, "method") for m in variants.values()]
+        # With no contract, calls can only fall back: as their method's policy says, if it has one.
+        named = {**config.methods, **plugin.policies.override.methods}
+        unknowns = [unknown_method(), *map(unknown_method, named)]
+        return [self._target(plugin, [m], issuer, dispatch, "unknown") for m in unknowns]
 
     def with_layers(self, target: Target) -> Target:
         service = target.service
@@ -77,7 +79,12 @@ class StackBuilder:
         return dataclasses.replace(target, service=service)
 
     def _target(
-        self, plugin: Plugin, variants: list[Method], issuer: Issuer | None, dispatch: Dispatch
+        self,
+        plugin: Plugin,
+        variants: list[Method],
+        issuer: Issuer | None,
+        dispatch: Dispatch,
+        kind: Kind,
     ) -> Target:
         method = variants[0]
         policy = plugin.policies.of_method(method)
@@ -87,13 +94,7 @@ class StackBuilder:
         attempts = Attempts(
             plugin, method.name, policy, issuer, self.events, self.timers, self.clock, self.random
         )
-        target = Target(
-            plugin.name,
-            method,
-            attempts,
-            idempotent,
-            "unknown" if method is UNKNOWN_METHOD else "method",
-        )
+        target = Target(plugin.name, method, attempts, idempotent, kind)
 
         service: Service = attempts.__call__
         if policy.retry_count:
@@ -106,7 +107,7 @@ class StackBuilder:
                 random=self.random,
             )
         service = self._limited(service, plugin, method.name)
-        if method is not UNKNOWN_METHOD:
+        if kind == "method":
             service = self._breakers(plugin, method.name, policy).wrap(service, self.clock)
         if steps := _fitting_fallbacks(policy, target):
             chain = FallbackChain(
@@ -170,13 +171,14 @@ def _with_intake(
 ) -> Service:
     timeout_s = (attempts.policy.timeout_ms or 0) / 1000
     retry_count = attempts.policy.retry_count or 0
+    served_since = attempts.clock()
     coerces = plugin.source.config.coerce
     bounds_ride_in_params = plugin.pool.protocol == "jsonrpc"
 
     async def admitted(call: Call) -> Reply:
         if bounds_ride_in_params:
             intake.take_bounds_from_params(call)
-        intake.set_deadline(call, timeout_s)
+        intake.set_deadline(call, timeout_s, served_since)
         call.retry_count = (
             retry_count if call.retry_bound is None else min(retry_count, call.retry_bound)
         )

@@ -1,7 +1,9 @@
 """Turns `name=value`, `name:=json` and `name=@file` into a form for the gateway."""
 
+import os
 import re
 import sys
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -39,9 +41,16 @@ def form(
     **fields: Any,
 ) -> pyqwest.SyncMultipart:
     """`holder` is the body's key for the params; `fields` are its other keys, where not None."""
+    arguments = list(arguments or [])
+    if arguments and arguments[0].startswith(("{", "@")) and not params:
+        params = arguments.pop(0)
     typed = json_object(params) if params else {}
+    named = [_split(argument) for argument in arguments]
+    for name, count in Counter(name for name, _, _ in named).items():
+        if count > 1:
+            raise ConfigError(f"{name} is given {count} times; for a list, write {name}:='[...]'")
     parts: dict[str, Any] = {k: str(v).encode() for k, v in fields.items() if v is not None}
-    for name, is_json, text in map(_split, arguments or []):
+    for name, is_json, text in named:
         if is_json:
             typed[name] = _json(text.encode(), name)
         elif text.startswith("@") and not text.startswith("@@"):
@@ -62,7 +71,10 @@ def context_of(context: list[str] | None) -> dict[str, Any]:
 
 
 def _split(argument: str) -> tuple[str, bool, str]:
-    found = _ARGUMENT.fullmatch(argument)
+    try:
+        found = _ARGUMENT.fullmatch(os.fsencode(argument).decode())
+    except UnicodeDecodeError:
+        raise ConfigError("an argument is not UTF-8 text") from None
     if found is None:
         raise ConfigError(f"{argument!r} is not name=value, name:=JSON or name=@FILE")
     return found[1], found[2] == ":=", found[3]

@@ -1,5 +1,6 @@
 """`cordis call`."""
 
+import re
 from typing import Annotated, Any
 
 import typer
@@ -34,15 +35,8 @@ def call(
 ) -> None:
     """Call a method through a running gateway and print its result. Exits 1 on an error."""
     arguments = list(arguments or [])
-    if (
-        arguments
-        and "=" not in arguments[0]
-        and not arguments[0].startswith(("{", "@"))
-        and "/" not in target
-    ):
-        target += "/" + arguments.pop(0)
-    if arguments and arguments[0].startswith(("{", "@")) and not params:
-        params = arguments.pop(0)
+    if arguments and re.fullmatch(r"[^={@][^=]*", arguments[0]) and "/" not in target:
+        target += "/" + arguments.pop(0)  # PLUGIN METHOD
     body = form("params", arguments, params, context, target=target, timeout_ms=timeout_ms)
     _, answer = Remote(url, config).json("POST", "/v1/plugins/call", body)
     print_answer(answer, as_json=as_json)
@@ -58,10 +52,11 @@ def print_answer(answer: Any, *, as_json: bool) -> None:
     else:
         meta = answer.get("meta", {})
         if fallback := meta.get("fallback"):
-            print_lines(
-                f"note: this is a fallback ({fallback['strategy']}) after {fallback['cause']}",
-                to_stderr=True,
-            )
+            source = fallback.get("backup", fallback["strategy"])
+            lines = [f"note: this is a fallback ({source}) after {fallback['cause']}"]
+            lines += [f"  {fallback[k]}" for k in ("message", "user_message") if k in fallback]
+            lines += ["  The call may have run."] if fallback.get("maybe_executed") else []
+            print_lines("\n".join(lines), to_stderr=True)
         if broken := meta.get("contract_violation"):
             print_lines(f"note: {broken}", to_stderr=True)
         print_json(answer["result"])

@@ -1,5 +1,6 @@
 """What every command shares: its options' meaning, and how it fails."""
 
+import io
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -35,6 +36,8 @@ def new_app(summary: str | None = None) -> typer.Typer:
 
 def run(app: typer.Typer, name: str, arguments: list[str]) -> None:
     """A command that raises ConfigError prints its findings and exits 1."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(arguments, prog_name=name)
     except ConfigError as error:

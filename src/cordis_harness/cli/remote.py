@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,13 +11,14 @@ from urllib.parse import urlsplit
 import pyqwest
 import typer
 
-from cordis_harness.cli.common import print_lines
+from cordis_client import Client, GatewayError
+from cordis_harness.cli.common import DEFAULT_CONFIG, print_lines
+from cordis_harness.config.plugin import is_http_url
 from cordis_harness.config.server import ServerSettings
 from cordis_protocol import json_codec
 from cordis_protocol.contract import Settings
-from cordis_protocol.findings import ConfigError, read_file
+from cordis_protocol.findings import ConfigError
 from cordis_protocol.http import is_loopback, url_of
-from cordis_protocol.transport import DIRECT, TRANSPORT_ERRORS
 from cordis_protocol.yaml_file import YamlFile
 
 UrlOption = Annotated[
@@ -37,48 +39,40 @@ class Remote:
 
     def __init__(self, url: str | None, config: Path) -> None:
         own_url, data_dir = "http://127.0.0.1:8080", config.parent / ".cordis"
-        with contextlib.suppress(ConfigError):  # a gateway may be serving an earlier version of it
+        try:
             found = YamlFile(config, os.environ).read(_Whereabouts, ignore_others=True)
             server, data_dir = found.server, found.data_dir or data_dir
             host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(server.host, server.host)
             own_url = url_of(host, server.port, "https" if server.tls_cert else "http")
-        self.url = (url or own_url).rstrip("/")
-        if "://" not in self.url:
-            self.url = f"http://{self.url}"
+        except ConfigError as error:
+            if not url and (config.exists() or config != DEFAULT_CONFIG):  # never guess a gateway
+                raise ConfigError(*error.findings, "mend that, or give --url") from None
+        url = url or own_url
+        self.url = (url if "://" in url else f"http://{url}").rstrip("/")
+        if not is_http_url(self.url):
+            raise ConfigError("--url takes a URL such as http://127.0.0.1:8080")
         self.key = os.environ.get("CORDIS_API_KEY")
         if not self.key and (self.url == own_url or is_loopback(urlsplit(self.url).hostname or "")):
             with contextlib.suppress(OSError):
-                self.key = (data_dir / "admin.key").read_text().strip()
-        ca_cert = os.environ.get("CORDIS_CA_CERT")
-        self.client = pyqwest.SyncClient(
-            pyqwest.SyncHTTPTransport(
-                tls_ca_cert=read_file(Path(ca_cert)) if ca_cert else None,
-                tls_include_system_certs=self.url.startswith("https"),
-                **DIRECT,
-            )
-        )
+                self.key = (data_dir / "admin.key").read_text()
+        try:
+            self._client = Client(self.url, self.key)
+        except (OSError, ValueError, RuntimeError) as error:
+            raise ConfigError(f"CORDIS_API_KEY or CORDIS_CA_CERT is not usable: {error}") from None
 
     @contextlib.contextmanager
     def stream(
         self, method: str, path: str, content: Any = None, headers: dict[str, str] | None = None
     ) -> Iterator[pyqwest.SyncResponse]:
-        headers = dict(headers or {})
-        if self.key:
-            headers["authorization"] = f"Bearer {self.key}"
+        # The client waits in Rust, where Python's own handling of Ctrl-C cannot reach it.
+        before = signal.signal(signal.SIGINT, signal.SIG_DFL)
         try:
-            with self.client.stream(method, self.url + path, headers, content) as response:
+            with self._client.stream(method, path, headers, content) as response:
                 yield response
-        except BrokenPipeError:
-            raise
-        except ConnectionError as error:
-            if "certificate" in str(error).lower():
-                message = f"the TLS certificate of {self.url} is not trusted; set CORDIS_CA_CERT"
-                raise ConfigError(message) from None
-            raise ConfigError(
-                f"no gateway answers at {self.url}; start `cordis serve`, or set --url"
-            ) from None
-        except TRANSPORT_ERRORS:
-            raise ConfigError(f"the connection to {self.url} was lost") from None
+        except GatewayError as error:
+            raise ConfigError(error.message) from None
+        finally:
+            signal.signal(signal.SIGINT, before)
 
     def json(self, method: str, path: str, content: Any = None) -> tuple[int, Any]:
         with self.stream(method, path, content) as response:

@@ -30,9 +30,6 @@ def run(
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Run a pipeline: its nodes on stderr as they go, its result on stdout. Exits 1 on an error."""
-    arguments = list(arguments or [])
-    if arguments and arguments[0].startswith(("{", "@")) and not params:
-        params = arguments.pop(0)
     body = form("input", arguments, params, context, timeout_ms=timeout_ms)
     remote = Remote(url, config)
     path = f"/api/v1/pipelines/{quote(pipeline, safe='')}/run"

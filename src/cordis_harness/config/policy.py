@@ -8,8 +8,8 @@ from msgspec import UNSET, Meta
 from cordis_protocol.contract import BreakerSettings, MethodSpec, Milliseconds, RetryCount, Settings
 
 S = TypeVar("S", bound=Settings)
-Positive = Annotated[float, Meta(gt=0)]
-Count = Annotated[int, Meta(gt=0)]
+Positive = Annotated[float, Meta(ge=1e-9, le=1e15)]
+Count = Annotated[int, Meta(gt=0, le=10**15)]
 
 
 class CacheSettings(Settings, frozen=True, kw_only=True):

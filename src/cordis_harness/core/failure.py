@@ -11,6 +11,7 @@ class Blame(enum.Enum):
     REQUEST = "request"  # a refusal: passed on, never retried, counted or replaced
     PLUGIN = "plugin"  # a failure: counted by its key's breaker
     TRANSPORT = "transport"  # a failure that the replica's breaker counts too
+    REPLICA = "replica"  # a failure that says nothing about the key or the other replicas
     NOBODY = "nobody"  # busy, shut out, or out of the caller's time: no breaker counts it
 
 

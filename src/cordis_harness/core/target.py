@@ -8,6 +8,9 @@ from cordis_harness.core.call import Service
 from cordis_harness.core.caller import Caller
 from cordis_protocol.contract import Method
 
+# "unknown" stands for a plugin with no contract yet. It can only fail or fall back.
+Kind = Literal["method", "pipeline", "unknown"]
+
 
 @dataclass(frozen=True, slots=True)
 class Target:
@@ -17,8 +20,7 @@ class Target:
     method: Method
     service: Service
     idempotent: bool = False
-    # "unknown" stands for a plugin with no contract yet. It can only fail or fall back.
-    kind: Literal["method", "pipeline", "unknown"] = "method"
+    kind: Kind = "method"
 
     @property
     def id(self) -> str:

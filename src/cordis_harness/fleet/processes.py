@@ -60,9 +60,15 @@ class LocalProcesses:
         while True:
             started = time.monotonic()
             try:
-                problem = f"its process ended with status {await self._run_once()}"
+                status = await self._run_once()
+                problem = f"its process ended with status {status}"
+                if status == 0:
+                    problem += "; it must go on serving on the port in CORDIS_PORT"
             except OSError as error:
+                program = launch_command(self._pool.source)[0][0]
                 problem = f"its process could not be started: {error.strerror}"
+                if " " in program and self._pool.source.config.command:
+                    problem += "; `command` is a list, such as [node, server.js]"
             steady = time.monotonic() - started > _STEADY_AFTER_S
             wait = _FIRST_WAIT_S if steady else min(wait * 2, _LONGEST_WAIT_S)
             fields = {"plugin": self._pool.source.config.name}

@@ -225,6 +225,7 @@ class NodeRunner:
             dispatch=runtime.dispatch,
             cache=runtime.cache,
             clock=runtime.clock,
+            covers_refusals=True,
         )
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import unquote
 
 from cordis_harness.pipelines.expressions.paths import Step
 from cordis_protocol.names import did_you_mean
+from cordis_protocol.subschemas import referred
 
 _ALL_TYPES = frozenset(("null", "boolean", "integer", "number", "string", "array", "object"))
 _CHOICES = ("anyOf", "oneOf")
@@ -94,7 +94,7 @@ class Shape:
         """The other schemas that a value must match as well."""
         found = [self._within(schema) for schema in self.schema.get("allOf", ())]
         if "$ref" in self.schema:
-            found.append(self._within(_referred(self.root, self.schema["$ref"])))
+            found.append(self._within(referred(self.root, self.schema["$ref"], _UNFOLLOWED)))
         return found
 
     def _parts(self, *, certain: bool = False) -> Iterator[tuple["Shape", dict[str, Any]]]:
@@ -151,19 +151,6 @@ def _by_words(name: str, fields: list[str]) -> str:
     words = sorted(name.split("_"))
     same = [field for field in fields if sorted(field.split("_")) == words]
     return f"; did you mean {same[0]!r}?" if same else ""
-
-
-def _referred(root: Any, reference: str) -> Any:
-    found = root
-    if reference != "#" and not reference.startswith("#/"):
-        return _UNFOLLOWED
-    try:
-        for token in reference.split("/")[1:]:
-            key = unquote(token).replace("~1", "/").replace("~0", "~")
-            found = found[int(key) if isinstance(found, list) else key]
-    except (LookupError, TypeError, ValueError):
-        return _UNFOLLOWED
-    return found
 
 
 _UNFOLLOWED = {"additionalProperties": True}

@@ -5,6 +5,7 @@ from typing import Any
 
 from cordis_protocol import json_codec
 from cordis_protocol.schema import Schema
+from cordis_protocol.subschemas import pointer_steps
 
 _MOST_REPAIRS = 64
 _ABOUT_TYPE = {"type", "enum", "const", "anyOf", "oneOf"}
@@ -19,7 +20,7 @@ def coerced(
         problem = schema.problem(repaired)
         if problem is None or problem.keyword not in _ABOUT_TYPE:
             break
-        steps = [s.replace("~1", "/").replace("~0", "~") for s in problem.path.split("/")[1:]]
+        steps = pointer_steps(problem.path)
         if only is not None and (not steps or steps[0] not in only):
             break
         try:

@@ -45,7 +45,9 @@ class FallbackChain:
         dispatch: Dispatch,
         cache: ResultCache,
         clock: Clock,
+        covers_refusals: bool = False,
     ) -> None:
+        self._covers_refusals = covers_refusals
         self._steps = steps
         self._owner = owner
         self._method = method
@@ -65,11 +67,11 @@ class FallbackChain:
             self._cache.put(self._cache_key(call), data, self._clock(), self._keep_s)
 
     async def answer(self, call: Call, cause: str, *, backups_only: bool = False) -> Reply | None:
-        """The first step that can answer. Raises if a backup's own write may have happened."""
+        """The first step that can answer. Raises a backup's refusal, or its uncertain write."""
         for step in self._steps:
             details: dict[str, Any] = {}
             if isinstance(step, FallbackStep) and (step.plugin or step.method):
-                strategy, reply = "plugin", await self._from_backup(step, call)
+                strategy, reply = "plugin", await self._from_backup(step, call, details)
             elif backups_only:
                 continue
             elif isinstance(step, str):
@@ -83,7 +85,9 @@ class FallbackChain:
                 return reply
         return None
 
-    async def _from_backup(self, step: FallbackStep, call: Call) -> Reply | None:
+    async def _from_backup(
+        self, step: FallbackStep, call: Call, details: dict[str, Any]
+    ) -> Reply | None:
         plugin = self._owner.partition("/")[0]
         try:
             backup = find_backup(
@@ -97,12 +101,15 @@ class FallbackChain:
         try:
             reply = await backup.service(call.child(self._owner, call.params, now, call.node))
         except Failure as failure:
-            if failure.blame is Blame.REQUEST or failure.may_repeat(
-                backup.idempotent or self.idempotent
-            ):
+            refused = failure.blame is Blame.REQUEST
+            if refused and (self._covers_refusals or not failure.sent):  # or not its kind of params
+                return None
+            if failure.may_repeat(backup.idempotent or self.idempotent):
                 return None
             raise
         reply.nodes = None
+        if backup.allows(call.caller):
+            details["backup"] = backup.id
         return reply
 
     def _from_cache(self, call: Call, max_age_s: float, details: dict[str, Any]) -> Reply | None:

@@ -35,10 +35,11 @@ def take_bounds_from_params(call: Call) -> None:
         call.params = {k: v for k, v in call.params.items() if k not in _META_PARAMS}
 
 
-def set_deadline(call: Call, timeout_s: float) -> None:
+def set_deadline(call: Call, timeout_s: float, served_since: float = 0) -> None:
+    """A call that waited for its plugin to start gets the whole timeout from then."""
     if call.node and call.node.timeout_ms:
         timeout_s = call.node.timeout_ms / 1000
-    own = call.started + timeout_s
+    own = (call.started if call.started > served_since else served_since) + timeout_s
     call.shortened = call.deadline < own
     if not call.shortened:
         call.deadline = own

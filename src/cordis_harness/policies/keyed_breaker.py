@@ -22,14 +22,14 @@ class KeyTemplate:
 
     def __init__(self, text: str) -> None:
         self.text = text
+        self._pattern = KEY_FIELD.sub("%s", text.replace("%", "%%"))
         self.paths = [field.strip().split(".") for field in KEY_FIELD.findall(text)]
 
     def key(self, params: dict[str, Any]) -> Key:
         return tuple(_key_part(_dig(params, path)) for path in self.paths)
 
     def show(self, key: Key) -> str:
-        parts = iter(key)
-        return KEY_FIELD.sub(lambda _: next(parts, ""), self.text)
+        return self._pattern % key
 
 
 class _Table(OrderedDict[Key, Breaker]):
@@ -84,6 +84,7 @@ class MethodBreakers:
             table, shared = self._by_key, True
             if keyed:
                 key = template.key(call.params)
+                call.breaker_key = template.show(key)  # for the plugin to see
             elif call.breaker_key is not None:
                 key = (call.caller.name, _key_part(call.breaker_key))
                 table, shared = self._named_by_callers, False
@@ -91,7 +92,7 @@ class MethodBreakers:
             probes_whole = probes_own = False
             if whole.opened_at is not None or (own and own.opened_at is not None):
                 _refuse_if_open(rule, clock(), whole, own)
-                probes_whole = shared and whole.admit()
+                probes_whole = whole.admit()
                 probes_own = own is not None and own.admit()
                 call.retry_count = 0  # exactly one probe
             failed = None
@@ -113,6 +114,8 @@ class MethodBreakers:
                         self._record(own, clock(), failed, probes_own)
                     if shared:
                         self._record_across_keys(key, clock(), failed, probes_whole)
+                    elif probes_whole:  # a caller's own key may close it, but never prolong it
+                        self._record(whole, clock(), None if failed else failed, is_probe=True)
 
         return guarded
 

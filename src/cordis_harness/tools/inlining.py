@@ -1,10 +1,10 @@
 """Merges `$ref` and `allOf` into a schema, for vendors that take neither."""
 
 from typing import Any
-from urllib.parse import unquote
 
 from cordis_protocol import json_codec
 from cordis_protocol.names import shorten
+from cordis_protocol.subschemas import referred
 
 NOTES = ("description", "title", "default", "examples")
 _MOST_PARTS = 2000  # with references inlined, a small schema can stand for a huge one
@@ -36,7 +36,7 @@ class Inliner:
         merged = {k: v for k, v in source.items() if k not in ("$ref", "allOf")}
         parts = [(part, within) for part in source.get("allOf", ())]
         if "$ref" in source:
-            parts.append((resolve(self._root, source["$ref"]), (*within, source["$ref"])))
+            parts.append((referred(self._root, source["$ref"]), (*within, source["$ref"])))
         for part, outer in parts:
             flat, inner = self.flatten(part, outer)
             merged, within = _merge(merged, flat), tuple(dict.fromkeys(within + inner))
@@ -48,19 +48,6 @@ def described(description: str, rules: dict[str, Any]) -> dict[str, str]:
     if rules:
         description = f"{description} Also: {shorten(json_codec.encode(rules).decode(), 4000)}"
     return {"description": description.strip()} if description else {}
-
-
-def resolve(root: Any, reference: str) -> Any:
-    """None unless it is a pointer into `root`."""
-    start, *steps = unquote(reference).split("/")
-    node = root if start == "#" else None
-    try:
-        for step in steps:
-            name = step.replace("~1", "/").replace("~0", "~")
-            node = node[int(name) if isinstance(node, list) else name]  # type: ignore[index]
-    except (LookupError, TypeError, ValueError):
-        return None
-    return node
 
 
 def _merge(outer: dict[str, Any], inner: dict[str, Any]) -> dict[str, Any]:

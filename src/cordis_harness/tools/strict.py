@@ -17,11 +17,11 @@ from cordis_harness.tools.inlining import (
     Inliner,
     TooLargeError,
     described,
-    resolve,
 )
 from cordis_protocol import json_codec
 from cordis_protocol.names import shorten
 from cordis_protocol.schema import Schema
+from cordis_protocol.subschemas import referred
 
 JSON_TEXT = "cordis_json"  # the one property of an object that stands for any value
 OMIT = "cordis_omit"  # leaves a property out where null would mean something
@@ -197,7 +197,7 @@ def _as_json_text(source: Any, root: dict[str, Any] | None = None) -> Converted:
 
     shown = source
     if root and isinstance(source, dict) and "$ref" in source:
-        shown = resolve(root, source["$ref"]) or source
+        shown = referred(root, source["$ref"]) or source
     types = _types(shown) if isinstance(shown, dict) and "type" in shown else []
     text = shorten(json_codec.encode(shown).decode(), 4000)
     holder = {"type": "string", "description": f"The value as JSON text. Its schema: {text}"}

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urljoin, urlsplit
+from urllib.parse import urljoin, urlsplit
 
 from cordis_harness.backends.loose import items_of, members, text_of
 from cordis_harness.backends.offer import UnusableError
@@ -13,6 +13,7 @@ from cordis_harness.config.plugin import is_http_url
 from cordis_protocol import json_codec
 from cordis_protocol.findings import ConfigError, Finding
 from cordis_protocol.names import shorten
+from cordis_protocol.subschemas import referred
 from cordis_protocol.yaml_file import YamlFile
 
 Origin = tuple[str, str | None, int]
@@ -39,13 +40,9 @@ class Document:
                 f"the $ref {shorten(reference)!r} is not followed, as it is no pointer into this "
                 "document; bundle the document into one file"
             )
-        value: Any = self.root
-        for step in unquote(reference[2:]).split("/"):
-            key = step.replace("~1", "/").replace("~0", "~")
-            try:
-                value = value[int(key) if isinstance(value, list) else key]
-            except (LookupError, TypeError, ValueError):
-                raise UnusableError(f"the $ref {shorten(reference)!r} points at nothing") from None
+        value = referred(self.root, reference)
+        if value is None:
+            raise UnusableError(f"the $ref {shorten(reference)!r} points at nothing")
         return value
 
     def resolve(self, value: Any) -> dict[str, Any]:
