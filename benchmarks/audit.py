@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from cordis_harness.catalog.stack import UNKNOWN_METHOD
+from cordis_harness.catalog.stack import unknown_method
 from cordis_harness.config.governance import AuditSettings
 from cordis_harness.core.call import Call, Reply
 from cordis_harness.core.caller import Caller
@@ -34,7 +34,7 @@ async def write_log(data_dir: Path, count: int) -> float:
     async def answer(call: Call) -> Reply:
         return reply
 
-    target = Target("weather-forecast", UNKNOWN_METHOD, answer)
+    target = Target("weather-forecast", unknown_method(), answer)
     recorded = Recorder(writer, settings, keys.hash_user).layer(target, answer)
     spent = 0.0
     async with upkeep.running():

@@ -1,10 +1,14 @@
 """The context token: a JWT that the gateway signs and a plugin verifies."""
 
+import base64
 import binascii
 import hashlib
 import hmac
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
+
+import msgspec
 
 from cordis_protocol import json_codec
 
@@ -12,32 +16,58 @@ if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 LIFETIME_S = 15 * 60
+_NEVER_ISSUED = ("iat", "nbf", "iss", "sub", "aud", "jti")
 GATEWAY_CLAIMS = frozenset(
-    {"trace_id", "caller", "capability", "user_intent_hash", "user_id_hash", "intent_trace"}
-    | {"exp", "iat", "nbf", "iss", "sub", "aud", "jti"}
-)
+    {"trace_id", "caller", "capability", "user_intent_hash", "user_id_hash", "intent_trace", "exp"}
+).union(_NEVER_ISSUED)
 
 Signer = Callable[[dict[str, Any]], str]
 
 _URL_SAFE = bytes.maketrans(b"+/", b"-_")
+_URL_UNSAFE = bytes.maketrans(b"-_", b"+/")
+_HS256_HEADER = base64.urlsafe_b64encode(b'{"alg":"HS256","typ":"JWT"}') + b"."
+_decode_claims = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 def base64url(data: bytes) -> bytes:
     return binascii.b2a_base64(data, newline=False).translate(_URL_SAFE, b"=")
 
 
-def hs256_signer(secret: str) -> Signer:
-    """A fixed header and a prepared HMAC: PyJWT would take ten times as long on every call."""
-    header = base64url(b'{"alg":"HS256","typ":"JWT"}') + b"."
-    prepared = hmac.new(secret.encode(), header, hashlib.sha256)
+def _hs256(secret: str) -> Callable[[bytes], bytes]:
+    """From an encoded payload to its token. A prepared HMAC takes a tenth of PyJWT's time."""
+    prepared = hmac.new(secret.encode(), _HS256_HEADER, hashlib.sha256)
 
-    def sign(claims: dict[str, Any]) -> str:
-        payload = base64url(json_codec.encode(claims))
+    def seal(payload: bytes) -> bytes:
         mac = prepared.copy()
         mac.update(payload)
-        return (header + payload + b"." + base64url(mac.digest())).decode()
+        return b"%b%b.%b" % (_HS256_HEADER, payload, base64url(mac.digest()))
 
-    return sign
+    return seal
+
+
+def hs256_signer(secret: str) -> Signer:
+    seal = _hs256(secret)
+    return lambda claims: seal(base64url(json_codec.encode(claims))).decode()
+
+
+def hs256_reader(secret: str) -> Callable[[str], dict[str, Any] | None]:
+    """Gives the claims of a live token exactly as `hs256_signer` makes them, and else None."""
+    seal = _hs256(secret)
+
+    def read(token: str) -> dict[str, Any] | None:
+        given = token.encode(errors="replace")
+        payload = given[len(_HS256_HEADER) : given.rfind(b".")]
+        if not hmac.compare_digest(seal(payload), given):
+            return None
+        try:
+            claims = _decode_claims(binascii.a2b_base64(payload.translate(_URL_UNSAFE) + b"=="))
+        except ValueError:
+            return None
+        expiry = claims.get("exp")
+        is_live = type(expiry) is int and expiry > time.time()
+        return claims if is_live and claims.keys().isdisjoint(_NEVER_ISSUED) else None
+
+    return read
 
 
 def eddsa_signer(key: "Ed25519PrivateKey", plugin: str) -> Signer:

@@ -8,6 +8,7 @@ import jwt
 
 from cordis_protocol import json_codec, jwks, rpc
 from cordis_protocol.findings import ConfigError
+from cordis_protocol.token import hs256_reader
 from cordis_sdk.errors import CordisError
 
 _NOT_OURS = "is not signed with this plugin's key; see `cordis secret`"
@@ -19,6 +20,7 @@ class TokenVerifier:
     def __init__(self, environ: Mapping[str, str]) -> None:
         names = ("CORDIS_JWT_SECRET", "CORDIS_JWT_SECRET_NEXT")
         self._secrets = [environ[name] for name in names if environ.get(name)]
+        self._read_usual = hs256_reader(self._secrets[0]) if self._secrets else lambda _: None
         self._plugin = environ.get("CORDIS_PLUGIN_NAME")
         self._given: jwks.PublicKeys = {}
         self._remote: jwks.RemoteKeys | None = None
@@ -47,7 +49,7 @@ class TokenVerifier:
         if not token:
             raise _refusal("is missing; call this plugin through the gateway")
         try:
-            claims = await self._decode(token)
+            claims = self._read_usual(token) or await self._decode(token)
         except jwt.ExpiredSignatureError:
             raise _refusal("has expired") from None
         except jwks.KeysUnavailableError:

@@ -11,7 +11,7 @@ import time
 
 import pytest
 
-from cordis_harness.catalog.stack import UNKNOWN_METHOD
+from cordis_harness.catalog.stack import unknown_method
 from cordis_harness.core.call import Call, Reply
 from cordis_harness.core.caller import GATEWAY
 from cordis_harness.core.events import Refused
@@ -36,7 +36,7 @@ def recorder():
 
 
 def served(recorder, name, service, kind="method"):
-    return recorder.layer(Target(name, UNKNOWN_METHOD, service, kind=kind), service)
+    return recorder.layer(Target(name, unknown_method(), service, kind=kind), service)
 
 
 def new_call(**params):
