@@ -19,6 +19,7 @@ class Backend(ABC):
     """Callers apply the timeouts, and cancel to abandon a request."""
 
     protocol: str
+    address = "local"  # what is shown for a replica that has no URL
     # Why parts of the description were left out, for `cordis check` and the dashboard.
     notes: tuple[str, ...] = ()
     # Set by the replica. A backend calls it on learning that its description is out of date.

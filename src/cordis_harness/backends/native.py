@@ -21,7 +21,7 @@ _HANGING_S = 0.45
 class NativeBackend(Backend):
     def __init__(self, source: PluginSource, url: str, max_reply_bytes: int) -> None:
         self._source = source
-        self._http = HttpClient(source, url, max_reply_bytes)
+        self.http = HttpClient(source, url, max_reply_bytes)
         self._in_touch = False
         self._explains = True
         self._described: tuple[bytes, Contract] | None = None
@@ -73,26 +73,26 @@ class NativeBackend(Backend):
         if not self._explains:
             return None
         query = urlencode({"error_code": error_code, "context_token": token or ""})
-        url, asked = self._http.url_for("/handle_error", query), time.monotonic()
+        url, asked = self.http.url_for("/handle_error", query), time.monotonic()
         try:
-            reply = await self._http.send("POST", url, body=b"")
+            reply = await self.http.send("POST", url, body=b"")
         finally:  # one that hangs is left alone until the next /describe
             self._explains = time.monotonic() - asked < _HANGING_S
         self._explains &= reply.status not in _NOT_SERVED
         message = reply.json_object().get("user_message") if reply.status == 200 else None
-        return self._http.quote(message) if isinstance(message, str) and message else None
+        return self.http.quote(message) if isinstance(message, str) and message else None
 
     async def close(self) -> None:
         """Connections close with the client, once the last call on them has ended."""
 
     def _speak(self, protocol: str) -> None:
         self.protocol = protocol
-        self._wire = (jsonrpc.Wire if protocol == "jsonrpc" else capability.Wire)(self._http)
+        self._wire = (jsonrpc.Wire if protocol == "jsonrpc" else capability.Wire)(self.http)
 
     async def _get(self, path: str) -> HttpReply:
         await self._get_in_touch()
         self._in_touch = False  # stays so if this fails or is cut off
-        reply = await self._http.send("GET", self._http.url_for(path))
+        reply = await self.http.send("GET", self.http.url_for(path))
         self._in_touch = True
         return reply
 
@@ -101,13 +101,13 @@ class NativeBackend(Backend):
         if self._in_touch:
             return
         version = self._source.config.http_version
-        if version == "auto" and not self._http.is_tls:
+        if version == "auto" and not self.http.is_tls:
             version = "2" if await self._answers("2") else "1.1"
-        self._http.connect(version)
+        self.http.connect(version)
         self._in_touch = True
 
     async def _answers(self, version: str) -> bool:
-        probe = HttpClient(self._source, self._http.url, 0)
+        probe = HttpClient(self._source, self.http.url, 0)
         probe.connect(version)
         try:
             await probe.send("HEAD", probe.url_for("/"))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from cordis_harness.backends.http import HttpClient, HttpReply
+from cordis_harness.backends.http import HttpReply
 from cordis_harness.backends.native import NativeBackend
 from cordis_harness.config.harness import PluginSource
 from cordis_harness.config.plugin import PluginConfig
@@ -62,13 +62,6 @@ class Answer:
         return f"{code} ({shorten(self.failure.message)})"
 
 
-class _Backend(NativeBackend):
-    @property
-    def http(self) -> HttpClient:
-        """For the requests that a gateway would never send."""
-        return self._http
-
-
 class Subject:
     """Its methods block, since the search for inputs cannot await."""
 
@@ -87,7 +80,7 @@ class Subject:
     def connect(self, contract: Contract | None) -> None:
         config = PluginConfig(name="plugin")
         source = PluginSource(config, Path(), contract, self.options.ca_cert)
-        self.backend = _Backend(source, self.url, _LARGEST_REPLY)
+        self.backend = NativeBackend(source, self.url, _LARGEST_REPLY)
 
     @property
     def speaks_jsonrpc(self) -> bool:

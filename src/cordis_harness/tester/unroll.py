@@ -4,11 +4,10 @@ It need not be exact: the real schema judges every input that comes of it.
 """
 
 import contextlib
-import functools
 from typing import Any
-from urllib.parse import unquote
 
 from cordis_protocol import json_codec
+from cordis_protocol.subschemas import referred
 
 _MOST_NODES = 600
 _DEEPEST_REFERENCE = 20
@@ -78,16 +77,5 @@ class _Unroller:
             return own
         if len(followed) >= self._depth or followed.count(reference) >= _VISITS:
             return False
-        return merged(self.inline(self._resolve(reference), (*followed, reference)), own)
-
-    def _resolve(self, reference: str) -> Any:
-        """Anything but a pointer into this document stands for any value."""
-        head, *steps = unquote(reference).split("/")
-        try:
-            return functools.reduce(_step, steps, self._root) if head == "#" else True
-        except (LookupError, TypeError, ValueError):
-            return True
-
-
-def _step(node: Any, step: str) -> Any:
-    return node[int(step) if isinstance(node, list) else step.replace("~1", "/").replace("~0", "~")]
+        target = referred(self._root, reference, otherwise=True)
+        return merged(self.inline(target, (*followed, reference)), own)

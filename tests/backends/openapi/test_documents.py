@@ -271,6 +271,7 @@ async def test_a_yaml_url_alone_is_enough_and_is_fetched_again_cheaply(drive, se
     )
     spec = f"{server.url}/docs/api.yaml?key=k"
     up = await drive(protocol="openapi", spec=spec, health_check={"timeout_ms": 60_000})
+    assert f"http://{up.backend.address}" == server.url
     assert await up.describe() is await up.describe()
     assert server.seen[-1].headers["if-none-match"] == '"1"'
     server.answer = lambda seen: {}

@@ -32,6 +32,7 @@ class OpenApiBackend(ExistingBackend[Operation]):
         if not url:
             spec = urlsplit(source.config.spec or "")
             url = f"{spec.scheme}://{spec.netloc}"
+            self.address = spec.netloc.rpartition("@")[2]
         self._http = HttpClient(source, url, max_reply_bytes)
         self._document = DocumentSource(source, self._http, max_reply_bytes)
         self._digest = b""
