@@ -31,6 +31,30 @@ def test_the_other_entry_points(script, says):
     )
 
 
+@pytest.mark.parametrize(
+    ("arguments", "says"),
+    [
+        (["call", "ech\udcff"], "not UTF-8"),
+        (["call", "echo", "-p", '{"a": "\udcff"}'], "not UTF-8"),
+        (["run", "\udcff"], "not UTF-8"),
+        (["audit", "query", "--user", "\udcff"], "not UTF-8"),
+        (["call", "echo", "a=@~no-such-user/file"], "cannot be read"),
+    ],
+)
+def test_an_argument_that_cannot_be_used_is_refused_in_a_line(toolbox_gateway, arguments, says):
+    done = toolbox_gateway.cli(*arguments)
+    assert (done.returncode, says in done.stderr, done.stderr.count("\n")) == (1, True, 1)
+
+
+def test_the_admin_key_is_read_as_the_gateway_reads_it(start_gateway):
+    gateway = start_gateway()
+    file = gateway.data_dir / "admin.key"
+    file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().strip() + b"\r\n")
+    assert gateway.cli("plugins", "reload").returncode == 0
+    file.write_bytes(b"\xff\xfe")
+    assert gateway.cli("plugins", "list").stderr.startswith("error: admin.key")
+
+
 def test_arguments_are_typed_by_the_contract(toolbox_gateway, tmp_path):
     assert json.loads(toolbox_gateway.cli("call", "toolbox", "add", "a=1", "b=2").stdout) == {
         "sum": 3

@@ -54,9 +54,7 @@ def form(
         if is_json:
             typed[name] = _json(text.encode(), name)
         elif text.startswith("@") and not text.startswith("@@"):
-            parts[f"{holder}.{name}"] = pyqwest.SyncPart(
-                read_file(Path(text[1:]).expanduser()), filename="file"
-            )
+            parts[f"{holder}.{name}"] = pyqwest.SyncPart(read_file(_path(text)), filename="file")
         else:
             parts[f"{holder}.{name}"] = text.removeprefix("@").encode()
     parts |= {holder: json_codec.encode(typed), "context": json_codec.encode(context_of(context))}
@@ -86,11 +84,16 @@ def json_object(given: str) -> dict[str, Any]:
     elif given == "-":
         value = _json(sys.stdin.buffer.read(), "standard input")
     else:
-        path = Path(given.removeprefix("@"))
+        path = _path(given)
         value = _json(read_file(path), str(path))
     if not isinstance(value, dict):
         raise ConfigError("--params must be a JSON object")
     return value
+
+
+def _path(given: str) -> Path:
+    """A shell leaves `~` alone after `@`."""
+    return Path(os.path.expanduser(given.removeprefix("@")))
 
 
 def _json(data: bytes, where: str) -> Any:

@@ -44,6 +44,11 @@ def run(app: typer.Typer, name: str, arguments: list[str]) -> None:
         for finding in error.findings:
             print_lines(f"error: {finding}", to_stderr=True)
         sys.exit(1)
+    except UnicodeEncodeError as error:  # Python keeps such an argument's bytes as surrogates
+        if not any(error.object[error.start] in argument for argument in arguments):
+            raise
+        print_lines("error: an argument is not UTF-8 text", to_stderr=True)
+        sys.exit(1)
 
 
 def print_lines(text: str, *, to_stderr: bool = False) -> None:

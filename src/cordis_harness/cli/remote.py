@@ -54,11 +54,12 @@ class Remote:
         self.key = os.environ.get("CORDIS_API_KEY")
         if not self.key and (self.url == own_url or is_loopback(urlsplit(self.url).hostname or "")):
             with contextlib.suppress(OSError):
-                self.key = (data_dir / "admin.key").read_text()
+                self.key = (data_dir / "admin.key").read_text("utf-8-sig", "replace")
+        source = "CORDIS_API_KEY" if os.environ.get("CORDIS_API_KEY") else "admin.key"
         try:
             self._client = Client(self.url, self.key)
         except (OSError, ValueError, RuntimeError) as error:
-            raise ConfigError(f"CORDIS_API_KEY or CORDIS_CA_CERT is not usable: {error}") from None
+            raise ConfigError(f"{source} or CORDIS_CA_CERT is not usable: {error}") from None
 
     @contextlib.contextmanager
     def stream(
@@ -96,9 +97,9 @@ class Remote:
 
 def print_error(body: Any) -> None:
     error = body.get("error") if isinstance(body, dict) else None
-    if not isinstance(error, dict):
+    data = error.get("data") if isinstance(error, dict) else None
+    if not (error and isinstance(data, dict)):
         raise ConfigError("the server's answer is not a gateway's")
-    data = error.get("data", {})
     lines = [f"error ({data.get('kind')}): {error.get('message')}"]
     lines += [f"  {data[key]}" for key in ("suggestion", "user_message") if key in data]
     if data.get("maybe_executed"):

@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import os
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -37,7 +38,7 @@ class DocumentSource:
             )
             self._asker = source if self._is_at_service else anonymous
         else:
-            self.name = source.directory / Path(self._location).expanduser()
+            self.name = source.directory / os.path.expanduser(self._location)
         self._max_bytes = max_bytes
 
     async def read(self) -> bytes | None:

@@ -1,5 +1,6 @@
 """Moves a configuration into a cluster: its plugins become Services, and its secrets keys."""
 
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -66,7 +67,7 @@ class Rendering:
         place, entry = ("plugins", index), self._moved["plugins"][index]
         entry["name"] = plugin.name
         if plugin.spec and "://" not in plugin.spec:
-            file = self._portable.config.directory / Path(plugin.spec).expanduser()
+            file = self._portable.config.directory / os.path.expanduser(plugin.spec)
             entry["spec"] = self._portable.add_file(file, (*place, "spec"))
         if not plugin.image:
             if plugin.path:
