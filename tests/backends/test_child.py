@@ -57,6 +57,24 @@ def test_a_crashing_plugin_backs_off_and_its_output_is_logged(start_gateway, tmp
     assert [text[-5:] for text in said if "again" in text][:3] == ["0.2 s", "0.4 s", "0.8 s"]
 
 
+def test_secrets_are_kept_from_the_log_however_a_plugin_prints_them(start_gateway, tmp_path):
+    env = {
+        "API_TOKEN": 'quoted"marker-é',
+        "SIGNING_KEY": "marker-line-1\nmarker-line-2",
+        "DATABASE": "postgres://user:marker-3@db/x",
+    }
+    prints = f"""import json, os
+for name in {list(env)}:
+    print(os.environ[name])
+    print(json.dumps({{"message": os.environ[name]}}))
+print("all said")
+"""
+    gateway = start_gateway(script(tmp_path, prints) | {"env": env})
+    gateway.wait_until(lambda: "all said" in gateway.output)
+    assert "postgres://user:[redacted]@db/x" in gateway.output
+    assert "marker" not in gateway.output
+
+
 def test_a_child_gets_its_own_secret_and_none_of_the_gateways(start_gateway):
     entry = {**TOOLBOX, "env": {"GIVEN": "${MEANT}"}, "headers": {"x-upstream": "${OTHER}"}}
     env = {
@@ -65,9 +83,13 @@ def test_a_child_gets_its_own_secret_and_none_of_the_gateways(start_gateway):
         "OPENAI_API_KEY": "marker",
         "CORDIS_X": "marker",
         "ORDINARY": "kept",
+        "SSH_AUTH_SOCK": "kept",
+        "PROXY_BYPASS": "kept",
     }
+    env |= dict.fromkeys(("DB_PASS", "MYSQL_PWD", "GITHUB_PAT", "SENTRY_DSN"), "marker")
     gateway = start_gateway(entry, env=env)
     theirs = gateway.result("inspect")["env"]
     assert "marker" not in theirs.values()
     assert (theirs["GIVEN"], theirs["ORDINARY"]) == ("meant", "kept")
+    assert theirs["SSH_AUTH_SOCK"] == theirs["PROXY_BYPASS"] == "kept"
     assert theirs["CORDIS_JWT_SECRET"] == gateway.cli("secret", "toolbox").stdout.strip()

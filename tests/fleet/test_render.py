@@ -68,6 +68,15 @@ def test_secrets_are_referred_to_and_never_written_out(tmp_path):
     assert not (tmp_path / ".cordis").exists()
 
 
+def test_a_secret_is_known_by_a_short_name_or_by_its_shape(tmp_path):
+    headers = ["--header", "Authorization: Bearer marker-1", "--header", "X-Key: ${GIVEN}"]
+    env = {"DB_PASS": "marker-2", "GITHUB_PAT": "marker-3", "DB": "host=db password=marker-4"}
+    bridge = {"name": "bridge", "protocol": "mcp", "command": ["bridge", *headers]}
+    rendered = Rendered(tmp_path, {"plugins": [bridge, WEATHER | {"env": env}]}, env={"GIVEN": "x"})
+    assert "marker" not in rendered.text + rendered.said
+    assert "X-Key: ${GIVEN}" in rendered.text
+
+
 def test_the_gateway_gets_the_same_settings_and_files(tmp_path):
     (tmp_path / "flows").mkdir()
     (tmp_path / "flows" / "每日.yaml").write_text("nodes: []\n")

@@ -6,10 +6,12 @@ import logging
 import os
 import re
 import signal
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
 
+from cordis_harness.backends.environment import inheritable as inheritable
+from cordis_harness.backends.environment import secret_values
 from cordis_protocol import json_codec
 from cordis_protocol.names import shorten
 
@@ -19,22 +21,17 @@ STOP_GRACE_S = 5
 _LONGEST_LINE = 64 * 1024
 # Reads a pipe that only the gateway holds. It closes even on SIGKILL, and ends the child's group.
 _GUARD = 'read _; kill -TERM "-$0" && sleep 1 && kill -KILL "-$0"'
-_SECRET_NAME = re.compile(
-    "^CORDIS_|^OTEL_.*HEADERS|KEY|SECRET|TOKEN|PASSW|CREDENTIAL", re.IGNORECASE
-)
-_NEVER_SECRET = {"PATH", "HOME", "USER", "LANG", "TMPDIR", "TZ", "PWD", "PYTHONPATH"}
+FIRST_WAIT_S, _LONGEST_WAIT_S = 0.1, 30
+_STEADY_AFTER_S = 10
 _TOKEN_IN_URL = re.compile(r"(?<=context_token=)[\w.-]+")
 _SDK_CALL_LINE = b'"message":"call","plugin":'  # the gateway's own line says the same
 _LEVELS = logging.getLevelNamesMapping()
 
 
-def inheritable(environ: Mapping[str, str], used_by_config: Collection[str]) -> dict[str, str]:
-    """Less every variable that the config expands or that is named like a secret."""
-    return {
-        name: value
-        for name, value in environ.items()
-        if name in _NEVER_SECRET or not (name in used_by_config or _SECRET_NAME.search(name))
-    }
+def restart_wait(last_wait_s: float, ran_s: float) -> float:
+    """The pause before a child is started again. It doubles while the child keeps dying young."""
+    doubled = min(max(last_wait_s * 2, FIRST_WAIT_S), _LONGEST_WAIT_S)
+    return FIRST_WAIT_S if ran_s > _STEADY_AFTER_S else doubled
 
 
 class Child:
@@ -81,11 +78,7 @@ class Child:
         with contextlib.suppress(AttributeError, OSError):  # the gateway's own tuning is inherited
             if os.sched_getscheduler(process.pid) == os.SCHED_BATCH:
                 os.sched_setscheduler(process.pid, os.SCHED_OTHER, os.sched_param(0))
-        secrets = [
-            v
-            for k, v in env.items()
-            if _SECRET_NAME.search(k.removeprefix("CORDIS_")) and len(v) >= 8
-        ]
+        secrets = secret_values(env, command)
         output = process.stderr if stdio_limit else process.stdout
         assert output is not None
         return cls(process, guard, asyncio.create_task(_relay(plugin, output, secrets)))

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from cordis_harness.backends.child import inheritable
+from cordis_harness.backends.environment import inheritable
 from cordis_harness.cli.arguments import ContextOption, ParamsOption, context_of, json_object
 from cordis_harness.cli.common import DEFAULT_CONFIG, new_app
 from cordis_harness.cli.dev import CommandOption, words_of

@@ -7,15 +7,12 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from cordis_harness.backends.child import Child
+from cordis_harness.backends.child import FIRST_WAIT_S, Child, restart_wait
 from cordis_harness.catalog.pool import Pool
 from cordis_harness.config.harness import PluginSource
 from cordis_protocol.serving import free_port
 
 log = logging.getLogger("cordis.fleet")
-
-_FIRST_WAIT_S, _LONGEST_WAIT_S = 0.1, 30
-_STEADY_AFTER_S = 10
 
 
 def launch_command(source: PluginSource) -> tuple[list[str], Path]:
@@ -56,7 +53,7 @@ class LocalProcesses:
             await asyncio.wait(self._leaving)
 
     async def _keep_running(self) -> None:
-        wait = _FIRST_WAIT_S
+        wait = FIRST_WAIT_S
         while True:
             started = time.monotonic()
             try:
@@ -69,8 +66,7 @@ class LocalProcesses:
                 problem = f"its process could not be started: {error.strerror}"
                 if " " in program and self._pool.source.config.command:
                     problem += "; `command` is a list, such as [node, server.js]"
-            steady = time.monotonic() - started > _STEADY_AFTER_S
-            wait = _FIRST_WAIT_S if steady else min(wait * 2, _LONGEST_WAIT_S)
+            wait = restart_wait(wait, time.monotonic() - started)
             fields = {"plugin": self._pool.source.config.name}
             log.warning("%s; starting it again in %.1f s", problem, wait, extra={"fields": fields})
             self._pool.problem = problem

@@ -8,7 +8,8 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from cordis_harness.backends.child import Child, inheritable
+from cordis_harness.backends.child import Child, restart_wait
+from cordis_harness.backends.environment import secret_values
 from cordis_harness.backends.loose import members
 from cordis_harness.backends.mcp.link import CALL, Answer, Link, Message, Session, identify
 from cordis_harness.config.harness import PluginSource
@@ -19,9 +20,7 @@ from cordis_protocol.names import shorten
 
 log = logging.getLogger("cordis.plugin")
 
-_FIRST_WAIT_S, _LONGEST_WAIT_S = 0.1, 30
 _LONGEST_SILENT_WAIT_S = 0.5  # a longer pause before a restart is reported, not sat out
-_STEADY_AFTER_S = 10
 _HUNG_AFTER_S = 60
 _EXIT_GRACE_S = 1
 _LONGEST_MESSAGE = 2000
@@ -29,7 +28,6 @@ _EDGE_BYTES = 100
 # SDKs write the id first or last, so it can be found in a line that cannot be read.
 _ID_AT_START = re.compile(rb'\s*\{\s*(?:"jsonrpc":\s*"2.0",\s*)?"id":\s*(\d+),\s*"(?!method)')
 _ID_AT_END = re.compile(rb'"id":\s*(\d+)(?:,\s*"jsonrpc":\s*"2.0")?\s*\}\s*$')
-_PASSWORD_IN_URL = re.compile(r"://[^/\s:]*:([^/\s@]+)@")
 
 
 @dataclass(slots=True)
@@ -57,7 +55,7 @@ class StdioLink(Link):
         self._environ = environ
         self._log_fields = {"fields": {"plugin": config.name}}
         self._max_reply_bytes = max_reply_bytes
-        self._secrets = _secrets(environ, config.command)
+        self._secrets = secret_values(environ, config.command)
         self._child: Child | None = None
         self._running: asyncio.Task[None] | None = None
         self._waiting: dict[int, _Waiting] = {}
@@ -139,8 +137,7 @@ class StdioLink(Link):
         return self._running
 
     def _back_off(self, problem: str, ran_s: float) -> None:
-        doubled = min(max(self._wait_s * 2, _FIRST_WAIT_S), _LONGEST_WAIT_S)
-        self._wait_s = _FIRST_WAIT_S if ran_s > _STEADY_AFTER_S else doubled
+        self._wait_s = restart_wait(self._wait_s, ran_s)
         self._problem, self._restart_at = problem, time.monotonic() + self._wait_s
 
     async def _run(self, child: Child) -> None:
@@ -258,10 +255,3 @@ class StdioLink(Link):
 
     def _not_running(self) -> Failure:
         return Failure("unavailable", "Its process has ended", blame=Blame.TRANSPORT)
-
-
-def _secrets(environ: Mapping[str, str], command: tuple[str, ...]) -> list[str]:
-    """The values of variables that are named like secrets, and passwords in URLs."""
-    secrets = [environ[name] for name in environ.keys() - inheritable(environ, ()).keys()]
-    secrets += _PASSWORD_IN_URL.findall(" ".join([*environ.values(), *command]))
-    return [secret for secret in secrets if len(secret) >= 6]

@@ -10,8 +10,9 @@ from typing import Any
 from cordis_harness.backends.loose import items_of, members, text_of
 from cordis_harness.backends.offer import UnusableError
 from cordis_harness.cli.importing.client_file import URL_KEYS
-from cordis_harness.cli.importing.variables import Rewriter, Variable, names_a_secret
+from cordis_harness.cli.importing.variables import Rewriter, Variable
 from cordis_harness.config.plugin import is_http_url
+from cordis_harness.core.secret_text import may_name_a_secret
 
 _TOOL_LISTS = {
     "include": ("includeTools", "enabled_tools"),
@@ -93,7 +94,7 @@ def _local(settings: dict[str, Any], workspace: Path, rewrite: Rewriter) -> dict
         value = rewrite.text(
             option[2] if option else word,
             label or f"argument {index}",
-            is_secret=names_a_secret(label),
+            is_secret=may_name_a_secret(label),
             left_alone=env,
         )
         entry["command"].append(f"{option[1]}={value}" if option else value)
@@ -105,7 +106,9 @@ def _local(settings: dict[str, Any], workspace: Path, rewrite: Rewriter) -> dict
     elif any(word[:1] not in "/" and os.path.exists(workspace / word) for word in words):
         entry["path"] = rewrite.text(str(workspace), "cwd")
     if env:
-        entry["env"] = {k: rewrite.text(v, k, is_secret=names_a_secret(k)) for k, v in env.items()}
+        entry["env"] = {
+            k: rewrite.text(v, k, is_secret=may_name_a_secret(k)) for k, v in env.items()
+        }
     return entry
 
 

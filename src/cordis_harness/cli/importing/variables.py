@@ -6,18 +6,8 @@ from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
 
-_SECRET_WORD = (
-    "key|secret|token|pass|pwd|credential|auth|bearer|cookie|session|signature|webhook"
-    "|(?<![a-z])(?:pat|dsn|pw|sig)(?![a-z])"
-)
-_NAMES_A_SECRET = re.compile(_SECRET_WORD, re.IGNORECASE)
-_HOLDS_A_SECRET = re.compile(
-    rf"""(?:{_SECRET_WORD})[\w-]{{0,40}}["']?\s*[:=]\s*(?!(?:bearer|basic|token)\s*$|//)\S"""
-    r"|\bbearer\s+\S"
-    r"|:(?://)?[^/\s@]{1,300}@"  # a user or a password before a host
-    r"|\b(?:sk|pk|rk|xox[a-z]|gh[pousr]|glpat|hf|tvly)[-_][\w-]{8}",
-    re.IGNORECASE,
-)
+from cordis_harness.core.secret_text import shows_a_secret
+
 _LONG_WORD = re.compile(r"[A-Za-z0-9_+-]{20,}")
 _SCHEME = re.compile(r"(?:bearer|basic|token) +", re.IGNORECASE)
 _PLACEHOLDER = re.compile(
@@ -36,12 +26,8 @@ class Variable:
     value: str | None = None  # if the client's file holds it
 
 
-def names_a_secret(name: str) -> bool:
-    return bool(_NAMES_A_SECRET.search(name))
-
-
 def holds_a_secret(text: str) -> bool:
-    if _HOLDS_A_SECRET.search(text):
+    if shows_a_secret(text):
         return True
     return not _is_path(text) and any(map(_looks_random, _LONG_WORD.findall(text)))
 

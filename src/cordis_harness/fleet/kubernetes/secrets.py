@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from cordis_harness.core.secret_text import may_name_a_secret, shows_a_secret
 from cordis_protocol.yaml_file import VARIABLE
 from cordis_protocol.yaml_tree import Node
 
@@ -11,7 +12,6 @@ _SECRET_FIELD = re.compile(
     r"auth\.keys\.key|plugins\.jwt_secret|(plugins|tracing)\.headers\..*"
     r"|(cordis\.registry|discovery)\.(token|password)"
 )
-_SECRET_WORD = re.compile("KEY|SECRET|TOKEN|PASSW|CREDENTIAL|AUTH", re.IGNORECASE)
 _SECRET_VARIABLE = re.compile("(KEY|SECRET|TOKEN|PASSWORD)$", re.IGNORECASE)
 _CREDENTIALS_IN_URL = re.compile(r"://([^/]*[^/:]@|[^?]*\?.*=[^&])")
 _REFERENCE = re.compile(r"(Bearer |Basic )?\$\{(\w+)\}")
@@ -23,7 +23,8 @@ def is_secret(field: str, text: str) -> bool:
     literal = VARIABLE.sub(lambda found: found[2] or "", text)
     return bool(
         _SECRET_FIELD.fullmatch(field)
-        or (section == "plugins" and _SECRET_WORD.search(name))
+        or (section == "plugins" and may_name_a_secret(name))
+        or (_is_given_to_a_process(field) and shows_a_secret(literal))
         or (_CREDENTIALS_IN_URL.search(literal) and ".fallback." not in field)
         or any(found[2] and _SECRET_VARIABLE.search(found[1]) for found in VARIABLE.finditer(text))
     )
@@ -33,7 +34,11 @@ def is_secret_argument(previous: str, argument: str) -> bool:
     """As in `--token VALUE` and `--token=VALUE`."""
     option = argument.partition("=")[0] if "=" in argument else previous
     is_option = "=" in argument or (previous.startswith("-") and "=" not in previous)
-    return is_option and bool(_SECRET_WORD.search(option))
+    return is_option and may_name_a_secret(option)
+
+
+def _is_given_to_a_process(field: str) -> bool:
+    return field == "plugins.command" or field.startswith("plugins.env.")
 
 
 def stand_ins(node: Node, field: str = "") -> Iterator[tuple[str, str]]:
