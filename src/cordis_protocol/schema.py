@@ -8,6 +8,7 @@ import jsonschema_rs
 
 from cordis_protocol import json_codec
 from cordis_protocol.names import did_you_mean, near_names, shorten
+from cordis_protocol.unique_items import UniqueItems
 
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 _LARGEST_EXPLAINED_CHOICE = 10_000
@@ -141,6 +142,7 @@ def _validator(source: Any) -> jsonschema_rs.Validator:
             offline=True,
             validate_formats=True,
             mask="the value",
+            keywords={"uniqueItems": UniqueItems},
             pattern_options=jsonschema_rs.FancyRegexOptions(backtrack_limit=_BACKTRACK_LIMIT),
         )
     except jsonschema_rs.ValidationError as error:

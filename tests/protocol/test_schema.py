@@ -1,7 +1,10 @@
 import json
 from decimal import Decimal
 
+import jsonschema_rs
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from cordis_protocol import json_codec
 from cordis_protocol.contract import Contract, Method, MethodSpec
@@ -169,3 +172,24 @@ def test_misspelt_keywords_and_formats_are_pointed_out():
 def test_a_long_list_under_a_choice_is_refused_without_collecting_its_errors():
     schema = Schema({"anyOf": [{"type": "array", "items": {"type": "string"}}, {"type": "null"}]})
     assert (schema.problem([1] * 10).path, schema.problem([1] * 250_000).path) == ("/0", "")
+
+
+NUMBERS = [0, -0.0, 1, 1.0, True, "1", 0.1, 2**70, 2**70 + 1, 10**22, 1e22, Decimal(f"{2**70}.0")]
+ITEMS = st.recursive(
+    st.sampled_from(NUMBERS),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from("ab"), inner),
+    max_leaves=2,
+)
+
+
+@given(st.lists(ITEMS, max_size=6))
+def test_unique_items_agrees_with_the_validators_own(items):
+    items = [*items, 2**71]
+    expected = jsonschema_rs.is_valid({"uniqueItems": True}, items)
+    assert Schema({"uniqueItems": True}).accepts(items) == expected
+
+
+def test_many_long_numbers_are_not_compared_pair_by_pair():
+    schema, items = Schema({"uniqueItems": True}), [2**100 + n for n in range(100_000)]
+    assert schema.problem(items) is None
+    assert schema.problem([*items, 2**100]).message == "the value has non-unique elements"
