@@ -5,6 +5,7 @@ import ipaddress
 import time
 import zlib
 from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qsl
@@ -18,6 +19,8 @@ JSON_HEADERS = [("content-type", "application/json")]
 BODY_STALL_S = 10
 _READ_WHOLE_BELOW = 64 * 1024
 _MOST_DISCARDED = 16 * 1024 * 1024
+_INFLATED_AT_ONCE = 256 * 1024
+_inflater = ThreadPoolExecutor(1, "inflate")  # one at a time, as each may grow to the limit
 
 
 class HttpError(Exception):
@@ -91,7 +94,7 @@ class Request:
         finally:
             self.read_by = 0.0
         if encoding := self.headers.get("content-encoding"):
-            body = inflate(body, encoding, self._limits.max_body_bytes)
+            body = await inflate_aside(body, encoding, self._limits.max_body_bytes)
             self._hold(len(body))
         return body
 
@@ -152,6 +155,18 @@ async def _discard(reader: Any) -> None:
                 size += len(chunk)
     except TimeoutError:
         pass
+
+
+async def inflate_aside(data: bytes, encoding: str, limit: int) -> bytes:
+    """As `inflate`, but what turns out to be large is done off the event loop."""
+    try:
+        return inflate(data, encoding, min(limit, _INFLATED_AT_ONCE))
+    except HttpError as error:
+        if error.status != 413:
+            raise
+    return await asyncio.get_running_loop().run_in_executor(
+        _inflater, inflate, data, encoding, limit
+    )
 
 
 def inflate(data: bytes, encoding: str, limit: int) -> bytes:

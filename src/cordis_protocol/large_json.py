@@ -34,7 +34,7 @@ async def decode(data: bytes) -> Any:
         with contextlib.suppress(
             ValueError, RecursionError
         ):  # decoding it whole says what is wrong
-            return await _value(data.lstrip(), 0)
+            return await _value(data.lstrip(b" \t\r\n"), 0)
     value = json_codec.decode(data)
     await let_others_run()
     return value
