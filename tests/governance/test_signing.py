@@ -52,6 +52,17 @@ def test_public_keys_are_refused_without_the_plugins_name():
         TokenVerifier({"CORDIS_JWKS_URL": "http://127.0.0.1/keys"})
 
 
+def test_no_master_key_is_made_beside_a_log_that_another_signed(start_gateway):
+    gateway = start_gateway(TOOLBOX, env={"CORDIS_MASTER_KEY": cordis("keys", "master").stdout})
+    secret = gateway.cli("secret", "toolbox").stdout
+    gateway.stop()
+    for command in (["secret", "toolbox"], ["keys", "rotate"], ["serve"]):
+        done = cordis(*command, cwd=gateway.directory)
+        assert (done.returncode, "Set CORDIS_MASTER_KEY" in done.stderr) == (1, True)
+    assert not (gateway.data_dir / "master.key").exists()
+    assert gateway.cli("secret", "toolbox").stdout == secret != ""
+
+
 def test_a_master_key_is_checked_and_shared(tmp_path):
     environ = {"CORDIS_MASTER_KEY": cordis("keys", "master").stdout}
     one, other = (Keys.of_master(tmp_path / name, environ) for name in "ab")

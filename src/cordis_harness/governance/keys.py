@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import os
 import secrets
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,6 +12,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from cordis_harness.config.harness import ConfigFile, PluginSource
 from cordis_harness.core.files import create_file_once
+from cordis_harness.governance.audit.checkpoints import HEAD_FILE
 from cordis_harness.governance.signing import Signing, generation_of
 from cordis_harness.policies.claims import Issuer
 from cordis_protocol import json_codec
@@ -32,6 +34,8 @@ class Keys:
     @classmethod
     def load(cls, config: ConfigFile, environ: Mapping[str, str]) -> "Keys":
         """From CORDIS_MASTER_KEY, else from `master.key`, which is made on first use."""
+        if not environ.get("CORDIS_MASTER_KEY", "").strip():
+            _require_no_orphaned_log(config.data_dir)
         keys = cls.of_master(config.data_dir, environ, new_master_key())
         keys.signing = keys.signing_for(config)
         return keys
@@ -88,6 +92,17 @@ def new_api_key() -> str:
 
 def admin_key(data_dir: Path) -> str:
     return _read_key(data_dir / "admin.key", new_api_key())
+
+
+def _require_no_orphaned_log(data_dir: Path) -> None:
+    """A new key would give plugins wrong secrets, and would not verify the log."""
+    path = data_dir / "master.key"
+    if os.path.exists(data_dir / "audit" / HEAD_FILE) and not os.path.exists(path):
+        message = (
+            "the master key that signed the audit log is not here. Set CORDIS_MASTER_KEY, or put "
+            "this file back; if the key is lost, move the log away to start afresh"
+        )
+        raise ConfigError(Finding(message, path))
 
 
 def _read_key(path: Path, fresh: str | None) -> str:
