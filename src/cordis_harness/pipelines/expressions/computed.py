@@ -35,6 +35,8 @@ class Computed:
         except RuntimeError as error:
             cause = self._cause(str(error)) + _culprit(source, str(error))
             raise ExpressionError(cause) from None
+        except UnicodeDecodeError:  # its message was cut inside a character
+            raise ExpressionError("syntax error: a backslash starts no valid escape") from None
         self._tree = syntax.read_tree(self._program.serialize())
         _check_names(self._tree, {*variables, *TYPE_NAMES}, 0)
         if self._estimate(cost.VALUE) > cost.LIMIT:

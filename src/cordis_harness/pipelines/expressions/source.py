@@ -97,6 +97,8 @@ def translate(text: str, names: Names) -> tuple[str, dict[str, Read]]:
         read = Read(Path.of(steps, names), wanted)
         name = variables.setdefault(read, f"_{len(variables)}")
         pieces.append(f"timestamp({name})" if read == Read(Path(Root.NOW)) else name)
+        if text[position : position + 1].isalpha():  # as in `$.a[0]in b`
+            pieces.append(" ")
     return "".join([*pieces, text[position:]]), {name: read for read, name in variables.items()}
 
 
