@@ -67,7 +67,8 @@ def _request(params: Any, others: dict[str, Any], context: tuple[str, ...] = ())
         "retry_count": {"type": "integer", "minimum": 0},
         "circuit_breaker_key": _TEXT,
     }
-    return {"schema": _OBJECT | {"required": ["params"], "properties": properties}}
+    schema = {"required": ["params"], "properties": properties, "additionalProperties": False}
+    return {"schema": _OBJECT | schema}
 
 
 def _exchange(body: dict[str, Any], result: Any) -> dict[str, Any]:
@@ -94,7 +95,7 @@ def _object(required: dict[str, Any], optional: dict[str, Any]) -> dict[str, Any
 
 _BY_NAME = {
     "post": {"operationId": "plugins.call", "summary": "Call any method by name"}
-    | _exchange(_request(_OBJECT, {"plugin": _TEXT, "method": _TEXT}), {})
+    | _exchange(_request(_OBJECT, dict.fromkeys(("plugin", "method", "target"), _TEXT)), {})
 }
 _ERROR_DATA = _object(
     {"kind": {"type": "string", "enum": list(KINDS)}},
