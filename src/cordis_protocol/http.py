@@ -17,6 +17,9 @@ from cordis_protocol import json_codec
 MAX_BODY_BYTES = 64 * 1024 * 1024
 JSON_HEADERS = [("content-type", "application/json")]
 BODY_STALL_S = 10
+ANSWER_STALL_S = 60
+ANSWER_STALL_WHEN_FULL_S = 3  # while more than `max_bytes_in_flight` are held
+_ANSWER_PIECE = 512 * 1024
 _READ_WHOLE_BELOW = 64 * 1024
 _MOST_DISCARDED = 16 * 1024 * 1024
 _INFLATED_AT_ONCE = 256 * 1024
@@ -50,7 +53,7 @@ class BodyLimits:
 class Request:
     __slots__ = (
         "_limits", "_protocol", "cut_off", "headers", "held_bytes", "path_params", "read_by",
-        "reply_headers", "scope", "survives_disconnect", "writer",
+        "reply_headers", "scope", "survives_disconnect", "writer", "writing_since",
     )  # fmt: skip
 
     def __init__(self, scope: Any, protocol: Any, limits: BodyLimits) -> None:
@@ -63,6 +66,7 @@ class Request:
         self.writer: Any = None  # a stream ends when this is freed, so nothing else may hold it
         self.held_bytes = 0
         self.read_by = 0.0  # while a body is awaited: when its sender counts as stalled
+        self.writing_since = 0.0  # while a piece of the answer waits for its reader
         self._protocol = protocol
         self._limits = limits
 
@@ -103,7 +107,24 @@ class Request:
     ) -> Callable[[bytes], Awaitable[None]]:
         """Starts a streamed answer and gives its `send`. The handler then returns None."""
         self.writer = self._protocol.writer(status, headers + (self.reply_headers or []))
-        return lambda data: self.writer.write_bytes(data)
+        return self._send
+
+    async def send_in_pieces(self, response: Response) -> None:
+        """Handed over whole, a large answer would be held, uncounted, for a reader that stalls."""
+        self._limits.bytes_in_flight -= self.held_bytes  # the request's body is done with
+        self.held_bytes = 0
+        headers = [*response.headers, ("content-length", str(len(response.body)))]
+        await self.stream(headers, response.status)(response.body)
+
+    async def _send(self, data: bytes) -> None:
+        self._limits.bytes_in_flight += len(data)
+        try:
+            for start in range(0, len(data), _ANSWER_PIECE):
+                self.writing_since = time.monotonic()
+                await self.writer.write_bytes(data[start : start + _ANSWER_PIECE])
+        finally:
+            self.writing_since = 0.0
+            self._limits.bytes_in_flight -= len(data)
 
     async def _read_in_chunks(self, declared: int) -> bytes:
         limit = self._limits.max_body_bytes

@@ -21,7 +21,13 @@ from granian.server.embed.asyncio import Server as Granian
 
 from cordis_protocol.deferred import Deferred
 from cordis_protocol.findings import ConfigError
-from cordis_protocol.http import BodyLimits, Request, Response
+from cordis_protocol.http import (
+    ANSWER_STALL_S,
+    ANSWER_STALL_WHEN_FULL_S,
+    BodyLimits,
+    Request,
+    Response,
+)
 
 Handler = Callable[[Request], Awaitable[Response | None]]
 
@@ -71,7 +77,7 @@ class Server:
         """Serves until `stop` is set, then gives running handlers `grace_s()` to finish."""
         serving = asyncio.create_task(self._granian.serve())
         serving.add_done_callback(lambda _: stop.set())
-        sweeping = asyncio.create_task(self._end_stalled_uploads())
+        sweeping = asyncio.create_task(self._end_stalled())
         await stop.wait()
         if serving.done():
             serving.result()
@@ -119,13 +125,18 @@ class Server:
         self._watches[request] = protocol.watch()
         self._watches[request].add_done_callback(on_disconnect)
 
-    async def _end_stalled_uploads(self) -> None:
+    async def _end_stalled(self) -> None:
         # One sweep a second is much cheaper than a timer on every request.
         while True:
             await asyncio.sleep(1)
             now = time.monotonic()
+            is_full = self.limits.bytes_in_flight > self.limits.max_bytes_in_flight
+            patience = ANSWER_STALL_WHEN_FULL_S if is_full else ANSWER_STALL_S
             for request, task in self.active.items():
                 if 0 < request.read_by < now:
+                    task.cancel()
+                elif request.writer and 0 < request.writing_since < now - patience:
+                    request.writer.abort()  # so that the reader cannot take a part for the whole
                     task.cancel()
 
 

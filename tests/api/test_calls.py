@@ -5,6 +5,7 @@ import gzip
 import json
 import socket
 
+import httpx
 import pytest
 
 from tests.support.gateway import TOOLBOX, kind
@@ -151,3 +152,19 @@ def test_a_stalled_upload_holds_its_bytes_only_until_it_is_ended(start_gateway):
         statuses = sorted(upload.recv(1000).split()[1] for upload in (one, other))
         assert statuses == [b"408", b"503"]
     assert gateway.result("echo", large) == large
+
+
+def test_a_reader_that_stalls_is_cut_off_when_its_answer_fills_the_gateway(start_gateway, tmp_path):
+    node = {"id": "one", "capability": "echo", "input_mapping": "$.input"}
+    (tmp_path / "many.yaml").write_text(json.dumps({"nodes": [node], "output": ["$.x"] * 100}))
+    limits = {"max_body_bytes": 1_000_000, "max_bytes_in_flight": 1_000_000}
+    gateway = start_gateway(TOOLBOX, server=limits, pipelines=["many.yaml"])
+    body = {"target": "many", "params": {"x": "a" * 300_000}}
+    assert gateway.http.post(CALL, json=body).json()["result"] == ["a" * 300_000] * 100
+    with gateway.http.stream("POST", CALL, json=body) as unread:
+        assert kind(gateway.http.post(CALL, json=body)) == "overloaded"
+        assert gateway.result("echo") == {}
+        gateway.wait_until(lambda: gateway.call("echo", body["params"]).status_code == 200)
+        with pytest.raises(httpx.TransportError):
+            unread.read()
+    assert "Traceback" not in gateway.output

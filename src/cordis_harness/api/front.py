@@ -4,6 +4,8 @@ import asyncio
 import logging
 from collections.abc import Sized
 
+from granian.rsgi import RSGIProtocolClosed
+
 from cordis_harness.api import answers
 from cordis_harness.api.router import Router
 from cordis_harness.core.caller import Caller
@@ -12,6 +14,7 @@ from cordis_harness.core.failure import Failure
 from cordis_harness.governance.access import Access, Gate
 from cordis_protocol import trace
 from cordis_protocol.http import HttpError, Request, Response
+from cordis_protocol.large_json import LARGE
 from cordis_protocol.names import did_you_mean
 
 log = logging.getLogger("cordis.api")
@@ -49,7 +52,13 @@ class FrontDoor:
             # Operators still get in when the gateway is full.
             if len(self.in_flight) > self.max_in_flight and route.access is Access.CALL:
                 raise Failure("overloaded", "The gateway is full", retry_after_s=1)
-            return await route.handler(request, caller)
+            response = await route.handler(request, caller)
+            if response is None or len(response.body) < LARGE or method == "HEAD":
+                return response
+            await request.send_in_pieces(response)
+            return None
+        except RSGIProtocolClosed:  # the reader of a streamed answer has left
+            return None
         except Failure as refusal:
             failure = refusal
         except HttpError as error:
