@@ -24,6 +24,16 @@ def launch_command(source: PluginSource) -> tuple[list[str], Path]:
     return list(source.config.command) or [python, str(script)], script.parent
 
 
+async def start_plugin(
+    name: str, source: PluginSource, env: Mapping[str, str], host: str, port: int
+) -> Child:
+    """Tells it where to listen. Raises OSError."""
+    command, directory = launch_command(source)
+    command = [word.replace("{port}", str(port)) for word in command]
+    told = {"CORDIS_HOST": host, "CORDIS_PORT": str(port), "PYTHONUNBUFFERED": "1"}
+    return await Child.start(name, command, directory, {**env, **told})
+
+
 class LocalProcesses:
     """A pool's Supplier. `env` is the children's whole environment, less their address."""
 
@@ -74,16 +84,10 @@ class LocalProcesses:
             await asyncio.sleep(wait)
 
     async def _run_once(self) -> int:
-        pool, port = self._pool, str(free_port())
-        command, directory = launch_command(pool.source)
-        env = {
-            **self._env,
-            "CORDIS_HOST": "127.0.0.1",
-            "CORDIS_PORT": port,
-            "PYTHONUNBUFFERED": "1",
-        }
-        command = [part.replace("{port}", port) for part in command]
-        child = await Child.start(pool.source.config.name, command, directory, env)
+        pool, port = self._pool, free_port()
+        child = await start_plugin(
+            pool.source.config.name, pool.source, self._env, "127.0.0.1", port
+        )
         url = f"http://127.0.0.1:{port}"
         try:
             pool.add(url).pid = child.process.pid

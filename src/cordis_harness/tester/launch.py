@@ -13,7 +13,7 @@ import psutil
 from cordis_harness.backends.child import Child
 from cordis_harness.config.harness import PluginSource
 from cordis_harness.config.plugin import PluginConfig
-from cordis_harness.fleet.processes import launch_command
+from cordis_harness.fleet.processes import launch_command, start_plugin
 from cordis_harness.tester.checks import Failed
 from cordis_protocol.findings import ConfigError
 
@@ -36,11 +36,10 @@ async def start(
     path: Path, command: Sequence[str], environment: Mapping[str, str], host: str, port: int
 ) -> Child:
     config = PluginConfig(name="plugin", path=path.absolute(), command=tuple(command))
-    words, directory = launch_command(PluginSource(config, path))
-    address = {"CORDIS_HOST": host, "CORDIS_PORT": str(port), "PYTHONUNBUFFERED": "1"}
-    words = [word.replace("{port}", str(port)) for word in words]
+    source = PluginSource(config, path)
+    words, directory = launch_command(source)
     try:
-        return await Child.start(directory.name, words, directory, {**environment, **address})
+        return await start_plugin(directory.name, source, environment, host, port)
     except OSError as error:
         raise ConfigError(f"{words[0]} could not be started: {error.strerror}") from None
 
