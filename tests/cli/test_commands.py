@@ -39,11 +39,23 @@ def test_the_other_entry_points(script, says):
         (["run", "\udcff"], "not UTF-8"),
         (["audit", "query", "--user", "\udcff"], "not UTF-8"),
         (["call", "echo", "a=@~no-such-user/file"], "cannot be read"),
+        (["call", "echo", 'a"b=1'], "name:=JSON"),
     ],
 )
 def test_an_argument_that_cannot_be_used_is_refused_in_a_line(toolbox_gateway, arguments, says):
     done = toolbox_gateway.cli(*arguments)
     assert (done.returncode, says in done.stderr, done.stderr.count("\n")) == (1, True, 1)
+
+
+def test_a_name_arrives_as_it_was_typed(toolbox_gateway):
+    done = toolbox_gateway.cli("call", "echo", "first name=Ada", "km/h=5", "50%;#=x", 'a"b:=1')
+    assert json.loads(done.stdout) == {"first name": "Ada", "km/h": "5", "50%;#": "x", 'a"b': 1}
+
+
+def test_a_call_that_is_refused_unread_prints_only_the_refusal(toolbox_gateway):
+    for _ in range(5):
+        done = toolbox_gateway.cli("call", "echo", "a=1", env={"CORDIS_API_KEY": "wrong"})
+        assert done.stderr == "error (unauthenticated): The key is not known\n"
 
 
 def test_the_admin_key_is_read_as_the_gateway_reads_it(start_gateway):

@@ -7,9 +7,9 @@ from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
 
-import pyqwest
 import typer
 
+from cordis_harness.core import multipart
 from cordis_protocol import json_codec
 from cordis_protocol.findings import ConfigError, Finding, read_file
 
@@ -39,8 +39,11 @@ def form(
     params: str | None,
     context: list[str] | None,
     **fields: Any,
-) -> pyqwest.SyncMultipart:
-    """`holder` is the body's key for the params; `fields` are its other keys, where not None."""
+) -> tuple[bytes, dict[str, str]]:
+    """The body and its headers. `holder` is its key for the params; `fields` are its other keys.
+
+    The body is whole: were it streamed, an early refusal would leave a thread at work on it.
+    """
     arguments = list(arguments or [])
     if arguments and arguments[0].startswith(("{", "@")) and not params:
         params = arguments.pop(0)
@@ -49,16 +52,20 @@ def form(
     for name, count in Counter(name for name, _, _ in named).items():
         if count > 1:
             raise ConfigError(f"{name} is given {count} times; for a list, write {name}:='[...]'")
-    parts: dict[str, Any] = {k: str(v).encode() for k, v in fields.items() if v is not None}
+    parts = [(key, "", str(value).encode()) for key, value in fields.items() if value is not None]
     for name, is_json, text in named:
         if is_json:
             typed[name] = _json(text.encode(), name)
+        elif multipart.escaped(name) != name:
+            raise ConfigError(f"a form cannot carry the name {name!r}; give it as name:=JSON")
         elif text.startswith("@") and not text.startswith("@@"):
-            parts[f"{holder}.{name}"] = pyqwest.SyncPart(read_file(_path(text)), filename="file")
+            parts.append((f"{holder}.{name}", '; filename="file"', read_file(_path(text))))
         else:
-            parts[f"{holder}.{name}"] = text.removeprefix("@").encode()
-    parts |= {holder: json_codec.encode(typed), "context": json_codec.encode(context_of(context))}
-    return pyqwest.SyncMultipart(parts)
+            parts.append((f"{holder}.{name}", "", text.removeprefix("@").encode()))
+    for key, value in {holder: typed, "context": context_of(context)}.items():
+        parts.append((key, "", json_codec.encode(value)))
+    content_type, body = multipart.encode(parts)
+    return body, {"content-type": content_type}
 
 
 def context_of(context: list[str] | None) -> dict[str, Any]:

@@ -37,8 +37,8 @@ def call(
     arguments = list(arguments or [])
     if arguments and re.fullmatch(r"[^={@][^=]*", arguments[0]) and "/" not in target:
         target += "/" + arguments.pop(0)  # PLUGIN METHOD
-    body = form("params", arguments, params, context, target=target, timeout_ms=timeout_ms)
-    _, answer = Remote(url, config).json("POST", "/v1/plugins/call", body)
+    body, headers = form("params", arguments, params, context, target=target, timeout_ms=timeout_ms)
+    _, answer = Remote(url, config).json("POST", "/v1/plugins/call", body, headers)
     print_answer(answer, as_json=as_json)
 
 

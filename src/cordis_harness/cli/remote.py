@@ -75,8 +75,10 @@ class Remote:
         finally:
             signal.signal(signal.SIGINT, before)
 
-    def json(self, method: str, path: str, content: Any = None) -> tuple[int, Any]:
-        with self.stream(method, path, content) as response:
+    def json(
+        self, method: str, path: str, content: Any = None, headers: dict[str, str] | None = None
+    ) -> tuple[int, Any]:
+        with self.stream(method, path, content, headers) as response:
             return response.status, self.read_json(response)
 
     def read_json(self, response: pyqwest.SyncResponse) -> Any:

@@ -30,10 +30,10 @@ def run(
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Run a pipeline: its nodes on stderr as they go, its result on stdout. Exits 1 on an error."""
-    body = form("input", arguments, params, context, timeout_ms=timeout_ms)
+    body, headers = form("input", arguments, params, context, timeout_ms=timeout_ms)
     remote = Remote(url, config)
     path = f"/api/v1/pipelines/{quote(pipeline, safe='')}/run"
-    with remote.stream("POST", path, body, {"accept": sse.CONTENT_TYPE}) as response:
+    with remote.stream("POST", path, body, headers | {"accept": sse.CONTENT_TYPE}) as response:
         is_stream = response.headers.get("content-type", "").startswith(sse.CONTENT_TYPE)
         answer = _follow(response) if is_stream else remote.read_json(response)
     print_answer(answer, as_json=as_json)

@@ -2,7 +2,6 @@
 
 import base64
 import re
-import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -11,12 +10,13 @@ from cordis_harness.backends.loose import items_of, members, text_of
 from cordis_harness.backends.offer import UnusableError
 from cordis_harness.backends.openapi.document import Document
 from cordis_harness.backends.openapi.parameters import Parameter, query_string, refused, text
+from cordis_harness.core import multipart
 from cordis_protocol import json_codec
 
 JSON = "application/json"
 BYTES = "application/octet-stream"
 _FORM = "application/x-www-form-urlencoded"
-_MULTIPART = "multipart/form-data"
+_MULTIPART = multipart.MEDIA_TYPE
 MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+", re.ASCII)
 _BASE64 = {"type": "string", "contentEncoding": "base64"}
 _FILE = {
@@ -34,7 +34,7 @@ _FILE = {
         },
     ]
 }
-_ESCAPED_IN_A_NAME = re.compile(r'["\\\x00-\x1f\x7f]')
+
 
 Write = Callable[[Any], tuple[str, bytes]]  # gives the content type too
 
@@ -143,16 +143,12 @@ def _form_writer(encodings: dict[str, Any]) -> Write:
 
 
 def _multipart(fields: dict[str, Any], files: set[str]) -> tuple[str, bytes]:
-    boundary = secrets.token_hex(16)
-    pieces = []
-    for name, value in fields.items():
-        for item in value if isinstance(value, list) else [value]:
-            if item is not None:
-                head, data = _file_part(name, item) if name in files else _field_part(item)
-                disposition = f'Content-Disposition: form-data; name="{_part_name(name)}"'
-                pieces += [f"--{boundary}\r\n{disposition}{head}\r\n\r\n".encode(), data, b"\r\n"]
-    pieces.append(f"--{boundary}--\r\n".encode())
-    return f"{_MULTIPART}; boundary={boundary}", b"".join(pieces)
+    return multipart.encode(
+        (name, *(_file_part(name, item) if name in files else _field_part(item)))
+        for name, value in fields.items()
+        for item in (value if isinstance(value, list) else [value])
+        if item is not None
+    )
 
 
 def _field_part(value: Any) -> tuple[str, bytes]:
@@ -165,14 +161,10 @@ def _file_part(name: str, value: Any) -> tuple[str, bytes]:
     media_type = text_of(file.get("media_type")) or BYTES
     if not MEDIA_TYPE.fullmatch(media_type):
         raise refused(name, "`media_type` is not a media type", "write it like image/png")
-    filename = _part_name(text_of(file.get("filename")) or name).replace("/", "%2F")
+    filename = multipart.escaped(text_of(file.get("filename")) or name).replace("/", "%2F")
     return f'; filename="{filename}"\r\nContent-Type: {media_type}', _decoded(
         name, file.get("base64")
     )
-
-
-def _part_name(name: str) -> str:
-    return _ESCAPED_IN_A_NAME.sub(lambda found: f"%{ord(found[0]):02X}", name)
 
 
 def _decoded(argument: str, value: Any) -> bytes:
