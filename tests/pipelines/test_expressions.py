@@ -236,3 +236,31 @@ def test_plain_paths_do_not_load_the_library():
         "sys.exit('cel_expr_python' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+@pytest.mark.parametrize("length", [1, 100, 101, 250])
+def test_a_loop_gives_the_same_whatever_the_length_of_its_list(length):
+    items = list(range(length))
+    given = {"items": items, "named": dict.fromkeys(map(str, items)), "text": "a" * length}
+    for text, result in {
+        "[7] + $.items.filter(n, n % 2 == 1).map(n, [n])": [7, *([n] for n in items[1::2])],
+        "-$.items.map(n, n > 0, 1).sum()": -len(items[1:]),
+        "0 in $.items // .map(\n .map(n, n)": True,
+        "[1, 2].map(m, $.items.map(n, m * n))": [items, [2 * n for n in items]],
+        "{'k': $.text.split('').map(c, c + ').map(')}.k": ["a).map("] * length,
+        "$.named.map(k, int(k)).sort()": items,
+        "$.items.map(n, timestamp(n)).filter(t, t > timestamp(0)).size()": len(items[1:]),
+    }.items():
+        assert evaluate(text, **given) == result, text
+
+
+def test_a_loop_over_a_long_list_takes_little_memory():
+    program = (
+        "import psutil, resource\n"
+        "from cordis_harness.pipelines.expressions.expression import Expression, Names, Scope\n"
+        "expression = Expression('$.items.sort()', Names())\n"
+        "most = psutil.Process().memory_info().vms + 200_000_000\n"
+        "resource.setrlimit(resource.RLIMIT_AS, (most, most))\n"
+        "expression.evaluate(Scope({'items': [0] * 9900}, {}))"
+    )
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0

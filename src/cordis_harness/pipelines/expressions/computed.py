@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Set
 from typing import Any
 
-from cordis_harness.pipelines.expressions import cost, syntax, values
+from cordis_harness.pipelines.expressions import cost, pieces, syntax, values
 from cordis_harness.pipelines.expressions.functions import (
     FUNCTIONS,
     MACROS,
@@ -42,6 +42,11 @@ class Computed:
         if self._estimate(cost.VALUE) > cost.LIMIT:
             raise ExpressionError("it would cost too much, whatever its input")
         self._cheap_when_small = self._estimate(_SMALL) <= cost.LIMIT
+        if (rewritten := pieces.in_pieces(source)) != source:
+            try:
+                self._program = environment(with_bind=True).compile(rewritten, disable_check=True)
+            except RuntimeError as error:
+                raise ExpressionError(self._cause(str(error))) from None
 
     @property
     def result_type(self) -> str | None:
@@ -114,6 +119,8 @@ class Computed:
         message = _STATUS_CODE.sub("", message.partition("\n")[0])
         if message.startswith("Iteration budget"):
             return f"its loops take {cost.MOST_ITERATIONS:,} steps or more"
+        if message.startswith("integer value"):
+            return "it gives a whole number of more than 64 bits"
         if message.startswith("Key not found"):
             key = message.partition(" : ")[2].strip('"')
             is_written = re.search(rf"""[.'"]{re.escape(key[:200])}(?!\w)""", self._source)

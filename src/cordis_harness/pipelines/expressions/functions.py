@@ -29,13 +29,18 @@ OPERATORS: dict[str, str | None] = {
 }
 RESULT_TYPES = FUNCTIONS | OPERATORS
 TYPE_NAMES = ("bool", "double", "int", "list", "map", "null_type", "string")
+PIECE = 100  # items of a list; see `pieces`
 
 
 @functools.cache
-def environment() -> Any:
+def environment(*, with_bind: bool = False) -> Any:
     """Made on first use: a gateway whose pipelines compute nothing never loads the library."""
     from cel_expr_python import cel  # type: ignore[import-untyped]
-    from cel_expr_python.ext import ext_lists, ext_strings  # type: ignore[import-untyped]
+    from cel_expr_python.ext import (  # type: ignore[import-untyped]
+        ext_bindings,
+        ext_lists,
+        ext_strings,
+    )
 
     kinds = cel.Type
     numbers = [[kinds.INT], [kinds.DOUBLE]]
@@ -67,6 +72,8 @@ def environment() -> Any:
         declare("min", min, lists, method=True),
         declare("max", max, lists, method=True),
         declare("sortPairs", _sort_pairs, lists, method=True),
+        declare("keysOf", list, [[kinds.MAP]]),
+        declare("piecesOf", _pieces_of, [[kinds.INT]]),
         declare("length", _length, sized, method=True),
         declare("contains", _holds, [[kinds.LIST, kind] for kind in sought], method=True),
     ]
@@ -75,6 +82,7 @@ def environment() -> Any:
             ext_strings.ExtStrings(),
             ext_lists.ExtLists(),
             cel.CelExtension("cordis", added),
+            *([ext_bindings.ExtBindings()] if with_bind else []),
         ]
     )
 
@@ -86,6 +94,10 @@ def _round(number: float) -> int:
 
 def _sort_pairs(pairs: list[list[Any]]) -> list[Any]:
     return [item for item, _ in sorted(pairs, key=operator.itemgetter(1))]
+
+
+def _pieces_of(length: int) -> list[list[int]]:
+    return [[start, min(start + PIECE, length)] for start in range(0, length, PIECE)]
 
 
 def _length(value: Any) -> Any:

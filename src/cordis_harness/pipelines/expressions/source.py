@@ -22,13 +22,14 @@ from cordis_harness.pipelines.expressions.paths import (
 
 Wanted = Literal["value", "size", "presence"]
 
+# Text and comments, as a verbose pattern.
+QUOTED = r"""
+      \b[rR](?:\"{3}.*?\"{3}|'{3}.*?'{3}|"[^"]*"|'[^']*')
+    | \"{3}(?:\\.|[^\\])*?\"{3} | '{3}(?:\\.|[^\\])*?'{3}
+    | "(?:\\.|[^"\\])*" | '(?:\\.|[^'\\])*' | `[^`]*` | //[^\n]*
+"""
 _TOKEN = re.compile(
-    r"""(?P<text>
-          \b[rR](?:\"{3}.*?\"{3}|'{3}.*?'{3}|"[^"]*"|'[^']*')
-        | \"{3}(?:\\.|[^\\])*?\"{3} | '{3}(?:\\.|[^\\])*?'{3}
-        | "(?:\\.|[^"\\])*" | '(?:\\.|[^'\\])*' | `[^`]*` | //[^\n]*
-        | (?<![\w.])has\([\w.\s]*\)
-      )
+    rf"""(?P<text>{QUOTED} | (?<![\w.])has\([\w.\s]*\))
       | (?P<sort>\.sort\(\s*\)) | \.sortBy\(\s*(?P<sorted>\w+)\s*, | (?P<bracket>[()])
       | (?P<length>\.length\b(?!\s*\())
       | (?:(?<![\w.])(?P<function>has|size)\(\s*)?\$
