@@ -70,7 +70,8 @@ class Bench:
             try:
                 async with asyncio.timeout_at(call.deadline):
                     value = answer(call.params)
-                    return Reply(await value if inspect.isawaitable(value) else value)
+                    value = await value if inspect.isawaitable(value) else value
+                    return value if isinstance(value, Reply) else Reply(value)
             except TimeoutError:
                 raise Failure("timeout", "late", sent=True, maybe_executed=True) from None
 

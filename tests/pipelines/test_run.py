@@ -8,6 +8,7 @@ from decimal import Decimal
 
 import pytest
 
+from cordis_harness.core.call import Reply
 from cordis_harness.core.failure import Blame, Failure
 from tests.pipelines.bench import Bench, broken, edges, node, object_of, statuses
 from tests.support.virtual_time import now, on_fake_clock
@@ -436,3 +437,13 @@ async def test_in_random_graphs_each_node_runs_once_and_in_its_turn(tmp_path, se
         assert "error" not in [status[name] for name in before]
     ends = waits_for.keys() - {name for before in waits_for.values() for name in before}
     assert isinstance(outcome, Failure) == any(status[name] == "error" for name in ends)
+
+
+@on_fake_clock
+async def test_for_each_stops_when_its_results_grow_too_large(bench):
+    bench.method("large", lambda params: Reply("", 100 << 20), writes=True)
+    each = node("a", "large", for_each="$.items", max_concurrency=1)
+    assert (await bench.run(each, given={"items": [0, 1]})).value == ["", ""]
+    failure = await bench.run(each, given={"items": [0] * 50})
+    assert (failure.kind, failure.data["item"]) == ("too_large", 2)
+    assert failure.data["maybe_executed"]

@@ -31,6 +31,7 @@ from cordis_harness.policies.cache import ResultCache
 from cordis_harness.policies.fallback import FallbackChain
 
 MOST_ITEMS = 10_000
+MOST_GATHERED = 256 * 1024 * 1024  # bytes of results that one `for_each` may hold
 _USUAL_CONCURRENCY = 8
 _LARGE = 64 * 1024
 
@@ -158,14 +159,20 @@ class NodeRunner:
         failures: list[Failure] = []
         waiting = enumerate(items)
         mapping = but_for_items(node.mapping, self.scope)
+        gathered = 0
 
         async def work() -> None:
+            nonlocal gathered
             for index, item in waiting:
                 if failures:
                     return
                 try:
                     self.scope.item = item  # it is read before anything is awaited
-                    replies[index] = await self._call_once(node, mapping)
+                    reply = replies[index] = await self._call_once(node, mapping)
+                    gathered += reply.size if reply else 0
+                    if gathered > MOST_GATHERED:
+                        message = f"The results of `for_each` exceed {MOST_GATHERED >> 20} MiB"
+                        raise Failure("too_large", message)
                 except Failure as failure:
                     failure.data["item"] = index
                     failures.append(failure)
@@ -176,6 +183,7 @@ class NodeRunner:
             for _ in range(min(len(items), node.settings.max_concurrency or _USUAL_CONCURRENCY)):
                 workers.create_task(work())
         if failures:
+            replies.clear()  # the failure's traceback keeps this frame
             raise failures[0]
         answered = [reply for reply in replies if reply]
         if items and not answered:
