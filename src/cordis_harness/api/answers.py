@@ -25,7 +25,7 @@ def reply_body(call: Call, reply: Reply) -> dict[str, Any]:
 
 
 def failure_body(call: Call, failure: Failure) -> dict[str, Any]:
-    body = {"error": failure.as_error(), "meta": _meta(call, "error")}
+    body = {"error": detached(failure).as_error(), "meta": _meta(call, "error")}
     if failure.nodes is not None:
         body["nodes"] = failure.nodes
     return body
@@ -38,6 +38,12 @@ def failure_response(failure: Failure, body: dict[str, Any]) -> Response:
     if failure.kind == "unauthenticated":
         headers = [*headers, ("www-authenticate", "Bearer")]
     return Response(failure.status, json_codec.encode(body), headers)
+
+
+def detached(failure: Failure) -> Failure:
+    """For one that is answered. Its traceback would hold the request's data, in a cycle."""
+    failure.__traceback__ = failure.__context__ = None
+    return failure
 
 
 def _meta(call: Call, status: str) -> dict[str, Any]:

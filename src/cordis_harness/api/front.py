@@ -60,7 +60,7 @@ class FrontDoor:
         except RSGIProtocolClosed:  # the reader of a streamed answer has left
             return None
         except Failure as refusal:
-            failure = refusal
+            failure = answers.detached(refusal)
         except HttpError as error:
             kind = _KINDS_OF_STATUS.get(error.status, "invalid_request")
             retry_after_s = 1 if kind == "overloaded" else None
