@@ -28,6 +28,7 @@ _BOOLEANS = {word: word[0] in "tT" for word in ("true", "True", "TRUE", "false",
 _INTEGER = re.compile(r"[-+]?[0-9]+|0x[0-9a-fA-F]+|0o[0-7]+")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _NOT_JSON = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
+_TOO_LONG_A_PATH = re.compile(rb"[^/]{256}|^.{2048}", re.DOTALL)  # the system would not look it up
 _ANY = types.AnyType()
 type_info: Callable[[Any], types.Type] = functools.cache(types.type_info)
 
@@ -78,6 +79,8 @@ class YamlFile:
             return value
         if not isinstance(value, str) or "\0" in value:
             raise TypeError("expected a path")
+        if _TOO_LONG_A_PATH.search(value.encode()):
+            raise TypeError("expected a path, and this is too long for one")
         return (self.path.parent / os.path.expanduser(value)).absolute()
 
     def _value(self, node: Node, wanted: types.Type, place: Place) -> Any:

@@ -151,3 +151,8 @@ def test_an_emoji_that_a_json_writer_split_in_two_is_whole(load):
     for text in ('"\\ud83c"', '"\\UFFFFFFFF"', "%YAML 1.3\n---\na"):
         with pytest.raises(ConfigError):
             load(text)
+
+
+def test_text_too_long_for_a_path_is_a_fault(tmp_path):
+    with pytest.raises(ConfigError, match="too long"):
+        YamlFile(tmp_path / "a.yaml", data=b"- " + b"x" * 256).read(list[Path])

@@ -1,6 +1,7 @@
 """Finds the pipelines' files that a configuration names, and compiles them."""
 
 import glob
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -50,10 +51,10 @@ class PipelineFiles:
 
 def matching_files(directory: Path, pattern: str) -> list[Path]:
     """A directory stands for the YAML files in it."""
-    named = directory / Path(pattern).expanduser()
-    if named.is_dir():
+    named = directory / os.path.expanduser(pattern)
+    if os.path.isdir(named):
         return [*matching_files(named, "*.yaml"), *matching_files(named, "*.yml")]
-    if named.exists():
+    if os.path.exists(named):
         return [named]
-    names = glob.glob(str(Path(pattern).expanduser()), root_dir=directory, recursive=True)
+    names = glob.glob(os.path.expanduser(pattern), root_dir=directory, recursive=True)
     return [directory / name for name in sorted(names) if (directory / name).is_file()]
