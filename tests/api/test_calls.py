@@ -6,6 +6,7 @@ import json
 import socket
 
 import httpx
+import psutil
 import pytest
 
 from tests.support.gateway import TOOLBOX, kind
@@ -168,3 +169,13 @@ def test_a_reader_that_stalls_is_cut_off_when_its_answer_fills_the_gateway(start
         with pytest.raises(httpx.TransportError):
             unread.read()
     assert "Traceback" not in gateway.output
+
+
+@pytest.mark.parametrize("method", ["unknown", "fail"])
+def test_a_failed_call_leaves_no_data_behind(start_gateway, method):
+    gateway = start_gateway(TOOLBOX | {"timeout_ms": 60_000})
+    memory, params = psutil.Process(gateway.popen.pid).memory_info, {"code": 1, "x": "a" * 10**7}
+    before = memory().rss
+    for _ in range(25):
+        assert gateway.call(method, params).status_code in (404, 422)
+    assert memory().rss - before < 150_000_000
