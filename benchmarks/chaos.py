@@ -71,7 +71,6 @@ async def scenario(
     calls: int = 0,
     faults: int = 0,
     writes: bool = False,
-    may_fail: bool = False,
     **settings: Any,
 ) -> tuple[list[str], bool]:
     """Runs until both counts are reached. Gives its row, and whether the promise held."""
@@ -101,11 +100,10 @@ async def scenario(
         runs = Counter(journal.read_text().split())
     twice = sum(count > 1 for count in runs.values())
     journal_is_whole = not writes or len(runs) >= tally.endings["success"]
+    # A write that a fault catches in flight fails, but no other may.
+    may_fail = (made + 1) * 100 if writes else 0
     held = (
-        not twice
-        and journal_is_whole
-        and not tally.endings["wrong"]
-        and (may_fail or not tally.failed)
+        not twice and journal_is_whole and not tally.endings["wrong"] and tally.failed <= may_fail
     )
     return [
         title,
@@ -157,7 +155,11 @@ async def scenarios() -> bool:
     outcomes = [
         await scenario("killed every 2 s", kill, calls=100_000, faults=5),
         await scenario(
-            "killed, not idempotent", kill, calls=50_000, faults=5, writes=True, may_fail=True
+            "killed, not idempotent",
+            kill,
+            calls=50_000,
+            faults=5,
+            writes=True,
         ),
         await scenario("frozen for 1.5 s", freeze, calls=50_000, faults=4, attempt_timeout_ms=500),
         await scenario(
@@ -165,7 +167,6 @@ async def scenarios() -> bool:
             freeze,
             faults=4,
             writes=True,
-            may_fail=True,
             attempt_timeout_ms=500,
         ),
         await scenario("slowed 20-fold", slow, calls=50_000, faults=4),

@@ -34,7 +34,18 @@ def blame_for(failure: Failure, attempt: Attempt, others: list[Replica], now: fl
     if failure.kind == "timeout":
         if elapsed > attempt.allowed_s * 1.1 + _LATE_TIMER_S:
             return Blame.NOBODY  # the gateway itself was held up
-        is_frozen = attempt.replica.answered_at < attempt.started
-        if is_frozen and any(other.served_at > attempt.started for other in others):
+        if _is_stuck_alone(attempt, others, elapsed):
             return Blame.REPLICA
     return Blame.PLUGIN
+
+
+def _is_stuck_alone(attempt: Attempt, others: list[Replica], elapsed: float) -> bool:
+    """It has gone silent, while another replica serves calls or at least holds none up."""
+    replica = attempt.replica
+    if replica.answered_at > attempt.started + elapsed / 2:
+        return False
+    holds_several = replica.load.in_flight > 2
+    return any(
+        other.served_at > attempt.started or (holds_several and not other.load.in_flight)
+        for other in others
+    )

@@ -24,7 +24,7 @@ from cordis_harness.config.harness import PluginSource
 from cordis_harness.config.policy import Fallback, FallbackStep, Policy, merge
 from cordis_harness.core.call import Call, Clock, Reply, Service
 from cordis_harness.core.events import BreakerChanged, Events
-from cordis_harness.core.failure import Failure
+from cordis_harness.core.failure import Blame, Failure
 from cordis_harness.core.target import Dispatch, Kind, Layer, Target
 from cordis_harness.policies import intake
 from cordis_harness.policies.breaker import BreakerRule
@@ -193,10 +193,9 @@ def _with_intake(
             return await inner(call)
         except Failure as failure:
             was_queued = failure.kind == "timeout" and not failure.sent
-            if (
-                failure.kind in (_EXPLAINED_FOR_NODES if call.node else _EXPLAINED)
-                and not was_queued
-            ):
+            if was_queued or failure.blame is Blame.REPLICA:  # there is no one to ask
+                raise
+            if failure.kind in (_EXPLAINED_FOR_NODES if call.node else _EXPLAINED):
                 await attempts.explain(call, failure)
             raise
 
