@@ -19,10 +19,12 @@ def main() -> None:
             with rig.Rig() as on:
                 backend = Backend(on, Workload.of(size, nested=nested))
                 gateway, work = on.gateway([backend.plugin()]), backend.workload
+                like_for_like = on.gateway([backend.plugin("openapi")])
                 field = [
                     contenders.direct("direct", gateway, work),
                     contenders.mcp("MCP", gateway, work),
                     contenders.chat("chat tools", gateway, work),
+                    contenders.mcp("MCP, openapi backend", like_for_like, work),
                     contenders.fastmcp(on, backend),
                 ]
                 print_samples(

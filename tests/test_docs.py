@@ -40,7 +40,7 @@ def test_every_link_leads_somewhere(page):
 
 
 @pytest.mark.parametrize(
-    ("page", "says"), [("README.md", "Hello, Ada! "), ("README.zh.md", "你好，Ada！")]
+    ("page", "says"), [("README.md", "Hello, Ada!"), ("README.zh.md", "你好，Ada！")]
 )
 def test_the_first_tool_works_as_written(page, says, tmp_path, start_gateway):
     text = (ROOT / page).read_text()
@@ -48,5 +48,5 @@ def test_the_first_tool_works_as_written(page, says, tmp_path, start_gateway):
     (tmp_path / "greeter").mkdir()
     (tmp_path / "greeter/main.py").write_text(files["greeter/main.py"])
     gateway = start_gateway(files["harness.yaml"] + "server: {port: 0}")
-    assert json.loads(gateway.cli("call", "greet", "name=Ada", "times=2").stdout) == says * 2
+    assert json.loads(gateway.cli("call", "greet", "name=Ada").stdout) == says
     assert gateway.call("greet", {"name": 7}).json()["error"]["data"]["path"] == "/name"

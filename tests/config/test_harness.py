@@ -64,7 +64,7 @@ def test_plugins_may_share_settings_through_an_anchor(load):
             7,
             "methods.bad.retry_count",
         ),
-        (PLUGIN + "    ca_cert: nowhere.pem", 4, "there is no file"),
+        (PLUGIN + "    ca_cert: nowhere.pem", 4, "nowhere.pem: cannot be read"),
         (PLUGIN + '    headers: {x: "a\\r\\nb"}', 2, "header"),
         (PLUGIN + PLUGIN.removeprefix("plugins:\n"), 4, "another plugin is named 'a'"),
         (PLUGIN.replace("http://", ""), 2, "a URL such as"),

@@ -8,7 +8,7 @@ from contextlib import AbstractAsyncContextManager
 from cordis_harness.api.front import FrontDoor
 from cordis_harness.api.router import Router
 from cordis_harness.app.draft import Draft
-from cordis_harness.backends.child import inheritable
+from cordis_harness.backends.environment import inheritable
 from cordis_harness.backends.registry import new_backend
 from cordis_harness.catalog.catalog import Catalog
 from cordis_harness.catalog.pool import Pool
@@ -58,6 +58,8 @@ class Gateway:
         self.changing = asyncio.Lock()  # held by a reload or a PATCH
         self.stopping = asyncio.Event()  # endless streams must end when this is set
 
+        # Run in a thread before a reload's reviews, to do their slow reading ahead.
+        self.readers: list[Callable[[Config], None]] = []
         # Asked at start, on reload and by `cordis check`. Any fault refuses the whole draft.
         self.reviews: list[Callable[[Draft], Iterable[Finding]]] = [Draft.findings]
         # Asked at start and on reload. Each may raise ConfigError; its Commit may not.
@@ -126,6 +128,8 @@ class Gateway:
             try:
                 config = await asyncio.to_thread(Config, self.config.file.path, self.environ)
                 raise_faults(_fixed_until_restart(self.config, config))
+                for read_ahead in self.readers:
+                    await asyncio.to_thread(read_ahead, config)
                 await self._apply(config, wait_for_plugins=True)
             except ConfigError as error:
                 log.error("the reload was refused: %s", error)

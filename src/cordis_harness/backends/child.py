@@ -10,7 +10,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
 
-from cordis_harness.backends.environment import inheritable as inheritable
 from cordis_harness.backends.environment import secret_values
 from cordis_protocol import json_codec
 from cordis_protocol.names import shorten

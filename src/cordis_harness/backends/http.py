@@ -14,7 +14,7 @@ from cordis_harness.config.harness import PluginSource
 from cordis_harness.core.failure import Blame, Failure, violation
 from cordis_protocol import json_codec, large_json, rpc
 from cordis_protocol.findings import ConfigError
-from cordis_protocol.http import HttpError, inflate, too_large
+from cordis_protocol.http import HttpError, inflate_aside, too_large
 from cordis_protocol.names import shorten
 from cordis_protocol.transport import TRANSPORT_ERRORS, new_transport
 
@@ -123,7 +123,7 @@ class HttpClient:
                 raise too_large(limit)
             reply = HttpReply(response.status, headers, b"".join(chunks))
             if encoding := headers.get("content-encoding"):
-                reply.body = inflate(reply.body, encoding, limit)
+                reply.body = await inflate_aside(reply.body, encoding, limit)
             if len(reply.body) >= large_json.LARGE:
                 chunks.clear()
                 with contextlib.suppress(json_codec.JsonError):  # it need not be JSON

@@ -8,7 +8,6 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import urlsplit
 
 from cordis_harness.backends.base import Backend
 from cordis_harness.config.plugin import HealthCheck
@@ -16,6 +15,7 @@ from cordis_harness.core.failure import Failure
 from cordis_harness.policies.balance import Load
 from cordis_harness.policies.breaker import Breaker
 from cordis_harness.policies.latency import LatencyWatch
+from cordis_protocol.cluster.access import address_of
 from cordis_protocol.contract import Contract, Resources
 from cordis_protocol.findings import ConfigError
 
@@ -46,7 +46,7 @@ class Replica:
         on_change: Callable[["Replica"], None],
     ) -> None:
         self.url = url  # may hold a secret: show `address`
-        self.address = urlsplit(url).netloc.rpartition("@")[2] or "local"
+        self.address = address_of(url) or backend.address
         self.backend = backend
         self.pid: int | None = None  # if the gateway runs it
         self.contract: Contract | None = None

@@ -11,8 +11,9 @@ from cordis_harness.config.governance import AuditSettings, AuthSettings, Govern
 from cordis_harness.config.plugin import PluginConfig
 from cordis_harness.config.server import ServerSettings
 from cordis_harness.config.telemetry import LogSettings, TracingSettings
+from cordis_protocol.cluster.access import read_pem
 from cordis_protocol.contract import BreakerSettings, Contract, Milliseconds, RetryCount, Settings
-from cordis_protocol.findings import ConfigError, Finding, raise_faults, read_file
+from cordis_protocol.findings import ConfigError, Finding, raise_faults
 from cordis_protocol.yaml_file import YamlFile
 
 
@@ -118,12 +119,10 @@ class Config(ConfigFile):
             return ConfigError(self.file.finding(("plugins", index, key), message))
 
         def pem(key: str) -> bytes | None:
-            path: Path | None = getattr(plugin, key)
-            if path and not path.is_file():
-                raise fault(key, f"there is no file {path}")
-            if path and b"-----BEGIN" not in read_file(path):
-                raise fault(key, f"{path} is not in PEM format")
-            return read_file(path) if path else None
+            try:
+                return read_pem(getattr(plugin, key))
+            except ConfigError as error:
+                raise fault(key, str(error)) from None
 
         if plugin.name in self.plugins:
             raise fault("name", f"another plugin is named {plugin.name!r}")

@@ -22,7 +22,7 @@ class ServerSettings(Settings, frozen=True, kw_only=True):
     max_body_bytes: Count = MAX_BODY_BYTES
     """The largest request, and the largest plugin's answer, after decompression."""
     max_bytes_in_flight: Count = 8 * MAX_BODY_BYTES
-    """All request bodies together; beyond it, large ones are `overloaded`."""
+    """All request bodies and large unread answers; beyond it, large requests are `overloaded`."""
     max_requests_in_flight: Count = 10_000
     """Requests being served; beyond it, calls are `overloaded`."""
     shutdown_grace_s: Annotated[float, Meta(ge=0)] = 300

@@ -13,7 +13,8 @@ from typing import Any
 
 import pyqwest
 
-from cordis_harness.backends.child import Child, inheritable
+from cordis_harness.backends.child import Child
+from cordis_harness.backends.environment import inheritable
 from cordis_protocol import json_codec
 from cordis_protocol.findings import ConfigError
 from cordis_protocol.serving import free_port

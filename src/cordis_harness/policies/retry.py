@@ -69,18 +69,21 @@ def with_retries(
     async def retrying(call: Call) -> Reply:
         budget.earn(call.started)
         worst: Failure | None = None
-        while True:
-            attempts = call.attempts
-            try:
-                return await inner(call)
-            except Failure as failure:
-                made_an_attempt = call.attempts > attempts
-                # A later "did not run" must not hide an attempt that failed or may have run.
-                hides = worst and not failure.sent and (worst.sent or not made_an_attempt)
-                worst = worst if worst and hides else failure
-                wait = wait_before_retry(call, failure) if made_an_attempt else None
-                if wait is None:
-                    raise worst from None
-            await asyncio.sleep(wait)
+        try:
+            while True:
+                attempts = call.attempts
+                try:
+                    return await inner(call)
+                except Failure as failure:
+                    made_an_attempt = call.attempts > attempts
+                    # A later "did not run" must not hide an attempt that failed or may have run.
+                    hides = worst and not failure.sent and (worst.sent or not made_an_attempt)
+                    worst = worst if worst and hides else failure
+                    wait = wait_before_retry(call, failure) if made_an_attempt else None
+                    if wait is None:
+                        raise worst from None
+                await asyncio.sleep(wait)
+        finally:
+            worst = None  # through its traceback, it would keep the call's data alive
 
     return retrying
