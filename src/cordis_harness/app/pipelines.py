@@ -38,6 +38,7 @@ def install(gateway: Gateway) -> None:
         pipelines, _ = load(draft.config)
         return lambda: registry.serve(pipelines)
 
+    gateway.readers.append(lambda config: files.read_ahead(config.file, config.settings.pipelines))
     gateway.reviews.append(review)
     gateway.preparers.append(prepare)
     PipelineRoutes(gateway.catalog, registry).add_to(gateway.router)

@@ -1,5 +1,6 @@
 """Finds the pipelines' files that a configuration names, and compiles them."""
 
+import contextlib
 import glob
 import os
 from collections.abc import Sequence
@@ -11,10 +12,21 @@ from cordis_protocol.yaml_file import YamlFile
 
 
 class PipelineFiles:
-    """Parsing is slow and a reload does it between calls, so an unchanged file is not reread."""
+    """Parsing is slow, so an unchanged file is not parsed again."""
 
     def __init__(self) -> None:
         self._compiled: dict[Path, tuple[bytes, Pipeline]] = {}
+        self._parsed: dict[tuple[Path, bytes], YamlFile] = {}
+
+    def read_ahead(self, config: YamlFile, patterns: Sequence[str]) -> None:
+        """Parses the changed files for the next `load`, which reports any fault. For a thread."""
+        parsed = {}
+        for pattern in patterns:
+            for path in matching_files(config.path.parent, pattern):
+                with contextlib.suppress(ConfigError):
+                    if self._has_changed(path, text := read_file(path)):
+                        parsed[path, text] = YamlFile(path, data=text)
+        self._parsed = parsed
 
     def load(
         self, config: YamlFile, patterns: Sequence[str]
@@ -44,9 +56,14 @@ class PipelineFiles:
 
     def _compile(self, path: Path) -> Pipeline:
         text = read_file(path)
-        if path not in self._compiled or self._compiled[path][0] != text:
-            self._compiled[path] = text, Pipeline(path)
+        if self._has_changed(path, text):
+            parsed = self._parsed.pop((path, text), None) or YamlFile(path, data=text)
+            self._compiled[path] = text, Pipeline(path, parsed)
         return self._compiled[path][1]
+
+    def _has_changed(self, path: Path, text: bytes) -> bool:
+        known = self._compiled.get(path)
+        return known is None or known[0] != text
 
 
 def matching_files(directory: Path, pattern: str) -> list[Path]:

@@ -53,8 +53,8 @@ class Node:
 class Pipeline:
     """Raises ConfigError, with every fault that needs no contract to find."""
 
-    def __init__(self, path: Path) -> None:
-        self.file = YamlFile(path)
+    def __init__(self, path: Path, parsed: YamlFile | None = None) -> None:
+        self.file = parsed or YamlFile(path)
         self.settings = settings = self.file.read(PipelineSettings)
         self.id = settings.pipeline_id or path.stem
         self._faults: list[Finding] = []
