@@ -66,9 +66,19 @@ def decode(data: bytes, *, exact: bool = True) -> Any:
         raise TooDeepError from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise JsonError(_explain(error, data)) from None
-    if len(data) > 2 * MAX_DEPTH and deeper_than(value, MAX_DEPTH):
+    # Counting is quicker than walking only while the text is short.
+    may_be_deep = len(data) > 2 * MAX_DEPTH and (
+        len(data) > 1024 or data.count(b"[") + data.count(b"{") > MAX_DEPTH
+    )
+    if may_be_deep and deeper_than(value, MAX_DEPTH):
         raise TooDeepError
     return value
+
+
+def is_mostly_text(data: bytes) -> bool:
+    """Whether it has very few commas. Looking for a byte is ten times as quick as counting it."""
+    found = -1
+    return any((found := data.find(b",", found + 1)) < 0 for _ in range(1000))
 
 
 def refuse_too_many_values(data: bytes) -> None:
@@ -77,7 +87,7 @@ def refuse_too_many_values(data: bytes) -> None:
     def count(text: bytes) -> int:
         return len(text) - len(text.translate(None, b",[{"))
 
-    if count(data) <= MAX_VALUES:
+    if is_mostly_text(data) or count(data) <= MAX_VALUES:
         return
     unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
     if unescaped.count(b'"') > 4 * MAX_VALUES:

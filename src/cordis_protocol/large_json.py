@@ -29,11 +29,9 @@ async def decode(data: bytes) -> Any:
     """As `json_codec.decode`."""
     if len(data) < LARGE:
         return json_codec.decode(data)
-    if data.count(b",") > _MANY_VALUES:
+    if not json_codec.is_mostly_text(data) and data.count(b",") > _MANY_VALUES:
         json_codec.refuse_too_many_values(data)
-        with contextlib.suppress(
-            ValueError, RecursionError
-        ):  # decoding it whole says what is wrong
+        with contextlib.suppress(ValueError, RecursionError):  # decoding it whole names the fault
             return await _value(data.lstrip(b" \t\r\n"), 0)
     value = json_codec.decode(data)
     await let_others_run()

@@ -1,10 +1,6 @@
 """An HTTP/1.1 and HTTP/2 server that cancels abandoned handlers and drains when it stops."""
 
 import asyncio
-import contextlib
-import gc
-import os
-import resource
 import signal
 import socket
 import sys
@@ -19,6 +15,7 @@ from granian.http import HTTP2Settings
 from granian.log import LogLevels
 from granian.server.embed.asyncio import Server as Granian
 
+from cordis_protocol import tuning
 from cordis_protocol.deferred import Deferred
 from cordis_protocol.findings import ConfigError
 from cordis_protocol.http import (
@@ -31,6 +28,7 @@ from cordis_protocol.http import (
 
 Handler = Callable[[Request], Awaitable[Response | None]]
 
+_RELEASE_EVERY_S = 10
 _HTTP2 = HTTP2Settings(
     max_concurrent_streams=1024,
     initial_stream_window_size=4 << 20,
@@ -56,6 +54,7 @@ class Server:
         self.limits = limits or BodyLimits()
         self.active: dict[Request, asyncio.Task[Any]] = {}
         self._handler = handler
+        self._loop = asyncio.get_running_loop()
         self._unwatched = Deferred(self._cancel_on_disconnect)
         self._watches: dict[Request, asyncio.Future[None]] = {}
         self._granian = Granian(
@@ -78,6 +77,7 @@ class Server:
         serving = asyncio.create_task(self._granian.serve())
         serving.add_done_callback(lambda _: stop.set())
         sweeping = asyncio.create_task(self._end_stalled())
+        releasing = asyncio.create_task(_keep_releasing_memory())
         await stop.wait()
         if serving.done():
             serving.result()
@@ -92,12 +92,13 @@ class Server:
                 task.cancel()
             await asyncio.wait(left, timeout=1)
         sweeping.cancel()
+        releasing.cancel()
         # Lets the last answers leave. An unresponsive idle client would hold this for ever.
         await asyncio.wait([serving], timeout=2)
 
     async def _handle(self, scope: Any, protocol: Any) -> None:
         request = Request(scope, protocol, self.limits)
-        self.active[request] = asyncio.current_task()  # type: ignore[assignment]
+        self.active[request] = asyncio.current_task(self._loop)  # type: ignore[assignment]
         self._unwatched.add(request, protocol)
         try:
             response = await self._handler(request)
@@ -140,6 +141,12 @@ class Server:
                     task.cancel()
 
 
+async def _keep_releasing_memory() -> None:
+    while True:
+        await asyncio.sleep(_RELEASE_EVERY_S)
+        await asyncio.to_thread(tuning.release_spare_memory)
+
+
 def claim_address(host: str, port: int) -> tuple[str, int]:
     """Granian shares a busy port silently, so a plain socket tries it first."""
     try:
@@ -175,14 +182,5 @@ def stop_on_signals(stop: asyncio.Event) -> None:
 
 def run(main: Coroutine[Any, Any, None]) -> None:
     """Runs a server's main coroutine in a process that is tuned for it."""
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 1 << 20), most_files))
-    # The I/O threads otherwise interrupt the event loop for every single message.
-    with contextlib.suppress(AttributeError, OSError):
-        if os.sched_getscheduler(0) == os.SCHED_OTHER:
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    # A call's objects die young and in no cycle, so frequent collections find nothing.
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 100)
+    tuning.tune_process()
     uvloop.run(main)

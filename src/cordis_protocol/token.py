@@ -30,7 +30,7 @@ _decode_claims = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 def base64url(data: bytes) -> bytes:
-    return binascii.b2a_base64(data, newline=False).translate(_URL_SAFE, b"=")
+    return binascii.b2a_base64(data).translate(_URL_SAFE).rstrip(b"=\n")
 
 
 def _hs256(secret: str) -> Callable[[bytes], bytes]:

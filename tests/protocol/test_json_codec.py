@@ -58,9 +58,9 @@ def test_utf_16_is_named():
 
 
 def test_values_are_counted_before_they_are_built_and_text_does_not_count(monkeypatch):
-    monkeypatch.setattr(json_codec, "MAX_VALUES", 100)
-    text = ['\\", [{' * 100, "", "\\", "," * 200]
+    monkeypatch.setattr(json_codec, "MAX_VALUES", 2000)
+    text = ['\\", [{' * 2000, "", "\\", "," * 200]
     assert decode(encode(text)) == text
-    for many in ([{}] * 60, ["", *text] * 30, [1] * 101):
+    for many in ([{}] * 1200, ["", *text] * 500, [1] * 2001):
         with pytest.raises(json_codec.TooManyValuesError):
             decode(encode(many))

@@ -21,6 +21,7 @@ values = st.recursive(
 def all_is_large(monkeypatch):
     for name, value in {"LARGE": 0, "_MANY_VALUES": -1, "_PIECE": 12}.items():
         monkeypatch.setattr(large_json, name, value)
+    monkeypatch.setattr(json_codec, "is_mostly_text", lambda data: False)
 
 
 @on_fake_clock

@@ -14,14 +14,17 @@ _META_PARAMS = frozenset(rpc.META_PARAMS)
 
 def apply_bounds(call: Call, given: dict[str, Any]) -> None:
     """Reads a caller's `timeout_ms`, `retry_count` and `circuit_breaker_key`. They only lower."""
+    if not _names_a_bound(given):
+        return
     timeout, retries, key = map(given.get, rpc.META_PARAMS)
     if timeout is not None:
         if type(timeout) not in (int, float) or timeout <= 0:
             raise _bad_bound("timeout_ms", "a number above 0")
         call.deadline = min(call.deadline, call.started + min(timeout, 1e12) / 1000)
     if retries is not None:
-        if type(retries) is not int or retries < 0:
+        if type(retries) not in (int, float) or retries < 0 or retries % 1:
             raise _bad_bound("retry_count", "a whole number, 0 or more")
+        retries = int(retries)
         call.retry_bound = retries if call.retry_bound is None else min(retries, call.retry_bound)
     if key is not None:
         if type(key) is not str:
@@ -30,7 +33,7 @@ def apply_bounds(call: Call, given: dict[str, Any]) -> None:
 
 
 def take_bounds_from_params(call: Call) -> None:
-    if not call.params.keys().isdisjoint(_META_PARAMS):
+    if _names_a_bound(call.params):
         apply_bounds(call, call.params)
         call.params = {k: v for k, v in call.params.items() if k not in _META_PARAMS}
 
@@ -97,6 +100,10 @@ def accepts(call: Call, method: Method) -> bool:
     except Failure:
         return False
     return True
+
+
+def _names_a_bound(given: dict[str, Any]) -> bool:
+    return "timeout_ms" in given or "retry_count" in given or "circuit_breaker_key" in given
 
 
 def _bad_bound(name: str, wanted: str) -> Failure:
