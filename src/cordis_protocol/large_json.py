@@ -22,6 +22,7 @@ _items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 async def let_others_run() -> None:
     """Long enough for a small call to go to its plugin and back."""
+    await asyncio.sleep(0)  # the loop's idea of the time is from before the long step
     await asyncio.sleep(0.002)
 
 
@@ -32,7 +33,9 @@ async def decode(data: bytes) -> Any:
     if not json_codec.is_mostly_text(data) and data.count(b",") > _MANY_VALUES:
         json_codec.refuse_too_many_values(data)
         with contextlib.suppress(ValueError, RecursionError):  # decoding it whole names the fault
-            return await _value(data.lstrip(b" \t\r\n"), 0)
+            value = await _value(data.lstrip(b" \t\r\n"), 0)
+            await let_others_run()
+            return value
     value = json_codec.decode(data)
     await let_others_run()
     return value
