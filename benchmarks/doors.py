@@ -79,6 +79,5 @@ def by_callers() -> None:
             for c in ours
         }
         print_samples("Half of peak load, from 64 paced callers", halves)
-        print_samples(
-            "1,000 callers", interleaved([*ours, fastmcp], callers=1000, seconds=4), FASTMCP
-        )
+        crowd = interleaved([*ours, fastmcp], callers=1000, calls=5000)
+        print_samples("1,000 callers", crowd, FASTMCP)

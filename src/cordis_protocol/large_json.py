@@ -12,7 +12,8 @@ import msgspec
 from cordis_protocol import json_codec
 
 LARGE = 2 * 1024 * 1024
-_PIECE = 1024 * 1024
+_PIECE = 2 * 1024 * 1024
+_ITEMS_AT_ONCE = 40_000
 _MANY_VALUES = 200_000  # time goes with the number of values; long strings are quick
 _DEEPEST_SPLIT = 8  # each level scans the text again
 
@@ -54,14 +55,14 @@ async def _value(text: bytes, depth: int) -> Any:
 async def _values(texts: list[msgspec.Raw], depth: int) -> list[Any]:
     """The children of a container that has `depth` others around it."""
     values: list[Any] = []
-    for start in range(0, len(texts), 10_000):
-        values += await _batch(texts[start : start + 10_000], depth)
+    for start in range(0, len(texts), _ITEMS_AT_ONCE):
+        values += await _batch(texts[start : start + _ITEMS_AT_ONCE], depth)
     return values
 
 
 async def _batch(texts: list[msgspec.Raw], depth: int) -> list[Any]:
     if sum(map(len, texts)) <= _PIECE:
-        await asyncio.sleep(0)
+        await let_others_run()
         return list(_piece(json_codec.encode(texts), depth))
     if len(texts) == 1:
         return [await _value(bytes(texts[0]), depth + 1)]

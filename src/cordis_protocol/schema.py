@@ -136,13 +136,17 @@ def _compile(text: bytes) -> tuple[jsonschema_rs.Validator, bool]:
 
 
 def _validator(source: Any) -> jsonschema_rs.Validator:
+    # Any keyword of our own makes the whole validator slower.
+    keywords: Any = (
+        {"uniqueItems": UniqueItems} if b'"uniqueItems"' in json_codec.encode(source) else None
+    )
     try:
         return jsonschema_rs.validator_for(
             source,
             offline=True,
             validate_formats=True,
             mask="the value",
-            keywords={"uniqueItems": UniqueItems},
+            keywords=keywords,
             pattern_options=jsonschema_rs.FancyRegexOptions(backtrack_limit=_BACKTRACK_LIMIT),
         )
     except jsonschema_rs.ValidationError as error:

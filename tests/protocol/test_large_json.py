@@ -62,7 +62,7 @@ async def test_other_tasks_run_while_many_values_are_decoded():
     while not decoding.done():
         turns += 1
         await asyncio.sleep(0)
-    assert (decoding.result() == value, turns > 30) == (True, True)
+    assert (decoding.result() == value, turns > 16) == (True, True)
 
 
 def test_a_form_feed_is_not_white_space(all_is_large):

@@ -55,5 +55,7 @@ async def answer(target: Target, call: Call) -> Response:
         return answers.failure_response(failure, answers.failure_body(call, failure))
     body = json_codec.encode(answers.reply_body(call, reply))
     if len(body) >= large_json.LARGE:
-        await large_json.let_others_run()  # freeing the values takes as long again
+        await large_json.let_others_run()
+        del reply  # freeing it takes as long again, and so will freeing the params
+        await large_json.let_others_run()
     return Response(200, body, JSON_HEADERS)
