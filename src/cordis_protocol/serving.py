@@ -28,7 +28,6 @@ from cordis_protocol.http import (
 
 Handler = Callable[[Request], Awaitable[Response | None]]
 
-_RELEASE_EVERY_S = 10
 _HTTP2 = HTTP2Settings(
     max_concurrent_streams=1024,
     initial_stream_window_size=4 << 20,
@@ -77,7 +76,6 @@ class Server:
         serving = asyncio.create_task(self._granian.serve())
         serving.add_done_callback(lambda _: stop.set())
         sweeping = asyncio.create_task(self._end_stalled())
-        releasing = asyncio.create_task(_keep_releasing_memory())
         await stop.wait()
         if serving.done():
             serving.result()
@@ -92,7 +90,6 @@ class Server:
                 task.cancel()
             await asyncio.wait(left, timeout=1)
         sweeping.cancel()
-        releasing.cancel()
         # Lets the last answers leave. An unresponsive idle client would hold this for ever.
         await asyncio.wait([serving], timeout=2)
 
@@ -139,12 +136,6 @@ class Server:
                 elif request.writer and 0 < request.writing_since < now - patience:
                     request.writer.abort()  # so that the reader cannot take a part for the whole
                     task.cancel()
-
-
-async def _keep_releasing_memory() -> None:
-    while True:
-        await asyncio.sleep(_RELEASE_EVERY_S)
-        await asyncio.to_thread(tuning.release_spare_memory)
 
 
 def claim_address(host: str, port: int) -> tuple[str, int]:

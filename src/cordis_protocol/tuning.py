@@ -1,4 +1,4 @@
-"""Settings of the process that suit a server. docs/performance.md says what each is worth."""
+"""Settings of the process that suit a server."""
 
 import contextlib
 import ctypes
@@ -6,9 +6,7 @@ import gc
 import os
 import resource
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
-_libc = ctypes.CDLL(None)
-_is_glibc = hasattr(_libc, "gnu_get_libc_version")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from malloc.h
 
 
 def tune_process() -> None:
@@ -22,12 +20,15 @@ def tune_process() -> None:
     # A call's objects die young and in no cycle, so frequent collections find nothing.
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
-    # Fresh pages for each large body cost more than all the work on it, so freed ones are kept.
-    if _is_glibc:
-        _libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        _libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
 
 
-def release_spare_memory() -> None:
-    if _is_glibc:
-        _libc.malloc_trim(0)
+def reuse_freed_memory() -> None:
+    """Fresh pages for each body cost as much as the work on it, so glibc is told to keep some.
+
+    Not for a plugin, whose own threads may want their own heaps.
+    """
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "gnu_get_libc_version"):
+        libc.mallopt(_M_ARENA_MAX, 1)  # what an I/O thread has freed then serves the event loop
+        libc.mallopt(_M_MMAP_THRESHOLD, 8 << 20)  # keeping larger blocks would raise the peak
+        libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
