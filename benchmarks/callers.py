@@ -76,3 +76,8 @@ class Callers:
         """Of the ready processes that the gateway runs for it."""
         [entry] = [p for p in await self.send("GET", "/api/v1/capabilities") if p["id"] == plugin]
         return [replica["pid"] for replica in entry["replicas"] if replica["status"] == "READY"]
+
+    async def until_ready(self, plugin: str, replicas: int) -> None:
+        async with asyncio.timeout(60):
+            while len(await self.pids(plugin)) < replicas:
+                await asyncio.sleep(0.05)

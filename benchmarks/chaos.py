@@ -77,9 +77,7 @@ async def scenario(
     with rig.Rig() as on:
         journal = on.directory() / "journal"
         callers = Callers(on.gateway([{**PLUGIN, "env": {"JOURNAL": str(journal)}, **settings}]))
-        async with asyncio.timeout(60):
-            while len(await callers.pids("tool")) < 3:
-                await asyncio.sleep(0.05)
+        await callers.until_ready("tool", 3)
         made = 0
 
         async def keep_faulting() -> None:

@@ -74,6 +74,7 @@ async def _soak(gateway: rig.Server, doors: list[Contender], forecast: object) -
 
     rows, endings = [], None
     for step in range(1, STEPS + 1):
+        await callers.until_ready("tool", 2)
         os.kill((await callers.pids("tool"))[0], signal.SIGKILL)
         await callers.send("POST", "/api/v1/reload")
         tally = await callers.drive(one_call, lambda serial: serial >= CALLS // STEPS, callers=64)

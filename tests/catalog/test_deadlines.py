@@ -1,6 +1,8 @@
 """The end-to-end deadline, cancellation, and HTTP/2 under stress."""
 
 import json
+import os
+import signal
 import socket
 import time
 
@@ -9,7 +11,7 @@ import h2.errors
 from cordis_protocol.serving import free_port
 from tests.support.gateway import TOOLBOX, kind
 from tests.support.h2_plugin import H2Plugin
-from tests.support.processes import at_once, eventually, needs
+from tests.support.processes import at_once, eventually, in_background, needs
 
 
 def counted(gateway, name):
@@ -96,3 +98,17 @@ def test_an_attempt_timeout_leaves_time_for_a_retry(fake_plugin, start_gateway):
     )
     answer = start_gateway(plugin.entry(attempt_timeout_ms=1000)).call("work").json()
     assert (answer["result"], answer["meta"]["attempts"]) == ("second", 2)
+
+
+def test_a_burst_of_abandoned_calls_does_not_break_the_connection_of_others(start_gateway):
+    gateway = start_gateway(TOOLBOX)
+    pid = gateway.result("inspect")["pid"]
+    patient = in_background(gateway.call, "sleep", {"ms": 4000})
+    eventually(lambda: counted(gateway, "sleep.started"))
+    os.kill(pid, signal.SIGSTOP)  # so that it finds all the resets at once
+    try:
+        at_once(lambda _: gateway.call("sleep", {"ms": 1}, timeout_ms=300), range(60))
+    finally:
+        os.kill(pid, signal.SIGCONT)
+    assert patient.result().status_code == 200
+    assert gateway.result("sleep", {"ms": 0}) == {"slept": 0}

@@ -21,7 +21,9 @@ class Wire:
             "content-type": "application/json",
             "traceparent": trace.format_traceparent(call.trace_id, call.span_id, call.sampled),
         }
-        reply = await self._http.send("POST", self._url + (token or ""), headers, body)
+        url = self._url + (token or "")
+        response = await self._http.open("POST", url, headers, body, hurried=call.hurried)
+        reply = await self._http.read(response)
         if not 200 <= reply.status < 300:
             raise self._http.http_failure(reply)
         promises_text = method.spec.output_format not in (None, "json")

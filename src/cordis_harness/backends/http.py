@@ -60,19 +60,8 @@ class HttpClient:
     def connect(self, version: str | None = None) -> None:
         """Starts afresh: a connection to a frozen peer would otherwise be used for ever."""
         self.version: str = version or self.version
-        source = self._source
-        try:
-            self._transport = new_transport(
-                self.version,
-                tls_ca_cert=source.ca_cert,
-                tls_include_system_certs=self.is_tls and source.ca_cert is None,
-                tls_cert=source.client_cert,
-                tls_key=source.client_key,
-            )
-        except (ValueError, RuntimeError):
-            raise ConfigError(
-                f"{source.config.name}: a TLS certificate or key is not usable"
-            ) from None
+        self._transport = self._new_transport()
+        self._hurried_transport: pyqwest.HTTPTransport | None = None
 
     def url_for(self, path: str, query: str = "") -> str:
         """Below the endpoint's own path, and keeping its query."""
@@ -85,12 +74,24 @@ class HttpClient:
         url: str,
         headers: Mapping[str, str] | None = None,
         body: bytes | None = None,
+        *,
+        hurried: bool = False,
     ) -> pyqwest.Response:
-        """For streamed answers. The caller closes it, and passes read errors to `lost`."""
+        """The caller reads or closes it, and passes its own read errors to `lost`.
+
+        HTTP/2 servers take a burst of early resets for an attack and drop the whole connection,
+        so `hurried` requests, which are apt to be reset, have one of their own.
+        """
+        transport = self._transport
+        if hurried:
+            transport = self._hurried_transport = self._hurried_transport or self._new_transport()
         try:
-            return await self._transport.execute(self._request(method, url, headers, body))
+            return await transport.execute(self._request(method, url, headers, body))
         except TRANSPORT_ERRORS as error:
-            raise lost(error) from None
+            failure = lost(error)
+            if hurried and failure.sent:
+                failure.blame = Blame.NOBODY
+            raise failure from None
 
     async def send(
         self,
@@ -196,6 +197,20 @@ class HttpClient:
         for secret in self._secrets():
             text = text.replace(secret, "[redacted]")
         return shorten(text, _LONGEST_MESSAGE)
+
+    def _new_transport(self) -> pyqwest.HTTPTransport:
+        source = self._source
+        try:
+            return new_transport(
+                self.version,
+                tls_ca_cert=source.ca_cert,
+                tls_include_system_certs=self.is_tls and source.ca_cert is None,
+                tls_cert=source.client_cert,
+                tls_key=source.client_key,
+            )
+        except (ValueError, RuntimeError):
+            message = f"{source.config.name}: a TLS certificate or key is not usable"
+            raise ConfigError(message) from None
 
     def _secrets(self) -> list[str]:
         values = [*self._headers.values(), self._parts.password or ""]

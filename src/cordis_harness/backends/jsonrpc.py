@@ -33,7 +33,8 @@ class Wire:
         }
         if token:
             headers[rpc.CONTEXT_HEADER] = token
-        reply = await self._http.read(await self._http.open("POST", self._url, headers, body))
+        response = await self._http.open("POST", self._url, headers, body, hurried=call.hurried)
+        reply = await self._http.read(response)
         if reply.status != 200:
             raise self._failure_of_status(reply)
         message = reply.json()

@@ -75,7 +75,7 @@ class NativeBackend(Backend):
         query = urlencode({"error_code": error_code, "context_token": token or ""})
         url, asked = self.http.url_for("/handle_error", query), time.monotonic()
         try:
-            reply = await self.http.send("POST", url, body=b"")
+            reply = await self.http.read(await self.http.open("POST", url, body=b"", hurried=True))
         finally:  # one that hangs is left alone until the next /describe
             self._explains = time.monotonic() - asked < _HANGING_S
         self._explains &= reply.status not in _NOT_SERVED

@@ -49,6 +49,7 @@ class Call(msgspec.Struct, kw_only=True):
     retry_count: int = 0
     attempts: int = 0
     shortened: bool = False  # the deadline is not the plugin's own, so expiry is not its fault
+    hurried: bool = False  # shortened so far that it may be abandoned before it is even read
     divertible: bool = False  # a fallback stands by, so a slow replica may be passed over
     accepted_by: list[Method] | None = None  # the contracts that have passed its input
     tried: tuple[object, ...] = ()  # replicas

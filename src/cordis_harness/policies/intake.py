@@ -9,6 +9,7 @@ from cordis_protocol import rpc
 from cordis_protocol.contract import Method
 from cordis_protocol.token import GATEWAY_CLAIMS
 
+_HURRIED_S = 1
 _META_PARAMS = frozenset(rpc.META_PARAMS)
 
 
@@ -44,7 +45,9 @@ def set_deadline(call: Call, timeout_s: float, served_since: float = 0) -> None:
         timeout_s = call.node.timeout_ms / 1000
     own = (call.started if call.started > served_since else served_since) + timeout_s
     call.shortened = call.deadline < own
-    if not call.shortened:
+    if call.shortened:
+        call.hurried = call.deadline - call.started < _HURRIED_S
+    else:
         call.deadline = own
 
 
