@@ -15,7 +15,7 @@ _LARGE = 30_000_000
 _CHAIN = 20
 
 
-def main(calls: int = 40_000, rounds: int = 3) -> None:
+def main(calls: int = 20_000, rounds: int = 9) -> None:
     with rig.Rig() as on:
         _cpu_for_a_node(on, calls, rounds)
         _side_by_side(on)
