@@ -28,6 +28,7 @@ export async function send(method, path, body, timeoutMs) {
     const keyIsRefused =
       answer.status === 401 || (answer.status === 403 && path.startsWith("api/"));
     if (!keyIsRefused) return answer;
+    if (sessionStorage.getItem(KEY) !== key) continue; // a new key was given while this was sent
     const reason = key ? `${answer.body.error?.message ?? "The key was refused"}.` : "";
     if (!(await askForKey(reason))) throw new NeedsKey("An admin key is needed.");
   }
