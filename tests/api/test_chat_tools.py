@@ -93,7 +93,7 @@ def test_each_broken_call_says_what_to_fix_and_spares_the_others(workshop):
         ("toolbox__add", {"a": 1, "b": "2"}),
         ("toolbox__ad", {}),
         ("toolbox__echo", {"cordis_json": "{"}),
-        ("toolbox__echo", "[" * 5000),
+        ("toolbox__echo", "[" * 5000 + "]" * 5000),
         ("toolbox__add", {"a": 1, "b": 2}),
         ("toolbox__echo", ""),
         headers={"traceparent": f"00-{trace_id}-{'b' * 16}-01"},
