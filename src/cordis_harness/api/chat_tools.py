@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import msgspec
 
 from cordis_harness.api import answers
-from cordis_harness.api.envelope import Envelope, new_call, parse_body, wrong_type
+from cordis_harness.api.envelope import Envelope, new_call, parse_body
 from cordis_harness.api.router import Router
 from cordis_harness.core.call import Call
 from cordis_harness.core.caller import Caller
 from cordis_harness.core.events import Events, Refused
-from cordis_harness.core.failure import Failure
+from cordis_harness.core.failure import Failure, wrong_type
 from cordis_harness.governance.access import Access
 from cordis_harness.policies import intake
 from cordis_harness.tools import chat_format, wording

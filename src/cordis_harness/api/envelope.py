@@ -9,7 +9,7 @@ import python_multipart
 
 from cordis_harness.core.call import Call
 from cordis_harness.core.caller import Caller
-from cordis_harness.core.failure import Failure
+from cordis_harness.core.failure import Failure, wrong_type
 from cordis_harness.core.target import Target
 from cordis_harness.policies import intake
 from cordis_harness.policies.coerce import coerced
@@ -67,10 +67,6 @@ def new_call(traceparent: str | None, caller: Caller, door: str, params: Any, co
         sampled=sampled,
         intent_trace=(door,),
     )
-
-
-def wrong_type(name: str, wanted: str) -> Failure:
-    return Failure("invalid_request", f"`{name}` must be {wanted}", path=f"/{name}")
 
 
 class Envelope:

@@ -126,7 +126,7 @@ class Attempts:
         if self.plugin.quarantined:
             return usable
         for replica in self.plugin.pool.ready or self.plugin.pool.last_resort:
-            method = replica.contract.methods.get(self.name) if replica.contract else None
+            method = self._method_of(replica)
             if method is None or (
                 replica.breaker.opened_at is not None
                 and replica.breaker.refuses(_TRANSPORT_RULE, now)

@@ -85,6 +85,10 @@ def invalid_params(problem: Problem) -> Failure:
     return Failure("invalid_params", message, path=problem.path, suggestion=problem.suggestion)
 
 
+def wrong_type(name: str, wanted: str) -> Failure:
+    return Failure("invalid_request", f"`{name}` must be {wanted}", path=f"/{name}")
+
+
 def violation(reason: str, path: str | None = None) -> Failure:
     message = f"The plugin broke its contract: {reason}"
     return Failure("contract_violation", message, sent=True, maybe_executed=True, path=path)

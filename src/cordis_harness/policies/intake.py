@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from cordis_harness.core.call import Call
-from cordis_harness.core.failure import Failure, invalid_params
+from cordis_harness.core.failure import Failure, invalid_params, wrong_type
 from cordis_protocol import rpc
 from cordis_protocol.contract import Method
 from cordis_protocol.token import GATEWAY_CLAIMS
@@ -20,16 +20,16 @@ def apply_bounds(call: Call, given: dict[str, Any]) -> None:
     timeout, retries, key = map(given.get, rpc.META_PARAMS)
     if timeout is not None:
         if type(timeout) not in (int, float) or timeout <= 0:
-            raise _bad_bound("timeout_ms", "a number above 0")
+            raise wrong_type("timeout_ms", "a number above 0")
         call.deadline = min(call.deadline, call.started + min(timeout, 1e12) / 1000)
     if retries is not None:
         if type(retries) not in (int, float) or retries < 0 or retries % 1:
-            raise _bad_bound("retry_count", "a whole number, 0 or more")
+            raise wrong_type("retry_count", "a whole number, 0 or more")
         retries = int(retries)
         call.retry_bound = retries if call.retry_bound is None else min(retries, call.retry_bound)
     if key is not None:
         if type(key) is not str:
-            raise _bad_bound("circuit_breaker_key", "a string")
+            raise wrong_type("circuit_breaker_key", "a string")
         call.breaker_key = key
 
 
@@ -107,7 +107,3 @@ def accepts(call: Call, method: Method) -> bool:
 
 def _names_a_bound(given: dict[str, Any]) -> bool:
     return "timeout_ms" in given or "retry_count" in given or "circuit_breaker_key" in given
-
-
-def _bad_bound(name: str, wanted: str) -> Failure:
-    return Failure("invalid_request", f"`{name}` must be {wanted}", path=f"/{name}")
