@@ -11,15 +11,15 @@ from pathlib import Path
 
 import psutil
 
+from cordis_harness.audit.recorder import Recorder
+from cordis_harness.audit.upkeep import Upkeep
+from cordis_harness.audit.writer import Writer
+from cordis_harness.auth.keys import Keys, new_master_key
 from cordis_harness.catalog.stack import unknown_method
 from cordis_harness.config.governance import AuditSettings
 from cordis_harness.core.call import Call, Reply
-from cordis_harness.core.caller import Caller
+from cordis_harness.core.principal import Caller
 from cordis_harness.core.target import Target
-from cordis_harness.governance.audit.recorder import Recorder
-from cordis_harness.governance.audit.upkeep import Upkeep
-from cordis_harness.governance.audit.writer import Writer
-from cordis_harness.governance.keys import Keys, new_master_key
 
 _BATCH = 10_000
 

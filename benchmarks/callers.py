@@ -12,9 +12,9 @@ import pyqwest
 
 from benchmarks import rig
 from cordis_protocol import json_codec
-from cordis_protocol.transport import TRANSPORT_ERRORS, new_transport
+from cordis_runtime.transport import TRANSPORT_ERRORS, new_transport
 
-LONGEST_RUN_S = 600
+MAX_RUN_S = 600
 
 
 @dataclass
@@ -58,7 +58,7 @@ class Callers:
         callers: int = 32,
     ) -> Tally:
         tally, serials = Tally(), itertools.count()
-        give_up = time.monotonic() + LONGEST_RUN_S
+        give_up = time.monotonic() + MAX_RUN_S
 
         async def caller() -> None:
             while not until(serial := next(serials)) and (started := time.monotonic()) < give_up:

@@ -6,7 +6,7 @@ from typing import Any
 from benchmarks import rig
 from benchmarks.backend import Backend, Workload
 from benchmarks.load import Contender
-from cordis_protocol.serving import free_port
+from cordis_runtime.serving import free_port
 
 FASTMCP, NGINX = "FastMCP", "nginx"
 _MCP_REVISION = "2026-07-28"

@@ -14,7 +14,7 @@ from msgspec import inspect as types
 from cordis_harness.config.harness import HarnessSettings
 from cordis_harness.config.pipeline import PipelineSettings
 from cordis_protocol.contract import ContractSpec
-from cordis_protocol.yaml_file import type_info, type_options
+from cordis_runtime.yaml_file import type_info, type_options
 
 DOCS = Path(__file__).parents[1] / "docs"
 FILES = {

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from cordis_protocol.schema import Schema
-from cordis_protocol.yaml_file import YamlFile
+from cordis_runtime.yaml_file import YamlFile
 from scripts.reference import generated
 from tests.support.processes import ROOT
 

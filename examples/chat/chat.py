@@ -12,11 +12,11 @@ import urllib.error
 import urllib.request
 
 from cordis_client import Client, GatewayError
-from cordis_protocol.logs import printable
+from cordis_runtime.logs import printable
 
 BASE_URL = os.environ.get("CHAT_BASE_URL", "https://api.deepseek.com").rstrip("/")
 MODEL = os.environ.get("CHAT_MODEL", "deepseek-flash")
-MOST_TURNS = 10
+MAX_TURNS = 10
 
 
 def ask_model(messages: list[dict], tools: list[dict]) -> dict:
@@ -36,13 +36,13 @@ def ask_model(messages: list[dict], tools: list[dict]) -> dict:
 def answer(question: str, gateway: Client) -> str:
     tools = gateway.tools()
     messages = [{"role": "user", "content": question}]
-    for _ in range(MOST_TURNS):
+    for _ in range(MAX_TURNS):
         message = ask_model(messages, tools)
         messages.append(message)  # whole: DeepSeek wants its `reasoning_content` back
         if not message.get("tool_calls"):
             return message["content"] or ""
         messages += gateway.execute(message["tool_calls"], context={"user_intent": question})
-    sys.exit(f"error: the model was still calling tools after {MOST_TURNS} turns")
+    sys.exit(f"error: the model was still calling tools after {MAX_TURNS} turns")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 SUFFIXES = (".md", ".markdown", ".txt", ".rst")
-LARGEST_MIB = 8
+MAX_MIB = 8
 _PASSAGE_CHARACTERS = 1000
 # The longest start of a paragraph that fits and ends at a sentence, else at a word, else anywhere.
 _PIECE = re.compile(
@@ -46,8 +46,8 @@ def scan(root: Path) -> Iterator[tuple[str, Path, str]]:
 
 def read(path: Path) -> str:
     try:
-        if path.stat().st_size > LARGEST_MIB << 20:
-            raise Unreadable(f"it is larger than {LARGEST_MIB} MiB; split it")
+        if path.stat().st_size > MAX_MIB << 20:
+            raise Unreadable(f"it is larger than {MAX_MIB} MiB; split it")
         text = path.read_text("utf-8-sig")
     except UnicodeDecodeError:
         raise Unreadable("it is not UTF-8; save it again as UTF-8") from None

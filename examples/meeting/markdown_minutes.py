@@ -3,7 +3,7 @@
 import re
 from itertools import groupby
 
-from cordis_protocol.logs import printable
+from cordis_runtime.logs import printable
 
 
 def render(title: str, nodes: dict) -> str:

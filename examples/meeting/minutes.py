@@ -21,11 +21,11 @@ import av
 from asr import audio
 from markdown_minutes import render
 
-from cordis_protocol.logs import printable
-from cordis_protocol.serving import free_port
+from cordis_runtime.logs import printable
+from cordis_runtime.serving import free_port
 
 HERE = Path(__file__).parent
-LARGEST_FILE = 47 << 20  # as base64, it still fits a request of 64 MiB
+MAX_FILE = 47 << 20  # as base64, it still fits a request of 64 MiB
 START_S = 120
 
 # With no proxy, so that HTTP_PROXY never sees the recording.
@@ -66,7 +66,7 @@ def main() -> None:
 def small_enough(path: Path) -> bytes:
     """The file itself, or else its sound as Opus, at a rate that fits the longest recording."""
     with path.open("rb") as file:
-        if path.stat().st_size <= LARGEST_FILE:
+        if path.stat().st_size <= MAX_FILE:
             return file.read()
         print("compressing the recording", file=sys.stderr)
         packed = io.BytesIO()

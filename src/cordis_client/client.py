@@ -14,7 +14,7 @@ import pyqwest
 from cordis_client import answers
 from cordis_client.answers import Result
 from cordis_protocol import json_codec
-from cordis_protocol.transport import DIRECT, TRANSPORT_ERRORS
+from cordis_runtime.transport import DIRECT, TRANSPORT_ERRORS
 
 Format = Literal["openai", "deepseek", "anthropic"]
 Json = dict[str, Any]

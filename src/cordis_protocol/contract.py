@@ -2,16 +2,14 @@
 
 import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
 from cordis_protocol import json_codec, rpc
-from cordis_protocol.findings import ConfigError, Finding, raise_faults
+from cordis_protocol.findings import ConfigError, Finding, Place, dotted, raise_faults, readable
 from cordis_protocol.schema import Problem, Schema, SchemaError
-from cordis_protocol.yaml_file import Place, YamlFile, dotted, readable
 
 Milliseconds = Annotated[int, Meta(gt=0, le=86_400_000)]
 RetryCount = Annotated[int, Meta(ge=0, le=100)]
@@ -187,11 +185,6 @@ class Contract:
             except SchemaError as error:
                 faults.append(self._locate((*place, *error.place), str(error)))
         raise_faults(faults)
-
-    @classmethod
-    def from_file(cls, path: Path) -> "Contract":
-        file = YamlFile(path)
-        return cls(file.read(ContractSpec), file.finding)
 
     @classmethod
     def from_description(cls, description: Any) -> "Contract":

@@ -1,8 +1,11 @@
 """Faults and notes about users' files, each with its place."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+
+Place = tuple[str | int, ...]  # the keys and indexes that lead to a value in a document
 
 
 @dataclass(frozen=True)
@@ -35,3 +38,20 @@ def read_file(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise ConfigError(Finding(f"cannot be read: {error.strerror}", path)) from None
+
+
+def dotted(place: Place) -> str:
+    return "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in place).removeprefix(".")
+
+
+def readable(message: str) -> str:
+    """One of msgspec's messages, in the words of someone who writes YAML or JSON."""
+    message = message.replace(" | null", "").replace("Object missing required field", "missing")
+    words = {"str": "text", "int": "a whole number", "float": "a number", "bool": "true or false"}
+    words |= {"object": "a mapping", "array": "a list", "null": "nothing"}
+    message = re.sub(
+        r"`([a-z |]+)`",
+        lambda m: " or ".join(words.get(w, f"`{w}`") for w in m[1].split(" | ")),
+        message,
+    )
+    return message[:1].lower() + message[1:]

@@ -17,7 +17,7 @@ import msgspec
 MAX_DEPTH = 128
 MAX_VALUES = 10_000_000  # each takes up to 30 times its size once decoded
 _ALL_BUT_MARKS = bytes(set(range(256)) - set(b'",[{'))
-_LONGEST_NUMBER = 1000
+_MAX_NUMBER = 1000
 _DIGITS_A_DOUBLE_KEEPS = 15
 
 
@@ -41,7 +41,7 @@ def exact_number(text: str) -> float | Decimal:
     if (len(text) <= _DIGITS_A_DOUBLE_KEEPS and 1e-300 < abs(value) < 1e300) or repr(value) == text:
         return value
     underflows = value == 0 and text.lower().partition("e")[0].strip("+-0.")
-    if math.isinf(value) or underflows or len(text) > _LONGEST_NUMBER:
+    if math.isinf(value) or underflows or len(text) > _MAX_NUMBER:
         raise JsonError("a number is beyond the range of a double")
     if value == 0:
         return value

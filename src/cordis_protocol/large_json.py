@@ -15,7 +15,7 @@ LARGE = 2 * 1024 * 1024
 _PIECE = 2 * 1024 * 1024
 _ITEMS_AT_ONCE = 40_000
 _MANY_VALUES = 200_000  # time goes with the number of values; long strings are quick
-_DEEPEST_SPLIT = 8  # each level scans the text again
+_MAX_SPLIT_DEPTH = 8  # each level scans the text again
 
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _items = msgspec.json.Decoder(list[msgspec.Raw]).decode
@@ -44,9 +44,9 @@ async def decode(data: bytes) -> Any:
 
 async def _value(text: bytes, depth: int) -> Any:
     await let_others_run()
-    if text.startswith(b"[") and depth < _DEEPEST_SPLIT:
+    if text.startswith(b"[") and depth < _MAX_SPLIT_DEPTH:
         return await _values(_items(text), depth)
-    if text.startswith(b"{") and depth < _DEEPEST_SPLIT:
+    if text.startswith(b"{") and depth < _MAX_SPLIT_DEPTH:
         members = _members(text)
         return dict(zip(members, await _values(list(members.values()), depth), strict=True))
     return _piece(text, depth)

@@ -3,11 +3,11 @@
 import difflib
 from collections.abc import Iterable
 
-_LONGEST_COMPARED = 128
+_MAX_COMPARED_LENGTH = 128
 
 
 def near_names(name: str, known: Iterable[str], limit: int = 3) -> list[str]:
-    return difflib.get_close_matches(name[:_LONGEST_COMPARED], known, n=limit, cutoff=0.5)
+    return difflib.get_close_matches(name[:_MAX_COMPARED_LENGTH], known, n=limit, cutoff=0.5)
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

@@ -11,8 +11,8 @@ from cordis_protocol.names import did_you_mean, near_names, shorten
 from cordis_protocol.unique_items import UniqueItems
 
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
-_LARGEST_EXPLAINED_CHOICE = 10_000
-_DEEPEST_EXPLAINED_CHOICE = 8
+_MAX_EXPLAINED_VALUES = 10_000
+_MAX_EXPLAINED_DEPTH = 8
 _BACKTRACK_LIMIT = 100_000
 _TYPE_ADVICE = 'a type is object, array, string, number, integer, boolean or, in quotes, "null"'
 _LIMIT_ADVICE = {
@@ -80,8 +80,8 @@ class Schema:
     def _too_costly_to_explain(self, value: Any) -> bool:
         """Under a choice the validator keeps every error of every branch, at every level."""
         return self._has_choices and (
-            json_codec.has_more_values(value, _LARGEST_EXPLAINED_CHOICE)
-            or (self._may_recur and json_codec.deeper_than(value, _DEEPEST_EXPLAINED_CHOICE))
+            json_codec.has_more_values(value, _MAX_EXPLAINED_VALUES)
+            or (self._may_recur and json_codec.deeper_than(value, _MAX_EXPLAINED_DEPTH))
         )
 
     def _explain(self, error: jsonschema_rs.ValidationError) -> Problem:

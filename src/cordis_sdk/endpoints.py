@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from cordis_protocol import json_codec, rpc, trace
-from cordis_protocol.call_record import CallRecord
 from cordis_protocol.contract import Contract, Method
-from cordis_protocol.http import JSON_HEADERS, HttpError, Request, Response, json_response
-from cordis_protocol.logs import LogWriter
 from cordis_protocol.names import did_you_mean, shorten
 from cordis_protocol.schema import Problem
-from cordis_protocol.timers import Timers
+from cordis_runtime.call_record import CallRecord
+from cordis_runtime.http import JSON_HEADERS, HttpError, Request, Response, json_response
+from cordis_runtime.logs import LogWriter
+from cordis_runtime.timers import Timers
 from cordis_sdk.context import Context, current_context
 from cordis_sdk.errors import CordisError
 from cordis_sdk.handlers import Handler
@@ -24,7 +24,7 @@ from cordis_sdk.health import Usage
 from cordis_sdk.verify import TokenVerifier
 
 if TYPE_CHECKING:
-    from cordis_protocol.otlp import SpanSender
+    from cordis_runtime.otlp import SpanSender
 
 log = logging.getLogger("cordis.sdk")
 ErrorHandler = Callable[[str, Context], Awaitable[str | None]]

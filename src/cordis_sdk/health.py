@@ -5,7 +5,7 @@ import time
 import psutil
 
 _MEGABYTE = 1024 * 1024
-_SHORTEST_SAMPLE_S = 1
+_MIN_SAMPLE_S = 1
 
 
 class Usage:
@@ -16,7 +16,7 @@ class Usage:
         self._machine_percent = psutil.cpu_percent()
 
     def metrics(self) -> dict[str, float]:
-        if time.monotonic() - self._sampled_at >= _SHORTEST_SAMPLE_S:
+        if time.monotonic() - self._sampled_at >= _MIN_SAMPLE_S:
             self._sampled_at = time.monotonic()
             self._cpu_percent = self._process.cpu_percent()
             self._machine_percent = psutil.cpu_percent()

@@ -9,12 +9,13 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, overload
 
-from cordis_protocol import serving, spans
 from cordis_protocol.contract import Contract, MethodSpec
 from cordis_protocol.findings import ConfigError, Finding, raise_faults
-from cordis_protocol.http import is_loopback, url_of
-from cordis_protocol.logs import start_logging
 from cordis_protocol.names import did_you_mean
+from cordis_runtime import serving, spans
+from cordis_runtime.http import is_loopback, url_of
+from cordis_runtime.logs import start_logging
+from cordis_runtime.yaml_file import read_contract
 from cordis_sdk import handlers
 from cordis_sdk.context import current_context
 from cordis_sdk.endpoints import Endpoints, ErrorHandler
@@ -82,7 +83,7 @@ class CordisPlugin:
         if self._typed:
             contract = Contract.from_description({**self._terms, "methods": self._typed_terms})
         else:
-            contract = Contract.from_file(self._contract_file)
+            contract = read_contract(self._contract_file)
         contract.require_fit_for_jsonrpc()
         return contract
 

@@ -10,16 +10,16 @@ from pathlib import Path
 from urllib.parse import quote, urlsplit
 
 from cordis_protocol import json_codec
-from cordis_protocol.cluster.access import SERVICES_PREFIX, ServerAccess
-from cordis_protocol.cluster.client import Client, ServerError
-from cordis_protocol.cluster.contact import Contact
-from cordis_protocol.cluster.etcd import Etcd
 from cordis_protocol.findings import ConfigError
-from cordis_protocol.http import url_of
+from cordis_runtime.cluster.access import SERVICES_PREFIX, ServerAccess
+from cordis_runtime.cluster.client import Client, ServerError
+from cordis_runtime.cluster.contact import Contact
+from cordis_runtime.cluster.etcd import Etcd
+from cordis_runtime.http import url_of
 
 log = logging.getLogger("cordis.sdk")
 
-_USUAL_ENDPOINTS = {"consul": "http://127.0.0.1:8500", "etcd": "http://127.0.0.1:2379"}
+_DEFAULT_ENDPOINTS = {"consul": "http://127.0.0.1:8500", "etcd": "http://127.0.0.1:2379"}
 _RENEW_S = 2
 _LEASE_S = 10
 _GATEWAYS_NOTICE_S = 0.5
@@ -141,9 +141,9 @@ def _access(kind: str, environ: Mapping[str, str]) -> ServerAccess:
     def file(name: str) -> Path | None:
         return Path(path) if (path := text(name)) else None
 
-    if kind not in _USUAL_ENDPOINTS:
+    if kind not in _DEFAULT_ENDPOINTS:
         raise ConfigError("CORDIS_DISCOVERY must be consul or etcd")
-    endpoints = (text("ENDPOINTS") or _USUAL_ENDPOINTS[kind]).replace(",", " ").split()
+    endpoints = (text("ENDPOINTS") or _DEFAULT_ENDPOINTS[kind]).replace(",", " ").split()
     try:
         access = ServerAccess(
             endpoints=tuple(endpoints),
@@ -155,7 +155,7 @@ def _access(kind: str, environ: Mapping[str, str]) -> ServerAccess:
             client_cert=file("CLIENT_CERT"),
             client_key=file("CLIENT_KEY"),
         )
-        access.require_urls(_USUAL_ENDPOINTS[kind], "http", "https")
+        access.require_urls(_DEFAULT_ENDPOINTS[kind], "http", "https")
     except ValueError as error:
         raise ConfigError(f"in the CORDIS_DISCOVERY_ variables, {error}") from None
     return access

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-MOST_THREADS = 64  # for each handler
+MAX_THREADS = 64  # for each handler
 
 
 class Threads:
@@ -20,7 +20,7 @@ class Threads:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
         self._jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._room = asyncio.Semaphore(MOST_THREADS)
+        self._room = asyncio.Semaphore(MAX_THREADS)
         self._idle = 0
 
     async def run(self, /, *positional: Any, **named: Any) -> Any:

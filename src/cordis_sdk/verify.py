@@ -6,9 +6,10 @@ from typing import Any
 
 import jwt
 
-from cordis_protocol import json_codec, jwks, rpc
+from cordis_protocol import json_codec, rpc
 from cordis_protocol.findings import ConfigError
 from cordis_protocol.token import hs256_reader
+from cordis_runtime import jwks
 from cordis_sdk.errors import CordisError
 
 _NOT_OURS = "is not signed with this plugin's key; see `cordis secret`"

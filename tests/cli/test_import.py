@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
-from cordis_harness.cli.import_servers import app
+from cordis_harness.cli.commands.import_servers import app
 from cordis_harness.config.harness import ConfigFile
 from cordis_protocol.findings import ConfigError
 from tests.support.processes import cordis

@@ -5,7 +5,7 @@ import json
 import subprocess
 
 from cordis_protocol import mcp
-from cordis_protocol.serving import free_port
+from cordis_runtime.serving import free_port
 from tests.support.processes import CORDIS, cordis, environment
 from tests.support.workshop import APP_KEY, legacy, workshop  # noqa: F401
 

@@ -4,7 +4,7 @@ import zipfile
 
 import pytest
 
-from cordis_protocol.contract import Contract
+from cordis_runtime.yaml_file import read_contract
 from tests.support.processes import cordis, environment
 
 
@@ -47,7 +47,7 @@ def test_the_gateways_keys_stay_out_of_git_and_of_the_image(plugin):
 
 def test_a_name_that_yaml_would_read_as_something_else_is_kept(tmp_path):
     cordis("new", "null", cwd=tmp_path)
-    assert Contract.from_file(tmp_path / "null/plugin.yaml").name == "null"
+    assert read_contract(tmp_path / "null/plugin.yaml").name == "null"
 
 
 @pytest.mark.parametrize(("name", "words"), [('a"b', "cannot name"), ("taken", "is not empty")])

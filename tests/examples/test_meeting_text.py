@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from cordis_protocol.yaml_file import YamlFile
+from cordis_runtime.yaml_file import YamlFile
 from tests.support.gateway import Gateway
 from tests.support.processes import ROOT, cordis
 

@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
-from cordis_harness.fleet.discovery.listing import Instance, addresses, is_wanted
-from cordis_harness.fleet.discovery.probes import NotUpYet, Probes
-from cordis_harness.fleet.discovery.roster import Roster
+from cordis_harness.discovery.listing import Instance, addresses, is_wanted
+from cordis_harness.discovery.probes import NotUpYet, Probes
+from cordis_harness.discovery.roster import Roster
 from tests.support.virtual_time import now, on_fake_clock
 
 A, B = Instance("service", "a:1"), Instance("service", "b:1")

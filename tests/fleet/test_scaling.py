@@ -1,7 +1,7 @@
 import math
 
 from cordis_harness.config.fleet import Scaling
-from cordis_harness.fleet.scaling import Scaler
+from cordis_harness.policies.scaling import Scaler
 from tests.support.gateway import TOOLBOX
 from tests.support.processes import eventually
 from tests.support.traffic import Traffic

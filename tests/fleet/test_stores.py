@@ -9,7 +9,7 @@ import uuid
 import pytest
 
 from cordis_harness.config.harness import ConfigFile
-from cordis_harness.fleet.stores import new_store
+from cordis_harness.registry.stores import new_store
 from cordis_protocol.findings import ConfigError
 from tests.support.cluster import Etcd, Redis, section
 from tests.support.processes import eventually

@@ -7,8 +7,8 @@ import json
 
 from cordis_harness.catalog.index import Index
 from cordis_harness.core.call import Call, Reply
-from cordis_harness.core.caller import Caller
 from cordis_harness.core.failure import Blame, Failure
+from cordis_harness.core.principal import Caller
 from cordis_harness.core.target import Target
 from cordis_harness.pipelines.model import Pipeline
 from cordis_harness.pipelines.nodes import Runtime

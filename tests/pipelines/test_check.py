@@ -3,7 +3,7 @@
 import pytest
 
 from cordis_harness.pipelines.files import PipelineFiles
-from cordis_protocol.yaml_file import YamlFile
+from cordis_runtime.yaml_file import YamlFile
 from tests.pipelines.bench import edges, node, object_of
 
 SEGMENT = object_of("text", text="string", start="number")

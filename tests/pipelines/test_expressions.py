@@ -9,15 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cordis_harness.pipelines.expressions import cost, syntax, values
-from cordis_harness.pipelines.expressions.expression import Expression
-from cordis_harness.pipelines.expressions.functions import FUNCTIONS, MACROS, environment
-from cordis_harness.pipelines.expressions.paths import (
-    ExpressionError,
-    Names,
-    NoOutputError,
-    Scope,
-)
+from cordis_harness.expressions import cost, syntax, values
+from cordis_harness.expressions.expression import Expression
+from cordis_harness.expressions.functions import FUNCTIONS, MACROS, environment
+from cordis_harness.expressions.paths import ExpressionError, Names, NoOutputError, Scope
 
 PAGE = (Path(__file__).parents[2] / "docs/expressions.md").read_text()
 INPUT = json.loads(re.search(r"```json\n(.*?)```", PAGE, re.DOTALL)[1])

@@ -1,8 +1,8 @@
 import pytest
 
 from cordis_harness.pipelines.files import PipelineFiles, matching_files
-from cordis_protocol import yaml_tree
-from cordis_protocol.yaml_file import YamlFile
+from cordis_runtime import yaml_tree
+from cordis_runtime.yaml_file import YamlFile
 
 
 @pytest.mark.parametrize("pattern", ["x" * 300, "~no-such-user/a.yaml"], ids=["long", "home"])

@@ -3,8 +3,8 @@
 import asyncio
 
 from cordis_harness.core.call import Call, Reply
-from cordis_harness.core.caller import Caller
 from cordis_harness.core.failure import Blame, Failure
+from cordis_harness.core.principal import Caller
 from tests.support.virtual_time import now
 
 FAILURES = {

@@ -2,7 +2,7 @@ import random
 from collections import Counter
 from types import SimpleNamespace
 
-from cordis_harness.policies.balance import Load, pick
+from cordis_harness.policies.balance import PeakEwma, pick
 
 
 def shares(replicas, now):
@@ -11,7 +11,7 @@ def shares(replicas, now):
 
 
 def three():
-    return [SimpleNamespace(name=name, load=Load()) for name in "abc"]
+    return [SimpleNamespace(name=name, load=PeakEwma()) for name in "abc"]
 
 
 def test_equal_replicas_share_the_calls():

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from cordis_protocol.serving import free_port
-from cordis_sdk.threads import MOST_THREADS
+from cordis_runtime.serving import free_port
+from cordis_sdk.threads import MAX_THREADS
 from tests.sdk.wire import Http2, Plugin, request
 from tests.support.processes import ROOT, environment, eventually
 
@@ -178,13 +178,13 @@ def test_health_has_real_figures(worker):
 
 def test_a_blocked_handler_holds_up_no_other_and_abandoned_calls_never_start(tmp_path):
     with start_worker(tmp_path) as worker, contextlib.closing(Http2(worker.port)) as connection:
-        for _ in range(MOST_THREADS):
+        for _ in range(MAX_THREADS):
             connection.start(request("block"))
-        eventually(lambda: worker.call("count")["result"] == MOST_THREADS)
+        eventually(lambda: worker.call("count")["result"] == MAX_THREADS)
         assert worker.call("block", {"timeout_ms": 50})["error"]["code"] == -32091
         worker.call("count", {"let_go": True})
         assert worker.call("block")["result"] is None
-        assert worker.call("count")["result"] == MOST_THREADS + 1
+        assert worker.call("count")["result"] == MAX_THREADS + 1
 
 
 def test_sigterm_lets_a_call_finish_and_a_blocked_thread_does_not_prevent_exit(tmp_path):

@@ -9,7 +9,7 @@ import h2.connection
 import httpx
 import jwt
 
-from cordis_protocol.serving import free_port
+from cordis_runtime.serving import free_port
 from tests.support.processes import Process, listens
 
 SECRET = "k" * 32

@@ -7,7 +7,7 @@ from base64 import b64encode
 
 import httpx
 
-from cordis_protocol.serving import free_port
+from cordis_runtime.serving import free_port
 from tests.support.processes import Process, listens, needs
 
 

@@ -5,7 +5,7 @@ import time
 
 from tests.support.processes import eventually
 
-_LONGEST_S = 120
+_MAX_S = 120
 
 
 class Traffic:
@@ -37,7 +37,7 @@ class Traffic:
         return self.replies[start : start + count]
 
     def _run(self):
-        give_up = time.monotonic() + _LONGEST_S
+        give_up = time.monotonic() + _MAX_S
         while not self._stop.wait(self._pause_s) and time.monotonic() < give_up:
             try:
                 reply = self._call().json()

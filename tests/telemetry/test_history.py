@@ -13,16 +13,16 @@ import pytest
 
 from cordis_harness.catalog.stack import unknown_method
 from cordis_harness.core.call import Call, Reply
-from cordis_harness.core.caller import GATEWAY
 from cordis_harness.core.events import Refused
 from cordis_harness.core.failure import Failure
+from cordis_harness.core.principal import GATEWAY
 from cordis_harness.core.target import Target
-from cordis_harness.telemetry import history
-from cordis_harness.telemetry.pipeline_view import mark_slowest_path
+from cordis_harness.dashboard import history
+from cordis_harness.dashboard.pipeline_view import mark_slowest_path
 from cordis_harness.telemetry.recorder import Recorder
 from cordis_harness.telemetry.tally import Tally
-from cordis_harness.telemetry.traces import MOST_RECENT, MOST_SPANS
-from cordis_protocol.logs import LogWriter
+from cordis_harness.telemetry.traces import MAX_RECENT, MAX_SPANS
+from cordis_runtime.logs import LogWriter
 
 
 @pytest.fixture
@@ -100,7 +100,7 @@ async def test_an_error_outlives_a_flood_of_successes(recorder):
     method = served(recorder, "plugin", answer)
     with pytest.raises(Failure):
         await method(failing := new_call(fail=True))
-    for _ in range(2 * MOST_RECENT):
+    for _ in range(2 * MAX_RECENT):
         await method(new_call())
     (leaf,) = history.errors(recorder, history.Window(10, time.monotonic()))["leaves"]
     assert (leaf["kind"], leaf["counts"]) == ("timeout", {"error": 1})
@@ -118,7 +118,7 @@ async def test_a_huge_run_is_cut_short_but_keeps_its_error(recorder):
     with pytest.raises(Failure):
         await served(recorder, "many", run, "pipeline")(new_call())
     (trace,) = recorder.traces.runs_of("many")
-    assert len(trace) <= MOST_SPANS + 1
+    assert len(trace) <= MAX_SPANS + 1
     assert [(r.plugin, r.kind) for r in trace[-2:]] == [("plugin", "timeout"), ("many", "timeout")]
 
 

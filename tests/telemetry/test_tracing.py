@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import psutil
 import pytest
 
-from cordis_protocol.serving import free_port
+from cordis_runtime.serving import free_port
 from tests.support.gateway import TOOLBOX
 from tests.support.processes import cordis, eventually, needs_module
 

@@ -2,8 +2,8 @@
 
 import shutil
 
-from cordis_harness.tester.run import results_of
-from cordis_harness.tester.subject import Options
+from cordis_harness.cli.tester.run import results_of
+from cordis_harness.cli.tester.subject import Options
 from tests.support.processes import ROOT, environment, needs, needs_module
 
 SHARE_YAML = """\

@@ -4,9 +4,9 @@ import itertools
 
 import pytest
 
-from cordis_harness.tester.cases import cases_of, plain_value
-from cordis_harness.tester.generate import Inputs, explore
-from cordis_harness.tester.unroll import unrolled
+from cordis_harness.cli.tester.cases import cases_of, plain_value
+from cordis_harness.cli.tester.generate import Inputs, explore
+from cordis_harness.cli.tester.unroll import unrolled
 from cordis_protocol.schema import Schema
 
 

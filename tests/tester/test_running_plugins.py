@@ -6,8 +6,8 @@ import time
 
 import pytest
 
-from cordis_harness.tester.checks import Warned
-from cordis_harness.tester.manifest import check_requirements
+from cordis_harness.cli.tester.checks import Warned
+from cordis_harness.cli.tester.manifest import check_requirements
 from tests.support.fake_plugin import Raw, rpc_error
 from tests.tester.plugins import run_tester, said, write_plugin
 

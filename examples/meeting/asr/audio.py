@@ -8,11 +8,11 @@ import av
 import numpy as np
 
 RATE = 16_000
-LONGEST_HOURS = 4
-_MOST_DAMAGED_PACKETS = 25  # about half a second; files that were cut or joined have a few
+MAX_HOURS = 4
+_MAX_DAMAGED_PACKETS = 25  # about half a second; files that were cut or joined have a few
 # FFmpeg also reads playlists, which would let an upload name files and URLs for it to open.
 _ONLY_AUDIO = {"format_whitelist": "wav,w64,aiff,caf,flac,mp3,aac,ogg,mov,matroska,asf,amr"}
-_TOO_LONG = f"The recording is longer than {LONGEST_HOURS} hours; split it"
+_TOO_LONG = f"The recording is longer than {MAX_HOURS} hours; split it"
 
 
 class BadAudio(Exception):
@@ -25,12 +25,12 @@ def frames(file: BinaryIO) -> Iterator[av.AudioFrame]:
         with av.open(file, "r", container_options=_ONLY_AUDIO, metadata_errors="ignore") as opened:
             if not opened.streams.audio:
                 raise BadAudio("The file has no audio track")
-            if (opened.duration or 0) > LONGEST_HOURS * 3600 * av.time_base:
+            if (opened.duration or 0) > MAX_HOURS * 3600 * av.time_base:
                 raise BadAudio(_TOO_LONG)
             length = 0
             for frame in _resampled(_decoded(opened)):
                 length += frame.samples
-                if length > LONGEST_HOURS * 3600 * RATE:  # the header may not have said
+                if length > MAX_HOURS * 3600 * RATE:  # the header may not have said
                     raise BadAudio(_TOO_LONG)
                 yield frame
     except (av.FFmpegError, ValueError):
@@ -58,9 +58,9 @@ def _decoded(opened: av.container.InputContainer) -> Iterator[av.AudioFrame]:
                 yield frame
         except av.InvalidDataError:
             damaged += 1
-        if damaged > _MOST_DAMAGED_PACKETS:
+        if damaged > _MAX_DAMAGED_PACKETS:
             break
-    if damaged > _MOST_DAMAGED_PACKETS or (damaged and not seconds):
+    if damaged > _MAX_DAMAGED_PACKETS or (damaged and not seconds):
         raise BadAudio(f"The recording is damaged after about {seconds:.0f} s; export it again")
 
 

@@ -8,7 +8,7 @@ from audio import RATE
 _FRAME, _HOP, _FFT = 640, 160, 1024  # 40 ms every 10 ms
 _BANDS, _COEFFICIENTS = 40, 19
 _PERIODS = slice(RATE // 400, RATE // 60)  # voices lie between 60 and 400 Hz
-_FEWEST_FRAMES = 10
+_MIN_FRAMES = 10
 _SEMITONES_PER_UNIT = 18  # sets how much pitch counts beside timbre
 
 
@@ -45,7 +45,7 @@ def measure(samples: np.ndarray) -> Sound | None:
     energy = power.sum(axis=1)
     power = power[energy > np.percentile(energy, 90) / 100]
     periods = _periods(power)
-    if len(periods) < _FEWEST_FRAMES:
+    if len(periods) < _MIN_FRAMES:
         return None
     cepstra = np.log(power @ _FILTERS.T) @ _COSINES.T
     semitones = 12 * np.log2(RATE / np.median(periods))

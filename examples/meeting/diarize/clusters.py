@@ -6,14 +6,14 @@ SAME_VOICE = 0.06  # groups that are nearer than this are one speaker
 CHANCE = 0.2  # how far one second of speech strays from its speaker, by its words alone
 LEAST_SECONDS = 3  # of speech, to count as a speaker
 UNMISTAKABLE = 3  # or this many times further from every other group than one voice strays
-MOST_COMPARED = 1000  # merging takes cubic time, so only the longest utterances found the groups
+MAX_COMPARED = 1000  # merging takes cubic time, so only the longest utterances found the groups
 
 
 def group(voices: list[dict], most: int | None = None) -> list[int]:
     """A label for each voice. Equal labels are the same speaker."""
     seconds = np.array([voice["seconds"] for voice in voices], float)
     points = np.array([voice["vector"] for voice in voices], float)
-    longest = np.argsort(-seconds, kind="stable")[:MOST_COMPARED]
+    longest = np.argsort(-seconds, kind="stable")[:MAX_COMPARED]
     centres = _speakers(points[longest], seconds[longest])[:most]
     # An early merge may have been wrong, and a stray remark belongs to somebody.
     return np.argmin([_squared(points - centre) for centre in centres], axis=0).tolist()

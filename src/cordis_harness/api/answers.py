@@ -7,7 +7,7 @@ from typing import Any
 from cordis_harness.core.call import Call, Reply
 from cordis_harness.core.failure import Failure
 from cordis_protocol import json_codec
-from cordis_protocol.http import JSON_HEADERS, Response
+from cordis_runtime.http import JSON_HEADERS, Response
 
 
 def reply_body(call: Call, reply: Reply) -> dict[str, Any]:

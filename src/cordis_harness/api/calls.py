@@ -7,11 +7,11 @@ from cordis_harness.api import answers
 from cordis_harness.api.envelope import Envelope
 from cordis_harness.catalog.catalog import Catalog
 from cordis_harness.core.call import Call
-from cordis_harness.core.caller import Caller
 from cordis_harness.core.failure import Failure
+from cordis_harness.core.principal import Caller
 from cordis_harness.core.target import Target
 from cordis_protocol import json_codec, large_json
-from cordis_protocol.http import JSON_HEADERS, Request, Response
+from cordis_runtime.http import JSON_HEADERS, Request, Response
 
 _ENVELOPE = Envelope("http", "params", "plugin", "method", "target")
 

@@ -10,22 +10,22 @@ import msgspec
 from cordis_harness.api import answers
 from cordis_harness.api.envelope import Envelope, new_call, parse_body
 from cordis_harness.api.router import Router
+from cordis_harness.auth.access import Access
 from cordis_harness.core.call import Call
-from cordis_harness.core.caller import Caller
 from cordis_harness.core.events import Events, Refused
 from cordis_harness.core.failure import Failure, wrong_type
-from cordis_harness.governance.access import Access
+from cordis_harness.core.principal import Caller
 from cordis_harness.policies import intake
-from cordis_harness.tools import chat_format, wording
-from cordis_harness.tools.chat_format import Answer
-from cordis_harness.tools.toolset import Tool, Toolset
+from cordis_harness.toolset import chat_format, wording
+from cordis_harness.toolset.chat_format import Answer
+from cordis_harness.toolset.toolset import Tool, Toolset
 from cordis_protocol import large_json, trace
-from cordis_protocol.http import Request, Response, json_response
 from cordis_protocol.names import did_you_mean, shorten
+from cordis_runtime.http import Request, Response, json_response
 
 log = logging.getLogger("cordis.api")
 
-MOST_CALLS = 128
+MAX_CALLS = 128
 _DOOR = "chat"
 _ENVELOPE = Envelope(_DOOR, "tool_calls")
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
@@ -58,8 +58,8 @@ class ChatRoutes:
         items = fields.get("tool_calls")
         if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
             raise wrong_type("tool_calls", "the list of tool calls in a model's message")
-        if len(items) > MOST_CALLS:
-            raise Failure("too_large", f"At most {MOST_CALLS} tool calls may come at once")
+        if len(items) > MAX_CALLS:
+            raise Failure("too_large", f"At most {MAX_CALLS} tool calls may come at once")
         anthropic = _options(request)[0] or any(item.get("type") == "tool_use" for item in items)
         wanted = [
             _tool_call(item, index)

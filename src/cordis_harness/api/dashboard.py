@@ -3,23 +3,21 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from cordis_harness.api.router import Handler, Router
+from cordis_harness.auth.access import Access
 from cordis_harness.catalog.catalog import Catalog
-from cordis_harness.core.caller import GATEWAY, Caller
 from cordis_harness.core.failure import Failure
+from cordis_harness.core.principal import GATEWAY, Caller
 from cordis_harness.core.target import Target
-from cordis_harness.governance.access import Access
-from cordis_harness.telemetry import history, inventory, pipeline_view
+from cordis_harness.dashboard import history, inventory, pipeline_view
 from cordis_harness.telemetry.recorder import Recorder
 from cordis_protocol import __version__, json_codec
-from cordis_protocol.http import JSON_HEADERS, Request, Response
 from cordis_protocol.names import shorten
+from cordis_runtime.http import JSON_HEADERS, Request, Response
 
 Query = dict[str, str]
-ASSETS = Path(__file__).with_name("ui_assets")
 _HEADERS = [*JSON_HEADERS, ("cache-control", "no-store")]
 
 

@@ -8,16 +8,16 @@ from typing import Any
 import python_multipart
 
 from cordis_harness.core.call import Call
-from cordis_harness.core.caller import Caller
 from cordis_harness.core.failure import Failure, wrong_type
+from cordis_harness.core.principal import Caller
 from cordis_harness.core.target import Target
 from cordis_harness.policies import intake
 from cordis_harness.policies.coerce import coerced
 from cordis_protocol import json_codec, large_json, rpc, trace
-from cordis_protocol.http import Request
 from cordis_protocol.names import did_you_mean, shorten
+from cordis_runtime.http import Request
 
-_MOST_FORM_PARTS = 1000
+_MAX_FORM_PARTS = 1000
 _COMMON = ("context", *rpc.META_PARAMS)
 _JSON_PARTS = ("context", "timeout_ms", "retry_count")
 
@@ -145,8 +145,8 @@ def _form_parts(body: bytes, content_type: str) -> list[tuple[str, bytes, bool]]
     ended: list[bool] = []
 
     def add(name: bytes | None, data: bytes, *, is_file: bool) -> None:
-        if len(parts) >= _MOST_FORM_PARTS:
-            raise Failure("too_large", f"A form may have at most {_MOST_FORM_PARTS} parts")
+        if len(parts) >= _MAX_FORM_PARTS:
+            raise Failure("too_large", f"A form may have at most {_MAX_FORM_PARTS} parts")
         parts.append((_text(name or b""), data, is_file))
 
     def on_file(file: Any) -> None:

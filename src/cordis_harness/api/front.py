@@ -8,14 +8,14 @@ from granian.rsgi import RSGIProtocolClosed
 
 from cordis_harness.api import answers
 from cordis_harness.api.router import Router
-from cordis_harness.core.caller import Caller
+from cordis_harness.auth.access import Access, Denied, Gate
 from cordis_harness.core.events import Events, Refused
 from cordis_harness.core.failure import Failure
-from cordis_harness.governance.access import Access, Gate
+from cordis_harness.core.principal import Caller
 from cordis_protocol import trace
-from cordis_protocol.http import HttpError, Request, Response
 from cordis_protocol.large_json import LARGE
 from cordis_protocol.names import did_you_mean
+from cordis_runtime.http import HttpError, Request, Response
 
 log = logging.getLogger("cordis.api")
 
@@ -61,6 +61,7 @@ class FrontDoor:
             return None
         except Failure as refusal:
             failure = answers.detached(refusal)
+            caller = refusal.caller if isinstance(refusal, Denied) else caller
         except HttpError as error:
             kind = _KINDS_OF_STATUS.get(error.status, "invalid_request")
             retry_after_s = 1 if kind == "overloaded" else None

@@ -7,11 +7,11 @@ from cordis_harness.api.calls import answer
 from cordis_harness.api.envelope import Envelope
 from cordis_harness.api.pages import add_page
 from cordis_harness.api.router import Router
-from cordis_harness.core.caller import Caller
-from cordis_harness.governance.access import Access
-from cordis_harness.tools import openapi_format
-from cordis_harness.tools.toolset import Toolset
-from cordis_protocol.http import Request, Response, json_response
+from cordis_harness.auth.access import Access
+from cordis_harness.core.principal import Caller
+from cordis_harness.toolset import openapi_format
+from cordis_harness.toolset.toolset import Toolset
+from cordis_runtime.http import Request, Response, json_response
 
 _ENVELOPE = Envelope("http", "params")
 

@@ -7,15 +7,15 @@ from typing import Any
 
 from cordis_harness.api.envelope import parse_json
 from cordis_harness.api.router import Router
+from cordis_harness.auth.access import Access
 from cordis_harness.catalog import report
 from cordis_harness.catalog.catalog import Catalog
 from cordis_harness.catalog.plugin import Plugin
-from cordis_harness.core.caller import Caller
 from cordis_harness.core.failure import Failure
-from cordis_harness.governance.access import Access
+from cordis_harness.core.principal import Caller
 from cordis_protocol.findings import ConfigError
-from cordis_protocol.http import Request, Response, json_response
 from cordis_protocol.names import did_you_mean, shorten
+from cordis_runtime.http import Request, Response, json_response
 
 
 @dataclass

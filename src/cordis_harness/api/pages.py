@@ -7,10 +7,10 @@ import functools
 from pathlib import Path
 
 from cordis_harness.api.router import Router
-from cordis_harness.core.caller import Caller
+from cordis_harness.auth.access import Access
 from cordis_harness.core.failure import Failure
-from cordis_harness.governance.access import Access
-from cordis_protocol.http import Request, Response
+from cordis_harness.core.principal import Caller
+from cordis_runtime.http import Request, Response
 
 _TYPES = {
     ".html": "text/html",

@@ -8,18 +8,18 @@ from typing import Any
 from cordis_harness.api import answers
 from cordis_harness.api.envelope import Envelope
 from cordis_harness.api.router import Router
+from cordis_harness.auth.access import Access
 from cordis_harness.catalog.catalog import Catalog
 from cordis_harness.core.call import Call
-from cordis_harness.core.caller import Caller
 from cordis_harness.core.failure import Failure
+from cordis_harness.core.principal import Caller
 from cordis_harness.core.target import Target
-from cordis_harness.governance.access import Access
 from cordis_harness.pipelines.registry import Registry, bound_of, graph_of
 from cordis_harness.pipelines.run import Report
 from cordis_protocol import sse
-from cordis_protocol.http import Request, Response, json_response
 from cordis_protocol.json_codec import encode
 from cordis_protocol.names import did_you_mean, shorten
+from cordis_runtime.http import Request, Response, json_response
 
 _ENVELOPE = Envelope("http", "input")
 _KEEP_ALIVE_S = 15

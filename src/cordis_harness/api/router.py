@@ -4,9 +4,9 @@ import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from cordis_harness.core.caller import Caller
-from cordis_harness.governance.access import Access
-from cordis_protocol.http import Request, Response
+from cordis_harness.auth.access import Access
+from cordis_harness.core.principal import Caller
+from cordis_runtime.http import Request, Response
 
 # Returns None after streaming its answer. A Failure that it raises is answered, and recorded as
 # a refusal, by the front door; so it answers the failures of targets itself.

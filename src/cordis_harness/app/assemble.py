@@ -7,9 +7,9 @@ from cordis_harness.api.operator import OperatorRoutes
 from cordis_harness.app import fleet, governance, late_review, models, pipelines, telemetry
 from cordis_harness.app.gateway import Gateway
 from cordis_harness.app.overrides import Overrides
+from cordis_harness.auth.access import Access
 from cordis_harness.config.harness import Config
-from cordis_harness.governance.access import Access
-from cordis_protocol.logs import LogWriter
+from cordis_runtime.logs import LogWriter
 
 
 def assemble(config: Config, environ: Mapping[str, str], log_writer: LogWriter | None) -> Gateway:

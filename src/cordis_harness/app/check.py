@@ -12,9 +12,9 @@ from cordis_harness.catalog.pool import Pool
 from cordis_harness.catalog.replica import Status
 from cordis_harness.config.harness import Config, PluginSource
 from cordis_harness.config.policy import without
-from cordis_protocol.contract import Contract
 from cordis_protocol.findings import ConfigError, Finding, raise_faults
 from cordis_protocol.schema_lint import likely_slips
+from cordis_runtime.yaml_file import read_contract
 
 
 @contextlib.asynccontextmanager
@@ -63,7 +63,7 @@ def _without_running(source: PluginSource) -> PluginSource:
     if not (plugin.is_native and plugin.path):
         return source
     file = (plugin.path.parent if plugin.path.is_file() else plugin.path) / "plugin.yaml"
-    contract = source.contract or (Contract.from_file(file) if file.exists() else None)
+    contract = source.contract or (read_contract(file) if file.exists() else None)
     if contract is None:
         return source
     if (plugin.protocol or contract.spec.protocol or "jsonrpc") == "jsonrpc":

@@ -9,14 +9,14 @@ from cordis_harness.app.gateway import Commit, Gateway
 from cordis_harness.backends.http import HttpClient
 from cordis_harness.config.fleet import DiscoverySettings
 from cordis_harness.core.events import CatalogChanged
-from cordis_harness.fleet.discovery.consul import Consul
-from cordis_harness.fleet.discovery.etcd import EtcdDirectory
-from cordis_harness.fleet.discovery.feed import Feed, Terms, require_own_name
-from cordis_harness.fleet.discovery.kubernetes import Kubernetes
-from cordis_harness.fleet.discovery.listing import Directory, Listing, is_wanted
-from cordis_protocol.cluster.access import read_pem
-from cordis_protocol.cluster.contact import Contact
+from cordis_harness.discovery.consul import Consul
+from cordis_harness.discovery.etcd import EtcdDirectory
+from cordis_harness.discovery.feed import DiscoveryConfig, Feed, require_own_name
+from cordis_harness.discovery.kubernetes import Kubernetes
+from cordis_harness.discovery.listing import Directory, Listing, is_wanted
 from cordis_protocol.findings import ConfigError, Finding
+from cordis_runtime.cluster.access import read_pem
+from cordis_runtime.cluster.contact import Contact
 
 
 class Discovery:
@@ -64,7 +64,7 @@ class Discovery:
             return self._switch_off
         try:
             ca_cert = read_pem(settings.plugin_ca_cert)
-            terms = Terms(config, settings, ca_cert)
+            terms = DiscoveryConfig(config, settings, ca_cert)
             if ca_cert:  # raises if it is not usable
                 HttpClient(terms.source("plugin_ca_cert"), terms.url("localhost"), 0)
             directory = self._directory(settings)
@@ -79,7 +79,7 @@ class Discovery:
             return EtcdDirectory(settings)
         return Kubernetes(settings, self._gateway.environ)
 
-    def _follow(self, directory: Directory, terms: Terms) -> None:
+    def _follow(self, directory: Directory, terms: DiscoveryConfig) -> None:
         gateway = self._gateway
         self._stop()
         feed = self._feed = self._feed or Feed(

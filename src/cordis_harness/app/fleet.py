@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterator
 from cordis_harness.app.discovery import Discovery
 from cordis_harness.app.draft import Draft
 from cordis_harness.app.gateway import Gateway
-from cordis_harness.fleet.autoscale import Autoscaler
+from cordis_harness.catalog.autoscale import Autoscaler
 from cordis_protocol.findings import Finding
 
 

@@ -8,22 +8,22 @@ from contextlib import AbstractAsyncContextManager
 from cordis_harness.api.front import FrontDoor
 from cordis_harness.api.router import Router
 from cordis_harness.app.draft import Draft
-from cordis_harness.backends.environment import inheritable
+from cordis_harness.auth.keys import Keys
+from cordis_harness.auth.signing import Signing
 from cordis_harness.backends.registry import new_backend
 from cordis_harness.catalog.catalog import Catalog
+from cordis_harness.catalog.local_replicas import LocalProcesses
 from cordis_harness.catalog.pool import Pool
 from cordis_harness.catalog.replica import Status
 from cordis_harness.catalog.stack import StackBuilder
 from cordis_harness.config.harness import Config, PluginSource
-from cordis_harness.core.caller import Caller
 from cordis_harness.core.events import AdminAction, Events
-from cordis_harness.fleet.processes import LocalProcesses
-from cordis_harness.fleet.stores import new_store
-from cordis_harness.governance.keys import Keys
-from cordis_harness.governance.signing import Signing
+from cordis_harness.core.principal import Caller
+from cordis_harness.processes.environment import inheritable
+from cordis_harness.registry.stores import new_store
 from cordis_protocol.contract import Contract
 from cordis_protocol.findings import ConfigError, Finding, raise_faults
-from cordis_protocol.logs import LogWriter
+from cordis_runtime.logs import LogWriter
 
 log = logging.getLogger("cordis.gateway")
 

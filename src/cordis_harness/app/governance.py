@@ -5,21 +5,21 @@ from typing import TYPE_CHECKING
 
 from cordis_harness.app.draft import Draft
 from cordis_harness.app.gateway import Commit, Gateway
+from cordis_harness.audit.anchor import Anchorer
+from cordis_harness.audit.recorder import Recorder
+from cordis_harness.audit.upkeep import Upkeep
+from cordis_harness.audit.writer import Writer
+from cordis_harness.auth.access import Access, Gate
+from cordis_harness.auth.callers import new_buckets, rate_limit_layer
 from cordis_harness.config.governance import AuthSettings
-from cordis_harness.core.caller import GATEWAY, Caller
 from cordis_harness.core.failure import Failure
-from cordis_harness.governance import compliance
-from cordis_harness.governance.access import Access, Gate
-from cordis_harness.governance.audit.anchor import Anchorer
-from cordis_harness.governance.audit.recorder import Recorder
-from cordis_harness.governance.audit.upkeep import Upkeep
-from cordis_harness.governance.audit.writer import Writer
-from cordis_harness.governance.callers import new_buckets, rate_limit_layer
+from cordis_harness.core.principal import GATEWAY, Caller
+from cordis_harness.policies import compliance
 from cordis_protocol.findings import Finding
-from cordis_protocol.http import Request, Response, json_response
+from cordis_runtime.http import Request, Response, json_response
 
 if TYPE_CHECKING:
-    from cordis_harness.governance.oidc import Issuers
+    from cordis_harness.auth.oidc import Issuers
 
 
 def install(gateway: Gateway) -> None:
@@ -44,7 +44,7 @@ def _install_gate(gateway: Gateway) -> None:
     def prepare(draft: Draft) -> Commit:
         auth, issuers = draft.config.settings.auth, None
         if auth and auth.oidc:
-            from cordis_harness.governance.oidc import Issuers  # it is slow to import
+            from cordis_harness.auth.oidc import Issuers  # it is slow to import
 
             issuers = Issuers(auth.oidc, bucket_of, serving)
         gate = Gate(draft.config, bucket_of, issuers)

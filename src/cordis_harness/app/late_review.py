@@ -4,7 +4,7 @@ import logging
 
 from cordis_harness.app.gateway import Gateway
 from cordis_harness.core.events import CatalogChanged
-from cordis_protocol.yaml_file import dotted
+from cordis_protocol.findings import dotted
 
 log = logging.getLogger("cordis.gateway")
 

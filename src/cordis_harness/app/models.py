@@ -6,7 +6,7 @@ from cordis_harness.api.mcp.streams import Notices
 from cordis_harness.api.mcp.tool_calls import ToolCalls
 from cordis_harness.api.openapi import OpenApiRoutes
 from cordis_harness.app.gateway import Gateway
-from cordis_harness.tools.toolset import Toolset
+from cordis_harness.toolset.toolset import Toolset
 
 
 def install(gateway: Gateway) -> None:

@@ -11,11 +11,10 @@ import msgspec
 from cordis_harness.app.gateway import Gateway
 from cordis_harness.config.patch import as_json, patched
 from cordis_harness.config.plugin import Tuning
-from cordis_harness.core.caller import Caller
 from cordis_harness.core.events import AdminAction
 from cordis_harness.core.failure import Failure
-from cordis_protocol.findings import ConfigError, Finding, raise_faults
-from cordis_protocol.yaml_file import dotted
+from cordis_harness.core.principal import Caller
+from cordis_protocol.findings import ConfigError, Finding, dotted, raise_faults
 
 log = logging.getLogger("cordis.gateway")
 

@@ -11,11 +11,11 @@ from cordis_harness.app.assemble import assemble
 from cordis_harness.app.draft import Draft
 from cordis_harness.app.gateway import Commit, Gateway
 from cordis_harness.config.harness import Config
-from cordis_harness.core.caller import Caller
-from cordis_protocol import serving
+from cordis_harness.core.principal import Caller
 from cordis_protocol.findings import ConfigError
-from cordis_protocol.http import BodyLimits, url_of
-from cordis_protocol.logs import start_logging
+from cordis_runtime import serving
+from cordis_runtime.http import BodyLimits, url_of
+from cordis_runtime.logs import start_logging
 
 log = logging.getLogger("cordis.gateway")
 

@@ -4,18 +4,19 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Iterator
 
-from cordis_harness.api.dashboard import ASSETS, DashboardRoutes
+from cordis_harness.api.dashboard import DashboardRoutes
 from cordis_harness.api.pages import add_page
 from cordis_harness.app.draft import Draft
 from cordis_harness.app.gateway import Commit, Gateway
+from cordis_harness.auth.access import Access
 from cordis_harness.config.telemetry import TracingSettings
-from cordis_harness.core.caller import Caller
 from cordis_harness.core.events import BreakerChanged, CatalogChanged, ContractViolated, Refused
-from cordis_harness.governance.access import Access
+from cordis_harness.core.principal import Caller
+from cordis_harness.dashboard import ASSETS
 from cordis_harness.telemetry.recorder import Recorder
-from cordis_protocol import spans
 from cordis_protocol.findings import Finding
-from cordis_protocol.http import Request, Response
+from cordis_runtime import spans
+from cordis_runtime.http import Request, Response
 
 
 def install(gateway: Gateway) -> None:

@@ -14,7 +14,7 @@ from cordis_protocol.contract import Contract, Method
 log = logging.getLogger("cordis.catalog")
 
 FETCH_TIMEOUT_S = 30
-_LONGEST_HEAD = 32 * 1024
+_MAX_HEAD = 32 * 1024
 
 
 class ExistingBackend(Backend, Generic[Route]):
@@ -77,6 +77,6 @@ class ExistingBackend(Backend, Generic[Route]):
 
 def require_short(url: str, headers: dict[str, str]) -> None:
     """Servers hang up on a longer head, which would let one caller open everyone's breaker."""
-    if len(url) + sum(map(len, headers.values())) > _LONGEST_HEAD:
-        message = f"The params that go in the URL and headers are over {_LONGEST_HEAD} bytes"
+    if len(url) + sum(map(len, headers.values())) > _MAX_HEAD:
+        message = f"The params that go in the URL and headers are over {_MAX_HEAD} bytes"
         raise Failure("too_large", message)

@@ -14,11 +14,11 @@ from cordis_harness.config.harness import PluginSource
 from cordis_harness.core.failure import Blame, Failure, violation
 from cordis_protocol import json_codec, large_json, rpc
 from cordis_protocol.findings import ConfigError
-from cordis_protocol.http import HttpError, inflate_aside, too_large
 from cordis_protocol.names import shorten
-from cordis_protocol.transport import TRANSPORT_ERRORS, new_transport
+from cordis_runtime.http import HttpError, inflate_aside, too_large
+from cordis_runtime.transport import TRANSPORT_ERRORS, new_transport
 
-_LONGEST_MESSAGE = 2000
+_MAX_MESSAGE = 2000
 _LARGE_READS_AT_ONCE = 4  # the others wait at the plugin, not in our memory
 _CERTIFICATE_REFUSED = re.compile(r"fatal alert: (\w*Certificate\w*|UnknownCA)$")
 
@@ -196,7 +196,7 @@ class HttpClient:
         """A plugin's words, less any of our credentials that it echoed."""
         for secret in self._secrets():
             text = text.replace(secret, "[redacted]")
-        return shorten(text, _LONGEST_MESSAGE)
+        return shorten(text, _MAX_MESSAGE)
 
     def _new_transport(self) -> pyqwest.HTTPTransport:
         source = self._source

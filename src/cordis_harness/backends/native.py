@@ -22,7 +22,7 @@ class NativeBackend(Backend):
     def __init__(self, source: PluginSource, url: str, max_reply_bytes: int) -> None:
         self._source = source
         self.http = HttpClient(source, url, max_reply_bytes)
-        self._in_touch = False
+        self._negotiated = False
         self._explains = True
         self._described: tuple[bytes, Contract] | None = None
         self._configured = source.config.protocol or (
@@ -34,7 +34,7 @@ class NativeBackend(Backend):
         self._explains = True
         contract = self._source.contract
         if contract and self._configured:
-            await self._get_in_touch()
+            await self._negotiate_http_version()
         else:
             reply = await self._get("/describe")
             is_passing = reply.status in (408, 429) or (reply.status >= 500 and reply.status != 501)
@@ -90,21 +90,21 @@ class NativeBackend(Backend):
         self._wire = (jsonrpc.Wire if protocol == "jsonrpc" else capability.Wire)(self.http)
 
     async def _get(self, path: str) -> HttpReply:
-        await self._get_in_touch()
-        self._in_touch = False  # stays so if this fails or is cut off
+        await self._negotiate_http_version()
+        self._negotiated = False  # stays so if this fails or is cut off
         reply = await self.http.send("GET", self.http.url_for(path))
-        self._in_touch = True
+        self._negotiated = True
         return reply
 
-    async def _get_in_touch(self) -> None:
+    async def _negotiate_http_version(self) -> None:
         """Plain HTTP has no negotiation, so HTTP/2 is tried first, on a connection of its own."""
-        if self._in_touch:
+        if self._negotiated:
             return
         version = self._source.config.http_version
         if version == "auto" and not self.http.is_tls:
             version = "2" if await self._answers("2") else "1.1"
         self.http.connect(version)
-        self._in_touch = True
+        self._negotiated = True
 
     async def _answers(self, version: str) -> bool:
         probe = HttpClient(self._source, self.http.url, 0)

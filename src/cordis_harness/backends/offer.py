@@ -8,9 +8,8 @@ from typing import Generic, TypeVar
 from cordis_harness.backends.loose import text_of
 from cordis_harness.config.harness import PluginSource
 from cordis_protocol.contract import Contract, ContractSpec, MethodSpec
-from cordis_protocol.findings import ConfigError, Finding
+from cordis_protocol.findings import ConfigError, Finding, Place, dotted
 from cordis_protocol.names import did_you_mean, shorten
-from cordis_protocol.yaml_file import Place, dotted
 
 Route = TypeVar("Route")  # what a backend needs to call one method
 _NOTES_IN_A_REJECTION = 3

@@ -17,7 +17,7 @@ from cordis_harness.policies.claims import Issuer, Mint
 from cordis_harness.policies.fallback import Diverted
 from cordis_protocol import large_json, rpc
 from cordis_protocol.contract import Method
-from cordis_protocol.timers import Timers
+from cordis_runtime.timers import Timers
 
 # A passed health check closes it too, so this only has to cover the time between checks.
 _TRANSPORT_RULE = BreakerRule(threshold=5, cooldown_s=5)

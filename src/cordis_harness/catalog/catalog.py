@@ -10,9 +10,9 @@ from cordis_harness.catalog.pool import Pool
 from cordis_harness.catalog.stack import StackBuilder
 from cordis_harness.config.harness import GlobalSettings, PluginSource
 from cordis_harness.config.plugin import Tuning
-from cordis_harness.core.caller import Caller
 from cordis_harness.core.events import CatalogChanged
 from cordis_harness.core.failure import Failure
+from cordis_harness.core.principal import Caller
 from cordis_harness.core.target import Target
 
 _LISTING_WAITS_S = 2

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Container, Iterable
 
-from cordis_harness.core.caller import Caller
 from cordis_harness.core.failure import Failure
+from cordis_harness.core.principal import Caller
 from cordis_harness.core.target import Target
 from cordis_protocol.names import near_names, shorten
 
-_MOST_COMPARED = 200  # comparing is slow, and a caller chooses how often it happens
+_MAX_COMPARED = 200  # comparing is slow, and a caller chooses how often it happens
 
 
 class Index:
@@ -75,9 +75,9 @@ class Index:
 
 def not_found(what: str, name: str, known: Iterable[str]) -> Failure:
     candidates = list(known)
-    if len(candidates) > _MOST_COMPARED:
+    if len(candidates) > _MAX_COMPARED:
         start, end = name[:3], name[-3:]
         candidates = [n for n in candidates if n.startswith(start) or n.endswith(end)]
-    near = near_names(name, candidates[:_MOST_COMPARED])
+    near = near_names(name, candidates[:_MAX_COMPARED])
     suggestion = f"did you mean {' or '.join(map(repr, near))}?" if near else None
     return Failure("not_found", f"{what} {shorten(name)!r}", near=near, suggestion=suggestion)

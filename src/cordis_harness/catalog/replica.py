@@ -12,19 +12,19 @@ from typing import Any
 from cordis_harness.backends.base import Backend
 from cordis_harness.config.plugin import HealthCheck
 from cordis_harness.core.failure import Failure
-from cordis_harness.policies.balance import Load
+from cordis_harness.policies.balance import PeakEwma
 from cordis_harness.policies.breaker import Breaker
 from cordis_harness.policies.latency import LatencyWatch
-from cordis_protocol.cluster.access import address_of
 from cordis_protocol.contract import Contract, Resources
 from cordis_protocol.findings import ConfigError
+from cordis_runtime.cluster.access import address_of
 
 log = logging.getLogger("cordis.catalog")
 
 _DESCRIBE_EVERY_CHECKS = 5
 _DESCRIBE_TIMEOUT_S = 30
 _QUICK_CHECK_S = 0.2  # between checks that would confirm a change, and after a lost call
-_SLOWEST_RECHECK_S = 1.0  # while down
+_MAX_RECHECK_S = 1.0  # while down
 
 
 class Status(enum.StrEnum):
@@ -57,7 +57,7 @@ class Replica:
         self.served_at = 0.0  # on the clock: its last result
         self.answered_at = 0.0  # and its last answer of any kind
         self.only_slow = False  # it is out, but only because its checks time out
-        self.load = Load()
+        self.load = PeakEwma()
         self.breaker = Breaker()  # counts transport failures only
         self.latency: defaultdict[str, LatencyWatch] = defaultdict(LatencyWatch)  # by method
         self._checks = checks
@@ -101,7 +101,7 @@ class Replica:
             if self._contrary:
                 wait = min(interval, _QUICK_CHECK_S)
             elif self.status is Status.UNHEALTHY:
-                wait = recheck = min(recheck * 1.3, interval, _SLOWEST_RECHECK_S)
+                wait = recheck = min(recheck * 1.3, interval, _MAX_RECHECK_S)
             else:
                 wait, recheck = interval, _QUICK_CHECK_S
             await asyncio.sleep(min(wait, 0.05))  # however many calls ask for a check

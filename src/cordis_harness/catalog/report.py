@@ -5,7 +5,7 @@ from typing import Any
 
 from cordis_harness.catalog.plugin import Plugin
 from cordis_harness.catalog.replica import Replica, Status
-from cordis_harness.core.caller import Caller
+from cordis_harness.core.principal import Caller
 from cordis_protocol import json_codec
 from cordis_protocol.schema import Schema
 

@@ -9,8 +9,8 @@ from cordis_harness.catalog.plugin import Policies
 from cordis_harness.config.policy import FallbackStep, Policy
 from cordis_harness.policies.keyed_breaker import KeyTemplate
 from cordis_protocol.contract import Method
+from cordis_protocol.findings import Place
 from cordis_protocol.names import did_you_mean
-from cordis_protocol.yaml_file import Place
 
 
 @dataclass(frozen=True)

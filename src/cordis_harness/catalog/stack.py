@@ -36,7 +36,7 @@ from cordis_harness.policies.keyed_breaker import KeyTemplate, MethodBreakers
 from cordis_harness.policies.retry import with_retries
 from cordis_protocol import large_json
 from cordis_protocol.contract import Method, MethodSpec
-from cordis_protocol.timers import Timers
+from cordis_runtime.timers import Timers
 
 log = logging.getLogger("cordis.catalog")
 

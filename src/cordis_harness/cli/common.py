@@ -12,7 +12,7 @@ from rich.cells import cell_len, set_cell_size
 
 from cordis_protocol import json_codec
 from cordis_protocol.findings import ConfigError
-from cordis_protocol.logs import printable
+from cordis_runtime.logs import printable
 
 DEFAULT_CONFIG = Path("harness.yaml")
 ConfigOption = Annotated[

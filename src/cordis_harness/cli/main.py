@@ -53,5 +53,5 @@ def cordis_test() -> None:
 
 def _run(name: str, arguments: list[str]) -> None:
     common = importlib.import_module("cordis_harness.cli.common")
-    module = importlib.import_module(f"cordis_harness.cli.{COMMANDS[name][0]}")
+    module = importlib.import_module(f"cordis_harness.cli.commands.{COMMANDS[name][0]}")
     common.run(module.app, f"cordis {name}", arguments)

@@ -16,7 +16,7 @@ import pyqwest
 from cordis_client import AsyncClient, GatewayError
 from cordis_client.answers import no_answer
 from cordis_protocol import json_codec, mcp, rpc, sse
-from cordis_protocol.http import MAX_BODY_BYTES
+from cordis_runtime.http import MAX_BODY_BYTES
 
 _RECONNECT_S = 1
 _LISTEN = "subscriptions/listen"

@@ -18,8 +18,8 @@ from cordis_harness.config.server import ServerSettings
 from cordis_protocol import json_codec
 from cordis_protocol.contract import Settings
 from cordis_protocol.findings import ConfigError
-from cordis_protocol.http import is_loopback, url_of
-from cordis_protocol.yaml_file import YamlFile
+from cordis_runtime.http import is_loopback, url_of
+from cordis_runtime.yaml_file import YamlFile
 
 UrlOption = Annotated[
     str | None,
@@ -27,7 +27,7 @@ UrlOption = Annotated[
 ]
 
 
-class _Whereabouts(Settings, frozen=True, kw_only=True):
+class ConnectionSettings(Settings, frozen=True, kw_only=True):
     """Read alone, so that the gateway's secrets need not be set in this shell."""
 
     server: ServerSettings = ServerSettings()
@@ -40,7 +40,7 @@ class Remote:
     def __init__(self, url: str | None, config: Path) -> None:
         own_url, data_dir = "http://127.0.0.1:8080", config.parent / ".cordis"
         try:
-            found = YamlFile(config, os.environ).read(_Whereabouts, ignore_others=True)
+            found = YamlFile(config, os.environ).read(ConnectionSettings, ignore_others=True)
             server, data_dir = found.server, found.data_dir or data_dir
             host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(server.host, server.host)
             own_url = url_of(host, server.port, "https" if server.tls_cert else "http")

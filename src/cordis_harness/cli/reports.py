@@ -12,7 +12,7 @@ import typer
 
 from cordis_harness.cli.common import print_table
 from cordis_protocol import json_codec
-from cordis_protocol.logs import printable
+from cordis_runtime.logs import printable
 
 _ROWS_A_TABLE = 1000
 _FORMULA_STARTS = ("=", "+", "-", "@")

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from cordis_harness.config.policy import Positive
-from cordis_protocol.cluster.access import SERVICES_PREFIX, ServerAccess
 from cordis_protocol.contract import Settings
+from cordis_runtime.cluster.access import SERVICES_PREFIX, ServerAccess
 
 Replicas = Annotated[int, Meta(ge=1, le=256)]
 Prefix = Annotated[str, Meta(min_length=1)]

@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 from msgspec import Meta
 
 from cordis_harness.config.policy import Count, Positive, RateLimit
-from cordis_harness.core.caller import GATEWAY
+from cordis_harness.core.principal import GATEWAY
 from cordis_protocol.contract import Settings, duration_seconds
-from cordis_protocol.http import is_loopback
+from cordis_runtime.http import is_loopback
 
 Text = Annotated[str, Meta(min_length=1)]
 Declaration = Literal["data_retention_policy", "compliance_certificates", "audit_log_schema"]

@@ -11,10 +11,10 @@ from cordis_harness.config.governance import AuditSettings, AuthSettings, Govern
 from cordis_harness.config.plugin import PluginConfig
 from cordis_harness.config.server import ServerSettings
 from cordis_harness.config.telemetry import LogSettings, TracingSettings
-from cordis_protocol.cluster.access import read_pem
 from cordis_protocol.contract import BreakerSettings, Contract, Milliseconds, RetryCount, Settings
 from cordis_protocol.findings import ConfigError, Finding, raise_faults
-from cordis_protocol.yaml_file import YamlFile
+from cordis_runtime.cluster.access import read_pem
+from cordis_runtime.yaml_file import YamlFile, read_contract
 
 
 class GlobalSettings(Settings, frozen=True, kw_only=True):
@@ -140,7 +140,7 @@ class Config(ConfigFile):
         cert, key = plugin.client_cert, plugin.client_key
         if cert and key and (problem := pair_problem(cert, key)):
             raise fault("client_cert", problem)
-        contract = Contract.from_file(plugin.contract) if plugin.contract else None
+        contract = read_contract(plugin.contract) if plugin.contract else None
         if contract and (plugin.protocol or contract.spec.protocol) == "jsonrpc":
             contract.require_fit_for_jsonrpc()
         return PluginSource(

@@ -7,9 +7,9 @@ from msgspec import inspect as types
 
 from cordis_harness.config.plugin import PluginConfig, Tuning
 from cordis_protocol import json_codec
-from cordis_protocol.findings import ConfigError
+from cordis_protocol.findings import ConfigError, Place, dotted, readable
 from cordis_protocol.names import did_you_mean, shorten
-from cordis_protocol.yaml_file import Place, dotted, readable, type_info, type_options
+from cordis_runtime.yaml_file import type_info, type_options
 
 
 def patched(current: Tuning, patch: Any) -> Tuning:

@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from cordis_harness.config.policy import Count
 from cordis_protocol.contract import Settings
-from cordis_protocol.http import MAX_BODY_BYTES
+from cordis_runtime.http import MAX_BODY_BYTES
 
 
 class ServerSettings(Settings, frozen=True, kw_only=True):

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 from msgspec import Meta
 
 from cordis_protocol.contract import Settings
-from cordis_protocol.spans import ENDPOINT_VARIABLE
+from cordis_runtime.spans import ENDPOINT_VARIABLE
 
 
 class LogSettings(Settings, frozen=True, kw_only=True):

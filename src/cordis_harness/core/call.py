@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from cordis_harness.core.caller import Caller
+from cordis_harness.core.principal import Caller
 from cordis_protocol import trace
 from cordis_protocol.contract import Method
 

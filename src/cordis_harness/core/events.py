@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from cordis_harness.core.call import Call
-from cordis_harness.core.caller import Caller
 from cordis_harness.core.failure import Failure
+from cordis_harness.core.principal import Caller
 
 E = TypeVar("E")
 

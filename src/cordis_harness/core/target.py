@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from cordis_harness.core.call import Service
-from cordis_harness.core.caller import Caller
+from cordis_harness.core.principal import Caller
 from cordis_protocol.contract import Method
 
 # "unknown" stands for a plugin with no contract yet. It can only fail or fall back.

@@ -7,21 +7,20 @@ from typing import Any
 from cordis_harness.catalog.index import Index
 from cordis_harness.config.policy import FallbackStep
 from cordis_harness.core.call import Call, Reply
-from cordis_harness.core.caller import GATEWAY
 from cordis_harness.core.failure import Failure
+from cordis_harness.core.principal import GATEWAY
 from cordis_harness.core.target import Target
+from cordis_harness.expressions.expression import Expression
 from cordis_harness.pipelines import input_schema
 from cordis_harness.pipelines.check import Check
-from cordis_harness.pipelines.expressions.expression import Expression
 from cordis_harness.pipelines.model import Node, Pipeline
 from cordis_harness.pipelines.shapes import Shape
 from cordis_harness.policies.fallback import find_backup
 from cordis_protocol.contract import Method, MethodSpec
-from cordis_protocol.findings import Finding
+from cordis_protocol.findings import Finding, Place
 from cordis_protocol.schema import SchemaError
-from cordis_protocol.yaml_file import Place
 
-DEEPEST_NESTING = 16
+MAX_NESTING = 16
 _ANY_INPUT = {"type": "object"}
 
 
@@ -99,11 +98,8 @@ class Binder:
             elif target.plugin in chain:
                 cycle = " -> ".join((*chain[chain.index(target.plugin) :], target.plugin))
                 report(place, f"pipelines form a cycle: {cycle}; a method is `plugin/method`")
-            elif (
-                len(chain) >= DEEPEST_NESTING
-                or self._bind(target.plugin, chain).depth >= DEEPEST_NESTING
-            ):
-                report(place, f"pipelines are nested more than {DEEPEST_NESTING} deep")
+            elif len(chain) >= MAX_NESTING or self._bind(target.plugin, chain).depth >= MAX_NESTING:
+                report(place, f"pipelines are nested more than {MAX_NESTING} deep")
             else:
                 nested[node.id] = self.bound[target.plugin]
                 targets[node.id] = nested[node.id].as_target()

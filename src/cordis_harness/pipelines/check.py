@@ -8,20 +8,14 @@ from msgspec import UNSET
 
 from cordis_harness.config.policy import FallbackStep
 from cordis_harness.core.target import Target
-from cordis_harness.pipelines.expressions.expression import (
-    Expression,
-    Literal,
-    Template,
-    expressions_in,
-)
-from cordis_harness.pipelines.expressions.paths import Path, Root, json_type
+from cordis_harness.expressions.expression import Expression, Literal, Template, expressions_in
+from cordis_harness.expressions.paths import Path, Root, json_type
 from cordis_harness.pipelines.model import Node, Pipeline
 from cordis_harness.pipelines.shapes import ANYTHING, Shape, UndeclaredError, named
 from cordis_protocol import rpc
-from cordis_protocol.findings import Finding
+from cordis_protocol.findings import Finding, Place
 from cordis_protocol.names import did_you_mean, shorten
 from cordis_protocol.schema import Schema, SchemaError
-from cordis_protocol.yaml_file import Place
 
 _NEEDED_FOR_FIELDS = ("properties", "$schema", "$defs", "definitions")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cordis_harness.pipelines.model import Pipeline
 from cordis_protocol.findings import ConfigError, Finding, read_file
-from cordis_protocol.yaml_file import YamlFile
+from cordis_runtime.yaml_file import YamlFile
 
 
 class PipelineFiles:

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from cordis_harness.core.target import Target
-from cordis_harness.pipelines.expressions.expression import Expression, Template
-from cordis_harness.pipelines.expressions.paths import Root, Step
+from cordis_harness.expressions.expression import Expression, Template
+from cordis_harness.expressions.paths import Root, Step
 from cordis_harness.pipelines.model import Node, Pipeline
 from cordis_harness.pipelines.shapes import ANYTHING, Shape, spelled
 from cordis_protocol import json_codec

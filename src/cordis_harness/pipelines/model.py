@@ -11,19 +11,19 @@ from msgspec import UNSET
 
 from cordis_harness.config.pipeline import NodeSettings, PipelineSettings
 from cordis_harness.core.call import PipelineNode
-from cordis_harness.pipelines.expressions.expression import (
+from cordis_harness.expressions.expression import (
     Expression,
     Literal,
     Template,
     compile_template,
     expressions_in,
 )
-from cordis_harness.pipelines.expressions.paths import BUILT_IN_NAMES, Names, Root
+from cordis_harness.expressions.paths import BUILT_IN_NAMES, Names, Root
 from cordis_protocol.contract import Method, MethodSpec
-from cordis_protocol.findings import Finding, raise_faults
+from cordis_protocol.findings import Finding, Place, raise_faults
 from cordis_protocol.names import did_you_mean
 from cordis_protocol.schema import SchemaError
-from cordis_protocol.yaml_file import Place, YamlFile
+from cordis_runtime.yaml_file import YamlFile
 
 _PIPELINE_ID = re.compile(r"\w[\w.-]{0,99}")
 _NODE_ID = re.compile(r"(?=.{1,100}$)\w+(-\w+)*")

@@ -8,31 +8,26 @@ import msgspec
 
 from cordis_harness.config.policy import FallbackStep
 from cordis_harness.core.call import Call, Clock, Reply
-from cordis_harness.core.caller import GATEWAY
 from cordis_harness.core.failure import Blame, Failure
+from cordis_harness.core.principal import GATEWAY
 from cordis_harness.core.target import Dispatch, Target
-from cordis_harness.pipelines.binding import Bound
-from cordis_harness.pipelines.expressions.expression import (
+from cordis_harness.expressions.expression import (
     Expression,
     LeftOutError,
     Template,
     but_for_items,
     fill,
 )
-from cordis_harness.pipelines.expressions.paths import (
-    ExpressionError,
-    NoOutputError,
-    Scope,
-    json_type,
-)
+from cordis_harness.expressions.paths import ExpressionError, NoOutputError, Scope, json_type
+from cordis_harness.pipelines.binding import Bound
 from cordis_harness.pipelines.model import Node
 from cordis_harness.pipelines.shapes import Shape
 from cordis_harness.policies.cache import ResultCache
 from cordis_harness.policies.fallback import FallbackChain
 
-MOST_ITEMS = 10_000
-MOST_GATHERED = 256 * 1024 * 1024  # bytes of results that one `for_each` may hold
-_USUAL_CONCURRENCY = 8
+MAX_ITEMS = 10_000
+MAX_GATHERED = 256 * 1024 * 1024  # bytes of results that one `for_each` may hold
+_DEFAULT_CONCURRENCY = 8
 _LARGE = 64 * 1024
 
 
@@ -82,8 +77,8 @@ class NodeRunner:
         if type(items) is not list:
             message = f"`for_each` needs a list, and was given the type {json_type(items)}"
             raise Failure("invalid_params", message)
-        if len(items) > MOST_ITEMS:
-            raise Failure("too_large", f"`for_each` takes at most {MOST_ITEMS:,} items")
+        if len(items) > MAX_ITEMS:
+            raise Failure("too_large", f"`for_each` takes at most {MAX_ITEMS:,} items")
         return await self._call_for_each(node, items)
 
     async def stand_in(self, node: Node, failure: Failure, *, was_called: bool) -> Reply | None:
@@ -170,8 +165,8 @@ class NodeRunner:
                     self.scope.item = item  # it is read before anything is awaited
                     reply = replies[index] = await self._call_once(node, mapping)
                     gathered += reply.size if reply else 0
-                    if gathered > MOST_GATHERED:
-                        message = f"The results of `for_each` exceed {MOST_GATHERED >> 20} MiB"
+                    if gathered > MAX_GATHERED:
+                        message = f"The results of `for_each` exceed {MAX_GATHERED >> 20} MiB"
                         raise Failure("too_large", message)
                 except Failure as failure:
                     failure.data["item"] = index
@@ -180,7 +175,7 @@ class NodeRunner:
                     await asyncio.sleep(0)
 
         async with asyncio.TaskGroup() as workers:
-            for _ in range(min(len(items), node.settings.max_concurrency or _USUAL_CONCURRENCY)):
+            for _ in range(min(len(items), node.settings.max_concurrency or _DEFAULT_CONCURRENCY)):
                 workers.create_task(work())
         if failures:
             replies.clear()  # the failure's traceback keeps this frame

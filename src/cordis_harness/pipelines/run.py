@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from cordis_harness.core.call import Call, Reply, Service
 from cordis_harness.core.failure import Blame, Failure
+from cordis_harness.expressions.expression import LeftOutError, fill
 from cordis_harness.pipelines.binding import Bound
-from cordis_harness.pipelines.expressions.expression import LeftOutError, fill
 from cordis_harness.pipelines.model import Node
 from cordis_harness.pipelines.nodes import NodeRunner, Runtime
 from cordis_harness.policies import intake

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from cordis_harness.pipelines.expressions.paths import Step
+from cordis_harness.expressions.paths import Step
 from cordis_protocol.names import did_you_mean
 from cordis_protocol.subschemas import referred
 

@@ -8,7 +8,7 @@ _DECAY_S = 10
 _FAILURE_COSTS_S = 1.0  # or a replica that fails at once would look like the fastest
 
 
-class Load:
+class PeakEwma:
     """A latency estimate that jumps to a peak and then decays, so idle replicas are tried again."""
 
     __slots__ = ("_estimate", "_updated", "in_flight")
@@ -34,7 +34,7 @@ class Load:
 
 
 class Loaded(Protocol):
-    load: Load
+    load: PeakEwma
 
 
 R = TypeVar("R", bound=Loaded)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from cordis_protocol.contract import BreakerSettings
 
-FEWEST_CALLS_FOR_A_RATIO = 20
+MIN_CALLS_FOR_RATIO = 20
 _BUCKETS = 10
 
 
@@ -92,5 +92,5 @@ class Breaker:
             buckets[-1][2] += 1
             calls = sum(bucket[1] for bucket in buckets)
             failures = sum(bucket[2] for bucket in buckets)
-            if calls >= FEWEST_CALLS_FOR_A_RATIO and failures / calls >= rule.threshold:
+            if calls >= MIN_CALLS_FOR_RATIO and failures / calls >= rule.threshold:
                 self.open(now)

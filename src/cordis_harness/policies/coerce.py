@@ -7,7 +7,7 @@ from cordis_protocol import json_codec
 from cordis_protocol.schema import Schema
 from cordis_protocol.subschemas import pointer_steps
 
-_MOST_REPAIRS = 64
+_MAX_REPAIRS = 64
 _ABOUT_TYPE = {"type", "enum", "const", "anyOf", "oneOf"}
 
 
@@ -16,7 +16,7 @@ def coerced(
 ) -> dict[str, Any]:
     """Reads as JSON the strings that the schema refuses for their type, or `only` those params."""
     repaired: Any = params
-    for _ in range(_MOST_REPAIRS):
+    for _ in range(_MAX_REPAIRS):
         problem = schema.problem(repaired)
         if problem is None or problem.keyword not in _ABOUT_TYPE:
             break

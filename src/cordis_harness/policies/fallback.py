@@ -5,8 +5,8 @@ from typing import Any
 
 from cordis_harness.config.policy import Fallback, FallbackStep
 from cordis_harness.core.call import Call, Clock, Reply, Service
-from cordis_harness.core.caller import GATEWAY
 from cordis_harness.core.failure import Blame, Failure
+from cordis_harness.core.principal import GATEWAY
 from cordis_harness.core.target import Dispatch, Target
 from cordis_harness.policies.cache import ResultCache
 from cordis_protocol import json_codec

@@ -12,7 +12,7 @@ from cordis_protocol.contract import KEY_FIELD
 
 MAX_KEYS = 10_000
 KEYS_THAT_OPEN_THE_METHOD = 20
-_LONGEST_KEY_PART = 128
+_MAX_KEY_PART = 128
 
 Key = tuple[str, ...]
 
@@ -155,6 +155,6 @@ def _dig(value: Any, path: list[str]) -> Any:
 
 def _key_part(value: Any) -> str:
     text = value if isinstance(value, str) else json_codec.encode_sorted(value).decode()
-    if len(text) <= _LONGEST_KEY_PART:
+    if len(text) <= _MAX_KEY_PART:
         return text
     return f"{text[:64]}…{json_codec.digest(text)[:32]}"

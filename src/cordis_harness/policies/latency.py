@@ -6,19 +6,19 @@ import statistics
 from collections import deque
 
 WINDOW_S = 2
-FEWEST_SAMPLES = 20
+MIN_SAMPLES = 20
 BASELINE_S = 300
-LONGEST_HOLD_S = 600  # after this, the slower pace is the new normal
-_FEWEST_BASELINE_WINDOWS = 3
-_MOST_SAMPLES = 512
+MAX_HOLD_S = 600  # after this, the slower pace is the new normal
+_MIN_BASELINE_WINDOWS = 3
+_MAX_SAMPLES = 512
 _SENSITIVITY = 0.2
-_SMALLEST_BASELINE_S = 0.05
-_DEGRADE_AT, _RECOVER_BELOW, _MOST_DIVERTED = 0.5, 0.25, 0.95
+_MIN_BASELINE_S = 0.05
+_DEGRADE_AT, _RECOVER_BELOW, _MAX_DIVERTED = 0.5, 0.25, 0.95
 _SIGMAS_OF_EVIDENCE = 5
 
 
 def break_probability(p95: float, baseline: float) -> float:
-    rise = (p95 - baseline) / max(baseline, _SMALLEST_BASELINE_S)
+    rise = (p95 - baseline) / max(baseline, _MIN_BASELINE_S)
     return 1 / (1 + math.exp(-5 * _SENSITIVITY * (rise - 3)))
 
 
@@ -30,14 +30,14 @@ class LatencyWatch:
     def __init__(self) -> None:
         self.p95: float | None = None  # of the last window, in seconds
         self._diverted_share = 0.0
-        self._samples: deque[float] = deque(maxlen=_MOST_SAMPLES)
+        self._samples: deque[float] = deque(maxlen=_MAX_SAMPLES)
         self._window_ends = 0.0
         self._history: deque[tuple[float, list[float]]] = deque()  # end, sorted samples
         self._suspects: list[tuple[float, list[float]]] = []  # slow windows, kept out of history
 
     def diverted_share(self, now: float) -> float:
         """Above zero exactly while degraded."""
-        if self._diverted_share and now - self._suspects[0][0] > LONGEST_HOLD_S:
+        if self._diverted_share and now - self._suspects[0][0] > MAX_HOLD_S:
             self._accept_new_normal()
         return self._diverted_share
 
@@ -45,16 +45,16 @@ class LatencyWatch:
         if not self._samples:
             self._window_ends = now + WINDOW_S
         self._samples.append(seconds)
-        if now >= self._window_ends and len(self._samples) >= FEWEST_SAMPLES:
+        if now >= self._window_ends and len(self._samples) >= MIN_SAMPLES:
             window = sorted(self._samples)
             self._samples.clear()
             self._judge(window, now)
 
     def _judge(self, window: list[float], now: float) -> None:
         self.p95 = p95_of(window)
-        if self._suspects and now - self._suspects[0][0] > LONGEST_HOLD_S:
+        if self._suspects and now - self._suspects[0][0] > MAX_HOLD_S:
             self._accept_new_normal()
-        if len(self._history) < _FEWEST_BASELINE_WINDOWS:
+        if len(self._history) < _MIN_BASELINE_WINDOWS:
             self._history.append((now, window))
             return
         baseline = statistics.median(p95_of(past) for _, past in self._history)
@@ -62,21 +62,19 @@ class LatencyWatch:
         if probability >= (_RECOVER_BELOW if self._diverted_share else _DEGRADE_AT):
             self._suspects.append((now, window))
             if self._diverted_share or self._is_no_accident(baseline):
-                self._diverted_share = min(probability, _MOST_DIVERTED)
+                self._diverted_share = min(probability, _MAX_DIVERTED)
             return
         # Slow windows that proved nothing were part of the usual tail.
         self._history.extend([] if self._diverted_share else self._suspects)
         self._history.append((now, window))
         self._suspects, self._diverted_share = [], 0.0
-        while (
-            len(self._history) > _FEWEST_BASELINE_WINDOWS and now - self._history[0][0] > BASELINE_S
-        ):
+        while len(self._history) > _MIN_BASELINE_WINDOWS and now - self._history[0][0] > BASELINE_S:
             self._history.popleft()
 
     def _is_no_accident(self, baseline: float) -> bool:
         """A short window's P95 is noisy under a heavy tail, so the slow calls must also be far
         more common than this replica's history explains."""
-        line = baseline + 3 * max(baseline, _SMALLEST_BASELINE_S)  # where the probability is 0.5
+        line = baseline + 3 * max(baseline, _MIN_BASELINE_S)  # where the probability is 0.5
 
         def slow_share(windows: list[tuple[float, list[float]]]) -> tuple[float, int]:
             calls = sum(len(w) for _, w in windows)
@@ -89,5 +87,5 @@ class LatencyWatch:
         return len(self._suspects) >= 2 and seen - usual > _SIGMAS_OF_EVIDENCE * spread
 
     def _accept_new_normal(self) -> None:
-        self._history = deque(self._suspects[-_FEWEST_BASELINE_WINDOWS:])
+        self._history = deque(self._suspects[-_MIN_BASELINE_WINDOWS:])
         self._suspects, self._diverted_share = [], 0.0

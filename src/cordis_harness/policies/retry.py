@@ -11,7 +11,7 @@ SHARE_OF_CALLS = 0.2
 FREE_PER_SECOND = 10
 WINDOW_S = 10
 _FIRST_WAIT_S = 0.025
-_LONGEST_WAIT_S = 1.0
+_MAX_WAIT_S = 1.0
 
 
 class RetryBudget:
@@ -60,10 +60,10 @@ def with_retries(
             return None
         wait = 0.0
         if not has_untried_replica(call):
-            ceiling = min(_LONGEST_WAIT_S, _FIRST_WAIT_S * 2 ** min(call.attempts - 1, 16))
+            ceiling = min(_MAX_WAIT_S, _FIRST_WAIT_S * 2 ** min(call.attempts - 1, 16))
             wait = max(ceiling * (0.5 + random() / 2), failure.retry_after_s or 0)
         now = clock()
-        in_time = now + wait + 0.002 < call.deadline and wait <= _LONGEST_WAIT_S
+        in_time = now + wait + 0.002 < call.deadline and wait <= _MAX_WAIT_S
         return wait if in_time and budget.try_spend(now) else None
 
     async def retrying(call: Call) -> Reply:

@@ -13,7 +13,7 @@ from cordis_protocol import json_codec
 
 HIDDEN = "[redacted]"
 MAX_PAYLOAD_BYTES = 16 * 1024
-_MOST_SECRETS = 100
+_MAX_SECRETS = 100
 _SAME_VALUE = ("allOf", "anyOf", "oneOf", "if", "then", "else", "not", "contentSchema")
 _ANY_ITEM = ("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains")
 _OTHER_PROPERTIES = ("additionalProperties", "unevaluatedProperties")
@@ -47,7 +47,7 @@ def loggable_payloads(target: Target, call: Call, reply: Reply | None) -> dict[s
             value = redacted(value, schema, secrets)
         shown[name] = value
     texts = {_text(leaf) for leaf in _leaves(secrets)} - {""}
-    if len(texts) > _MOST_SECRETS:
+    if len(texts) > _MAX_SECRETS:
         return {}
     return _encoded({name: _without_echoes(value, texts) for name, value in shown.items()})
 

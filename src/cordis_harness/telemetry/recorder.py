@@ -16,12 +16,12 @@ from cordis_harness.core.target import Target
 from cordis_harness.telemetry.payloads import loggable_payloads
 from cordis_harness.telemetry.tally import Tally, Timeline
 from cordis_harness.telemetry.traces import Traces
-from cordis_protocol.call_record import CallRecord
-from cordis_protocol.logs import LogWriter
 from cordis_protocol.names import shorten
+from cordis_runtime.call_record import CallRecord
+from cordis_runtime.logs import LogWriter
 
 if TYPE_CHECKING:
-    from cordis_protocol.otlp import SpanSender
+    from cordis_runtime.otlp import SpanSender
 
 log = logging.getLogger("cordis.calls")
 

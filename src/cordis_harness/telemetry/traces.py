@@ -4,20 +4,20 @@ from collections import OrderedDict, deque
 from collections.abc import Iterator
 from typing import Any
 
-from cordis_protocol.call_record import CallRecord
+from cordis_runtime.call_record import CallRecord
 
-MOST_RECENT = 200
-MOST_SPANS = 200  # of one trace
-_MOST_OF_A_GROUP = 8
-_MOST_GROUPS = 300
-_MOST_UNFINISHED = 10_000
+MAX_RECENT = 200
+MAX_SPANS = 200  # of one trace
+_MAX_PER_GROUP = 8
+_MAX_GROUPS = 300
+_MAX_UNFINISHED = 10_000
 
 Trace = tuple[CallRecord, ...]  # in the order of ending, so the root is last
 
 
 class Traces:
     def __init__(self) -> None:
-        self.recent: deque[Trace] = deque(maxlen=MOST_RECENT)
+        self.recent: deque[Trace] = deque(maxlen=MAX_RECENT)
         self._groups: OrderedDict[tuple[str, ...], deque[Trace]] = OrderedDict()
         self._descendants: OrderedDict[Any, list[CallRecord]] = OrderedDict()  # by running span
 
@@ -37,11 +37,11 @@ class Traces:
 
     def _hold(self, parent_span_id: str | None, records: Trace) -> None:
         held = self._descendants.setdefault(parent_span_id, [])
-        if len(held) + len(records) < MOST_SPANS:
+        if len(held) + len(records) < MAX_SPANS:
             held += records
-        elif len(held) < MOST_SPANS + _MOST_OF_A_GROUP and (records[-1].kind or not held):
+        elif len(held) < MAX_SPANS + _MAX_PER_GROUP and (records[-1].kind or not held):
             held.append(records[-1])  # a little room is left for what went wrong
-        if len(self._descendants) > _MOST_UNFINISHED:
+        if len(self._descendants) > _MAX_UNFINISHED:
             self._descendants.popitem(last=False)
 
     def runs_of(self, pipeline: str) -> list[Trace]:
@@ -58,8 +58,8 @@ class Traces:
 
     def _keep(self, group: tuple[str, ...], trace: Trace) -> None:
         if group not in self._groups:
-            self._groups[group] = deque(maxlen=_MOST_OF_A_GROUP)
+            self._groups[group] = deque(maxlen=_MAX_PER_GROUP)
         self._groups[group].append(trace)
         self._groups.move_to_end(group)
-        if len(self._groups) > _MOST_GROUPS:
+        if len(self._groups) > _MAX_GROUPS:
             self._groups.popitem(last=False)

@@ -305,7 +305,7 @@ async def test_an_unusable_document_names_the_cause(load, text, cause):
 
 
 async def test_schemas_that_multiply_are_refused(load, monkeypatch):
-    monkeypatch.setattr(schemas, "MOST_SCHEMA_BYTES", 15_000)
+    monkeypatch.setattr(schemas, "MAX_SCHEMA_BYTES", 15_000)
     paths = {f"/{n}": {"put": {"requestBody": content({"items": ref("Big")})}} for n in range(20)}
     described = document(paths, components={"schemas": {"Big": {"description": "x" * 1000}}})
     with pytest.raises(ConfigError, match="`include`"):

@@ -12,17 +12,17 @@ from cordis_harness.api.mcp.sessions import Session, Sessions
 from cordis_harness.api.mcp.streams import Notices, ProgressStream, event
 from cordis_harness.api.mcp.tool_calls import ToolCalls
 from cordis_harness.api.router import Router
-from cordis_harness.core.caller import Caller
+from cordis_harness.auth.access import Access
 from cordis_harness.core.events import Events, Refused
 from cordis_harness.core.failure import Failure
-from cordis_harness.governance.access import Access
-from cordis_harness.tools import mcp_format
-from cordis_harness.tools.toolset import Toolset
+from cordis_harness.core.principal import Caller
+from cordis_harness.toolset import mcp_format
+from cordis_harness.toolset.toolset import Toolset
 from cordis_protocol import mcp, sse, trace
-from cordis_protocol.http import JSON_HEADERS, Request, Response
 from cordis_protocol.names import shorten
+from cordis_runtime.http import JSON_HEADERS, Request, Response
 
-_MOST_IN_A_BATCH = 32
+_MAX_BATCH = 32
 _BATCHING_VERSIONS = (None, "2025-03-26")
 _CAPABILITIES = {"tools": {"listChanged": True}}
 _NOT_CACHED = {"ttlMs": 0, "cacheScope": "private"}
@@ -185,8 +185,8 @@ class McpRoutes:
     async def _batch(self, batch: list[Any], request: Request, caller: Caller) -> Response:
         if request.headers.get(mcp.VERSION_HEADER) not in _BATCHING_VERSIONS:
             raise Failure("invalid_request", "This protocol version has no batches")
-        if not 0 < len(batch) <= _MOST_IN_A_BATCH:
-            raise Failure("invalid_request", f"A batch holds 1 to {_MOST_IN_A_BATCH} messages")
+        if not 0 < len(batch) <= _MAX_BATCH:
+            raise Failure("invalid_request", f"A batch holds 1 to {_MAX_BATCH} messages")
 
         async def answer(sent: Any) -> bytes:
             try:

@@ -9,17 +9,17 @@ import secrets
 from collections.abc import Awaitable
 from typing import TypeVar
 
-from cordis_harness.core.caller import Caller
 from cordis_harness.core.failure import Failure
+from cordis_harness.core.principal import Caller
 from cordis_protocol import mcp
-from cordis_protocol.http import Request
+from cordis_runtime.http import Request
 
 T = TypeVar("T")
 Session = tuple[str, str]  # the caller's name too, so an id that leaked is of no use to another
 RequestId = str | int | None  # None stands for the session's stream of notices
 
-_LONGEST_ID = 128
-_MOST_ENDED = 10_000
+_MAX_ID = 128
+_MAX_ENDED = 10_000
 
 
 def new_id() -> str:
@@ -37,7 +37,7 @@ class Sessions:
         if not session_id:
             return None
         session = (caller.name, session_id)
-        if session in self._ended or len(session_id) > _LONGEST_ID:
+        if session in self._ended or len(session_id) > _MAX_ID:
             raise Failure("invalid_request", "The session has ended; initialize again", status=404)
         return session
 
@@ -67,5 +67,5 @@ class Sessions:
         for request_id in self._running.get(session, {}):
             self.cancel(session, request_id)
         self._ended[session] = None
-        if len(self._ended) > _MOST_ENDED:
+        if len(self._ended) > _MAX_ENDED:
             del self._ended[next(iter(self._ended))]

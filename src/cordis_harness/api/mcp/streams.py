@@ -9,17 +9,17 @@ from typing import Any
 from granian.rsgi import RSGIProtocolClosed
 
 from cordis_harness.api.front import FrontDoor
-from cordis_harness.core.caller import Caller
+from cordis_harness.auth.access import Access
 from cordis_harness.core.events import CatalogChanged, Events
 from cordis_harness.core.failure import Failure
-from cordis_harness.governance.access import Access
-from cordis_harness.tools.toolset import Toolset
+from cordis_harness.core.principal import Caller
+from cordis_harness.toolset.toolset import Toolset
 from cordis_protocol import json_codec, mcp, sse
-from cordis_protocol.http import Request
 from cordis_protocol.names import shorten
+from cordis_runtime.http import Request
 
 _KEEP_ALIVE_S = 15
-_MOST_PROGRESS_QUEUED = 256
+_MAX_PROGRESS_QUEUED = 256
 
 
 def event(method: str, params: dict[str, Any]) -> bytes:
@@ -36,7 +36,7 @@ class ProgressStream:
         self._request = request
         self._token = token
         self._last: Any = None
-        self._queued: deque[bytes] = deque(maxlen=_MOST_PROGRESS_QUEUED)
+        self._queued: deque[bytes] = deque(maxlen=_MAX_PROGRESS_QUEUED)
         self._send: Callable[[bytes], Awaitable[None]] | None = None
         self._flushing: asyncio.Task[None] | None = None
         self._closed = False

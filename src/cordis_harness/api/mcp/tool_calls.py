@@ -8,12 +8,12 @@ from cordis_harness.api.envelope import new_call, parse_json
 from cordis_harness.api.mcp import messages
 from cordis_harness.api.mcp.messages import Message
 from cordis_harness.core.call import Call, Progress
-from cordis_harness.core.caller import Caller
 from cordis_harness.core.events import Events, Refused
 from cordis_harness.core.failure import Failure, wrong_type
+from cordis_harness.core.principal import Caller
 from cordis_harness.policies import intake
-from cordis_harness.tools import mcp_format
-from cordis_harness.tools.toolset import Toolset
+from cordis_harness.toolset import mcp_format
+from cordis_harness.toolset.toolset import Toolset
 from cordis_protocol import large_json, mcp, rpc
 
 _CONTEXT = "cordis/context"

@@ -20,7 +20,7 @@ from cordis_protocol.contract import Method
 from cordis_protocol.findings import ConfigError
 
 TOKEN_META = "cordis/token"
-_MOST_PAGES = 1000
+_MAX_PAGES = 1000
 
 
 class McpBackend(ExistingBackend[Tool]):
@@ -106,7 +106,7 @@ class McpBackend(ExistingBackend[Tool]):
         tools: list[Any] = []
         params: Message = {}
         total_size = 0
-        for _ in range(_MOST_PAGES):
+        for _ in range(_MAX_PAGES):
             page, size = await self._link.request("tools/list", params)
             total_size += size
             if not isinstance(page.get("tools"), list):
@@ -118,7 +118,7 @@ class McpBackend(ExistingBackend[Tool]):
             if cursor is None or cursor == params.get("cursor"):
                 return tools
             params = {"cursor": cursor}
-        raise ConfigError(f"its list of tools has more than {_MOST_PAGES} pages")
+        raise ConfigError(f"its list of tools has more than {_MAX_PAGES} pages")
 
 
 def _is_block(block: Any) -> bool:

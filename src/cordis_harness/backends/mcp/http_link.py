@@ -20,7 +20,7 @@ from cordis_harness.backends.mcp.link import (
 from cordis_harness.core.call import Progress
 from cordis_harness.core.failure import Failure, violation
 from cordis_protocol import json_codec, mcp, rpc, sse
-from cordis_protocol.transport import TRANSPORT_ERRORS
+from cordis_runtime.transport import TRANSPORT_ERRORS
 
 _MODERN_ID = 1  # with no session, HTTP alone pairs each answer with its request
 _POST_HEADERS = {"content-type": "application/json", "accept": mcp.ACCEPT}

@@ -27,7 +27,7 @@ _RESOURCE_NOT_FOUND = -32002
 # These lie among JSON-RPC's server errors, but are about one request.
 _REFUSALS = {mcp.HEADER_MISMATCH, mcp.MISSING_CAPABILITY, _RESOURCE_NOT_FOUND}
 _COURTESY_S = 2
-_FIRST_RELISTEN_S, _LONGEST_RELISTEN_S = 0.5, 30
+_FIRST_RELISTEN_S, _MAX_RELISTEN_S = 0.5, 30
 
 
 @dataclass(eq=False)
@@ -226,7 +226,7 @@ class Link(ABC):
                 if failure.blame is Blame.REQUEST:
                     return
             await asyncio.sleep(wait)
-            wait = min(wait * 2, _LONGEST_RELISTEN_S)
+            wait = min(wait * 2, _MAX_RELISTEN_S)
 
     async def _listen(self, session: Session) -> None:
         if session.is_modern:

@@ -8,22 +8,22 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from cordis_harness.backends.child import Child, restart_wait
-from cordis_harness.backends.environment import secret_values
 from cordis_harness.backends.loose import members
 from cordis_harness.backends.mcp.link import CALL, Answer, Link, Message, Session, identify
 from cordis_harness.config.harness import PluginSource
 from cordis_harness.core.call import Progress
 from cordis_harness.core.failure import Blame, Failure, violation
+from cordis_harness.processes.child import Child, restart_wait
+from cordis_harness.processes.environment import secret_values
 from cordis_protocol import json_codec, mcp
 from cordis_protocol.names import shorten
 
 log = logging.getLogger("cordis.plugin")
 
-_LONGEST_SILENT_WAIT_S = 0.5  # a longer pause before a restart is reported, not sat out
+_MAX_SILENT_WAIT_S = 0.5  # a longer pause before a restart is reported, not sat out
 _HUNG_AFTER_S = 60
 _EXIT_GRACE_S = 1
-_LONGEST_MESSAGE = 2000
+_MAX_MESSAGE = 2000
 _EDGE_BYTES = 100
 # SDKs write the id first or last, so it can be found in a line that cannot be read.
 _ID_AT_START = re.compile(rb'\s*\{\s*(?:"jsonrpc":\s*"2.0",\s*)?"id":\s*(\d+),\s*"(?!method)')
@@ -67,7 +67,7 @@ class StdioLink(Link):
     def quote(self, text: str) -> str:
         for secret in self._secrets:
             text = text.replace(secret, "[redacted]")
-        return shorten(text, _LONGEST_MESSAGE)
+        return shorten(text, _MAX_MESSAGE)
 
     async def check(self, patience_s: float) -> None:
         """Many servers do one thing at a time, so one that is busy with a call is let be."""
@@ -116,7 +116,7 @@ class StdioLink(Link):
         if self._running:
             await asyncio.wait([self._running])
         wait = self._restart_at - time.monotonic()
-        if wait > _LONGEST_SILENT_WAIT_S:
+        if wait > _MAX_SILENT_WAIT_S:
             raise Failure("unavailable", self._problem)
         await asyncio.sleep(wait)
         config = self._config

@@ -21,7 +21,7 @@ from cordis_protocol import rpc, trace
 from cordis_protocol.contract import Method
 from cordis_protocol.findings import ConfigError
 
-_LONGEST_QUOTED_BODY = 64 * 1024
+_MAX_QUOTED_BODY = 64 * 1024
 
 
 class OpenApiBackend(ExistingBackend[Operation]):
@@ -95,7 +95,7 @@ class OpenApiBackend(ExistingBackend[Operation]):
         # Services word their refusals in any shape, and a model needs the words to mend its call.
         if failure.message == plain and status < 500 and is_readable:
             said = answer.body.decode(errors="replace").strip()
-            if said and len(said) < _LONGEST_QUOTED_BODY:
+            if said and len(said) < _MAX_QUOTED_BODY:
                 failure.message += f": {self._http.quote(said)}"
         return failure
 

@@ -14,11 +14,11 @@ from cordis_protocol import json_codec
 from cordis_protocol.findings import ConfigError, Finding
 from cordis_protocol.names import shorten
 from cordis_protocol.subschemas import referred
-from cordis_protocol.yaml_file import YamlFile
+from cordis_runtime.yaml_file import YamlFile
 
 Origin = tuple[str, str | None, int]
 PLACEHOLDER = re.compile(r"\{([^{}/]+)\}")
-_MOST_HOPS = 32
+_MAX_HOPS = 32
 _PROSE = {"$ref", "description", "summary", "title"}
 
 
@@ -48,7 +48,7 @@ class Document:
     def resolve(self, value: Any) -> dict[str, Any]:
         """Follows references, but not one that has terms of its own beside it."""
         value = members(value)
-        for _ in range(_MOST_HOPS):
+        for _ in range(_MAX_HOPS):
             if not isinstance(value.get("$ref"), str):
                 return value  # type: ignore[no-any-return]
             beside = {k: v for k, v in value.items() if k != "$ref"}

@@ -12,7 +12,7 @@ from cordis_protocol.findings import ConfigError
 from cordis_protocol.subschemas import subschemas
 
 # Each method carries all that its schemas refer to, which in some documents is nearly everything.
-MOST_SCHEMA_BYTES = 32 * 1024 * 1024
+MAX_SCHEMA_BYTES = 32 * 1024 * 1024
 _DEEPEST = json_codec.MAX_DEPTH - 8  # room for the messages that carry it
 # These would point at nothing once the schema stands alone, or mean nothing to JSON Schema.
 _DROPPED = {"$id", "$schema", "$anchor", "$defs", "definitions", "xml", "externalDocs"}
@@ -49,9 +49,9 @@ class Schemas:
                 needed[reference] = self._definitions[reference]
                 pending += needed[reference].references
         self._size += root.size + sum(definition.size for definition in needed.values())
-        if self._size > MOST_SCHEMA_BYTES:
+        if self._size > MAX_SCHEMA_BYTES:
             raise ConfigError(
-                f"its operations' schemas come to more than {MOST_SCHEMA_BYTES} bytes; "
+                f"its operations' schemas come to more than {MAX_SCHEMA_BYTES} bytes; "
                 "choose some with `include`"
             )
         definitions = {self._names[reference]: d.schema for reference, d in needed.items()}

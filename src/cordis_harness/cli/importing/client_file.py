@@ -20,7 +20,7 @@ _SERVER_LISTS = (
     ("context_servers",),  # Zed
     ("mcp_servers",),  # Codex
 )
-_LONGEST_WITH_COMMENTS = 256 * 1024  # the lenient parser is slow
+_MAX_WITH_COMMENTS = 256 * 1024  # the lenient parser is slow
 
 
 def servers_in(file: Path) -> Iterator[tuple[str, Any, Path]]:
@@ -55,7 +55,7 @@ def _parse(file: Path) -> Any:
         try:
             return json.loads(text, parse_float=str)
         except json.JSONDecodeError:
-            if len(text) > _LONGEST_WITH_COMMENTS:
+            if len(text) > _MAX_WITH_COMMENTS:
                 raise
             return json5.loads(text, parse_float=str)
     except UnicodeDecodeError:

@@ -12,7 +12,7 @@ from cordis_harness.backends.offer import UnusableError
 from cordis_harness.cli.importing.client_file import URL_KEYS
 from cordis_harness.cli.importing.variables import Rewriter, Variable
 from cordis_harness.config.plugin import is_http_url
-from cordis_harness.core.secret_text import may_name_a_secret
+from cordis_harness.core.secrets import may_name_a_secret
 
 _TOOL_LISTS = {
     "include": ("includeTools", "enabled_tools"),

@@ -6,7 +6,7 @@ from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
 
-from cordis_harness.core.secret_text import shows_a_secret
+from cordis_harness.core.secrets import shows_a_secret
 
 _LONG_WORD = re.compile(r"[A-Za-z0-9_+-]{20,}")
 _SCHEME = re.compile(r"(?:bearer|basic|token) +", re.IGNORECASE)

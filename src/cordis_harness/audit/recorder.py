@@ -1,0 +1,182 @@
+"""Turns what happens in the gateway into records."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+
+from cordis_harness.audit.records import Record, event
+from cordis_harness.audit.writer import Writer
+from cordis_harness.config.governance import AuditSettings
+from cordis_harness.core.call import Call, Reply, Service
+from cordis_harness.core.events import AdminAction, ContractViolated, Events, Refused
+from cordis_harness.core.failure import Blame, Failure
+from cordis_harness.core.principal import LOCAL
+from cordis_harness.core.target import Target
+from cordis_harness.policies.compliance import audit_fields
+from cordis_protocol import json_codec
+
+_MAX_KEYLESS_REFUSALS = 60  # recorded one by one between two checkpoints
+
+_from_timestamp = datetime.fromtimestamp
+
+
+class Recorder:
+    def __init__(
+        self, writer: Writer, settings: AuditSettings, hash_user: Callable[[Any], str]
+    ) -> None:
+        self.settings = settings
+        self._writer = writer
+        self._hash_user = hash_user
+        self._counted: Counter[str] = Counter()
+        self._counting_since = datetime.now(UTC)
+        self._keyless_refusals = 0
+
+    def subscribe(self, events: Events) -> None:
+        events.subscribe(Refused, self._refused)
+        events.subscribe(ContractViolated, self._violated)
+        events.subscribe(AdminAction, self._administered)
+
+    def blockage(self) -> str | None:
+        """Why calls are refused, if they are."""
+        if self._writer.problem and self.settings.on_failure == "refuse":
+            return f"The audit log cannot be written: {self._writer.problem}"
+        return None
+
+    def layer(self, target: Target, inner: Service) -> Service:
+        writer, describe = self._writer, self._describer(target)
+
+        async def recorded(call: Call) -> Reply:
+            if self.settings.intent and not target.idempotent and not self.blockage():
+                writer.append(describe(call, "STARTED", 0))
+            if writer.problem and (reason := self.blockage()):
+                self._counted["audit_unavailable"] += 1
+                raise Failure("unavailable", reason, retry_after_s=1)
+            try:
+                reply = await inner(call)
+            except BaseException as error:
+                self._failed(call, _with_error(describe(call, "ERROR", 0), error), error)
+                raise
+            size = reply.size or len(json_codec.encode(reply.value))
+            record = describe(call, "SUCCESS", size)
+            if reply.fallback:
+                record.status, record.error = "FALLBACK", reply.fallback.get("cause")
+            if not writer.append(record):
+                self._withhold_answer()
+            return reply
+
+        return recorded
+
+    def write_counts(self) -> None:
+        if self._counted:
+            counts = dict(self._counted)
+            since = self._counting_since
+            self._writer.append(event("refusals", "REFUSED", None, start_time=since, detail=counts))
+        self._counted.clear()
+        self._counting_since = datetime.now(UTC)
+        self._keyless_refusals = 0
+
+    def _describer(self, target: Target) -> Callable[[Call, str, int], Record]:
+        plugin = target.plugin
+        method = target.method.name if target.kind == "method" else None
+        usual_action = "pipeline" if target.kind == "pipeline" else "call"
+        repeats_duration = "execution_duration_ms" in audit_fields(target.method)
+
+        def describe(call: Call, status: str, output_size: int) -> Record:
+            now, elapsed = time.time(), time.monotonic() - call.started
+            user_id = call.context.get("user_id")
+            record = Record(
+                0,
+                usual_action,
+                status,
+                call.trace_id,
+                call.caller.name,
+                None if user_id is None else self._hash_user(user_id),
+                None,
+                plugin,
+                method,
+                _from_timestamp(now - elapsed, UTC),
+                _from_timestamp(now, UTC),
+                int(elapsed * 1e6) / 1000,
+                call.input_size or len(json_codec.encode(call.params)),
+                output_size,
+                call.attempts,
+            )
+            if node := call.node:
+                record.action_type = "node"
+                record.node_id, record.pipeline_id = node.id, node.pipeline_id
+            if status == "STARTED":
+                record.action_type = "intent"
+            if repeats_duration:
+                record.execution_duration_ms = record.duration_ms
+            return record
+
+        return describe
+
+    def _failed(self, call: Call, record: Record, error: BaseException) -> None:
+        has_answer = isinstance(error, Failure) and bool(call.attempts or error.nodes)
+        if call.caller is LOCAL and record.status == "REFUSED" and not (has_answer or call.node):
+            self._append_keyless(record)
+        elif not self._writer.append(record) and has_answer:
+            self._withhold_answer()
+
+    def _withhold_answer(self) -> None:
+        if reason := self.blockage():
+            message = f"{reason}. The call was sent, and its answer is withheld"
+            raise Failure("unavailable", message, sent=True, maybe_executed=True)
+
+    def _refused(self, refusal: Refused) -> None:
+        failure, caller = refusal.failure, refusal.caller
+        if caller is None or self._writer.problem:
+            self._counted[failure.kind] += 1
+            return
+        record = event(
+            "refusal", "REFUSED", caller.name, trace_id=refusal.trace_id, error=failure.kind
+        )
+        if caller is LOCAL:
+            self._append_keyless(record)
+        else:
+            self._writer.append(record)
+
+    def _append_keyless(self, record: Record) -> None:
+        self._keyless_refusals += 1
+        if self._keyless_refusals <= _MAX_KEYLESS_REFUSALS:
+            self._writer.append(record)
+        else:
+            self._counted[record.error or ""] += 1
+
+    def _violated(self, violated: ContractViolated) -> None:
+        """The reason is left out: it may quote the answer."""
+        call = violated.call
+        user_id = call.context.get("user_id")
+        record = event(
+            "violation",
+            "CONTRACT_VIOLATION",
+            call.caller.name,
+            trace_id=call.trace_id,
+            user_id_hash=None if user_id is None else self._hash_user(user_id),
+            node_id=call.node and call.node.id,
+            capability_id=violated.plugin,
+            method=violated.method,
+        )
+        self._writer.append(record)
+
+    def _administered(self, action: AdminAction) -> None:
+        status = "SUCCESS" if action.succeeded else "ERROR"
+        self._writer.append(
+            event(action.action, status, action.caller.name, capability_id=action.subject)
+        )
+
+
+def _with_error(record: Record, error: BaseException) -> Record:
+    if isinstance(error, Failure):
+        record.error, record.maybe_executed = error.kind, "maybe_executed" in error.data
+        if error.blame is Blame.REQUEST or error.kind == "rate_limited":
+            record.status = "REFUSED"
+    elif isinstance(error, asyncio.CancelledError):
+        record.status, record.maybe_executed = "CANCELLED", record.attempts > 0
+    else:
+        record.error, record.maybe_executed = "internal_error", True
+    return record

@@ -1,0 +1,243 @@
+"""The log's chores, off the path of calls: syncing, signing, rotation and retention."""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+import os
+import shutil
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from datetime import UTC, datetime
+
+import msgspec
+
+from cordis_harness.audit.checkpoints import HEAD_FILE, Checkpoint, Kind
+from cordis_harness.audit.records import event
+from cordis_harness.audit.segments import UNREADABLE, Segment, segments_in
+from cordis_harness.audit.writer import Writer
+from cordis_harness.config.governance import AuditSettings
+from cordis_harness.core.files import replace_file
+from cordis_protocol.findings import ConfigError, Finding
+
+log = logging.getLogger("cordis.audit")
+
+_SYNC_EVERY_S = 0.5
+_TIDY_EVERY_S = 60
+_MAX_SEGMENT_S = 86_400
+_MAX_BETWEEN_CHECKPOINTS = 10_000
+
+
+class Upkeep:
+    """`write_counts` appends whatever was counted instead of being recorded one by one."""
+
+    def __init__(
+        self,
+        writer: Writer,
+        settings: Callable[[], AuditSettings],
+        write_counts: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._writer = writer
+        self._settings = settings
+        self._write_counts = write_counts
+        self._signed: tuple[int, int] | None = None  # the first and last record of the head
+        self._checkpoint_seq, self._checkpoint_at = 0, time.monotonic()
+        self._syncing = asyncio.Lock()
+        self._stopping = asyncio.Event()
+        self._untidy = asyncio.Event()
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Raises ConfigError if the log cannot be opened, unless calls may go on without it."""
+        writer = self._writer
+        with contextlib.closing(writer):
+            try:
+                await self._resume()
+            except UNREADABLE as error:
+                writer.problem = getattr(error, "strerror", None) or str(error)
+                fault = Finding(
+                    f"the audit log cannot be opened: {writer.problem}", writer.directory
+                )
+                if self._settings().on_failure == "refuse":
+                    raise ConfigError(fault) from None
+                log.error("%s", fault)
+            chores = [
+                asyncio.create_task(self._repeat(self.tick, self._stopping, _SYNC_EVERY_S)),
+                asyncio.create_task(self._repeat(self.tidy, self._untidy, _TIDY_EVERY_S)),
+            ]
+            try:
+                yield
+            finally:
+                self._stopping.set()
+                self._untidy.set()
+                await asyncio.wait(chores)
+                await self._finish()
+
+    async def tick(self) -> None:
+        writer, settings = self._writer, self._settings()
+        try:
+            await self._replace_if_gone()
+            if writer.problem:
+                await self._resume()
+                log.warning("the audit log can be written again")
+            if (
+                time.monotonic() - self._checkpoint_at >= settings.checkpoint_interval_s
+                or writer.end.seq - self._checkpoint_seq >= _MAX_BETWEEN_CHECKPOINTS
+            ):
+                self._checkpoint()
+            if self._segment_is_done(settings):
+                await self._rotate()
+            elif self._signed != (writer.end.first_seq, writer.end.seq):
+                await self.sync()
+        except OSError as error:
+            writer.fail(error)
+
+    async def sync(self, kind: Kind = "head") -> None:
+        """Puts every record so far on the disk, and then signs for them. Raises OSError."""
+        async with self._syncing:
+            await self._store_head(self._writer.checkpoint(kind), self._writer.descriptor)
+
+    async def tidy(self) -> None:
+        writer, settings = self._writer, self._settings()
+        if not writer.is_open:
+            return
+        try:
+            if settings.retention_s:
+                await self._delete_expired(settings.retention_s)
+            async with self._syncing:  # so that no rotation is half done
+                closed = self._closed_segments()
+            for segment in closed:
+                if segment.plain.exists() and not self._stopping.is_set():
+                    await asyncio.to_thread(segment.compress)
+        except UNREADABLE as error:
+            log.error("old audit files could not be compressed or deleted: %s", error)
+        with contextlib.suppress(OSError):
+            if (free := shutil.disk_usage(writer.directory).free) < settings.low_disk_bytes:
+                log.warning("only %d MiB is free for the audit log", free >> 20)
+
+    async def _open(self) -> None:
+        writer = self._writer
+        writer.claim()
+        end = writer.end
+        if end.damage:
+            log.error("the audit log is damaged: %s; see `cordis audit verify`", end.damage)
+        else:  # no longer final
+            await self._store_head(writer.checkpoint("head"), end.segment)
+        writer.open(end.segment)
+        self._checkpoint_seq = end.seq
+        if end.torn_bytes:
+            writer.append(event("recovery", detail={"torn_bytes": end.torn_bytes}))
+        self._untidy.set()
+
+    async def _resume(self) -> None:
+        """Makes the log writable, at the start or after a failure. Raises OSError."""
+        writer = self._writer
+        if not writer.is_open:
+            await self._open()
+        writer.write_held()
+        await self.sync()
+        writer.write_held()
+        writer.problem = None
+
+    async def _replace_if_gone(self) -> None:
+        writer = self._writer
+        if not writer.is_open:
+            return
+        in_use, path = os.fstat(writer.descriptor), writer.segment.plain
+        if path.exists() and os.path.samestat(in_use, path.stat()):
+            return
+        if not in_use.st_nlink:
+            os.ftruncate(writer.descriptor, 0)  # or it would go on filling a full disk
+        writer.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        await self._rotate()
+        log.error("%s was deleted, moved or replaced while it was in use", path)
+
+    async def _repeat(
+        self, chore: Callable[[], Awaitable[None]], due: asyncio.Event, interval_s: float
+    ) -> None:
+        """It is never cancelled, as that would leave a thread at work on a closed log."""
+        while not self._stopping.is_set():
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(interval_s):
+                    await due.wait()
+            if not self._stopping.is_set():
+                due.clear()
+                try:
+                    await chore()
+                except Exception:
+                    log.exception("the upkeep of the audit log failed")
+
+    def _checkpoint(self) -> None:
+        writer = self._writer
+        self._write_counts()
+        if writer.end.seq > self._checkpoint_seq:
+            writer.write_checkpoint()
+        self._checkpoint_seq, self._checkpoint_at = writer.end.seq, time.monotonic()
+
+    def _segment_is_done(self, settings: AuditSettings) -> bool:
+        writer = self._writer
+        age_s = (datetime.now(UTC) - writer.opened_at).total_seconds()
+        longest_s = min(_MAX_SEGMENT_S, settings.retention_s or _MAX_SEGMENT_S)
+        is_due = writer.size >= settings.segment_bytes or age_s >= longest_s
+        return is_due and writer.end.seq > writer.segment.first_seq
+
+    async def _rotate(self) -> None:
+        writer = self._writer
+        async with self._syncing:
+            closed = writer.descriptor
+            writer.open()
+            try:
+                await asyncio.to_thread(os.fsync, closed)
+            finally:
+                os.close(closed)
+            await self._store_head(writer.checkpoint("head"), writer.descriptor)
+        self._untidy.set()
+
+    async def _delete_expired(self, retention_s: float) -> None:
+        """The head is signed with the new beginning first, so the rest always verifies."""
+        writer, now = self._writer, datetime.now(UTC)
+        first_seq = writer.end.first_seq
+        for _, following in itertools.pairwise([*self._closed_segments(), writer.segment]):
+            opening = following.opening()
+            if opening is None or (now - opening.time).total_seconds() < retention_s:
+                break
+            first_seq = max(first_seq, following.first_seq)
+        if first_seq > writer.end.first_seq:
+            removed = {"from_seq": writer.end.first_seq, "to_seq": first_seq - 1}
+            writer.append(event("retention", detail=removed))
+            writer.end.first_seq = first_seq
+        if expired := [s for s in self._closed_segments() if s.first_seq < first_seq]:
+            await self.sync()
+            for segment in expired:
+                await asyncio.to_thread(segment.delete)
+
+    def _closed_segments(self) -> list[Segment]:
+        writer = self._writer
+        return [s for s in segments_in(writer.directory) if s.first_seq < writer.segment.first_seq]
+
+    async def _store_head(self, head: Checkpoint, records: int | Segment | None) -> None:
+        def store() -> None:
+            if isinstance(records, Segment):
+                with records.plain.open("rb") as file:
+                    os.fsync(file.fileno())
+            elif records is not None:
+                os.fsync(records)
+            replace_file(self._writer.directory / HEAD_FILE, msgspec.json.encode(head) + b"\n")
+
+        await asyncio.to_thread(store)
+        self._signed = (head.first_seq, head.seq)
+
+    async def _finish(self) -> None:
+        writer = self._writer
+        try:
+            writer.write_held()
+            writer.problem = None
+            self._checkpoint()
+            writer.problem = "it is closed"
+            await self.sync("final")
+        except OSError as error:
+            log.error(
+                "the audit log was not closed (%s); %d records are lost",
+                error.strerror,
+                writer.unwritten,
+            )

@@ -1,0 +1,166 @@
+"""Appends records to the chain. It is used from the event loop only."""
+
+import contextlib
+import fcntl
+import logging
+import os
+from collections import deque
+from datetime import UTC, datetime
+from pathlib import Path
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from cordis_harness.audit.checkpoints import Checkpoint, Kind
+from cordis_harness.audit.records import FORMAT, Record, chained, event
+from cordis_harness.audit.recovery import ChainEnd, find_end
+from cordis_harness.audit.segments import Segment, private
+from cordis_harness.core.principal import GATEWAY
+from cordis_protocol.findings import ConfigError, Finding
+
+log = logging.getLogger("cordis.audit")
+
+MAX_HELD = 20_000
+_OWN = GATEWAY.name
+
+
+class Writer:
+    """While the file cannot be written, `problem` says why and records are held in memory."""
+
+    segment: Segment
+    opened_at: datetime
+
+    def __init__(self, directory: Path, key: Ed25519PrivateKey) -> None:
+        self.directory = directory
+        self.problem: str | None = "it is not open"
+        self.descriptor = -1
+        self.size = 0
+        self.latest_news = 0  # the last record that is not the log's own housekeeping
+        self._key = key
+        self._held: deque[Record] = deque()
+        self._lost = 0
+        self._torn = 0  # bytes of a failed line that are still in the file
+        self._lock = -1
+        self.end = ChainEnd()
+
+    def claim(self) -> None:
+        """Takes the directory for this process and finds the chain's end. Raises OSError."""
+        self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if self._lock < 0:
+            self._lock = private(self.directory / ".lock", os.O_RDWR | os.O_CREAT)
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            message = "another gateway is using this data_dir; give each its own"
+            raise ConfigError(Finding(message, self.directory.parent)) from None
+        self.end = find_end(self.directory, self._key.public_key())
+
+    def open(self, segment: Segment | None = None) -> None:
+        """Goes on in `segment` or a new one, from a checkpoint. Raises OSError.
+
+        The descriptor that was in use is left for the caller to sync and close.
+        """
+        segment = segment or Segment(self.directory, self.end.seq + 1)
+        before = self.descriptor, self.size, self._torn
+        self.descriptor = private(segment.plain, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+        self.size, self._torn = os.fstat(self.descriptor).st_size, 0
+        try:
+            self._write(self.checkpoint_record())
+        except OSError:
+            os.close(self.descriptor)
+            if not self.size:
+                segment.plain.unlink()
+            self.descriptor, self.size, self._torn = before
+            raise
+        self.end.damage = None
+        opening = segment.opening()
+        self.segment, self.opened_at = segment, opening.time if opening else datetime.now(UTC)
+
+    def append(self, record: Record) -> bool:
+        """Whether it has reached the operating system."""
+        if self.problem is None:
+            try:
+                self._write(record)
+                return True
+            except OSError as error:
+                self.fail(error)
+        if len(self._held) < MAX_HELD:
+            self._held.append(record)
+        else:
+            self._lost += 1
+        return False
+
+    def fail(self, error: OSError) -> None:
+        if self.problem is None:
+            log.error("the audit log in %s cannot be written: %s", self.directory, error.strerror)
+        self.problem = error.strerror or "unknown error"
+
+    def write_held(self) -> None:
+        """Raises OSError."""
+        while self._held:
+            self._write(self._held[0])
+            self._held.popleft()
+        if self._lost:
+            self._write(event("gap", "ERROR", detail={"records_lost": self._lost}))
+            self._lost = 0
+
+    @property
+    def is_open(self) -> bool:
+        return self.descriptor >= 0
+
+    @property
+    def unwritten(self) -> int:
+        return len(self._held) + self._lost
+
+    def checkpoint(self, kind: Kind) -> Checkpoint:
+        end = self.end
+        return Checkpoint(
+            format=FORMAT,
+            kind=kind,
+            chain=end.chain,
+            first_seq=end.first_seq,
+            seq=end.seq,
+            hash=end.hash.decode(),
+            time=datetime.now(UTC),
+            key=self._key.public_key().public_bytes_raw().hex(),
+            damage=end.damage,
+        ).signed(self._key)
+
+    def checkpoint_record(self) -> Record:
+        """It signs the record before it, so it is written at once or never."""
+        return event("checkpoint", detail=self.checkpoint("inline"))
+
+    def write_checkpoint(self) -> None:
+        """Raises OSError."""
+        self._write(self.checkpoint_record())
+
+    def close(self) -> None:
+        self.problem = "it is closed"
+        for descriptor in (self.descriptor, self._lock):
+            if descriptor >= 0:
+                os.close(descriptor)
+        self.descriptor = self._lock = -1
+
+    def _cut_torn_line(self) -> None:
+        os.ftruncate(self.descriptor, max(0, os.fstat(self.descriptor).st_size - self._torn))
+        self._torn = 0
+
+    def _write(self, record: Record) -> None:
+        end = self.end
+        record.seq = end.seq + 1
+        line, digest = chained(record, end.hash)
+        if self._torn:
+            self._cut_torn_line()
+        written = 0
+        try:
+            written = os.write(self.descriptor, line)
+            while written < len(line):  # the next write says why
+                written += os.write(self.descriptor, line[written:])
+        except OSError:
+            self._torn = written
+            with contextlib.suppress(OSError):
+                self._cut_torn_line()
+            raise
+        self.size += written
+        end.seq, end.hash = record.seq, digest
+        if record.caller != _OWN:
+            self.latest_news = record.seq

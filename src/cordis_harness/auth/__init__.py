@@ -1,0 +1,1 @@
+"""Authentication, access checks, and the gateway's own keys."""

@@ -1,0 +1,122 @@
+"""The one check that every request passes: who is it, and may they use this route?"""
+
+import enum
+import functools
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from cordis_harness.auth.callers import BucketOf, KnownCaller
+from cordis_harness.auth.keys import admin_key
+from cordis_harness.config.governance import ApiKey, hash_key
+from cordis_harness.config.harness import Config
+from cordis_harness.core.failure import Failure
+from cordis_harness.core.principal import LOCAL, Caller
+from cordis_runtime.http import Request, is_loopback
+
+if TYPE_CHECKING:
+    from cordis_harness.auth.oidc import Issuers
+
+_FORWARDING_HEADERS = frozenset(
+    {"forwarded", "via", "x-real-ip", "x-client-ip", "true-client-ip", "cf-connecting-ip"}
+    | {f"x-forwarded-{part}" for part in ("for", "host", "proto", "port", "server", "prefix")}
+)
+
+
+class Access(enum.Enum):
+    OPEN = enum.auto()  # anyone
+    CALL = enum.auto()  # any caller; handlers show and serve only what the caller may use
+    METRICS = enum.auto()
+    OPERATE = enum.auto()  # reading an operator's data
+    CHANGE = enum.auto()  # always needs an admin key
+
+
+class Denied(Failure):
+    """A known caller was kept from a route."""
+
+    def __init__(self, caller: Caller, message: str) -> None:
+        super().__init__("forbidden", message)
+        self.caller = caller
+
+
+class Gate:
+    """Built anew on each reload."""
+
+    def __init__(
+        self, config: Config, bucket_of: BucketOf, issuers: "Issuers | None" = None
+    ) -> None:
+        settings = config.settings
+        self._origins = {_as_browsers_send(o) for o in settings.server.cors_allowed_origins}
+        self._issuers = issuers
+        keys = settings.auth.keys if settings.auth else ()
+        # Looking up a hash leaks nothing about a key through timing.
+        self._callers = {key.digest: _holder_of(key, bucket_of) for key in keys}
+        self._trusts_local = settings.auth is None and is_loopback(settings.server.host)
+        if settings.auth is None:
+            admin = KnownCaller("admin", ["*"], admin=True)
+            self._callers[hash_key(admin_key(config.data_dir))] = admin
+
+    def allows_origin(self, origin: str) -> bool:
+        return origin in self._origins or "*" in self._origins
+
+    async def admit(self, request: Request, access: Access) -> Caller:
+        """Raises Failure."""
+        headers = request.headers
+        if "origin" in headers and not self._is_welcome(headers.get("origin", ""), request.host):
+            raise Failure("forbidden", "This Origin is not in server.cors_allowed_origins")
+        credentials = headers.get("authorization")
+        if credentials is None and "authorization" not in headers:  # None too if it is not ASCII
+            return self._without_key(request, access)
+        scheme, _, key = (credentials or "").partition(" ")
+        if scheme.lower() != "bearer":
+            raise _needs_key()
+        key = key.strip()
+        caller = self._callers.get(hash_key(key))
+        if caller is None:
+            if self._issuers is None or key.count(".") != 2:
+                raise Failure("unauthenticated", "The key is not known")
+            caller = await self._issuers.bearer_of(key)
+        if access is Access.CALL or caller.admin:
+            return caller
+        if access is Access.METRICS and caller.reads_metrics:
+            return caller
+        raise Denied(caller, "This needs an admin key")
+
+    def _is_welcome(self, origin: str, host: str) -> bool:
+        return self.allows_origin(origin) or (bool(host) and origin.partition("://")[2] == host)
+
+    def _without_key(self, request: Request, access: Access) -> Caller:
+        if not self._trusts_local:
+            raise _needs_key()
+        if not _names_this_machine(request.host):
+            raise Failure("forbidden", "A request for another Host needs a key")
+        if access is Access.CHANGE or not _FORWARDING_HEADERS.isdisjoint(request.headers.keys()):
+            raise _needs_key()
+        return LOCAL
+
+
+def _holder_of(key: ApiKey, bucket_of: BucketOf) -> KnownCaller:
+    usual = () if key.metrics and not key.admin else ("*",)
+    return KnownCaller(
+        key.name,
+        usual if key.allow is None else key.allow,
+        admin=key.admin,
+        reads_metrics=key.metrics,
+        bucket=bucket_of(key.name, key.rate_limit),
+    )
+
+
+def _needs_key() -> Failure:
+    return Failure("unauthenticated", "This needs a key, sent as `Authorization: Bearer KEY`")
+
+
+def _as_browsers_send(origin: str) -> str:
+    origin = origin.strip().lower().rstrip("/")
+    return origin.removesuffix(":443" if origin.startswith("https:") else ":80")
+
+
+@functools.lru_cache(32)
+def _names_this_machine(host: str) -> bool:
+    try:
+        return is_loopback(urlsplit(f"//{host}").hostname or "")
+    except ValueError:
+        return False

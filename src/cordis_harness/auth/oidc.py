@@ -1,0 +1,130 @@
+"""Callers who bring a JWT from an OpenID Connect issuer."""
+
+import time
+from collections import OrderedDict
+from collections.abc import Iterable
+from typing import Any
+
+import jwt
+
+from cordis_harness.auth.callers import BucketOf, KnownCaller
+from cordis_harness.config.governance import Grant, OidcIssuer, hash_key, is_protected_url
+from cordis_harness.core.failure import Failure
+from cordis_runtime.jwks import KeysUnavailableError, RemoteKeys, fetch_json, tls_context
+
+_LEEWAY_S = 30
+_MAX_REMEMBERED = 10_000
+_REMEMBER_S = 60  # so that a key which the issuer withdraws soon stops working
+_MAX_NAME = 255
+_REASONS: dict[type[Exception], str] = {
+    jwt.ExpiredSignatureError: "has expired",
+    jwt.ImmatureSignatureError: "is not valid yet",
+    jwt.InvalidAudienceError: "is meant for another audience",
+    jwt.MissingRequiredClaimError: "lacks `exp` or `aud`",
+}
+
+
+class Issuers:
+    """Raises ConfigError. Keys are taken over from `earlier`, in case their issuer is down."""
+
+    def __init__(
+        self, issuers: Iterable[OidcIssuer], bucket_of: BucketOf, earlier: "Issuers | None"
+    ) -> None:
+        self._bucket_of = bucket_of
+        self._verified: OrderedDict[str, tuple[KnownCaller, float]] = OrderedDict()
+        self._issuers: dict[str, tuple[OidcIssuer, RemoteKeys]] = {}
+        for issuer in issuers:
+            keys = _keys_of(issuer)
+            known = earlier._issuers.get(issuer.issuer) if earlier else None
+            if known and known[0].jwks_url == issuer.jwks_url:
+                keys.take_over(known[1])
+            self._issuers[issuer.issuer] = (issuer, keys)
+
+    async def bearer_of(self, token: str) -> KnownCaller:
+        """Raises Failure."""
+        digest, now = hash_key(token), time.time()
+        caller, until = self._verified.get(digest, (None, 0))
+        if caller and now < until:
+            return caller
+        issuer, claims = await self._verify(token)
+        caller = self._caller(issuer, claims)
+        self._verified[digest] = (caller, min(int(claims["exp"]) + _LEEWAY_S, now + _REMEMBER_S))
+        if len(self._verified) > _MAX_REMEMBERED:
+            self._verified.popitem(last=False)
+        return caller
+
+    async def _verify(self, token: str) -> tuple[OidcIssuer, dict[str, Any]]:
+        try:
+            unverified = jwt.decode_complete(token, options={"verify_signature": False})
+            named = unverified["payload"].get("iss")
+            if not isinstance(named, str) or named not in self._issuers:
+                raise _refusal("is not from a known issuer")
+            issuer, keys = self._issuers[named]
+            key = await keys.find(unverified["header"].get("kid"))
+            if key is None:
+                raise _refusal("is not signed with one of its issuer's keys")
+            return issuer, jwt.decode(
+                token,
+                key,
+                [key.algorithm_name],
+                options={"require": ["exp"]},
+                audience=issuer.audience,
+                leeway=_LEEWAY_S,
+            )
+        except KeysUnavailableError:
+            message = "The keys of the token's issuer cannot be fetched"
+            raise Failure("unavailable", message, retry_after_s=5) from None
+        except (jwt.PyJWTError, TypeError, OverflowError, RecursionError) as error:
+            raise _refusal(_REASONS.get(type(error), "is not valid")) from None
+
+    def _caller(self, issuer: OidcIssuer, claims: dict[str, Any]) -> KnownCaller:
+        subject = _claim(claims, issuer.name_claim)
+        if not (
+            isinstance(subject, str) and 0 < len(subject) <= _MAX_NAME and subject.isprintable()
+        ):
+            raise _refusal(f"has no usable `{issuer.name_claim}`")
+        name = f"{issuer.name}:{subject}"
+        granted = [grant for grant in issuer.grants if _meets(claims, grant)]
+        return KnownCaller(
+            name,
+            [*issuer.allow, *(pattern for grant in granted for pattern in grant.allow)],
+            admin=any(grant.admin for grant in granted),
+            bucket=self._bucket_of(name, issuer.rate_limit),
+        )
+
+
+def _keys_of(issuer: OidcIssuer) -> RemoteKeys:
+    tls = tls_context(issuer.ca_cert)
+
+    def fetch() -> Any:
+        url = issuer.jwks_url
+        if url is None:
+            discovery = issuer.issuer.rstrip("/") + "/.well-known/openid-configuration"
+            url = str(fetch_json(discovery, tls).get("jwks_uri"))
+        if not is_protected_url(url):
+            raise ValueError("its `jwks_uri` is not an https URL")
+        return fetch_json(url, tls)
+
+    return RemoteKeys(f"the issuer {issuer.name!r}", fetch, pause_s=1)
+
+
+def _claim(claims: dict[str, Any], path: str) -> Any:
+    if path in claims:  # a name may itself hold dots, as URLs do
+        return claims[path]
+    value: Any = claims
+    for step in path.split("."):
+        value = value.get(step) if isinstance(value, dict) else None
+    return value
+
+
+def _meets(claims: dict[str, Any], grant: Grant) -> bool:
+    value = _claim(claims, grant.claim)
+    if isinstance(value, str) and grant.claim in ("scope", "scp"):
+        value = value.split()
+    if isinstance(value, bool):
+        value = str(value).lower()
+    return grant.value in value if isinstance(value, list) else grant.value == value
+
+
+def _refusal(reason: str) -> Failure:
+    return Failure("unauthenticated", f"The token {reason}")

@@ -1,0 +1,75 @@
+"""`cordis dev`."""
+
+import asyncio
+import logging
+import os
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cordis_harness.cli.common import new_app
+from cordis_harness.cli.tester import launch
+from cordis_protocol.findings import ConfigError
+from cordis_runtime.logs import start_logging
+from cordis_runtime.serving import claim_address, stop_on_signals
+
+app = new_app()
+log = logging.getLogger("cordis.dev")
+
+CommandOption = Annotated[
+    str | None, typer.Option(help="How to start the plugin. Default: its main.py, with Python.")
+]
+# Not data files: a plugin that writes one would restart itself for ever.
+_SOURCES = (".py", ".yaml", ".yml", ".toml", ".js", ".mjs", ".cjs", ".ts", ".go", ".rs", ".rb")
+
+
+@app.command()
+def dev(
+    directory: Annotated[Path, typer.Argument(help="The plugin's directory.")] = Path(),
+    command: CommandOption = None,
+    host: Annotated[str, typer.Option(envvar="CORDIS_HOST")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(envvar="CORDIS_PORT", min=0, max=65535)] = 8000,
+) -> None:
+    """Run a plugin, and start it again whenever its source or contract is saved."""
+    launch.require_runnable(directory, words_of(command))
+    _, port = claim_address(host, port)
+    start_logging("DEBUG")  # the plugin's own level decides what is shown
+    asyncio.run(_keep_running(directory, words_of(command), host, port))
+
+
+def words_of(command: str | None) -> tuple[str, ...]:
+    try:
+        return tuple(shlex.split(command or ""))
+    except ValueError as error:
+        raise ConfigError(f"--command: {str(error).lower()}") from None
+
+
+async def _keep_running(path: Path, command: tuple[str, ...], host: str, port: int) -> None:
+    import watchfiles
+
+    stop = asyncio.Event()
+    stop_on_signals(stop)
+    root = (path.parent if path.is_file() else path).resolve()
+    edits = watchfiles.awatch(
+        root, watch_filter=lambda _, file: _is_source(root, Path(file)), stop_event=stop
+    )
+    while not stop.is_set():
+        edited = asyncio.ensure_future(anext(edits, set()))
+        # Python's cache of a module goes by whole seconds, and would miss a quick second edit.
+        environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"}
+        child = await launch.start(path, command, environment, host, port)
+        ended = asyncio.ensure_future(child.process.wait())
+        await asyncio.wait([edited, ended], return_when=asyncio.FIRST_COMPLETED)
+        await child.stop()
+        if not edited.done():
+            log.warning("the plugin ended with status %d; waiting for an edit", await ended)
+        if names := sorted({Path(file).name for _, file in await edited}):
+            log.info("%s changed; starting the plugin again", ", ".join(names))
+
+
+def _is_source(root: Path, file: Path) -> bool:
+    parts = Path(os.path.relpath(file, root)).parts
+    is_foreign = any(p.startswith(".") or p in ("node_modules", "site-packages") for p in parts)
+    return file.suffix in _SOURCES and not is_foreign

@@ -1,0 +1,65 @@
+"""Checks of what a plugin declares: its contract and its requirements."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from cordis_harness.cli.tester.checks import Check, Failed, Warned
+from cordis_protocol.contract import Contract, Method
+from cordis_protocol.findings import read_file
+from cordis_protocol.schema_lint import likely_slips
+
+_MODEL_FRAMEWORK = re.compile(
+    r"\s*(torch(?:vision|audio)?|tensorflow(?:[-_]\w+)?|tf[-_]nightly|keras|jax(?:lib)?|mxnet"
+    r"|paddlepaddle(?:[-_]gpu)?|(?:sentence[-_])?transformers|diffusers|vllm)(?![\w.-])",
+    re.IGNORECASE,
+)
+
+
+def check_requirements(file: Path) -> None:
+    lines = read_file(file).decode("utf-8-sig", "replace").splitlines()
+    if found := [match[1] for match in map(_MODEL_FRAMEWORK.match, lines) if match]:
+        raise Warned(
+            f"It installs {', '.join(found)}, so each replica is large and slow to start. "
+            "If you can, serve the model apart and call it"
+        )
+
+
+def contract_checks(methods: list[Method]) -> Iterator[Check]:
+    for method in methods:
+        yield Check(f"{method.name} has no slips in its schemas", partial(_no_slips, method))
+        if method.spec.examples:
+            yield Check(f"{method.name} has examples that fit", partial(_examples_fit, method))
+
+
+def check_same_terms(declared: Contract, served: Contract) -> None:
+    for name in sorted(declared.methods.keys() ^ served.methods.keys()):
+        raise Failed(
+            f"{name} is only in {'plugin.yaml' if name in declared.methods else '/describe'}"
+        )
+    for name, method in declared.methods.items():
+        own, other = method.spec, served.methods[name].spec
+        for field in ("input_schema", "output_schema", "idempotent"):
+            if (getattr(own, field) or None) != (getattr(other, field) or None):
+                raise Failed(f"They differ in the {field} of {name}")
+
+
+def _no_slips(method: Method) -> None:
+    slips = [
+        f"{field}: {slip}"
+        for field, schema in (("input_schema", method.input), ("output_schema", method.output))
+        for slip in likely_slips(schema.source)
+    ]
+    if slips:
+        raise Warned("\n".join(slips))
+
+
+def _examples_fit(method: Method) -> None:
+    pairs = zip(method.spec.examples, method.example_inputs(), strict=True)
+    for number, (example, params) in enumerate(pairs, 1):
+        if problem := method.input.problem(params):
+            raise Failed(f"Example {number} breaks input_schema: {problem}")
+        has_output = params is not example and "output" in example
+        if has_output and (problem := method.output_problem(example["output"])):
+            raise Failed(f"Example {number} breaks output_schema: {problem}")

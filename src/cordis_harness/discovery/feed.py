@@ -1,0 +1,222 @@
+"""Keeps the catalog in step with what has been discovered."""
+
+import asyncio
+import contextlib
+import dataclasses
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from urllib.parse import urlsplit
+
+from cordis_harness.catalog.catalog import Catalog
+from cordis_harness.catalog.pool import Pool
+from cordis_harness.catalog.replica import Replica, Status
+from cordis_harness.config.fleet import DiscoverySettings
+from cordis_harness.config.harness import Config, PluginSource
+from cordis_harness.config.plugin import PluginConfig
+from cordis_harness.discovery.ledger import Claim, Ledger
+from cordis_harness.discovery.listing import Instance, is_wanted
+from cordis_harness.discovery.probes import Probes, plugin_name
+from cordis_harness.discovery.roster import Roster
+from cordis_harness.registry.store import Store
+from cordis_protocol.contract import Contract
+from cordis_protocol.findings import ConfigError
+
+log = logging.getLogger("cordis.discovery")
+
+_RENAMED = "it now describes itself under another name"
+_IDLE_S, _HANDING_OVER_S = 1, 0.05
+
+
+@dataclasses.dataclass(frozen=True)
+class DiscoveryConfig:
+    """The configuration that discovered plugins are served under."""
+
+    config: Config
+    settings: DiscoverySettings
+    ca_cert: bytes | None
+
+    def source(self, name: str) -> PluginSource:
+        return PluginSource(
+            PluginConfig(name=name),
+            self.config.directory,
+            ca_cert=self.ca_cert,
+            context_fields=self.settings.context_fields,
+        )
+
+    def url(self, address: str) -> str:
+        return f"{'https' if self.ca_cert else 'http'}://{address}"
+
+
+def require_own_name(source: PluginSource, contract: Contract) -> None:
+    """A vetter: an address may pass to another plugin while it is still listed."""
+    if source.is_discovered and contract.name != source.config.name:
+        raise ConfigError(_RENAMED)
+
+
+class Feed:
+    def __init__(
+        self,
+        catalog: Catalog,
+        store: Store,
+        new_pool: Callable[[PluginSource], Pool],
+        terms: DiscoveryConfig,
+    ) -> None:
+        self.terms = terms
+        self.roster = Roster()
+        self.due = asyncio.Event()
+        self._catalog = catalog
+        self._new_pool = new_pool
+        self._ledger = Ledger(store, self.due.set)
+        self._probes = Probes(self._ask, self.due.set)
+        self._replicas: dict[Instance, Replica] = {}
+        self._bound: set[str] = set()
+        self._refusals: set[str] = set()
+        self._handing_over = False
+
+    def is_plugin(self, service: str) -> bool:
+        return service in self._probes.plugin_services or service in self._bindings().values()
+
+    async def run(self) -> None:
+        writing = asyncio.create_task(self._ledger.keep_writing())
+        try:
+            while True:
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(0 if self._handing_over else _IDLE_S):
+                        await self.due.wait()
+                self.due.clear()
+                try:
+                    self.reconcile()
+                except Exception:
+                    log.exception("discovered plugins could not be updated")
+                await asyncio.sleep(_HANDING_OVER_S)
+        finally:
+            writing.cancel()
+            self._probes.track(set())
+
+    def reconcile(self) -> None:
+        instances = self._current_instances()
+        bindings = self._bindings()
+        self._probes.track({i for i in instances if i.service not in bindings.values()})
+        self._replicas, self._handing_over = {}, False
+        self._feed_configured(bindings, instances)
+        self._feed_discovered(self._claims())
+
+    def clear(self, config: Config) -> None:
+        """Leaves only the plugins of `config`, on their own endpoints."""
+        self.terms = dataclasses.replace(self.terms, config=config)
+        self.roster = Roster()
+        self._feed_configured({}, ())
+        self._feed_discovered({})
+
+    def _current_instances(self) -> set[Instance]:
+        roster, settings = self.roster, self.terms.settings
+        for instance, replica in self._replicas.items():
+            if replica.reason == _RENAMED:
+                self._probes.names.pop(instance, None)
+        if not roster.listing and not roster.in_contact:
+            remembered = dict(self._ledger.instances())
+            roster.remember(remembered)
+            self._probes.names = remembered | self._probes.names
+        roster.prune(self._works, time.monotonic(), settings.grace_s)
+        return {i for i in roster.instances() if is_wanted(i.service, settings.services)}
+
+    def _bindings(self) -> dict[str, str]:
+        configured = self.terms.config.plugins
+        return {n: service for n, service in self.terms.settings.bind.items() if n in configured}
+
+    def _feed_configured(self, bindings: Mapping[str, str], instances: Iterable[Instance]) -> None:
+        """The plugin's own endpoint gives the scheme and path, and serves while none is listed."""
+        by_service = defaultdict(list)
+        for instance in instances:
+            by_service[instance.service].append(instance)
+        for name in (self._bound | bindings.keys()) & self.terms.config.plugins.keys():
+            plugin = self._catalog.plugins[name]
+            if own := plugin.source.config.urls:
+                endpoint = urlsplit(own[0])
+                found = by_service[bindings.get(name, "")]
+                urls = {endpoint._replace(netloc=i.address).geturl(): i for i in found}
+                self._set_urls(plugin.pool, urls or dict.fromkeys(own))
+        self._bound |= bindings.keys()
+
+    def _claims(self) -> dict[str, Claim]:
+        """By name, the one service that may serve it."""
+        offers: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+        for instance, name in self._probes.names.items():  # in the order that they answered
+            offers[name, instance.service].append(instance.address)
+        claims: dict[str, Claim] = {}
+        refusals = set()
+        taken = self._taken_names()
+        for (name, service), found in offers.items():
+            owner = self._owner(name) or (claims[name].service if name in claims else service)
+            refused = f"the service {service} is not served as {name}"
+            if name in taken:
+                refusals.add(f"{refused}: a configured plugin, method or pipeline has that name")
+            elif owner != service:
+                refusals.add(f"{refused}: the service {owner} has that name; see discovery.bind")
+            else:
+                claims[name] = Claim(service, tuple(sorted(found)))
+        for refusal in refusals - self._refusals:
+            log.warning("%s", refusal)
+        self._refusals = refusals
+        # A service whose instances are all down is still there, so its plugin is unhealthy.
+        idle = self.roster.listing.keys() - {service for _, service in offers}
+        for name in self._published() - claims.keys() - taken:
+            if (last := self._owner(name)) and last in idle:
+                claims[name] = Claim(last)
+        return claims
+
+    def _feed_discovered(self, claims: Mapping[str, Claim]) -> None:
+        fresh: dict[str, tuple[PluginSource, Pool]] = {}
+        for name, claim in claims.items():
+            source, plugin = self.terms.source(name), self._catalog.plugins.get(name)
+            if plugin is None or plugin.source != source:
+                fresh[name] = source, self._new_pool(source)
+                log.info("discovered in the service %s", claim.service, extra=_about(name))
+            pool = fresh[name][1] if name in fresh else self._catalog.plugins[name].pool
+            urls = {self.terms.url(a): Instance(claim.service, a) for a in claim.addresses}
+            self._set_urls(pool, urls)
+            if self.roster.in_contact:
+                self._ledger.record(name, claim, overrule=name in self.terms.settings.bind)
+        gone = self._published() - claims.keys()
+        for name in gone:
+            log.info("no longer discovered", extra=_about(name))
+            if self.roster.in_contact:
+                self._ledger.withdraw(name)
+        if fresh or gone:
+            self._catalog.update(fresh, gone)
+
+    def _set_urls(self, pool: Pool, urls: Mapping[str, Instance | None]) -> None:
+        """Replicas that are replaced all at once serve until a new one has been checked."""
+        for url in urls.keys() - pool.replicas.keys():
+            pool.add(url)
+        wanted = [pool.replicas[url] for url in urls]
+        if any(r.status is Status.READY for r in wanted) or all(r.checked_at for r in wanted):
+            pool.set_urls(urls)
+        else:
+            self._handing_over = True
+        self._replicas |= {i: pool.replicas[url] for url, i in urls.items() if i}
+
+    def _works(self, instance: Instance) -> bool:
+        replica = self._replicas.get(instance)
+        return replica is not None and (replica.status is Status.READY or not replica.checked_at)
+
+    def _owner(self, name: str) -> str | None:
+        return self.terms.settings.bind.get(name) or self._ledger.owner(name)
+
+    def _published(self) -> set[str]:
+        return self._catalog.plugins.keys() - self.terms.config.plugins.keys()
+
+    def _taken_names(self) -> set[str]:
+        configured = self.terms.config.plugins
+        targets = self._catalog.index.targets
+        own = (t for t in targets if t.kind == "pipeline" or t.plugin in configured)
+        return {*configured, *(target.method.name for target in own)}
+
+    async def _ask(self, address: str) -> str | None:
+        return await plugin_name(self.terms.source("unnamed"), self.terms.url(address))
+
+
+def _about(plugin: str) -> dict[str, dict[str, str]]:
+    return {"fields": {"plugin": plugin}}

@@ -1,0 +1,178 @@
+"""An expression that is more than a path, compiled once by the CEL library."""
+
+import re
+from collections.abc import Mapping, Set
+from typing import Any
+
+from cordis_harness.expressions import cost, pieces, syntax, values
+from cordis_harness.expressions.functions import (
+    FUNCTIONS,
+    MACROS,
+    RESULT_TYPES,
+    TYPE_NAMES,
+    environment,
+)
+from cordis_harness.expressions.paths import ExpressionError, Scope
+from cordis_harness.expressions.source import Read
+from cordis_harness.expressions.syntax import Apply, Constant, Loop, Name, Tree
+from cordis_protocol.names import did_you_mean, shorten
+
+_MAX_LOOP_DEPTH = 4
+_SMALL = 4096  # a weight. Most expressions are cheap on such values, and need no estimate.
+_UNBOUND = re.compile(r'No value with name "(_\d+)"')
+_STATUS_CODE = re.compile(r"^[A-Z_]+: (ERROR: <input>:\d+:\d+: )?| \[[A-Z_]+\]$")
+_SAME_TYPED = {"_==_", "_!=_", "_<_", "_<=_", "_>_", "_>=_", "_*_", "_/_", "_%_", "_-_"}
+_LOGICAL = {"_&&_", "_||_", "!_"}
+
+
+class Computed:
+    def __init__(self, source: str, variables: Mapping[str, Read]) -> None:
+        self._source = source
+        self._variables = variables
+        try:
+            # The library's type check would refuse `ok ? "yes" : null` and `size(x) > 0.5`.
+            self._program = environment().compile(source, disable_check=True)
+        except RuntimeError as error:
+            cause = self._cause(str(error)) + _culprit(source, str(error))
+            raise ExpressionError(cause) from None
+        except UnicodeDecodeError:  # its message was cut inside a character
+            raise ExpressionError("syntax error: a backslash starts no valid escape") from None
+        self._tree = syntax.read_tree(self._program.serialize())
+        _check_names(self._tree, {*variables, *TYPE_NAMES}, 0)
+        if self._estimate(cost.VALUE) > cost.LIMIT:
+            raise ExpressionError("it would cost too much, whatever its input")
+        self._cheap_when_small = self._estimate(_SMALL) <= cost.LIMIT
+        if (rewritten := pieces.in_pieces(source)) != source:
+            try:
+                self._program = environment(with_bind=True).compile(rewritten, disable_check=True)
+            except RuntimeError as error:
+                raise ExpressionError(self._cause(str(error))) from None
+
+    @property
+    def result_type(self) -> str | None:
+        match self._tree:
+            case Apply(function):
+                return RESULT_TYPES[function]
+            case Loop(start=Apply("[_]", ())):
+                return "array"
+            case Constant(kind) | Loop(start=Constant("boolean" as kind)):
+                return kind
+            case Name(name) if name in self._variables:
+                return {"size": "integer", "presence": "boolean"}.get(self._variables[name].wanted)
+        return None
+
+    def expected_types(self) -> dict[Read, str]:
+        """What the way that a path is used says about its type, as in `$.count > 3`."""
+        expected = {}
+        for tree in syntax.walk(self._tree):
+            if not isinstance(tree, Apply):
+                continue
+            operands, kind = tree.arguments, None
+            if tree.function in _LOGICAL:
+                kind = "boolean"
+            elif tree.function == "_?_:_":
+                operands, kind = operands[:1], "boolean"
+            elif tree.function in _SAME_TYPED or tree.function == "_+_":
+                kind = next((o.type for o in operands if isinstance(o, Constant)), None)
+            for operand in operands if kind and kind != "null" else ():
+                if isinstance(operand, Name) and operand.name in self._variables:
+                    expected[self._variables[operand.name]] = (
+                        "number" if kind == "integer" else kind
+                    )
+        return {read: kind for read, kind in expected.items() if kind}
+
+    def evaluate(self, scope: Scope) -> Any:
+        data, sizes, unreadable = {}, {}, {}
+        needs_estimate = not self._cheap_when_small
+        for name, read in self._variables.items():
+            try:
+                data[name], sizes[name] = values.into_cel(read.get(scope))
+                needs_estimate = needs_estimate or sizes[name].weight > _SMALL
+            except ExpressionError as error:
+                # It matters only if the result depends on it.
+                unreadable[name] = error.with_traceback(None)
+        if needs_estimate:
+            work = cost.estimate(self._tree, sizes)
+            if work > cost.LIMIT:
+                raise ExpressionError(values.TOO_COSTLY)
+            scope.spent += work
+            if scope.spent > cost.RUN_LIMIT:
+                raise ExpressionError("this run's expressions have cost too much in all")
+        try:
+            result = self._program.eval(data=data)
+            value = result.plain_value()
+        except (RuntimeError, ValueError, OverflowError) as error:
+            raise ExpressionError(self._cause(str(error))) from None
+        # An error is a value to the library, and reads as its own text.
+        if type(value) is str and result.type().name() == "ERROR":
+            unbound = _UNBOUND.search(value)
+            if unbound and unbound[1] in unreadable:
+                raise unreadable.pop(unbound[1])
+            raise ExpressionError(self._cause(value))
+        return values.from_cel(value)
+
+    def _estimate(self, weight: int) -> int:
+        return cost.estimate(self._tree, dict.fromkeys(self._variables, cost.Size.of_any(weight)))
+
+    def _cause(self, message: str) -> str:
+        """The library's message, without any value that it quotes from the data."""
+        message = _STATUS_CODE.sub("", message.partition("\n")[0])
+        if message.startswith("Iteration budget"):
+            return f"its loops take {cost.MAX_ITERATIONS:,} steps or more"
+        if message.startswith("integer value"):
+            return "it gives a whole number of more than 64 bits"
+        if message.startswith("Key not found"):
+            key = message.partition(" : ")[2].strip('"')
+            is_written = re.search(rf"""[.'"]{re.escape(key[:200])}(?!\w)""", self._source)
+            return f"there is no field {key!r}" if is_written else "there is no such key"
+        if message.startswith("No matching overloads"):
+            used = re.sub(r"(?<![a-z])_|_(?![a-z])|@|64", "", message.partition(" : ")[2])
+            return f"the types do not fit: {used}"
+        return shorten(message[:1].lower() + message[1:])
+
+
+def _culprit(source: str, message: str) -> str:
+    """The library gives a place, but in the translated text, which the author has never seen."""
+    place = re.search(r"<input>:(\d+):(\d+):", message)
+    line = source.split("\n")[int(place[1]) - 1] if place else ""
+    found = re.match(r"\w+|.", line[int(place[2]) - 1 :]) if place else None
+    if found is None or re.fullmatch(r"_\d+", found[0]):
+        return ""
+    meant = {"and": "&&", "or": "||", "=": "=="}.get(found[0])
+    return f", at {found[0]!r}" + (f"; write {meant}" if meant else "")
+
+
+def _check_names(tree: Tree, known: Set[str], depth: int) -> None:
+    if isinstance(tree, Name) and tree.name not in known:
+        hint = {"True": "true", "False": "false", "None": "null"}.get(tree.name)
+        advice = f"write {hint}" if hint else "a path starts with `$.`, and text needs quotes"
+        raise ExpressionError(f"unknown name {tree.name!r}; {advice}")
+    if isinstance(tree, Apply):
+        _check_function(tree)
+    if isinstance(tree, Loop):
+        if depth >= _MAX_LOOP_DEPTH:
+            raise ExpressionError(f"its loops are nested more than {_MAX_LOOP_DEPTH} deep")
+        _check_names(tree.over, known, depth)
+        _check_names(tree.start, known, depth)
+        _check_names(tree.step, {*known, tree.variable, tree.accumulator}, depth + 1)
+        _check_names(tree.result, {*known, tree.accumulator}, depth)
+    else:
+        for child in syntax.children(tree):
+            _check_names(child, known, depth)
+
+
+def _check_function(call: Apply) -> None:
+    name = call.function
+    if name in MACROS:
+        arguments = "" if name == "sort" else "x, an expression of x"
+        raise ExpressionError(f"write it like `list.{name}({arguments})`")
+    if name not in RESULT_TYPES:
+        hint = did_you_mean(name, [*FUNCTIONS, *MACROS])
+        raise ExpressionError(f"there is no function {name!r}{hint}")
+    if name == "matches":
+        pattern = call.arguments[-1] if call.arguments else None
+        if not isinstance(pattern, Constant) or pattern.type != "string":
+            raise ExpressionError("the pattern of `matches` must be written out, in quotes")
+        tried = environment().compile('"".matches(p)', disable_check=True)
+        if isinstance(problem := tried.eval(data={"p": pattern.text.decode()}).value(), str):
+            raise ExpressionError(_STATUS_CODE.sub("", problem))

@@ -1,0 +1,88 @@
+"""JSON values on their way into CEL and out of it. What would change on the way is refused."""
+
+import datetime
+import math
+from decimal import Decimal
+from typing import Any
+
+from cordis_harness.expressions.cost import LIMIT, SCALAR, VALUE, Size
+from cordis_harness.expressions.paths import ExpressionError
+
+_INTEGERS = range(-(2**63), 2**64)
+TOO_COSTLY = "it would cost too much on values of this size; let a plugin do this work"
+
+
+def into_cel(value: Any) -> tuple[Any, Size]:
+    kind = type(value)
+    if kind is float or kind is bool or (kind is int and value in _INTEGERS):
+        return value, SCALAR
+    weigher = _Weigher()
+    if kind is dict or kind is list:
+        weights = [weigher.weigh(m) for m in ([*value, *value.values()] if kind is dict else value)]
+        size = Size(VALUE + sum(weights), len(value), max(weights, default=0))
+    else:
+        size = Size(weigher.weigh(value))
+    return _with_doubles(value) if weigher.has_decimals else value, size
+
+
+def from_cel(value: Any) -> Any:
+    kind = type(value)
+    if value is None or kind is str or kind is bool or kind is int:
+        return value
+    if kind is list:
+        return [from_cel(item) for item in value]
+    if kind is dict:
+        if not all(type(key) is str for key in value):
+            raise ExpressionError("it gives a map with a key that is not a string")
+        return {key: from_cel(item) for key, item in value.items()}
+    if kind is float:
+        if not math.isfinite(value):
+            raise ExpressionError("it gives infinity or NaN, which JSON cannot hold")
+        return value
+    if kind is datetime.datetime:
+        return value.isoformat().replace("+00:00", "Z")
+    if kind is datetime.timedelta:
+        return f"{value.total_seconds():f}".rstrip("0").rstrip(".") + "s"
+    raise ExpressionError("it gives bytes or a type, which JSON cannot hold")
+
+
+class _Weigher:
+    """Stops at the limit, so a huge value is refused as quickly as a large one."""
+
+    def __init__(self) -> None:
+        self.has_decimals = False
+        self._total = 0
+
+    def weigh(self, value: Any) -> int:
+        before = total = self._total
+        found = [value]
+        for item in found:
+            kind = type(item)
+            total += VALUE
+            if kind is str:
+                total += len(item)
+                if "\0" in item:  # the library would cut the text there
+                    raise ExpressionError("it reads text that holds a NUL character")
+            elif kind is list or kind is dict:
+                if total + len(item) * VALUE > LIMIT:
+                    raise ExpressionError(TOO_COSTLY)
+                found += item
+                if kind is dict:
+                    found += item.values()
+            elif kind is int:
+                if item not in _INTEGERS:
+                    raise ExpressionError("it reads a whole number of more than 64 bits")
+            elif kind is Decimal:
+                self.has_decimals = True
+            if total > LIMIT:
+                raise ExpressionError(TOO_COSTLY)
+        self._total = total
+        return total - before
+
+
+def _with_doubles(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _with_doubles(item) for key, item in value.items()}
+    if type(value) is list:
+        return [_with_doubles(item) for item in value]
+    return float(value) if type(value) is Decimal else value

@@ -1,1 +1,0 @@
-"""Where plugins run and how they are found."""

@@ -1,1 +1,0 @@
-"""Keys, access and the provable record."""

@@ -1,0 +1,113 @@
+"""Tools, tool calls and their results as the chat APIs have them."""
+
+import contextlib
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from cordis_harness.core.failure import Failure
+from cordis_harness.toolset import inlining, strict, wording
+from cordis_harness.toolset.toolset import Tool
+from cordis_protocol import json_codec, large_json
+from cordis_protocol.subschemas import subschemas
+
+FORMATS = ("openai", "deepseek", "anthropic")
+_REFUSED_AT_THE_ROOT = ("anyOf", "oneOf", "allOf", "not", "enum", "const")
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+
+@dataclass(frozen=True)
+class Answer:
+    call_id: str
+    blocks: list[wording.Block]
+    is_error: bool
+    meta: dict[str, Any]
+
+
+def listing(tool: Tool, anthropic: bool, is_strict: bool) -> msgspec.Raw:
+    entry: dict[str, Any] = {"name": tool.name, "description": tool.description}
+    if is_strict:
+        dialect = strict.ANTHROPIC if anthropic else strict.OPENAI
+        schema, entry["strict"] = tool.view(_converted, dialect).schema, True
+    else:
+        schema = _acceptable(tool.method.input.published)
+    entry["input_schema" if anthropic else "parameters"] = schema
+    return msgspec.Raw(
+        json_codec.encode(entry if anthropic else {"type": "function", "function": entry})
+    )
+
+
+async def params_of(tool: Tool, arguments: Any, anthropic: bool) -> Any:
+    """From a model's JSON text or object, written in strict mode or not. Raises Failure."""
+    place = "the arguments are"
+    try:
+        if isinstance(arguments, str):
+            text = arguments
+            arguments = await large_json.decode(text.strip().encode() or b"{}")
+            if not any(mark in text for mark in strict.MARKS):
+                return arguments
+        place = f"the text in a `{strict.JSON_TEXT}` is"
+        dialect = strict.ANTHROPIC if anthropic else strict.OPENAI
+        params = tool.view(_converted, dialect).restore(arguments)
+        if json_codec.deeper_than(params, json_codec.MAX_DEPTH):
+            raise json_codec.TooDeepError
+    except json_codec.JsonError as error:
+        raise Failure(
+            "parse_error",
+            f"The tool was not called: {place} not valid JSON: {error}",
+            suggestion="call it again with one complete JSON object",
+        ) from None
+    return params
+
+
+def openai_messages(answers: list[Answer]) -> list[dict[str, Any]]:
+    return [
+        {
+            "role": "tool",
+            "tool_call_id": answer.call_id,
+            "content": "Error: " * answer.is_error
+            + ("\n".join(map(wording.text_of, answer.blocks)) or "(nothing)"),
+        }
+        for answer in answers
+    ]
+
+
+def anthropic_messages(answers: list[Answer]) -> list[dict[str, Any]]:
+    results = [
+        {
+            "type": "tool_result",
+            "tool_use_id": answer.call_id,
+            "content": list(map(_anthropic_block, answer.blocks)),
+            "is_error": answer.is_error,
+        }
+        for answer in answers
+    ]
+    return [{"role": "user", "content": results}] if results else []
+
+
+def _anthropic_block(block: wording.Block) -> dict[str, Any]:
+    if block.get("type") == "image" and block.get("mimeType") in _IMAGE_TYPES:
+        source = {"type": "base64", "media_type": block["mimeType"], "data": block.get("data")}
+        return {"type": "image", "source": source}
+    text = wording.text_of(block)
+    return wording.text_block(text if text.strip() else "(nothing)")  # a blank one is refused
+
+
+def _converted(tool: Tool, dialect: strict.Dialect) -> strict.Converted:
+    return strict.convert(tool.method.input.source, dialect)
+
+
+def _acceptable(schema: dict[str, Any]) -> dict[str, Any]:
+    """Unchanged, but for forms over which a vendor refuses the whole request and all its tools."""
+    with contextlib.suppress(inlining.InexpressibleError, inlining.TooLargeError):
+        schema, _ = inlining.Inliner(schema).flatten(schema)
+    schema = copy.deepcopy(schema) | {"type": "object"}
+    if rules := {key: schema.pop(key) for key in _REFUSED_AT_THE_ROOT if key in schema}:
+        schema |= inlining.described(schema.get("description", ""), rules)
+    schema.setdefault("properties", {})
+    for _, inner in subschemas(schema):
+        if inner.get("type") == "array":
+            inner.setdefault("items", {})
+    return schema

@@ -1,0 +1,117 @@
+"""An OpenAPI 3.1 document with one operation for each tool."""
+
+from typing import Any
+
+import msgspec
+
+from cordis_harness.core.failure import KINDS
+from cordis_harness.toolset.embedding import embedded
+from cordis_harness.toolset.toolset import Tool
+from cordis_protocol import __version__, json_codec
+
+TOOL_PATH = "/v1/tools/{name}/call"
+_SCHEMAS = "#/components/schemas/"
+_TEXT, _OBJECT = {"type": "string"}, {"type": "object"}
+
+
+def document(tools: list[Tool]) -> dict[str, Any]:
+    paths = {TOOL_PATH.format(name=tool.name): tool.view(_path_item) for tool in tools}
+    schemas = {name: schema for tool in tools for name, schema in tool.view(_schemas).items()}
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "Cordis", "version": __version__},
+        "security": [{"key": []}, {}],
+        "paths": paths | {"/v1/plugins/call": _BY_NAME},
+        "components": {
+            "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
+            "schemas": schemas | _SHARED,
+        },
+    }
+
+
+def _path_item(tool: Tool) -> msgspec.Raw:
+    spec = tool.method.spec
+    body = _request(_ref(f"{tool.name}.input"), {}, spec.required_context_fields)
+    if examples := tool.method.example_inputs():
+        body["examples"] = {
+            str(number): {"value": {"params": params}} for number, params in enumerate(examples, 1)
+        }
+    operation = {
+        "operationId": tool.name,
+        "tags": [tool.target.plugin],
+        "summary": tool.target.id,
+        "description": tool.description,
+        "x-idempotent": tool.target.idempotent,
+    } | _exchange(body, _ref(f"{tool.name}.output"))
+    return msgspec.Raw(json_codec.encode({"post": operation}))
+
+
+def _schemas(tool: Tool) -> dict[str, msgspec.Raw]:
+    named = {f"{tool.name}.input": tool.method.input, f"{tool.name}.output": tool.method.output}
+    return {
+        name: msgspec.Raw(json_codec.encode(embedded(schema.published, _SCHEMAS + name)))
+        for name, schema in named.items()
+    }
+
+
+def _ref(name: str) -> dict[str, str]:
+    return {"$ref": _SCHEMAS + name}
+
+
+def _request(params: Any, others: dict[str, Any], context: tuple[str, ...] = ()) -> dict[str, Any]:
+    needs = f" This tool needs: {', '.join(context)}." if context else ""
+    properties = others | {
+        "params": params,
+        "context": _OBJECT | {"description": f"Who is asking, and why.{needs}"},
+        "timeout_ms": {"type": "number", "exclusiveMinimum": 0},
+        "retry_count": {"type": "integer", "minimum": 0},
+        "circuit_breaker_key": _TEXT,
+    }
+    schema = {"required": ["params"], "properties": properties, "additionalProperties": False}
+    return {"schema": _OBJECT | schema}
+
+
+def _exchange(body: dict[str, Any], result: Any) -> dict[str, Any]:
+    def as_json(description: str, schema: Any) -> dict[str, Any]:
+        return {"description": description, "content": {"application/json": {"schema": schema}}}
+
+    answer = {
+        "required": ["result", "meta"],
+        "properties": {"result": result, "meta": _ref("Meta")},
+    }
+    caveat = "It may not fit its schema if `meta.fallback` or `meta.contract_violation` is set."
+    return {
+        "requestBody": {"required": True, "content": {"application/json": body}},
+        "responses": {
+            "200": as_json(f"The result. {caveat}", _OBJECT | answer),
+            "default": as_json("An error.", _ref("Failure")),
+        },
+    }
+
+
+def _object(required: dict[str, Any], optional: dict[str, Any]) -> dict[str, Any]:
+    return _OBJECT | {"required": list(required), "properties": required | optional}
+
+
+_BY_NAME = {
+    "post": {"operationId": "plugins.call", "summary": "Call any method by name"}
+    | _exchange(_request(_OBJECT, dict.fromkeys(("plugin", "method", "target"), _TEXT)), {})
+}
+_ERROR_DATA = _object(
+    {"kind": {"type": "string", "enum": list(KINDS)}},
+    dict.fromkeys(("path", "suggestion", "user_message"), _TEXT)
+    | {"maybe_executed": {"type": "boolean"}},
+)
+_SHARED = {
+    "Meta": _object(
+        {"trace_id": _TEXT, "status": {"type": "string", "enum": ["success", "fallback", "error"]}},
+        {
+            "attempts": {"type": "integer"},
+            "duration_ms": {"type": "number"},
+            "fallback": _object({"strategy": _TEXT, "cause": _TEXT}, {}),
+            "contract_violation": _TEXT,
+        },
+    ),
+    "Error": _object({"code": {"type": "integer"}, "message": _TEXT, "data": _ERROR_DATA}, {}),
+    "Failure": _object({"error": _ref("Error"), "meta": _ref("Meta")}, {}),
+}

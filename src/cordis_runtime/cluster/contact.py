@@ -1,0 +1,45 @@
+"""Stays in contact with a server that comes and goes, with one log line for each change."""
+
+import asyncio
+import logging
+import random
+from collections.abc import Awaitable, Callable
+
+log = logging.getLogger("cordis.cluster")
+
+_FIRST_WAIT_S, _MAX_WAIT_S = 0.1, 1.0
+
+
+class Contact:
+    """`what` names the server, and `meanwhile` says what happens without it."""
+
+    def __init__(self, what: str, meanwhile: str) -> None:
+        self.problem: str | None = None
+        self.tried = asyncio.Event()  # the first attempt has succeeded or failed
+        self._what = what
+        self._meanwhile = meanwhile
+
+    def made(self) -> None:
+        if self.problem:
+            log.info("%s is back", self._what)
+        self.problem = None
+        self.tried.set()
+
+    async def keep(
+        self, work: Callable[[], Awaitable[None]], on_loss: Callable[[], None] = lambda: None
+    ) -> None:
+        """Runs `work`, which calls `made` when it gets through, again whenever it fails."""
+        wait = _FIRST_WAIT_S
+        while True:
+            try:
+                await work()
+            except Exception as error:
+                wait = min(wait * 2, _MAX_WAIT_S) if self.problem else _FIRST_WAIT_S
+                if not self.problem:
+                    unexpected = not isinstance(error, OSError)
+                    message = f"{self._what} is not usable: {error}; {self._meanwhile}"
+                    log.warning("%s", message, exc_info=unexpected)
+                self.problem = str(error) or type(error).__name__
+                self.tried.set()
+                on_loss()
+            await asyncio.sleep(wait * random.uniform(0.5, 1))

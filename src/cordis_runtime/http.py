@@ -1,0 +1,223 @@
+"""Requests and responses as handlers see them, with every size limit applied while reading."""
+
+import asyncio
+import ipaddress
+import time
+import zlib
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import parse_qsl
+
+from granian.rsgi import RSGIReadError
+
+from cordis_protocol import json_codec
+
+MAX_BODY_BYTES = 64 * 1024 * 1024
+JSON_HEADERS = [("content-type", "application/json")]
+BODY_STALL_S = 10
+ANSWER_STALL_S = 60
+ANSWER_STALL_WHEN_FULL_S = 3  # while more than `max_bytes_in_flight` are held
+_ANSWER_PIECE = 512 * 1024
+_READ_WHOLE_BELOW = 64 * 1024
+_MAX_DISCARDED = 16 * 1024 * 1024
+_INFLATED_AT_ONCE = 256 * 1024
+_inflater = ThreadPoolExecutor(1, "inflate")  # one at a time, as each may grow to the limit
+
+
+class HttpError(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@dataclass(slots=True)
+class Response:
+    status: int
+    body: bytes
+    headers: list[tuple[str, str]]
+
+
+def json_response(value: Any, status: int = 200) -> Response:
+    return Response(status, json_codec.encode(value), JSON_HEADERS)
+
+
+@dataclass(slots=True)
+class BodyLimits:
+    max_body_bytes: int = MAX_BODY_BYTES
+    max_bytes_in_flight: int = 8 * MAX_BODY_BYTES
+    bytes_in_flight: int = 0
+
+
+class Request:
+    __slots__ = (
+        "_limits", "_protocol", "cut_off", "headers", "held_bytes", "path_params", "read_by",
+        "reply_headers", "scope", "survives_disconnect", "writer", "writing_since",
+    )  # fmt: skip
+
+    def __init__(self, scope: Any, protocol: Any, limits: BodyLimits) -> None:
+        self.scope = scope
+        self.headers = scope.headers
+        self.path_params: dict[str, str] | None = None
+        self.reply_headers: list[tuple[str, str]] | None = None  # added to whatever answers
+        self.survives_disconnect = False
+        self.cut_off = False  # it is being cancelled because the server can wait no longer
+        self.writer: Any = None  # a stream ends when this is freed, so nothing else may hold it
+        self.held_bytes = 0
+        self.read_by = 0.0  # while a body is awaited: when its sender counts as stalled
+        self.writing_since = 0.0  # while a piece of the answer waits for its reader
+        self._protocol = protocol
+        self._limits = limits
+
+    @property
+    def query(self) -> dict[str, str]:
+        return dict(parse_qsl(self.scope.query_string))
+
+    @property
+    def host(self) -> str:
+        return self.headers.get("host") or self.scope.authority or ""
+
+    async def body(self) -> bytes:
+        length = int(self.headers.get("content-length", -1))
+        self.read_by = time.monotonic() + BODY_STALL_S
+        try:
+            if 0 <= length <= _READ_WHOLE_BELOW and length <= self._limits.max_body_bytes:
+                body: bytes = await self._protocol.read()
+                self._hold(length)
+            else:
+                body = await self._read_in_chunks(length)
+        except RSGIReadError:
+            raise HttpError(400, "the request body was cut short") from None
+        except asyncio.CancelledError:
+            task = asyncio.current_task()
+            if task is None or time.monotonic() < self.read_by:
+                raise
+            task.uncancel()
+            raise HttpError(408, f"the request body stalled for {BODY_STALL_S} s") from None
+        finally:
+            self.read_by = 0.0
+        if encoding := self.headers.get("content-encoding"):
+            body = await inflate_aside(body, encoding, self._limits.max_body_bytes)
+            self._hold(len(body))
+        return body
+
+    def stream(
+        self, headers: list[tuple[str, str]], status: int = 200
+    ) -> Callable[[bytes], Awaitable[None]]:
+        """Starts a streamed answer and gives its `send`. The handler then returns None."""
+        self.writer = self._protocol.writer(status, headers + (self.reply_headers or []))
+        return self._send
+
+    async def send_in_pieces(self, response: Response) -> None:
+        """Handed over whole, a large answer would be held, uncounted, for a reader that stalls."""
+        self._limits.bytes_in_flight -= self.held_bytes  # the request's body is done with
+        self.held_bytes = 0
+        headers = [*response.headers, ("content-length", str(len(response.body)))]
+        await self.stream(headers, response.status)(response.body)
+
+    async def _send(self, data: bytes) -> None:
+        self._limits.bytes_in_flight += len(data)
+        try:
+            for start in range(0, len(data), _ANSWER_PIECE):
+                self.writing_since = time.monotonic()
+                await self.writer.write_bytes(data[start : start + _ANSWER_PIECE])
+        finally:
+            self.writing_since = 0.0
+            self._limits.bytes_in_flight -= len(data)
+
+    async def _read_in_chunks(self, declared: int) -> bytes:
+        limit = self._limits.max_body_bytes
+        reader = self._protocol.reader()
+        chunks: list[bytes] = []
+        size, done = 0, False
+        try:
+            while not done:
+                if max(size, declared) > limit:
+                    break
+                chunk, done = await reader.read()
+                # Each chunk buys time in proportion, so a drip cannot hold its bytes for ever.
+                self.read_by = min(
+                    self.read_by + len(chunk) / 1000, time.monotonic() + BODY_STALL_S
+                )
+                chunks.append(chunk)
+                size += len(chunk)
+                self._hold(len(chunk))
+            if max(size, declared) > limit:
+                raise too_large(limit)
+        except HttpError:
+            chunks.clear()
+            if not done and "expect" not in self.headers:
+                await _discard(reader)
+            raise
+        return b"".join(chunks)
+
+    def _hold(self, size: int) -> None:
+        limits = self._limits
+        self.held_bytes += size
+        limits.bytes_in_flight += size
+        # Small requests pass even then, so large uploads cannot shut them out.
+        if (
+            limits.bytes_in_flight > limits.max_bytes_in_flight
+            and self.held_bytes > _READ_WHOLE_BELOW
+        ):
+            limits.bytes_in_flight -= self.held_bytes
+            self.held_bytes = 0
+            raise HttpError(503, f"more than {limits.max_bytes_in_flight} bytes are in flight")
+
+
+async def _discard(reader: Any) -> None:
+    """A client that is still sending may miss an early answer, so take a little more first."""
+    size, done = 0, False
+    try:
+        async with asyncio.timeout(0.5):
+            while not done and size < _MAX_DISCARDED:
+                chunk, done = await reader.read()
+                size += len(chunk)
+    except TimeoutError:
+        pass
+
+
+async def inflate_aside(data: bytes, encoding: str, limit: int) -> bytes:
+    """As `inflate`, but what turns out to be large is done off the event loop."""
+    try:
+        return inflate(data, encoding, min(limit, _INFLATED_AT_ONCE))
+    except HttpError as error:
+        if error.status != 413:
+            raise
+    return await asyncio.get_running_loop().run_in_executor(
+        _inflater, inflate, data, encoding, limit
+    )
+
+
+def inflate(data: bytes, encoding: str, limit: int) -> bytes:
+    encoding = encoding.lower()
+    if encoding == "identity":
+        return data
+    if encoding not in ("gzip", "deflate"):
+        raise HttpError(415, "the content encoding is not supported; use gzip or none")
+    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
+    try:
+        plain = inflater.decompress(data, limit + 1)
+    except zlib.error:
+        raise HttpError(400, f"the body is not valid {encoding}") from None
+    if len(plain) > limit:
+        raise too_large(limit)
+    if not inflater.eof or inflater.unused_data:
+        raise HttpError(400, f"the body is not one whole {encoding} stream")
+    return plain
+
+
+def too_large(limit: int) -> HttpError:
+    return HttpError(413, f"the body is larger than the limit of {limit} bytes")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def url_of(host: str, port: int, scheme: str = "http") -> str:
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"

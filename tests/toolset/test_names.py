@@ -1,0 +1,38 @@
+import itertools
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cordis_harness.toolset.names import tool_name
+
+
+@pytest.mark.parametrize(
+    ("plugin", "method", "name"),
+    [
+        ("github", "create_issue", "github__create_issue"),
+        ("kb", "docs.get-one", "kb__docs__get-one"),
+        ("weather-forecast", "weather.forecast", "weather-forecast"),
+        ("summary", "summary", "summary"),
+        ("files", "read/all", "files__read_all___HASH"),
+        ("天气", "查询", "tool___HASH"),
+        ("p" * 60, "search", f"{'p' * 32}__search___HASH"),
+    ],
+)
+def test_names_read_well(plugin, method, name):
+    assert re.fullmatch(name.replace("HASH", "[0-9a-f]{8}"), tool_name(plugin, method))
+
+
+@given(st.text(min_size=1, max_size=128), st.text(min_size=1, max_size=200))
+def test_every_name_is_one_that_vendors_accept(plugin, method):
+    assert re.fullmatch(r"[A-Za-z0-9_-]{1,51}", tool_name(plugin, method))
+
+
+def test_no_two_short_names_meet_unless_both_read_like_their_plugin():
+    texts = ["".join(t) for n in range(1, 5) for t in itertools.product("a._-", repeat=n)]
+    owners = {}
+    for plugin, method in itertools.product([t for t in texts if t[0] in "a_"], texts):
+        name = tool_name(plugin, method)
+        owner = plugin if name == plugin else (plugin, method)
+        assert owners.setdefault(name, owner) == owner

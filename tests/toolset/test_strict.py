@@ -1,0 +1,125 @@
+import json
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from hypothesis_jsonschema import from_schema
+
+from cordis_harness.toolset import strict
+from cordis_protocol.schema import Schema
+from cordis_protocol.subschemas import subschemas
+from tests.support.workshop import THREAD, thread
+
+TEXT, NULL, WHOLE = {"type": "string"}, {"type": "null"}, {"type": "integer"}
+KEYWORDS = {"type", "description", "properties", "required", "additionalProperties", "items"}
+KEYWORDS |= {"anyOf", "enum", "pattern", "format"}
+
+
+def holding(required=(), **properties):
+    return {"type": "object", "required": list(required), "properties": properties}
+
+
+def nested(levels):
+    return holding(["x"], x=nested(levels - 1)) if levels else TEXT
+
+
+CAT = holding(["kind"], kind={"const": "cat"}, lives=WHOLE)
+DOG = holding(["kind"], kind={"const": "dog"}, lives={"type": ["integer", "null"]})
+# Their strict forms lose nothing, so whatever fits one must fit the contract once restored.
+LOSSLESS = {
+    "optional": holding(["a"], a=TEXT, b=WHOLE | {"minimum": 3}, c={"enum": ["x", 1, True]}),
+    "nullable": holding(
+        a={"type": ["string", "null"]}, b={"anyOf": [WHOLE, NULL], "default": None}
+    ),
+    "union": holding(["pets"], pets={"type": "array", "items": {"oneOf": [CAT, DOG]}}),
+    "references": holding(a={"$ref": "#/$defs/a~1b"}) | {"$defs": {"a/b": holding(n=WHOLE)}},
+    "merged": {"allOf": [holding(["a"], a=TEXT), holding(b=WHOLE)]},
+    "shared": holding(["a"], a=holding(id=WHOLE) | {"oneOf": [CAT, DOG]}),
+}
+LOSSY = {
+    "recursive": THREAD,
+    "root recursion": holding(next={"$ref": "#"}),
+    "deep": nested(15),
+    "free": {"type": "object"},
+    "map": holding(m={"type": "object", "additionalProperties": WHOLE}, any={}, yes=True, no=False),
+    "tuple": holding(t={"type": "array", "items": [TEXT]}, u={"type": "array"}),
+    "root choice": {"oneOf": [CAT, DOG]},
+    "limits": holding(s=TEXT | {"maxLength": 2, "format": "date", "pattern": "(?=a)"}),
+    "anchor": holding(a={"$ref": "#it"}) | {"$defs": {"a": TEXT | {"$anchor": "it"}}},
+    "keyword names": holding(type=TEXT, properties=TEXT, anyOf=TEXT, **{"$ref": TEXT}),
+    "many values": holding(**{f"e{n}": {"enum": list(range(200))} for n in range(9)}),
+    "doubling": {
+        "$ref": "#/$defs/0",
+        "$defs": {
+            str(n): holding(**{name: {"$ref": f"#/$defs/{n + 1}"} for name in "abcd"})
+            for n in range(30)
+        }
+        | {"30": TEXT},
+    },
+}
+
+
+@pytest.mark.parametrize("dialect", [strict.OPENAI, strict.ANTHROPIC], ids=["openai", "anthropic"])
+@pytest.mark.parametrize("name", LOSSLESS | LOSSY)
+def test_the_result_keeps_to_the_vendors_rules(name, dialect):
+    source = (LOSSLESS | LOSSY)[name]
+    before = json.dumps(source)
+    schema = strict.convert(source, dialect).schema
+    assert json.dumps(source) == before
+    assert Schema(schema).source["type"] == "object"
+    assert sum(len(inner.get("enum", ())) for _, inner in subschemas(schema)) <= 1000
+    for steps, inner in subschemas(schema):
+        assert set(inner) <= KEYWORDS | set(dialect.bounds)
+        assert steps.count("properties") <= 10
+        assert set(inner) <= {"anyOf", "description"} or isinstance(inner["type"], str)
+        assert not ("anyOf" in inner and "type" in inner)
+        if inner.get("type") == "object":
+            assert inner["additionalProperties"] is False
+            assert not dialect.requires_all or inner["required"] == list(inner["properties"])
+
+
+@pytest.mark.parametrize("name", LOSSLESS)
+@settings(max_examples=25, suppress_health_check=list(HealthCheck))
+@given(data=st.data())
+def test_what_a_strict_model_writes_fits_the_contract_once_restored(name, data):
+    converted = strict.convert(LOSSLESS[name], strict.OPENAI)
+    written = data.draw(from_schema(converted.schema))
+    assert Schema(LOSSLESS[name]).problem(converted.restore(written)) is None
+
+
+@pytest.mark.parametrize("name", LOSSLESS)
+@settings(max_examples=25, suppress_health_check=list(HealthCheck))
+@given(data=st.data())
+def test_arguments_that_fit_the_contract_are_left_alone(name, data):
+    written = data.draw(from_schema(LOSSLESS[name]))
+    assert strict.convert(LOSSLESS[name], strict.OPENAI).restore(written) == written
+
+
+def restored(source, written):
+    converted = strict.convert(source, strict.OPENAI)
+    assert converted.accepts(written)
+    return converted.restore(written)
+
+
+def test_leaving_a_field_out_stays_apart_from_clearing_it():
+    update = holding(name=TEXT, note={"type": ["string", "null"]})
+    assert restored(update, {"name": None, "note": strict.OMIT}) == {}
+    assert restored(update, {"name": None, "note": None}) == {"note": None}
+
+
+def test_a_shape_that_the_dialect_lacks_travels_as_json_text():
+    [reply] = thread("c")["comment"]["replies"]
+    deepest = {strict.JSON_TEXT: json.dumps(reply["replies"][0])}
+    written = {"comment": {"text": "a", "replies": [{"text": "b", "replies": [deepest]}]}}
+    assert restored(THREAD, written) == thread("c")
+    assert restored({"type": "object"}, {strict.JSON_TEXT: f'{{"n": {2**64 + 1}}}'}) == {
+        "n": 2**64 + 1
+    }
+
+
+def test_a_limit_that_the_dialect_lacks_is_told_in_words():
+    source = holding(["s"], s=TEXT | {"description": "A code.", "maxLength": 2})
+    assert strict.convert(source, strict.OPENAI).schema["properties"]["s"] == {
+        "type": "string",
+        "description": 'A code. Also: {"maxLength":2}',
+    }
