@@ -10,27 +10,22 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
 
-from cordis_harness.processes.environment import secret_values
+from cordis_harness.core.redactor import REDACTED, Redactor
+from cordis_harness.core.secrets import secrets_of_process
 from cordis_protocol import json_codec
 from cordis_protocol.names import shorten
+from cordis_runtime.tasks import spawn
 
 log = logging.getLogger("cordis.plugin")
 
 STOP_GRACE_S = 5
+_EXIT_GRACE_S = 1
 _MAX_LINE = 64 * 1024
 # Reads a pipe that only the gateway holds. It closes even on SIGKILL, and ends the child's group.
 _GUARD = 'read _; kill -TERM "-$0" && sleep 1 && kill -KILL "-$0"'
-FIRST_WAIT_S, _MAX_WAIT_S = 0.1, 30
-_STEADY_AFTER_S = 10
 _TOKEN_IN_URL = re.compile(r"(?<=context_token=)[\w.-]+")
 _SDK_CALL_LINE = b'"message":"call","plugin":'  # the gateway's own line says the same
 _LEVELS = logging.getLevelNamesMapping()
-
-
-def restart_wait(last_wait_s: float, ran_s: float) -> float:
-    """The pause before a child is started again. It doubles while the child keeps dying young."""
-    doubled = min(max(last_wait_s * 2, FIRST_WAIT_S), _MAX_WAIT_S)
-    return FIRST_WAIT_S if ran_s > _STEADY_AFTER_S else doubled
 
 
 class Child:
@@ -77,18 +72,22 @@ class Child:
         with contextlib.suppress(AttributeError, OSError):  # the gateway's own tuning is inherited
             if os.sched_getscheduler(process.pid) == os.SCHED_BATCH:
                 os.sched_setscheduler(process.pid, os.SCHED_OTHER, os.sched_param(0))
-        secrets = secret_values(env, command)
+        redactor = Redactor(secrets_of_process(env, command))
         output = process.stderr if stdio_limit else process.stdout
         assert output is not None
-        return cls(process, guard, asyncio.create_task(_relay(plugin, output, secrets)))
+        return cls(process, guard, spawn(_relay(plugin, output, redactor)))
+
+    async def close_stdin(self) -> None:
+        """Asks a stdio server to exit, and gives it a moment."""
+        if self.process.stdin:
+            self.process.stdin.close()
+            await self._wait(_EXIT_GRACE_S)
 
     async def stop(self) -> None:
-        """Ends the child and all that it started, gently at first."""
+        """Ends the child and all that it started, with SIGTERM and then SIGKILL."""
         try:
             _signal_group(self.process.pid, signal.SIGTERM)
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(STOP_GRACE_S):
-                    await self.process.wait()
+            await self._wait(STOP_GRACE_S)
         finally:
             _signal_group(self.process.pid, signal.SIGKILL)
             _signal_group(self._guard.pid, signal.SIGKILL)
@@ -96,13 +95,17 @@ class Child:
         await asyncio.wait([self._output], timeout=1)
         self._output.cancel()
 
+    async def _wait(self, timeout_s: float) -> None:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self.process.wait(), timeout_s)
+
 
 def _signal_group(leader: int, number: signal.Signals) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(leader, number)
 
 
-async def _relay(plugin: str, output: asyncio.StreamReader, secrets: list[str]) -> None:
+async def _relay(plugin: str, output: asyncio.StreamReader, redactor: Redactor) -> None:
     pending = b""
     while chunk := await output.read(_MAX_LINE):
         *lines, pending = (pending + chunk).split(b"\n")
@@ -110,15 +113,13 @@ async def _relay(plugin: str, output: asyncio.StreamReader, secrets: list[str]) 
             lines, pending = [*lines, pending], b""
         for line in lines:
             if _SDK_CALL_LINE not in line or log.isEnabledFor(logging.DEBUG):
-                _log_line(plugin, line, secrets)
+                _log_line(plugin, line, redactor)
         await asyncio.sleep(0)  # a plugin that floods its output must not hold the loop
-    _log_line(plugin, pending, secrets)
+    _log_line(plugin, pending, redactor)
 
 
-def _log_line(plugin: str, line: bytes, secrets: list[str]) -> None:
-    text = _TOKEN_IN_URL.sub("[redacted]", line.decode(errors="replace").rstrip())
-    for secret in secrets:
-        text = text.replace(secret, "[redacted]")
+def _log_line(plugin: str, line: bytes, redactor: Redactor) -> None:
+    text = redactor.text(_TOKEN_IN_URL.sub(REDACTED, line.decode(errors="replace").rstrip()))
     if not text:
         return
     fields = {"message": shorten(text, _MAX_LINE)}

@@ -13,17 +13,16 @@ from cordis_harness.backends.mcp.link import CALL, Answer, Link, Message, Sessio
 from cordis_harness.config.harness import PluginSource
 from cordis_harness.core.call import Progress
 from cordis_harness.core.failure import Blame, Failure, violation
-from cordis_harness.processes.child import Child, restart_wait
-from cordis_harness.processes.environment import secret_values
+from cordis_harness.core.redactor import Redactor
+from cordis_harness.core.secrets import secrets_of_process
+from cordis_harness.processes.child import Child
+from cordis_harness.processes.supervisor import Supervisor
 from cordis_protocol import json_codec, mcp
-from cordis_protocol.names import shorten
 
 log = logging.getLogger("cordis.plugin")
 
 _MAX_SILENT_WAIT_S = 0.5  # a longer pause before a restart is reported, not sat out
 _HUNG_AFTER_S = 60
-_EXIT_GRACE_S = 1
-_MAX_MESSAGE = 2000
 _EDGE_BYTES = 100
 # SDKs write the id first or last, so it can be found in a line that cannot be read.
 _ID_AT_START = re.compile(rb'\s*\{\s*(?:"jsonrpc":\s*"2.0",\s*)?"id":\s*(\d+),\s*"(?!method)')
@@ -50,24 +49,24 @@ class StdioLink(Link):
         on_change: Callable[[], None],
     ) -> None:
         super().__init__(on_change)
-        self._config = config = source.config
-        self._directory = config.path or source.directory
-        self._environ = environ
+        config = source.config
+        directory = config.path or source.directory
+
+        async def launch() -> Child:
+            return await Child.start(
+                config.name, config.command, directory, environ, stdio_limit=max_reply_bytes
+            )
+
+        self._supervisor = Supervisor(config, launch, self._serve, self._on_exit)
         self._log_fields = {"fields": {"plugin": config.name}}
         self._max_reply_bytes = max_reply_bytes
-        self._secrets = secret_values(environ, config.command)
-        self._child: Child | None = None
-        self._running: asyncio.Task[None] | None = None
+        self._redactor = Redactor(secrets_of_process(environ, config.command))
         self._waiting: dict[int, _Waiting] = {}
         self._problem = "Its process is not running"
-        self._wait_s = 0.0
-        self._restart_at = 0.0
         self._silent_since: float | None = None  # the first ping that went unanswered
 
     def quote(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, "[redacted]")
-        return shorten(text, _MAX_MESSAGE)
+        return self._redactor.message(text)
 
     async def check(self, patience_s: float) -> None:
         """Many servers do one thing at a time, so one that is busy with a call is let be."""
@@ -81,24 +80,27 @@ class StdioLink(Link):
             if self._is_busy:
                 return
             self._silent_since = self._silent_since or time.monotonic()
-            if self._running and time.monotonic() - self._silent_since > _HUNG_AFTER_S:
-                self._running.cancel()
+            if time.monotonic() - self._silent_since > _HUNG_AFTER_S:
+                self._supervisor.replace()
             raise
+
+    async def close(self) -> None:
+        await super().close()
+        await self._supervisor.stop()
 
     @property
     def _is_busy(self) -> bool:
         return any(waiting.is_call for waiting in self._waiting.values())
 
     async def _open(self) -> Session:
-        running = await self._start()
+        if not await self._supervisor.start(_MAX_SILENT_WAIT_S):
+            raise Failure("unavailable", self._problem)
         try:
             return await self._greet()
         except BaseException as error:
-            if self._child:
-                running.cancel()
+            await self._supervisor.stop()
             if not isinstance(error, Failure):
                 raise
-            await asyncio.wait([running])
             if error.kind != "unavailable":  # else how the process ended says more
                 self._problem = f"The MCP handshake failed: {error.message}"
             raise Failure("unavailable", self._problem) from None
@@ -112,59 +114,18 @@ class StdioLink(Link):
                 return await self._discover()
             raise
 
-    async def _start(self) -> asyncio.Task[None]:
-        if self._running:
-            await asyncio.wait([self._running])
-        wait = self._restart_at - time.monotonic()
-        if wait > _MAX_SILENT_WAIT_S:
-            raise Failure("unavailable", self._problem)
-        await asyncio.sleep(wait)
-        config = self._config
+    async def _serve(self, child: Child) -> None:
+        assert child.process.stdout
         try:
-            self._child = await Child.start(
-                config.name,
-                config.command,
-                self._directory,
-                self._environ,
-                stdio_limit=self._max_reply_bytes,
-            )
-        except OSError as error:
-            hint = "; write `command` as a list of words" if " " in config.command[0] else ""
-            self._back_off(f"Its `command` could not be started: {error.strerror}{hint}", 0)
-            raise Failure("unavailable", self._problem) from None
-        self._running = self._spawn(self._run(self._child))
-        await asyncio.sleep(0)  # once begun, the task ends the process even if it is cancelled
-        return self._running
-
-    def _back_off(self, problem: str, ran_s: float) -> None:
-        self._wait_s = restart_wait(self._wait_s, ran_s)
-        self._problem, self._restart_at = problem, time.monotonic() + self._wait_s
-
-    async def _run(self, child: Child) -> None:
-        process = child.process
-        assert process.stdin and process.stdout
-        started = time.monotonic()
-        try:
-            await self._read(process.stdout)
+            await self._read(child.process.stdout)
         finally:
-            self._child = None
-            session = self.session
-            if session:
-                self._forget(session)
-            process.stdin.close()  # the protocol's way to ask for an exit
-            try:
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(_EXIT_GRACE_S):
-                        await process.wait()
-            finally:
-                status = process.returncode
-                ending = "stopped answering" if status is None else f"ended with status {status}"
-                self._back_off(f"Its process {ending}", time.monotonic() - started)
-                if session:
-                    log.warning("its process %s; starting it again", ending, extra=self._log_fields)
-                for request_id in list(self._waiting):
-                    self._settle(request_id, self._cut_off())
-                await child.stop()
+            if self.session:
+                self._forget(self.session)
+
+    def _on_exit(self, problem: str) -> None:
+        self._problem = problem[0].upper() + problem[1:]
+        for request_id in list(self._waiting):
+            self._settle(request_id, self._cut_off())
 
     def _cut_off(self) -> Failure:
         return Failure(
@@ -248,7 +209,8 @@ class StdioLink(Link):
         self._stdin().write(json_codec.encode(message) + b"\n")
 
     def _stdin(self) -> asyncio.StreamWriter:
-        stdin = self._child.process.stdin if self._child else None
+        child = self._supervisor.child
+        stdin = child.process.stdin if child else None
         if stdin is None or stdin.is_closing():
             raise self._not_running()
         return stdin

@@ -14,6 +14,7 @@ from cordis_harness.cli.tester import launch
 from cordis_protocol.findings import ConfigError
 from cordis_runtime.logs import start_logging
 from cordis_runtime.serving import claim_address, stop_on_signals
+from cordis_runtime.tasks import spawn
 
 app = new_app()
 log = logging.getLogger("cordis.dev")
@@ -55,12 +56,16 @@ async def _keep_running(path: Path, command: tuple[str, ...], host: str, port: i
     edits = watchfiles.awatch(
         root, watch_filter=lambda _, file: _is_source(root, Path(file)), stop_event=stop
     )
+
+    async def next_edit() -> set[tuple[watchfiles.Change, str]]:
+        return await anext(edits, set())
+
     while not stop.is_set():
-        edited = asyncio.ensure_future(anext(edits, set()))
+        edited = spawn(next_edit(), expected=(Exception,))
         # Python's cache of a module goes by whole seconds, and would miss a quick second edit.
         environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"}
         child = await launch.start(path, command, environment, host, port)
-        ended = asyncio.ensure_future(child.process.wait())
+        ended = spawn(child.process.wait())
         await asyncio.wait([edited, ended], return_when=asyncio.FIRST_COMPLETED)
         await child.stop()
         if not edited.done():

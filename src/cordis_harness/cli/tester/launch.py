@@ -10,11 +10,11 @@ from pathlib import Path
 
 import psutil
 
-from cordis_harness.catalog.local_replicas import launch_command, start_plugin
 from cordis_harness.cli.tester.checks import Failed
 from cordis_harness.config.harness import PluginSource
 from cordis_harness.config.plugin import PluginConfig
 from cordis_harness.processes.child import Child
+from cordis_harness.processes.launch import launch_command, start_plugin
 from cordis_protocol.findings import ConfigError
 
 _START_S = 60

@@ -51,10 +51,10 @@ def test_a_crashing_plugin_backs_off_and_its_output_is_logged(start_gateway, tmp
     gateway = start_gateway(script(tmp_path, crash))
     response = gateway.call(plugin="own")
     assert (kind(response), "status 3" in response.text) == ("unavailable", True)
-    gateway.wait_until(lambda: "again in 0.8 s" in gateway.output)
+    gateway.wait_until(lambda: "again in 0.4 s" in gateway.output)
     said = [line["message"] for line in gateway.log_lines() if line.get("plugin") == "own"]
     assert said[0] == "key [redacted]"
-    assert [text[-5:] for text in said if "again" in text][:3] == ["0.2 s", "0.4 s", "0.8 s"]
+    assert [text[-5:] for text in said if "again" in text][:3] == ["0.1 s", "0.2 s", "0.4 s"]
 
 
 def test_secrets_are_kept_from_the_log_however_a_plugin_prints_them(start_gateway, tmp_path):
