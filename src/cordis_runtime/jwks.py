@@ -17,6 +17,7 @@ import jwt
 from cordis_protocol import json_codec
 from cordis_protocol.findings import ConfigError, Finding
 from cordis_runtime.http import is_loopback
+from cordis_runtime.tasks import spawn
 
 log = logging.getLogger("cordis.keys")
 
@@ -70,7 +71,7 @@ class RemoteKeys:
         now, key = self._clock(), self._known(kid)
         wanted = key is None or now - self._fetched_at > _FRESH_S
         if wanted and not self._fetching:
-            self._fetching = asyncio.create_task(self._refresh())
+            self._fetching = spawn(self._refresh())
         if key is None and self._fetching:
             await asyncio.shield(self._fetching)
         if self._clock() - self._fetched_at > _USABLE_S:

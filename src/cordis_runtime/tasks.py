@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from typing import Any, TypeVar
 
@@ -48,9 +47,9 @@ def supervise(work: Callable[[], Awaitable[object]]) -> asyncio.Task[None]:
     """Runs `work()` in a task, and again after each crash, until it returns or is cancelled."""
 
     async def restarting() -> None:
-        backoff = Backoff()
+        backoff, now = Backoff(), asyncio.get_running_loop().time
         while True:
-            started = time.monotonic()
+            started = now()
             try:
                 await work()
                 return
@@ -58,7 +57,7 @@ def supervise(work: Callable[[], Awaitable[object]]) -> asyncio.Task[None]:
                 log.exception(
                     "the task %s crashed; restarting it", getattr(work, "__qualname__", "")
                 )
-            await asyncio.sleep(backoff.after(time.monotonic() - started))
+            await asyncio.sleep(backoff.after(now() - started))
 
     return spawn(restarting())
 

@@ -15,6 +15,7 @@ from cordis_protocol.names import did_you_mean
 from cordis_runtime import serving, spans
 from cordis_runtime.http import is_loopback, url_of
 from cordis_runtime.logs import start_logging
+from cordis_runtime.tasks import spawn
 from cordis_runtime.yaml_file import read_contract
 from cordis_sdk import handlers
 from cordis_sdk.context import current_context
@@ -127,7 +128,7 @@ class CordisPlugin:
         url = url_of(server.host, server.port, "https" if tls else "http")
         log.info("%s is listening on %s", contract.name, url)
         draining = asyncio.Event()
-        serving_task = asyncio.create_task(server.serve(draining, lambda: _DRAIN_S))
+        serving_task = spawn(server.serve(draining, lambda: _DRAIN_S), expected=(Exception,))
         serving_task.add_done_callback(lambda _: stop.set())
         # It leaves discovery first, so that gateways stop sending before the port closes.
         async with registered(contract.name, server.host, server.port, os.environ):

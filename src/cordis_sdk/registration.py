@@ -16,6 +16,7 @@ from cordis_runtime.cluster.client import Client, ServerError
 from cordis_runtime.cluster.contact import Contact
 from cordis_runtime.cluster.etcd import Etcd
 from cordis_runtime.http import url_of
+from cordis_runtime.tasks import supervising
 
 log = logging.getLogger("cordis.sdk")
 
@@ -121,12 +122,10 @@ async def registered(
         while await entry.renew():
             await asyncio.sleep(_RENEW_S)
 
-    staying = asyncio.create_task(contact.keep(stay))
     try:
-        yield
+        async with supervising(lambda: contact.keep(stay)):
+            yield
     finally:
-        staying.cancel()
-        await asyncio.wait([staying])
         try:
             await entry.leave()
             await asyncio.sleep(_GATEWAYS_NOTICE_S)

@@ -19,6 +19,7 @@ from cordis_harness.audit.writer import Writer
 from cordis_harness.config.governance import AuditSettings
 from cordis_harness.core.files import replace_file
 from cordis_protocol.findings import ConfigError, Finding
+from cordis_runtime.tasks import spawn
 
 log = logging.getLogger("cordis.audit")
 
@@ -62,8 +63,8 @@ class Upkeep:
                     raise ConfigError(fault) from None
                 log.error("%s", fault)
             chores = [
-                asyncio.create_task(self._repeat(self.tick, self._stopping, _SYNC_EVERY_S)),
-                asyncio.create_task(self._repeat(self.tidy, self._untidy, _TIDY_EVERY_S)),
+                spawn(self._repeat(self.tick, self._stopping, _SYNC_EVERY_S)),
+                spawn(self._repeat(self.tidy, self._untidy, _TIDY_EVERY_S)),
             ]
             try:
                 yield
@@ -164,7 +165,7 @@ class Upkeep:
                 due.clear()
                 try:
                     await chore()
-                except Exception:
+                except Exception:  # here, as a backoff would delay the next sync and the shutdown
                     log.exception("the upkeep of the audit log failed")
 
     def _checkpoint(self) -> None:

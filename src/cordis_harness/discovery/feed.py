@@ -22,6 +22,7 @@ from cordis_harness.discovery.roster import Roster
 from cordis_harness.registry.store import Store
 from cordis_protocol.contract import Contract
 from cordis_protocol.findings import ConfigError
+from cordis_runtime.tasks import supervising
 
 log = logging.getLogger("cordis.discovery")
 
@@ -79,21 +80,20 @@ class Feed:
         return service in self._probes.plugin_services or service in self._bindings().values()
 
     async def run(self) -> None:
-        writing = asyncio.create_task(self._ledger.keep_writing())
-        try:
-            while True:
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(0 if self._handing_over else _IDLE_S):
-                        await self.due.wait()
-                self.due.clear()
-                try:
-                    self.reconcile()
-                except Exception:
-                    log.exception("discovered plugins could not be updated")
-                await asyncio.sleep(_HANDING_OVER_S)
-        finally:
-            writing.cancel()
-            self._probes.track(set())
+        async with supervising(self._ledger.keep_writing, self._keep_reconciling):
+            try:
+                await asyncio.Event().wait()
+            finally:
+                self._probes.track(set())
+
+    async def _keep_reconciling(self) -> None:
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(0 if self._handing_over else _IDLE_S):
+                    await self.due.wait()
+            self.due.clear()
+            self.reconcile()
+            await asyncio.sleep(_HANDING_OVER_S)
 
     def reconcile(self) -> None:
         instances = self._current_instances()

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Callable, Set
+from functools import partial
 
 from cordis_harness.backends.http import HttpClient
 from cordis_harness.config.harness import PluginSource
@@ -13,6 +14,7 @@ from cordis_harness.core.failure import Blame, Failure
 from cordis_harness.discovery.listing import Instance
 from cordis_protocol.contract import Contract
 from cordis_protocol.findings import ConfigError
+from cordis_runtime.tasks import supervise
 
 log = logging.getLogger("cordis.discovery")
 
@@ -77,7 +79,7 @@ class Probes:
         for instance in self._asking.keys() - (instances - self.names.keys()):
             self._asking.pop(instance).cancel()
         for instance in instances - self.names.keys() - self._asking.keys():
-            self._asking[instance] = asyncio.create_task(self._identify(instance))
+            self._asking[instance] = supervise(partial(self._identify, instance))
 
     async def _identify(self, instance: Instance) -> None:
         fields = {"fields": {"service": instance.service, "replica": instance.address}}

@@ -18,6 +18,7 @@ from cordis_harness.registry.store import (
 from cordis_protocol import json_codec
 from cordis_protocol.findings import ConfigError
 from cordis_runtime.cluster.contact import Contact
+from cordis_runtime.tasks import spawn
 
 log = logging.getLogger("cordis.fleet")
 
@@ -56,9 +57,7 @@ class SharedStore(Store):
             self._publish(read_entries(self._copy))
         except ConfigError as error:
             log.warning("the registry's copy is not used: %s", error)
-        self._following = asyncio.create_task(
-            self._contact.keep(lambda: self._server.watch(self._read))
-        )
+        self._following = spawn(self._contact.keep(lambda: self._server.watch(self._read)))
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._contact.tried.wait(), _START_WAITS_S)
 

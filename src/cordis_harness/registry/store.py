@@ -1,6 +1,7 @@
 """The registry: a small store of JSON values that outlives the gateway."""
 
 import asyncio
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
@@ -9,6 +10,8 @@ from typing import Any
 from cordis_harness.core.files import replace_file
 from cordis_protocol import json_codec
 from cordis_protocol.findings import ConfigError, Finding, read_file
+
+log = logging.getLogger("cordis.registry")
 
 FORMAT = 1
 Entries = dict[str, Any]
@@ -25,7 +28,7 @@ class Store(ABC):
     def subscribe(self, prefix: str, listener: Listener) -> None:
         """`listener` gets the entries under the prefix, less it: now, and after each change."""
         self._listeners.append((prefix, listener))
-        listener(_under(prefix, self._entries))
+        _notify(listener, _under(prefix, self._entries))
 
     @abstractmethod
     async def start(self) -> None:
@@ -45,7 +48,7 @@ class Store(ABC):
         before, self._entries = self._entries, entries
         for prefix, listener in self._listeners:
             if (now := _under(prefix, entries)) != _under(prefix, before):
-                listener(now)
+                _notify(listener, now)
 
     def _with(self, key: str, value: Any) -> Entries:
         return {k: v for k, v in (self._entries | {key: value}).items() if v is not None}
@@ -89,6 +92,13 @@ def read_entries(path: Path) -> Entries:
 async def write_entries(path: Path, entries: Entries) -> None:
     data = json_codec.encode({"format": FORMAT, "entries": entries})
     await asyncio.to_thread(replace_file, path, data)
+
+
+def _notify(listener: Listener, entries: Entries) -> None:
+    try:
+        listener(entries)
+    except Exception:
+        log.exception("a listener of the registry crashed")
 
 
 def _under(prefix: str, entries: Entries) -> Entries:

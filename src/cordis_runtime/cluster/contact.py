@@ -2,12 +2,15 @@
 
 import asyncio
 import logging
+import math
 import random
 from collections.abc import Awaitable, Callable
 
+from cordis_runtime.tasks import Backoff
+
 log = logging.getLogger("cordis.cluster")
 
-_FIRST_WAIT_S, _MAX_WAIT_S = 0.1, 1.0
+_MAX_WAIT_S = 1
 
 
 class Contact:
@@ -29,17 +32,19 @@ class Contact:
         self, work: Callable[[], Awaitable[None]], on_loss: Callable[[], None] = lambda: None
     ) -> None:
         """Runs `work`, which calls `made` when it gets through, again whenever it fails."""
-        wait = _FIRST_WAIT_S
+        backoff = Backoff(max_s=_MAX_WAIT_S)
         while True:
+            ran_s = math.inf  # the backoff grows only while the server stays out of reach
             try:
                 await work()
             except Exception as error:
-                wait = min(wait * 2, _MAX_WAIT_S) if self.problem else _FIRST_WAIT_S
-                if not self.problem:
+                if self.problem:
+                    ran_s = 0
+                else:
                     unexpected = not isinstance(error, OSError)
                     message = f"{self._what} is not usable: {error}; {self._meanwhile}"
                     log.warning("%s", message, exc_info=unexpected)
                 self.problem = str(error) or type(error).__name__
                 self.tried.set()
                 on_loss()
-            await asyncio.sleep(wait * random.uniform(0.5, 1))
+            await asyncio.sleep(backoff.after(ran_s) * random.uniform(0.5, 1))

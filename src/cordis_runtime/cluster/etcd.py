@@ -8,6 +8,7 @@ from typing import Any
 
 from cordis_runtime.cluster.access import ServerAccess
 from cordis_runtime.cluster.client import TIMEOUT_S, Client, ServerError
+from cordis_runtime.tasks import cancel, spawn
 
 _WATCH_S = 15  # then it starts afresh, which finds out a server that has gone silent
 _BETWEEN_READS_S = 0.05
@@ -110,7 +111,7 @@ async def _read_on_each(messages: AsyncIterator[Any], read: Callable[[], Awaitab
         finally:
             changed.set()
 
-    listening = asyncio.create_task(listen())
+    listening = spawn(listen(), expected=(Exception,))
     try:
         while await changed.wait() and not listening.done():
             changed.clear()
@@ -118,8 +119,7 @@ async def _read_on_each(messages: AsyncIterator[Any], read: Callable[[], Awaitab
             await asyncio.sleep(_BETWEEN_READS_S)
         listening.result()
     finally:
-        listening.cancel()
-        await asyncio.gather(listening, return_exceptions=True)
+        await cancel([listening])
 
 
 def _encoded(data: str | bytes) -> str:
