@@ -1,4 +1,4 @@
-"""A compiled JSON Schema that says where a value is wrong and how to mend it."""
+"""A compiled JSON Schema that says where a value is wrong and how to fix it."""
 
 import functools
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from typing import Any
 import jsonschema_rs
 
 from cordis_protocol import json_codec
+from cordis_protocol.drafts import normalise
 from cordis_protocol.names import did_you_mean, near_names, shorten
 from cordis_protocol.unique_items import UniqueItems
 
@@ -41,7 +42,7 @@ class SchemaError(ValueError):
 
 @dataclass(frozen=True)
 class Problem:
-    """Never quotes the value, so it is safe to log and to show for a rejected output."""
+    """A validation error. It never quotes the value, so it is safe to log and to show."""
 
     path: str  # a JSON pointer
     message: str
@@ -62,6 +63,11 @@ class Schema:
         self.published = {"$schema": DRAFT_7, **source} if read_as_draft_7 else source
         self._has_choices = b'anyOf"' in text or b'oneOf"' in text
         self._may_recur = b'$ref"' in text or b'Ref"' in text
+
+    @functools.cached_property
+    def normal(self) -> Any:
+        """The form to read, whatever the draft; see `drafts`. It is shared, so never change it."""
+        return normal_form(self.source)
 
     @functools.cached_property
     def digest(self) -> str:
@@ -94,10 +100,10 @@ class Schema:
             case jsonschema_rs.ValidationErrorKind.Required(name):
                 path.append(name)
                 given = error.instance if isinstance(error.instance, dict) else {}
-                strays = [
+                undeclared = [
                     key for key, _ in zip(given, range(100), strict=False) if key not in properties
                 ]
-                near = near_names(name, strays, limit=1)
+                near = near_names(name, undeclared, limit=1)
                 advice = f"rename {shorten(near[0])!r} to {name!r}" if near else f"add {name!r}"
                 owner = {**owner, **_at(properties, [name])}
             case jsonschema_rs.ValidationErrorKind.AdditionalProperties(unexpected):
@@ -117,6 +123,16 @@ class Schema:
             shorten(suggestion, 1000),
             str(keyword),
         )
+
+
+def normal_form(source: Any, *, keep_ignored: bool = False) -> Any:
+    """`Schema.normal`, from a valid schema's source."""
+    return _normalise(json_codec.encode(source), keep_ignored)
+
+
+@functools.lru_cache(maxsize=1024)
+def _normalise(text: bytes, keep_ignored: bool) -> Any:
+    return normalise(Schema(json_codec.decode(text)).published, keep_ignored=keep_ignored)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterator
 from typing import Any
 
-from cordis_protocol.subschemas import HOLD_NAMED_SCHEMAS, HOLD_SCHEMAS, subschemas
+from cordis_protocol.subschemas import HOLD_SCHEMAS, subschemas
 
 
 def _words(text: str) -> list[str]:
@@ -17,7 +17,7 @@ _OTHER_KEYWORDS = _words("""
     minLength maxLength pattern format minItems maxItems uniqueItems minContains maxContains
     minProperties maxProperties title description default example examples deprecated readOnly
     writeOnly contentEncoding contentMediaType""")
-_KEYWORDS = [*HOLD_NAMED_SCHEMAS, *HOLD_SCHEMAS, *_OTHER_KEYWORDS]
+_KEYWORDS = [*HOLD_SCHEMAS, *_OTHER_KEYWORDS]
 _FORMATS = _words("""
     date-time date time duration email idn-email hostname idn-hostname ipv4 ipv6 uri iri
     uri-reference iri-reference uri-template uuid json-pointer relative-json-pointer regex""")
@@ -28,11 +28,11 @@ def likely_slips(schema: Any) -> Iterator[str]:
         path = "/" + "/".join(map(str, steps))
         for key, value in subschema.items():
             if key == "format" and isinstance(value, str):
-                yield from _near_miss(value, _FORMATS, path)
+                yield from _typo(value, _FORMATS, path)
             elif not key.startswith("x-"):
-                yield from _near_miss(key, _KEYWORDS, path)
+                yield from _typo(key, _KEYWORDS, path)
 
 
-def _near_miss(word: str, known: list[str], path: str) -> Iterator[str]:
+def _typo(word: str, known: list[str], path: str) -> Iterator[str]:
     if word not in known and (near := difflib.get_close_matches(word, known, n=1, cutoff=0.75)):
         yield f"{word!r} at {path} is ignored; did you mean {near[0]!r}?"

@@ -1,6 +1,6 @@
-"""Walks the schemas within a JSON Schema, and never mistakes data (`const`, `default`) for one."""
+"""The JSON Schema walker. It never mistakes data (`const`, `default`) for a schema."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any
 from urllib.parse import unquote
 
@@ -9,26 +9,60 @@ Steps = tuple[str | int, ...]
 HOLD_NAMED_SCHEMAS = frozenset(
     {"properties", "patternProperties", "$defs", "definitions", "dependentSchemas", "dependencies"}
 )
-HOLD_SCHEMAS = frozenset(
-    {"items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"}
-    | {"additionalProperties", "unevaluatedProperties", "propertyNames", "contentSchema"}
-    | {"allOf", "anyOf", "oneOf", "not", "if", "then", "else"}
+# By what their schemas describe: the value itself, its items, or its undeclared properties.
+IN_PLACE = frozenset({"allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas"})
+OF_ITEMS = frozenset({"items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"})
+OF_OTHER_PROPERTIES = frozenset({"additionalProperties", "unevaluatedProperties"})
+HOLD_SCHEMAS = HOLD_NAMED_SCHEMAS.union(
+    IN_PLACE, OF_ITEMS, OF_OTHER_PROPERTIES, {"propertyNames", "contentSchema"}
 )
+UNRESOLVED = {"additionalProperties": True}  # stands for a `$ref` that cannot be followed
+
+
+def children(
+    schema: dict[str, Any], keywords: Container[str] = HOLD_SCHEMAS
+) -> Iterator[tuple[Steps, Any]]:
+    """The schemas directly under `keywords`, each with its path."""
+    for keyword, value in schema.items():
+        if keyword not in keywords:
+            continue
+        if keyword in HOLD_NAMED_SCHEMAS and isinstance(value, dict):
+            yield from (((keyword, name), child) for name, child in value.items())
+        elif isinstance(value, list):
+            yield from (((keyword, index), child) for index, child in enumerate(value))
+        else:
+            yield (keyword,), value
+
+
+def map_children(schema: dict[str, Any], change: Callable[[Any], Any]) -> dict[str, Any]:
+    """A copy with `change` applied to each schema directly under it."""
+    copy = {k: v.copy() if isinstance(v, dict | list) else v for k, v in schema.items()}
+    for steps, child in children(schema):
+        holder: Any = copy[str(steps[0])] if steps[1:] else copy
+        holder[steps[-1]] = change(child)
+    return copy
 
 
 def subschemas(schema: Any, steps: Steps = ()) -> Iterator[tuple[Steps, dict[str, Any]]]:
-    """Each one that is a mapping, with the way to it; parents first. `$ref` is not followed."""
-    if isinstance(schema, list):
-        for index, item in enumerate(schema):
-            yield from subschemas(item, (*steps, index))
-    elif isinstance(schema, dict):
+    """Every schema that is a mapping, with its path; parents first. `$ref` is not followed."""
+    if isinstance(schema, dict):
         yield steps, schema
-        for keyword, value in schema.items():
-            if keyword in HOLD_SCHEMAS:
-                yield from subschemas(value, (*steps, keyword))
-            elif keyword in HOLD_NAMED_SCHEMAS and isinstance(value, dict):
-                for name, item in value.items():
-                    yield from subschemas(item, (*steps, keyword, name))
+        for more, child in children(schema):
+            yield from subschemas(child, steps + more)
+
+
+def applicable(
+    schemas: Iterable[Any], root: Any, keywords: Container[str], seen: set[int] | None = None
+) -> Iterator[Any]:
+    """`schemas`, and all that they lead to through `$ref` and `keywords`, each once."""
+    seen = set() if seen is None else seen
+    for schema in (waiting := list(schemas)):
+        if id(schema) not in seen:
+            seen.add(id(schema))
+            yield schema
+            if isinstance(schema, dict):
+                waiting += [child for _, child in children(schema, keywords)]
+                waiting += [referred(root, schema["$ref"], UNRESOLVED)] if "$ref" in schema else []
 
 
 def pointer_steps(pointer: str) -> list[str]:
@@ -36,7 +70,7 @@ def pointer_steps(pointer: str) -> list[str]:
 
 
 def referred(root: Any, reference: str, otherwise: Any = None) -> Any:
-    """What a `$ref` points at; `otherwise` unless it is a pointer to something in `root`."""
+    """The target of a `$ref`; `otherwise` unless it is a pointer to something in `root`."""
     if reference != "#" and not reference.startswith("#/"):
         return otherwise
     try:

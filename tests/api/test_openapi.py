@@ -31,6 +31,7 @@ ROUTES = {
         "definitions": {"t": TEXT | {"$id": "#it"}},
         "properties": {"a": {"$ref": "#it"}, "pair": {"type": "array", "items": [TEXT, TEXT]}},
     },
+    "ignored": {"properties": {"a": TEXT}, "dependentSchemas": []},  # valid only as draft 7
     "data": {"properties": {"a": TEXT, "b": {"const": {"$ref": "#/kept"}}, "$id": TEXT}},
 }
 

@@ -2,7 +2,9 @@ import json
 
 import pytest
 
-from cordis_harness.telemetry.payloads import HIDDEN, may_hold_secret, redacted
+from cordis_harness.core.redactor import REDACTED
+from cordis_harness.telemetry.payloads import may_hold_secret, redacted
+from cordis_protocol.schema import DRAFT_7
 from tests.support.fake_plugin import FakePlugin, rpc_error
 from tests.support.gateway import Gateway
 from tests.support.processes import eventually
@@ -25,6 +27,11 @@ HOLDER = {"properties": {"a": SECRET}}
         ({"properties": {"a": {"prefixItems": [SECRET]}}}, {"a": ["x"]}),
         ({"properties": {"a": {"contentSchema": HOLDER}}}, {"a": "x"}),
         ({"allOf": [{"anyOf": [{}, {"oneOf": [HOLDER]}]}]}, {"a": "x"}),
+        ({"$schema": DRAFT_7, "dependentSchemas": [], **HOLDER}, {"a": "x"}),
+        ({"$schema": DRAFT_7, "dependentSchemas": {"b": HOLDER}}, {"a": "x"}),
+        ({"$schema": DRAFT_7, "$ref": "#/$defs/o", "$defs": {"o": {}}, **HOLDER}, {"a": "x"}),
+        ({"properties": {"a": {"items": [SECRET]}}}, {"a": ["x"]}),
+        ({"properties": {"a": {"$dynamicRef": "#"}, "b": SECRET}}, {"a": "x"}),
         ({"if": {}, "else": HOLDER}, {"a": "x"}),
         ({"dependentSchemas": {"b": HOLDER}}, {"a": "x"}),
         ({"additionalProperties": SECRET, "properties": {"shown": {}}}, {"a": "x"}),
@@ -32,7 +39,7 @@ HOLDER = {"properties": {"a": SECRET}}
 )
 def test_a_secret_is_found_wherever_the_schema_puts_it(schema, value):
     shown = redacted({**value, "shown": 1}, schema, found := [])
-    assert json.dumps(shown) == json.dumps({**value, "shown": 1}).replace('"x"', f'"{HIDDEN}"')
+    assert json.dumps(shown) == json.dumps({**value, "shown": 1}).replace('"x"', f'"{REDACTED}"')
     assert found == ["x"]
 
 
@@ -88,8 +95,13 @@ def test_a_large_payload_is_only_measured(gateway):
 
 def test_a_secret_is_hidden_and_so_is_its_echo(gateway):
     line = logged(gateway, "login", {"user": "ann", "password": "MARKER"})
-    assert line["params"] == {"user": "ann", "password": HIDDEN}
-    assert line["result"] == {"greeting": "hello", "echo": HIDDEN}
+    assert line["params"] == {"user": "ann", "password": REDACTED}
+    assert line["result"] == {"greeting": "hello", "echo": f"you said {REDACTED}"}
+
+
+def test_a_secret_that_overlaps_the_marker_hides_the_payloads(gateway):
+    line = logged(gateway, "login", {"user": "ann", "password": "\n".join(REDACTED)})
+    assert line.keys().isdisjoint({"params", "result"})
 
 
 @pytest.mark.parametrize(

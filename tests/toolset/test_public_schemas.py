@@ -3,7 +3,7 @@
 import pytest
 
 from cordis_harness.toolset import strict
-from cordis_harness.toolset.embedding import embedded
+from cordis_harness.toolset.openapi_format import embedded
 from cordis_protocol import json_codec
 from cordis_protocol.schema import DRAFT_7, Schema, SchemaError
 from tests.support.processes import SHARED
@@ -35,7 +35,7 @@ def test_a_schema_means_the_same_inside_an_openapi_document(groups):
     changed = set()
     for name, schema, values in groups:
         moved = Schema(
-            {"$defs": {"it": embedded(schema.source, "#/$defs/it")}, "$ref": "#/$defs/it"}
+            {"$defs": {"it": embedded(schema.normal, "#/$defs/it")}, "$ref": "#/$defs/it"}
         )
         if b"$dynamicRef" not in json_codec.encode(schema.source):
             changed |= {name for value in values if moved.accepts(value) != schema.accepts(value)}
@@ -44,7 +44,7 @@ def test_a_schema_means_the_same_inside_an_openapi_document(groups):
 
 def test_strict_mode_takes_any_schema_and_leaves_good_arguments_alone(groups):
     for name, schema, values in groups:
-        inner = embedded(schema.source, "#/properties/it")
+        inner = embedded(schema.normal, "#/properties/it")
         for dialect in (strict.OPENAI, strict.ANTHROPIC):
             converted = strict.convert({"type": "object", "properties": {"it": inner}}, dialect)
             assert not converted.accepts({"other": 1})

@@ -17,7 +17,7 @@ from cordis_protocol.findings import Finding, Place
 from cordis_protocol.names import did_you_mean, shorten
 from cordis_protocol.schema import Schema, SchemaError
 
-_NEEDED_FOR_FIELDS = ("properties", "$schema", "$defs", "definitions")
+_NEEDED_FOR_FIELDS = ("properties", "$defs")
 
 
 class Check:
@@ -165,7 +165,7 @@ class Check:
     def _check_literals(self, mapping: dict[str, Template], target: Target, place: Place) -> None:
         """Limits, patterns and enums, for the params that are the same in every run."""
         literals = {key: part.value for key, part in mapping.items() if isinstance(part, Literal)}
-        source: dict[str, Any] = target.method.input.source
+        source: dict[str, Any] = target.method.input.normal
         with contextlib.suppress(SchemaError):  # its fields refer to other parts of it
             schema = Schema({k: source[k] for k in _NEEDED_FOR_FIELDS if k in source and literals})
             for key, value in literals.items():

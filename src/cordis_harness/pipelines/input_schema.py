@@ -80,19 +80,17 @@ def _add(schema: dict[str, Any], steps: tuple[Step, ...], wanted: Shape, needed:
         if not isinstance(fields.setdefault(step, {}), dict):
             return
         schema = fields[step]
-    for keyword, value in _standing_alone(wanted).items():
+    for keyword, value in _standalone(wanted).items():
         schema.setdefault(keyword, value)
 
 
-def _standing_alone(shape: Shape) -> dict[str, Any]:
+def _standalone(shape: Shape) -> dict[str, Any]:
     """A copy that means the same outside its contract; failing that, its type and description."""
     try:
         text = json_codec.encode(shape.schema)
     except TypeError:  # it joins several schemas
         text = b""
-    # Draft 7 reads some keywords otherwise than the schema that they would join.
-    is_portable = not any(word in text for word in (b'"$', b'"items":[', b'"dependencies"'))
-    if text.startswith(b"{") and is_portable:
+    if text.startswith(b"{") and b'"$ref"' not in text:
         copy: dict[str, Any] = json_codec.decode_trusted(text)
         return copy
     summary: dict[str, Any] = {}

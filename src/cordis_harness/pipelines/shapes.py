@@ -5,31 +5,34 @@ from typing import Any
 
 from cordis_harness.expressions.paths import Step
 from cordis_protocol.names import did_you_mean
-from cordis_protocol.subschemas import referred
+from cordis_protocol.schema import normal_form
+from cordis_protocol.subschemas import IN_PLACE, applicable, referred
 
 _ALL_TYPES = frozenset(("null", "boolean", "integer", "number", "string", "array", "object"))
-_CHOICES = ("anyOf", "oneOf")
+_MAY_APPLY = IN_PLACE - {"if", "not"}
+_MAX_DEPTH = 100  # a chain of references may be longer than the stack
 
 
 class UndeclaredError(Exception):
-    """The message continues a sentence that starts with the schema's name."""
+    """A path that a schema lacks. The message continues a sentence that names the schema."""
 
 
 class Shape:
-    """`root` is the schema in which `$ref`s are found. A subschema may itself be a Shape."""
+    """A schema in normal form, with the `root` of its `$ref`s. A subschema may be a Shape."""
 
     def __init__(self, schema: Any, root: Any = None) -> None:
         self.schema = schema
         self.root = root
 
     @classmethod
-    def of(cls, schema: Any) -> "Shape":
-        return cls(schema, schema)
+    def of(cls, source: Any) -> "Shape":
+        normal = normal_form(source)
+        return cls(normal, normal)
 
     @property
     def types(self) -> frozenset[str]:
-        """Those that a value may have. A number may well be whole, so it counts as both."""
-        return self._types({})
+        """The types that a value may have. A number may be whole, so it counts as both."""
+        return self._types({}, 0)
 
     @property
     def fields(self) -> list[str]:
@@ -39,7 +42,7 @@ class Shape:
 
     @property
     def required(self) -> list[str]:
-        """In every case."""
+        """The fields that every branch requires."""
         return [name for _, part in self._parts(certain=True) for name in part.get("required", ())]
 
     @property
@@ -57,15 +60,16 @@ class Shape:
         found = []
         for shape, part in self._parts():
             if isinstance(step, str):
-                found += [shape._within(part["properties"][step])] if _has(part, step) else []
-            elif "prefixItems" in part or isinstance(part.get("items"), list):
+                if step in part.get("properties", ()):
+                    found.append(shape._within(part["properties"][step]))
+            elif "prefixItems" in part:
                 return ANYTHING
             elif "items" in part:
                 found.append(shape._within(part["items"]))
         return (found[0] if len(found) == 1 else Shape({"anyOf": found})) if found else None
 
     def member(self, step: Step) -> "Shape":
-        """Raises UndeclaredError."""
+        """The shape of a field or an item. Raises UndeclaredError."""
         if found := self.declared(step):
             return found
         types = self.types
@@ -90,43 +94,33 @@ class Shape:
     def _within(self, schema: Any) -> "Shape":
         return schema if isinstance(schema, Shape) else Shape(schema, self.root)
 
-    def _always(self) -> list["Shape"]:
-        """The other schemas that a value must match as well."""
-        found = [self._within(schema) for schema in self.schema.get("allOf", ())]
-        if "$ref" in self.schema:
-            found.append(self._within(referred(self.root, self.schema["$ref"], _UNFOLLOWED)))
-        return found
+    def _parts(
+        self, *, certain: bool = False, seen: set[int] | None = None
+    ) -> Iterator[tuple["Shape", dict[str, Any]]]:
+        """Each schema that may apply to this same value, or only those that always do."""
+        seen = set() if seen is None else seen
+        for part in applicable(
+            [self.schema], self.root, ["allOf"] if certain else _MAY_APPLY, seen
+        ):
+            if isinstance(part, Shape):
+                yield from part._parts(certain=certain, seen=seen)
+            elif isinstance(part, dict):
+                yield self, part
 
-    def _parts(self, *, certain: bool = False) -> Iterator[tuple["Shape", dict[str, Any]]]:
-        """Each schema that may speak of this same value, or only those that always do."""
-        waiting, seen = [self], set()
-        for shape in waiting:
-            schema = shape.schema
-            if not isinstance(schema, dict) or id(schema) in seen:
-                continue
-            seen.add(id(schema))
-            yield shape, schema
-            waiting += shape._always()
-            if not certain:
-                options = [option for key in _CHOICES for option in schema.get(key, ())]
-                options += [schema.get("then"), schema.get("else")]
-                waiting += map(
-                    shape._within, [*options, *schema.get("dependentSchemas", {}).values()]
-                )
-
-    def _types(self, known: dict[int, frozenset[str]]) -> frozenset[str]:
+    def _types(self, known: dict[int, frozenset[str]], depth: int) -> frozenset[str]:
         schema = self.schema
-        if not isinstance(schema, dict) or id(schema) in known:
+        if not isinstance(schema, dict) or id(schema) in known or depth > _MAX_DEPTH:
             return known.get(id(schema), _ALL_TYPES)
         types = known[id(schema)] = _ALL_TYPES
         if own := schema.get("type"):
             types = frozenset([own] if isinstance(own, str) else own)
             types |= {"integer"} if "number" in types else set()
-        for shape in self._always():
-            types &= shape._types(known)
-        for key in _CHOICES:
-            if key in schema:
-                types &= {t for option in schema[key] for t in self._within(option)._types(known)}
+        # A value matches at least one schema of each group.
+        groups = [[part] for part in schema.get("allOf", ())]
+        groups += [schema[key] for key in ("anyOf", "oneOf") if key in schema]
+        groups += [[referred(self.root, schema["$ref"])]] if "$ref" in schema else []
+        for group in groups:
+            types &= {t for part in group for t in self._within(part)._types(known, depth + 1)}
         known[id(schema)] = types
         return types
 
@@ -142,15 +136,8 @@ def named(types: frozenset[str]) -> str:
     return f"the type {' or '.join(spelled(types))}"
 
 
-def _has(part: dict[str, Any], name: str) -> bool:
-    return name in part.get("properties", ())
-
-
 def _by_words(name: str, fields: list[str]) -> str:
     """Finds a name whose words are in another order, which looks far off letter by letter."""
     words = sorted(name.split("_"))
     same = [field for field in fields if sorted(field.split("_")) == words]
     return f"; did you mean {same[0]!r}?" if same else ""
-
-
-_UNFOLLOWED = {"additionalProperties": True}

@@ -3,10 +3,10 @@
 from typing import Any
 
 from cordis_protocol import json_codec
+from cordis_protocol.drafts import NOTES
 from cordis_protocol.names import shorten
 from cordis_protocol.subschemas import referred
 
-NOTES = ("description", "title", "default", "examples")
 _MAX_PARTS = 2000  # with references inlined, a small schema can stand for a huge one
 _MAX_REFERENCE_DEPTH = 50
 

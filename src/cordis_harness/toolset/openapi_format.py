@@ -1,13 +1,17 @@
 """An OpenAPI 3.1 document with one operation for each tool."""
 
+import logging
 from typing import Any
 
 import msgspec
 
 from cordis_harness.core.failure import KINDS
-from cordis_harness.toolset.embedding import embedded
 from cordis_harness.toolset.toolset import Tool
 from cordis_protocol import __version__, json_codec
+from cordis_protocol.schema import Schema
+from cordis_protocol.subschemas import map_children
+
+log = logging.getLogger("cordis.toolset")
 
 TOOL_PATH = "/v1/tools/{name}/call"
 _SCHEMAS = "#/components/schemas/"
@@ -48,10 +52,25 @@ def _path_item(tool: Tool) -> msgspec.Raw:
 
 def _schemas(tool: Tool) -> dict[str, msgspec.Raw]:
     named = {f"{tool.name}.input": tool.method.input, f"{tool.name}.output": tool.method.output}
-    return {
-        name: msgspec.Raw(json_codec.encode(embedded(schema.published, _SCHEMAS + name)))
-        for name, schema in named.items()
-    }
+    return {name: _component(name, schema) for name, schema in named.items()}
+
+
+def _component(name: str, schema: Schema) -> msgspec.Raw:
+    try:
+        return msgspec.Raw(json_codec.encode(embedded(schema.normal, _SCHEMAS + name)))
+    except Exception:  # one tool must not take the document away from all
+        log.exception("%s cannot be embedded, so it is listed as an open schema", name)
+        return msgspec.Raw(b"{}")
+
+
+def embedded(normal: Any, home: str) -> Any:
+    """A copy of a schema's normal form, to put at the pointer `home` in a larger document."""
+    if not isinstance(normal, dict):
+        return normal
+    copy = map_children(normal, lambda child: embedded(child, home))
+    if copy.get("$ref", "").startswith("#"):
+        copy["$ref"] = home + copy["$ref"][1:]
+    return copy
 
 
 def _ref(name: str) -> dict[str, str]:

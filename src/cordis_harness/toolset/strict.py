@@ -11,28 +11,23 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from cordis_harness.toolset.inlining import (
-    NOTES,
-    InexpressibleError,
-    Inliner,
-    TooLargeError,
-    described,
-)
+from cordis_harness.toolset.inlining import InexpressibleError, Inliner, TooLargeError, described
 from cordis_protocol import json_codec
+from cordis_protocol.drafts import NOTES
 from cordis_protocol.names import shorten
-from cordis_protocol.schema import Schema
+from cordis_protocol.schema import Schema, normal_form
 from cordis_protocol.subschemas import referred
 
 JSON_TEXT = "cordis_json"  # the one property of an object that stands for any value
 OMIT = "cordis_omit"  # leaves a property out where null would mean something
 MARKS = ("null", JSON_TEXT, OMIT)  # text with none of these has nothing to restore
 
-_DEEPEST = 9
+_MAX_DEPTH = 9
 _MAX_ENUM_VALUES = 250
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
 _FORMATS = ("email", "hostname", "ipv4", "ipv6", "uuid")
 _UNPORTABLE_PATTERN = re.compile(r"\(\?[^:]|\\[bBpPk1-9]")
-_BOOKKEEPING = ("definitions", "title", "writeOnly", "readOnly")
+_BOOKKEEPING = ("title", "writeOnly", "readOnly")
 _STRUCTURE = ("type", "description", "properties", "required", "additionalProperties", "items")
 _SCALARS = {str: "string", bool: "boolean", int: "integer", type(None): "null"}
 
@@ -60,6 +55,7 @@ class Converted:
 
 
 def convert(source: dict[str, Any], dialect: Dialect) -> Converted:
+    source = normal_form(source)
     try:
         converted = _Converter(source, dialect).convert(source | {"type": "object"}, ("#",), 0)
     except TooLargeError:
@@ -78,8 +74,6 @@ class _Converter:
         """`within` holds the references that are being inlined."""
         try:
             schema, within = self._inliner.flatten(source, within)
-            if depth and "$id" in schema:  # it changes what references below it mean
-                raise InexpressibleError
             return self._convert(schema, within, depth)
         except InexpressibleError:
             return _as_json_text(source, self._root)
@@ -112,7 +106,7 @@ class _Converter:
         others = schema.get("additionalProperties", None if "properties" in schema else True)
         is_open = "patternProperties" in schema or bool(others and (others is not True))
         is_free = not declared and others in (True, {})
-        if is_open or is_free or depth >= _DEEPEST or not set(required) <= set(declared):
+        if is_open or is_free or depth >= _MAX_DEPTH or not set(required) <= set(declared):
             raise InexpressibleError
         fields = {name: self.convert(inner, within, depth + 1) for name, inner in declared.items()}
         properties = {name: field.schema for name, field in fields.items()}
@@ -143,9 +137,11 @@ class _Converter:
         return Converted(strict | _notes(schema), restore, may_be_null="type" not in schema)
 
     def _array(self, schema: dict[str, Any], within: tuple[str, ...], depth: int) -> Converted:
-        if "prefixItems" in schema or not isinstance(schema.get("items"), dict):
-            raise InexpressibleError
-        if depth >= _DEEPEST:
+        if (
+            "prefixItems" in schema
+            or not isinstance(schema.get("items"), dict)
+            or depth >= _MAX_DEPTH
+        ):
             raise InexpressibleError
         items = self.convert(schema["items"], within, depth + 1)
         return Converted(
@@ -157,7 +153,6 @@ class _Converter:
         kept: dict[str, Any] = {"type": name}
         if name in ("number", "integer"):
             kept |= {k: schema[k] for k in self._dialect.bounds if k in schema}
-            kept = {k: v for k, v in kept.items() if not isinstance(v, bool)}  # from draft 4
         if name == "string" and schema.get("format") in _FORMATS:
             kept["format"] = schema["format"]
         if name == "string" and not _UNPORTABLE_PATTERN.search(schema.get("pattern", "(?=")):

@@ -1,6 +1,5 @@
 """OpenAPI's schemas as self-contained JSON Schema 2020-12."""
 
-import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -8,12 +7,13 @@ from cordis_harness.backends.loose import items_of, members
 from cordis_harness.backends.offer import UnusableError
 from cordis_harness.backends.openapi.document import Document
 from cordis_protocol import json_codec
+from cordis_protocol.drafts import definition_name, respell
 from cordis_protocol.findings import ConfigError
 from cordis_protocol.subschemas import subschemas
 
 # Each method carries all that its schemas refer to, which in some documents is nearly everything.
 MAX_SCHEMA_BYTES = 32 * 1024 * 1024
-_DEEPEST = json_codec.MAX_DEPTH - 8  # room for the messages that carry it
+_MAX_DEPTH = json_codec.MAX_DEPTH - 8  # room for the messages that carry it
 # These would point at nothing once the schema stands alone, or mean nothing to JSON Schema.
 _DROPPED = {"$id", "$schema", "$anchor", "$defs", "definitions", "xml", "externalDocs"}
 _BESIDE_A_3_0_REF = {"$ref", "description", "title", "default", "readOnly", "writeOnly"}
@@ -28,7 +28,7 @@ class _Converted:
 
 
 class Schemas:
-    """For one direction: a property marked `never_sent` is not required in it."""
+    """Converts the schemas of one direction, where a `never_sent` property is not required."""
 
     def __init__(self, document: Document, never_sent: Literal["readOnly", "writeOnly"]) -> None:
         self._document = document
@@ -75,8 +75,8 @@ class Schemas:
             if isinstance(reference := schema.get("$ref"), str):
                 references.append(reference)
                 schema["$ref"] = f"#/$defs/{self._name(reference)}"
-        if json_codec.deeper_than(copy, _DEEPEST):
-            raise UnusableError(f"a schema is nested more than {_DEEPEST} levels deep")
+        if json_codec.deeper_than(copy, _MAX_DEPTH):
+            raise UnusableError(f"a schema is nested more than {_MAX_DEPTH} levels deep")
         return _Converted(copy, references, len(text))
 
     def _modernise(self, schema: dict[str, Any]) -> None:
@@ -86,13 +86,7 @@ class Schemas:
             is_foreign = key.startswith("x-") and key != "x-suggestion"
             if key in _DROPPED or is_foreign or (siblings_ignored and key not in _BESIDE_A_3_0_REF):
                 del schema[key]
-        for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
-            if (
-                isinstance(schema.get(exclusive), bool)
-                and schema.pop(exclusive)
-                and bound in schema
-            ):
-                schema[exclusive] = schema.pop(bound)
+        respell(schema)
         # The discriminator chooses the branch, so authors often let the branches overlap.
         if schema.pop("discriminator", None) and "oneOf" in schema and "anyOf" not in schema:
             schema["anyOf"] = schema.pop("oneOf")
@@ -103,11 +97,7 @@ class Schemas:
 
     def _name(self, reference: str) -> str:
         if reference not in self._names:
-            name = re.sub(r"[^A-Za-z0-9_.-]", "_", reference.rpartition("/")[2])
-            while not name or name in self._taken:
-                name += f"_{len(self._taken)}"
-            self._taken.add(name)
-            self._names[reference] = name
+            self._names[reference] = definition_name(reference, self._taken)
         return self._names[reference]
 
 

@@ -55,7 +55,7 @@ class Inputs:
         return values
 
 
-class _Enough(BaseException):
+class _StopSearch(BaseException):
     """Not an Exception, which the search would take for a finding."""
 
 
@@ -65,7 +65,7 @@ def first_fitting(schema: Any, fits: Callable[[Any], bool]) -> list[Any]:
 
     def keep(value: Any) -> None:
         found.append(value)
-        raise _Enough
+        raise _StopSearch
 
     _search(Inputs(schema, fits), keep, 20, 0, _SECONDS / 3)
     return found
@@ -82,7 +82,7 @@ def explore(inputs: Inputs, attempt: Callable[[Any], object], count: int, seed: 
         key = json_codec.encode(params)
         if key not in outcomes:
             if outcomes and time.monotonic() > give_up:
-                raise _Enough
+                raise _StopSearch
             outcomes[key] = None
             try:
                 attempt(params)
@@ -91,7 +91,7 @@ def explore(inputs: Inputs, attempt: Callable[[Any], object], count: int, seed: 
                 outcomes[key] = failure
                 failures.append(failure)
                 if not failure.answered:  # a plugin that hangs or has died fails on any input
-                    raise _Enough from None
+                    raise _StopSearch from None
         if outcomes[key]:
             raise AssertionError
 
@@ -102,9 +102,9 @@ def explore(inputs: Inputs, attempt: Callable[[Any], object], count: int, seed: 
 
 
 def _search(
-    inputs: Inputs, test: Callable[[Any], None], count: int, seed: int, patience_s: float
+    inputs: Inputs, test: Callable[[Any], None], count: int, seed: int, timeout_s: float
 ) -> None:
-    """Stops once it has worked for `patience_s` and made only values that do not fit."""
+    """Stops once it has worked for `timeout_s` and made only values that do not fit."""
     last_fit = time.process_time()
 
     def fits(value: Any) -> bool:
@@ -112,8 +112,8 @@ def _search(
         if inputs.fits(value):
             last_fit = time.process_time()
             return True
-        if time.process_time() - last_fit > patience_s:
-            raise _Enough
+        if time.process_time() - last_fit > timeout_s:
+            raise _StopSearch
         return False
 
     settings = hypothesis.settings(
@@ -127,5 +127,5 @@ def _search(
         verbosity=hypothesis.Verbosity.quiet,
     )
     # `test` keeps its own findings. The generator gives up on some schemas, in many ways.
-    with warnings.catch_warnings(action="ignore"), contextlib.suppress(Exception, _Enough):
+    with warnings.catch_warnings(action="ignore"), contextlib.suppress(Exception, _StopSearch):
         hypothesis.seed(seed)(settings(hypothesis.given(inputs.strategy().filter(fits))(test)))()

@@ -1,23 +1,19 @@
-"""A finite draft 7 likeness of a schema, to derive inputs from.
+"""A draft 7 approximation of a schema with its references inlined, to derive inputs from.
 
-It need not be exact: the real schema judges every input that comes of it.
+It need not be exact: every input is then validated against the real schema.
 """
 
 import contextlib
 from typing import Any
 
 from cordis_protocol import json_codec
-from cordis_protocol.subschemas import referred
+from cordis_protocol.schema import normal_form
+from cordis_protocol.subschemas import map_children, referred
 
 _MAX_NODES = 600
 _MAX_REFERENCE_DEPTH = 20
-_VISITS = 3  # of one reference, on the way down to any value
-_NAMED = {"properties", "patternProperties", "dependencies"}
-_NESTED = {"items", "additionalItems", "additionalProperties", "contains", "propertyNames"}
-_NESTED |= {"allOf", "anyOf", "oneOf", "not", "if", "then", "else"}
-_DROPPED = {"$schema", "$id", "$ref", "$defs", "definitions", "$anchor", "$dynamicRef"}
-_DROPPED |= {"$dynamicAnchor", "unevaluatedProperties", "unevaluatedItems"}
-_RENAMED = {"dependentRequired": "dependencies", "dependentSchemas": "dependencies"}
+_MAX_VISITS = 3  # of one reference, on the way down to any value
+_DROPPED = {"$ref", "$defs", "unevaluatedProperties", "unevaluatedItems"}
 _TUPLE = {"prefixItems": "items", "items": "additionalItems"}
 
 
@@ -27,7 +23,7 @@ class _TooLarge(Exception):
 
 def unrolled(source: Any) -> Any:
     """References are inlined. Where one would recur once too often, no value is allowed."""
-    root = json_codec.decode(json_codec.encode(source), exact=False)
+    root = json_codec.decode(json_codec.encode(normal_form(source)), exact=False)
     for depth in range(_MAX_REFERENCE_DEPTH, 1, -1):
         with contextlib.suppress(_TooLarge):
             return _Unroller(root, depth, _MAX_NODES).inline(root, ())
@@ -57,25 +53,21 @@ class _Unroller:
         self._nodes_left = nodes
 
     def inline(self, schema: Any, followed: tuple[str, ...]) -> Any:
-        if isinstance(schema, list):
-            return [self.inline(item, followed) for item in schema]
         if not isinstance(schema, dict):
             return schema
         self._nodes_left -= bool(followed)
         if self._nodes_left < 0:
             raise _TooLarge
-        renamed = _RENAMED | (_TUPLE if "prefixItems" in schema else {})
-        own = {}
-        for keyword, value in schema.items():
-            key = renamed.get(str(keyword), str(keyword))
-            if key in _NAMED:
-                own[key] = {name: self.inline(item, followed) for name, item in value.items()}
-            elif key not in _DROPPED:
-                own[key] = self.inline(value, followed) if key in _NESTED else value
+        kept = {keyword: value for keyword, value in schema.items() if keyword not in _DROPPED}
+        own = map_children(kept, lambda child: self.inline(child, followed))
+        if "prefixItems" in own:  # the generator of inputs knows only draft 7
+            own = {_TUPLE.get(keyword, keyword): value for keyword, value in own.items()}
+        if needs := own.pop("dependentRequired", {}) | own.pop("dependentSchemas", {}):
+            own["dependencies"] = needs
         reference = schema.get("$ref")
         if reference is None:
             return own
-        if len(followed) >= self._depth or followed.count(reference) >= _VISITS:
+        if len(followed) >= self._depth or followed.count(reference) >= _MAX_VISITS:
             return False
         target = referred(self._root, reference, otherwise=True)
         return merged(self.inline(target, (*followed, reference)), own)

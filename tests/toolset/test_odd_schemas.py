@@ -1,0 +1,138 @@
+"""Odd but valid schemas of every draft, through everything that reads a schema."""
+
+import random
+from types import SimpleNamespace
+
+import pytest
+
+from cordis_harness.cli.tester.unroll import unrolled
+from cordis_harness.core.target import Target
+from cordis_harness.pipelines.shapes import Shape
+from cordis_harness.telemetry.payloads import loggable_payloads, may_hold_secret
+from cordis_harness.toolset import chat_format, mcp_format, openapi_format
+from cordis_harness.toolset.toolset import Tool
+from cordis_protocol import json_codec
+from cordis_protocol.contract import Method, MethodSpec
+from cordis_protocol.schema import DRAFT_7, Schema, SchemaError
+from tests.pipelines.bench import Bench, node
+
+DRAFTS = [
+    {},
+    *({"$schema": f"http://json-schema.org/draft-0{n}/schema#"} for n in (4, 6, 7)),
+    *({"$schema": f"https://json-schema.org/draft/{n}/schema"} for n in ("2019-09", "2020-12")),
+]
+ONE = "items additionalItems contains additionalProperties propertyNames not if then else"
+NAMED = "properties properties properties patternProperties dependencies dependentSchemas $defs"
+PLAIN = [
+    *({"type": kind} for kind in ("string", "integer", "array", "object", ["object", "null"])),
+    *({"$ref": to} for to in ("#/definitions/a", "#/definitions/a", "#/other", DRAFT_7)),
+    {"minimum": 1, "exclusiveMinimum": True},
+    {"exclusiveMaximum": 2},
+    {"required": ["a"]},
+    {"const": 1},
+    {"enum": [1, "x", None]},
+    {"dependencies": {"a": ["b"]}},
+    {"dependentRequired": {"b": ["a"]}},
+    {"unevaluatedProperties": False},
+    {"writeOnly": True},
+    {"items": {"$ref": "#"}},
+]
+MISUSED = """dependentSchemas dependentRequired prefixItems $defs $anchor $dynamicRef $id id if then
+    contentSchema unevaluatedProperties examples description writeOnly minContains $recursiveRef"""
+SECRET = {"format": "password"}
+LEAVES = [None, 1, 2, "x", [], [1], ["x", 1], {}, {"a": 1}, {"b": "x"}, {"a": [1], "b": {"a": 2}}]
+VALUES = [*LEAVES, *({"a": leaf} for leaf in LEAVES), *({"a": 1, "b": leaf} for leaf in LEAVES)]
+
+
+def odd_schema(rng, depth):
+    schema = {}
+    for _ in range(rng.randint(1, 3)):
+        match rng.randrange(-2 if depth else 2, 6):
+            case -2:
+                schema[rng.choice(ONE.split())] = odd_schema(rng, depth - 1)
+            case -1:
+                keyword = rng.choice(["allOf", "anyOf", "oneOf", "items", "prefixItems"])
+                schema[keyword] = [odd_schema(rng, depth - 1) for _ in range(2)]
+            case 0 | 1:
+                schema[rng.choice(NAMED.split())] = {rng.choice("ab"): odd_schema(rng, depth - 1)}
+            case 2:
+                schema[rng.choice(MISUSED.split())] = rng.choice([[], 3, "x", [3], {"a": 3}, None])
+            case _:
+                schema |= rng.choice(PLAIN)
+    return schema
+
+
+@pytest.fixture(scope="module")
+def schemas():
+    rng = random.Random(0)
+    found = [Schema({"$schema": DRAFT_7, "type": "object", "dependentSchemas": []})]
+    while len(found) < 300:
+        fixed = {
+            "type": "object",
+            "properties": {"a": odd_schema(rng, 2), "b": odd_schema(rng, 1)},
+            "definitions": {"a": odd_schema(rng, 1)},
+            "other": odd_schema(rng, 0),
+        }
+        try:
+            found.append(Schema(rng.choice(DRAFTS) | odd_schema(rng, 1) | fixed))
+        except SchemaError:
+            continue
+    return found
+
+
+def tool_of(source, name="odd"):
+    method = Method(MethodSpec(name=name, input_schema=source, output_schema=source))
+    return Tool(name, Target(name, method, None, idempotent=True))
+
+
+def test_the_normal_form_is_2020_12_and_accepts_the_same(schemas):
+    for schema in schemas:
+        normal = Schema(DRAFTS[-1] | schema.normal)
+        assert list(map(normal.accepts, VALUES)) == list(map(schema.accepts, VALUES)), schema.source
+
+
+def test_every_listing_has_the_tool(schemas, caplog):
+    for schema in schemas:
+        tool = tool_of(schema.source)
+        listings = [mcp_format.listing(tool, modern) for modern in (True, False)]
+        listings += [chat_format.listing(tool, a, s) for a in (True, False) for s in (True, False)]
+        assert all(b'"name":"odd"' in bytes(listing) for listing in listings)
+        assert "odd.input" in openapi_format.document([tool])["components"]["schemas"]
+        assert isinstance(unrolled(schema.source), dict | bool)
+    assert not caplog.records
+
+
+def test_a_pipeline_is_checked_and_keeps_its_derived_input(schemas, tmp_path):
+    for schema in schemas[:100]:
+        bench = Bench(tmp_path)
+        bench.method("odd", takes=schema.source, gives=schema.source)
+        first = node("n", "odd", {"a": "$.x", "b": 1})
+        bench.define(first, node("m", "odd", {"a": "$.n.output.a[0]", "b": "$.n.output.b.a"}))
+        assert "x" in bench.bind()["main"].method.input.source["properties"]
+
+
+def test_a_secret_beside_odd_keywords_is_never_logged(schemas):
+    for schema in schemas:
+        source = schema.source | {
+            "properties": schema.source.get("properties", {}) | {"key": SECRET}
+        }
+        target = tool_of(source).target
+        for value in LEAVES:
+            params = {"a": value, "b": value, "key": "MARKER"}
+            call = SimpleNamespace(params=params, accepted_by=[target.method])
+            assert b"MARKER" not in bytes(loggable_payloads(target, call, None)["params"])
+        assert may_hold_secret(["key"], source)
+
+
+def test_a_chain_of_references_may_be_longer_than_the_stack():
+    chain = {f"n{n}": {"$ref": f"#/$defs/n{n + 1}"} for n in range(1000)} | {"n1000": {}}
+    assert Shape.of({"type": "object", "$ref": "#/$defs/n0", "$defs": chain}).types == {"object"}
+
+
+def test_a_schema_that_cannot_be_embedded_is_listed_as_open(caplog):
+    broken, sound = (tool_of({"type": "object"}, name) for name in ("broken", "sound"))
+    broken.method.input.normal = {"const": object()}
+    listed = json_codec.decode(json_codec.encode(openapi_format.document([broken, sound])))
+    assert listed["components"]["schemas"]["broken.input"] == {}
+    assert listed["components"]["schemas"]["sound.input"] == {"type": "object"}
+    assert "broken.input" in caplog.text
