@@ -129,7 +129,7 @@ _NOT_INHERITED = {"name", "input_schema", "output_schema", "examples"}
 
 
 class Method:
-    """One method's terms, ready to enforce. `spec` includes what it inherits from its plugin."""
+    """One method's contract, ready to enforce. `spec` includes what it inherits from its plugin."""
 
     def __init__(self, spec: MethodSpec) -> None:
         self.spec = spec
@@ -155,7 +155,7 @@ class Method:
         return self.output.problem(value)
 
     def example_inputs(self) -> list[dict[str, Any]]:
-        """An example is `{input, output?, description?}`, or just the params."""
+        """The params of each example, which is `{input, output?, description?}` or just those."""
         declared = self.input.source.get("properties", {})
         wrapped = set(Example.__struct_fields__)
         return [
@@ -169,7 +169,7 @@ class Method:
 
 
 class Contract:
-    """Raises ConfigError, with every fault, unless each method can be enforced."""
+    """A plugin's methods. Raises ConfigError, with every error, unless each can be enforced."""
 
     def __init__(self, spec: ContractSpec, locate: Locate | None = None) -> None:
         self.spec = spec
@@ -188,7 +188,7 @@ class Contract:
 
     @classmethod
     def from_description(cls, description: Any) -> "Contract":
-        """From the JSON of `/describe`, whose unknown keys are ignored."""
+        """The contract in the JSON of `/describe`. Unknown keys are ignored."""
         try:
             return cls(msgspec.convert(_without_nulls(description), ContractSpec))
         except msgspec.ValidationError as error:
@@ -225,7 +225,7 @@ class Contract:
 
 
 def _without_nulls(description: Any) -> Any:
-    """Serialisers write null for what is not set."""
+    """The description without its null fields, which serialisers write for what is not set."""
     if not isinstance(description, dict):
         return description
     given = {key: value for key, value in description.items() if value is not None}

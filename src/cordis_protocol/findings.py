@@ -1,4 +1,4 @@
-"""Faults and notes about users' files, each with its place."""
+"""Errors and warnings about users' files, each with its location."""
 
 import re
 from collections.abc import Iterable

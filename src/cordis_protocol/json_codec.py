@@ -56,7 +56,7 @@ encode_sorted = msgspec.json.Encoder(decimal_format="number", order="sorted").en
 
 
 def decode(data: bytes, *, exact: bool = True) -> Any:
-    """With `exact`, a fraction that a double cannot hold comes back as a Decimal."""
+    """Parses JSON. With `exact`, a fraction that a double cannot hold becomes a Decimal."""
     data = data.removeprefix(codecs.BOM_UTF8)
     if len(data) > MAX_VALUES:
         refuse_too_many_values(data)
@@ -132,6 +132,6 @@ def _explain(error: Exception, data: bytes) -> str:
     offset = int(found[2])
     line = data.count(b"\n", 0, offset) + 1
     column = len(data[data.rfind(b"\n", 0, offset) + 1 : offset].decode(errors="replace")) + 1
-    culprit = data[offset : offset + 4].decode(errors="ignore")[:1]
-    shown = "" if culprit.isascii() and culprit not in "'/" else f" ({culprit!r})"
-    return f"{found[1]}{shown} at line {line}, column {column}" if culprit else found[1]
+    character = data[offset : offset + 4].decode(errors="ignore")[:1]
+    shown = "" if character.isascii() and character not in "'/" else f" ({character!r})"
+    return f"{found[1]}{shown} at line {line}, column {column}" if character else found[1]

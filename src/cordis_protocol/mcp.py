@@ -47,7 +47,7 @@ _WRAPPED = re.compile(r"=\?base64\?(.*)\?=", re.DOTALL)
 
 
 def encode_header(text: str) -> str:
-    """As it is where a header can carry that exactly, else in base64."""
+    """A header value: the text itself if a header can carry it exactly, else base64."""
     is_plain = text.isascii() and text.isprintable() and text == text.strip()
     if is_plain and not _WRAPPED.fullmatch(text):
         return text
@@ -55,7 +55,7 @@ def encode_header(text: str) -> str:
 
 
 def decode_header(value: str) -> str:
-    """Raises ValueError for a broken base64 form."""
+    """The text in a header value. Raises ValueError for invalid base64."""
     wrapped = _WRAPPED.fullmatch(value)
     return base64.b64decode(wrapped[1], validate=True).decode() if wrapped else value
 
@@ -79,7 +79,7 @@ def mirrored_params(input_schema: Any) -> Mirrored:
 
 
 def param_headers(mirrored: Mirrored, arguments: Any) -> dict[str, str]:
-    """Ready to send. An argument that is absent, null or no scalar has no header."""
+    """The headers for mirrored arguments. One that is absent, null or no scalar has none."""
     headers = {}
     for header, names in mirrored.items():
         value = arguments

@@ -1,4 +1,4 @@
-"""Server-sent events: writing one, and reading a stream in whatever pieces it arrives."""
+"""Server-sent events: writing one, and reading a stream chunk by chunk."""
 
 import codecs
 from typing import NamedTuple
@@ -22,12 +22,12 @@ class EventTooLargeError(ValueError):
 
 
 def encode(data: bytes, name: str = "message") -> bytes:
-    """`data` is one line, as compact JSON always is."""
+    """One event as bytes. `data` must be one line, as compact JSON always is."""
     return b"event: %b\ndata: %b\n\n" % (name.encode(), data)
 
 
 class Parser:
-    """Holds at most `limit` bytes of one event. Comments and events with no data are dropped."""
+    """A parser for events of up to `limit` bytes. It drops comments and events with no data."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit

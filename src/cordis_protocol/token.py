@@ -71,7 +71,7 @@ def hs256_reader(secret: str) -> Callable[[str], dict[str, Any] | None]:
 
 
 def eddsa_signer(key: "Ed25519PrivateKey", plugin: str) -> Signer:
-    """One key signs for every plugin, so the header says which of them may accept the token."""
+    """An EdDSA signer. One key signs for all plugins, so the header names the one it is for."""
     fields = {"alg": "EdDSA", "typ": "JWT", "kid": public_jwk(key)["kid"], "plugin": plugin}
     header = base64url(json_codec.encode(fields)) + b"."
 
@@ -83,7 +83,7 @@ def eddsa_signer(key: "Ed25519PrivateKey", plugin: str) -> Signer:
 
 
 def public_jwk(key: "Ed25519PrivateKey") -> dict[str, str]:
-    """Its `kid` is the thumbprint of RFC 7638."""
+    """The public key as a JWK, whose `kid` is the thumbprint of RFC 7638."""
     point = base64url(key.public_key().public_bytes_raw()).decode()
     jwk = {"crv": "Ed25519", "kty": "OKP", "x": point}
     thumbprint = base64url(hashlib.sha256(json_codec.encode_sorted(jwk)).digest()).decode()

@@ -33,7 +33,7 @@ class UniqueItems:
 
 
 def _identity(value: Any) -> Hashable:
-    """Equal for equal JSON values. Numbers become bytes, whose hashes a sender cannot foresee."""
+    """A hashable key for a JSON value. Numbers become bytes, whose hashes are unpredictable."""
     kind = type(value)
     if kind is dict:
         return frozenset(zip(value, map(_identity, value.values()), strict=True))

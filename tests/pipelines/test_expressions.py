@@ -226,7 +226,7 @@ def test_the_estimate_is_never_below_the_size_of_the_result(rows, text):
 def test_plain_paths_do_not_load_the_library():
     program = (
         "import sys, cordis_harness.app.pipelines\n"
-        "from cordis_harness.pipelines.expressions.expression import Expression, Names\n"
+        "from cordis_harness.expressions.expression import Expression, Names\n"
         "Expression('$.a.b[0].length', Names())\n"
         "sys.exit('cel_expr_python' in sys.modules)"
     )
@@ -252,7 +252,7 @@ def test_a_loop_gives_the_same_whatever_the_length_of_its_list(length):
 def test_a_loop_over_a_long_list_takes_little_memory():
     program = (
         "import psutil, resource\n"
-        "from cordis_harness.pipelines.expressions.expression import Expression, Names, Scope\n"
+        "from cordis_harness.expressions.expression import Expression, Names, Scope\n"
         "expression = Expression('$.items.sort()', Names())\n"
         "most = psutil.Process().memory_info().vms + 200_000_000\n"
         "resource.setrlimit(resource.RLIMIT_AS, (most, most))\n"

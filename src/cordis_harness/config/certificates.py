@@ -1,4 +1,4 @@
-"""Checks a TLS certificate and its key before a library trips over them."""
+"""Checks a TLS certificate and its key before they are used."""
 
 import ssl
 from pathlib import Path

@@ -13,7 +13,7 @@ from cordis_runtime.yaml_file import type_info, type_options
 
 
 def patched(current: Tuning, patch: Any) -> Tuning:
-    """`null` clears a setting. Raises ConfigError."""
+    """The overrides after a merge patch, where `null` clears a setting. Raises ConfigError."""
     if not isinstance(patch, dict):
         raise ConfigError("send a JSON object of settings")
     for key in patch:

@@ -33,7 +33,7 @@ class HealthCheck(Settings, frozen=True, kw_only=True):
 
 
 class Tuning(Policy, frozen=True, kw_only=True):
-    """What PATCH may change. Nothing here names an endpoint, a command or a secret."""
+    """The settings that PATCH may change. None is an endpoint, a command or a secret."""
 
     scaling: Scaling | None = None
     """Adds and removes processes of a plugin that the gateway runs."""

@@ -44,5 +44,5 @@ class TracingSettings(Settings, frozen=True, kw_only=True):
         return self.endpoint
 
     def plugin_environment(self) -> dict[str, str]:
-        """For plugins that the gateway runs. Empty if the collector needs credentials."""
+        """The OTLP variables for local plugins. Empty if the collector needs credentials."""
         return {ENDPOINT_VARIABLE: self.url} if self.url and not self.headers else {}

@@ -60,7 +60,7 @@ class Window:
 
 
 def traffic(recorder: Recorder, window: Window, search: str) -> dict[str, Any]:
-    """With very many methods, only the busiest get a row."""
+    """Totals and heat map rows. With very many methods, only the busiest get a row."""
     active = [
         (key, tally)
         for key, tally in recorder.methods.items()

@@ -34,7 +34,7 @@ def view(
 
 
 def mark_slowest_path(nodes: list[dict[str, Any]]) -> None:
-    """The bottleneck is the slowest node of the slowest path: speeding up no other helps more.
+    """Marks the critical path, and its slowest node as the bottleneck.
 
     Each node comes after all that it waits for.
     """

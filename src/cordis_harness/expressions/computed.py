@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Set
 from typing import Any
 
-from cordis_harness.expressions import cost, pieces, syntax, values
+from cordis_harness.expressions import chunks, cost, syntax, values
 from cordis_harness.expressions.functions import (
     FUNCTIONS,
     MACROS,
@@ -18,7 +18,7 @@ from cordis_harness.expressions.syntax import Apply, Constant, Loop, Name, Tree
 from cordis_protocol.names import did_you_mean, shorten
 
 _MAX_LOOP_DEPTH = 4
-_SMALL = 4096  # a weight. Most expressions are cheap on such values, and need no estimate.
+_SMALL_WEIGHT = 4096  # most expressions are cheap on such values, and need no estimate
 _UNBOUND = re.compile(r'No value with name "(_\d+)"')
 _STATUS_CODE = re.compile(r"^[A-Z_]+: (ERROR: <input>:\d+:\d+: )?| \[[A-Z_]+\]$")
 _SAME_TYPED = {"_==_", "_!=_", "_<_", "_<=_", "_>_", "_>=_", "_*_", "_/_", "_%_", "_-_"}
@@ -33,7 +33,7 @@ class Computed:
             # The library's type check would refuse `ok ? "yes" : null` and `size(x) > 0.5`.
             self._program = environment().compile(source, disable_check=True)
         except RuntimeError as error:
-            cause = self._cause(str(error)) + _culprit(source, str(error))
+            cause = self._cause(str(error)) + _offending_token(source, str(error))
             raise ExpressionError(cause) from None
         except UnicodeDecodeError:  # its message was cut inside a character
             raise ExpressionError("syntax error: a backslash starts no valid escape") from None
@@ -41,8 +41,8 @@ class Computed:
         _check_names(self._tree, {*variables, *TYPE_NAMES}, 0)
         if self._estimate(cost.VALUE) > cost.LIMIT:
             raise ExpressionError("it would cost too much, whatever its input")
-        self._cheap_when_small = self._estimate(_SMALL) <= cost.LIMIT
-        if (rewritten := pieces.in_pieces(source)) != source:
+        self._cheap_when_small = self._estimate(_SMALL_WEIGHT) <= cost.LIMIT
+        if (rewritten := chunks.in_chunks(source)) != source:
             try:
                 self._program = environment(with_bind=True).compile(rewritten, disable_check=True)
             except RuntimeError as error:
@@ -87,7 +87,7 @@ class Computed:
         for name, read in self._variables.items():
             try:
                 data[name], sizes[name] = values.into_cel(read.get(scope))
-                needs_estimate = needs_estimate or sizes[name].weight > _SMALL
+                needs_estimate = needs_estimate or sizes[name].weight > _SMALL_WEIGHT
             except ExpressionError as error:
                 # It matters only if the result depends on it.
                 unreadable[name] = error.with_traceback(None)
@@ -131,8 +131,8 @@ class Computed:
         return shorten(message[:1].lower() + message[1:])
 
 
-def _culprit(source: str, message: str) -> str:
-    """The library gives a place, but in the translated text, which the author has never seen."""
+def _offending_token(source: str, message: str) -> str:
+    """The token at a syntax error. The library's position is in text that the author never saw."""
     place = re.search(r"<input>:(\d+):(\d+):", message)
     line = source.split("\n")[int(place[1]) - 1] if place else ""
     found = re.match(r"\w+|.", line[int(place[2]) - 1 :]) if place else None

@@ -1,6 +1,6 @@
-"""The most work that an expression could do on values of given sizes.
+"""The worst-case cost of an expression on values of given sizes.
 
-CEL runs on the event loop and cannot be interrupted, so this is asked beforehand. A unit stands
+CEL runs on the event loop and cannot be interrupted, so this is estimated first. A unit stands
 for one character that is converted between Python and CEL.
 """
 
@@ -17,11 +17,11 @@ MAX_ITERATIONS = 10_000  # the library's own limit, for all of an expression's l
 _STEP = 16
 _NATIVE = 16  # how much cheaper it is to compare or copy a value than to convert it
 _IN_PYTHON = {"sum", "min", "max", "length"}
-_AT_ONCE = {"_._", "_[_]", "has", "_?_:_", "[_]", "{_}", "type"}
+_CONSTANT_TIME = {"_._", "_[_]", "has", "_?_:_", "[_]", "{_}", "type"}
 
 
 class Size(NamedTuple):
-    """Upper bounds."""
+    """Upper bounds on the size of a value."""
 
     weight: int
     length: int = 0  # its members
@@ -41,7 +41,7 @@ _NOTHING = Size(0)
 
 
 def estimate(tree: Tree, sizes: Mapping[str, Size]) -> int:
-    """With the conversion of what goes in and what comes out."""
+    """The worst-case cost, including the conversion of the inputs and the result."""
     result, work = _estimate(tree, sizes)
     return sum(size.weight for size in sizes.values()) + work + result.weight
 
@@ -105,7 +105,7 @@ def _result(function: str, given: list[Size]) -> Size:
 
 def _work(function: str, given: list[Size]) -> int:
     first, second = given[0], given[1] if given[1:] else _NOTHING
-    if function in _AT_ONCE:
+    if function in _CONSTANT_TIME:
         return 0
     if function in _IN_PYTHON or (function == "contains" and first.length):
         return first.weight + _search(first, second)

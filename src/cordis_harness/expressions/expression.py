@@ -19,15 +19,15 @@ from cordis_harness.expressions.paths import (
 from cordis_protocol.findings import Place
 from cordis_protocol.names import shorten
 
-LONGEST = 2000  # characters
+MAX_LENGTH = 2000  # characters
 
 
 class Expression:
-    """Raises ExpressionError if `text` is not one. `place` is where its file has it."""
+    """A compiled expression, and its `place` in a file. Raises ExpressionError for bad `text`."""
 
     def __init__(self, text: str, names: Names, place: Place = ()) -> None:
-        if len(text) > LONGEST:
-            raise ExpressionError(f"an expression may have at most {LONGEST:,} characters")
+        if len(text) > MAX_LENGTH:
+            raise ExpressionError(f"an expression may have at most {MAX_LENGTH:,} characters")
         self.text = text.strip()
         self.place = place
         self.path = source.plain_path(self.text, names)
@@ -53,7 +53,7 @@ class Expression:
 
 @dataclass(frozen=True, slots=True)
 class Literal:
-    """Shared by every run, so nothing may write to it."""
+    """A constant in a template. Every run shares it, so nothing may write to it."""
 
     value: Any
 
@@ -100,7 +100,7 @@ def expressions_in(template: Template | None) -> Iterator[Expression]:
 
 
 def but_for_items(template: Template, scope: Scope) -> Template:
-    """With what is the same for every `$.item` computed once."""
+    """The template with each expression that does not read `$.item` already evaluated."""
     if isinstance(template, dict):
         return {key: but_for_items(part, scope) for key, part in template.items()}
     if isinstance(template, list):
@@ -118,7 +118,10 @@ def fill(
     skipped: list[tuple[str, ...]],
     keys: tuple[str, ...] = (),
 ) -> Any:
-    """Raises Failure, or LeftOutError. Notes in `skipped` the keys that a skip left out."""
+    """Evaluates a template, and notes in `skipped` the keys that a skipped node left out.
+
+    Raises Failure or LeftOutError.
+    """
     if isinstance(template, Expression):
         try:
             return template.evaluate(scope)

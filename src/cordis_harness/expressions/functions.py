@@ -29,12 +29,12 @@ OPERATORS: dict[str, str | None] = {
 }
 RESULT_TYPES = FUNCTIONS | OPERATORS
 TYPE_NAMES = ("bool", "double", "int", "list", "map", "null_type", "string")
-PIECE = 100  # items of a list; see `pieces`
+CHUNK_SIZE = 100  # items of a list; see `chunks`
 
 
 @functools.cache
 def environment(*, with_bind: bool = False) -> Any:
-    """Made on first use: a gateway whose pipelines compute nothing never loads the library."""
+    """The CEL environment. A gateway whose pipelines compute nothing never loads the library."""
     from cel_expr_python import cel  # type: ignore[import-untyped]
     from cel_expr_python.ext import (  # type: ignore[import-untyped]
         ext_bindings,
@@ -73,9 +73,9 @@ def environment(*, with_bind: bool = False) -> Any:
         declare("max", max, lists, method=True),
         declare("sortPairs", _sort_pairs, lists, method=True),
         declare("keysOf", list, [[kinds.MAP]]),
-        declare("piecesOf", _pieces_of, [[kinds.INT]]),
+        declare("chunksOf", _chunks_of, [[kinds.INT]]),
         declare("length", _length, sized, method=True),
-        declare("contains", _holds, [[kinds.LIST, kind] for kind in sought], method=True),
+        declare("contains", _contains, [[kinds.LIST, kind] for kind in sought], method=True),
     ]
     return cel.NewEnv(
         extensions=[
@@ -96,8 +96,8 @@ def _sort_pairs(pairs: list[list[Any]]) -> list[Any]:
     return [item for item, _ in sorted(pairs, key=operator.itemgetter(1))]
 
 
-def _pieces_of(length: int) -> list[list[int]]:
-    return [[start, min(start + PIECE, length)] for start in range(0, length, PIECE)]
+def _chunks_of(length: int) -> list[list[int]]:
+    return [[start, min(start + CHUNK_SIZE, length)] for start in range(0, length, CHUNK_SIZE)]
 
 
 def _length(value: Any) -> Any:
@@ -106,5 +106,5 @@ def _length(value: Any) -> Any:
     return value["length"] if isinstance(value, dict) else len(value)
 
 
-def _holds(items: list[Any], sought: Any) -> bool:
+def _contains(items: list[Any], sought: Any) -> bool:
     return any(i == sought and isinstance(i, bool) == isinstance(sought, bool) for i in items)

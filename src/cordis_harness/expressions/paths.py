@@ -13,7 +13,7 @@ Step = str | int
 
 
 class ExpressionError(Exception):
-    """The cause alone, which never quotes a value. Whoever reports it adds the expression."""
+    """An expression's error. The message quotes neither a value nor the expression."""
 
 
 class AbsentError(ExpressionError):

@@ -31,7 +31,7 @@ class Apply:
 
 @dataclass(frozen=True, slots=True)
 class Loop:
-    """What `map`, `filter` and their like expand to."""
+    """A comprehension, which `map`, `filter` and the other macros expand to."""
 
     variable: str
     over: "Tree"

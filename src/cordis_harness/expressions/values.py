@@ -47,7 +47,7 @@ def from_cel(value: Any) -> Any:
 
 
 class _Weigher:
-    """Stops at the limit, so a huge value is refused as quickly as a large one."""
+    """Measures values. It stops at the limit, so a huge one is refused quickly."""
 
     def __init__(self) -> None:
         self.has_decimals = False

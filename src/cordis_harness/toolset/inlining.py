@@ -16,7 +16,7 @@ class InexpressibleError(Exception):
 
 
 class TooLargeError(Exception):
-    """The schema as a whole has none."""
+    """The schema is too large to inline."""
 
 
 class Inliner:
@@ -27,7 +27,7 @@ class Inliner:
     def flatten(
         self, source: Any, within: tuple[str, ...] = ("#",)
     ) -> tuple[dict[str, Any], tuple[str, ...]]:
-        """One level of it. `within` holds the references being inlined, and comes back longer."""
+        """Inlines one level. `within` holds the references being inlined, and is extended."""
         self._parts += 1
         if self._parts > _MAX_PARTS or len(within) > _MAX_REFERENCE_DEPTH:
             raise TooLargeError

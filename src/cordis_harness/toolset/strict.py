@@ -1,4 +1,4 @@
-"""Input schemas in the small dialect that vendors' strict modes compile, and the way back.
+"""Input schemas in the small dialect that vendors' strict modes compile, and decoding.
 
 The dialect has only closed objects, arrays, scalars and `anyOf`. Nothing is lost by it: a limit
 that it lacks goes into the description, a shape that it lacks travels as JSON text, and the

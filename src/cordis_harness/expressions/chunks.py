@@ -1,12 +1,12 @@
-"""CEL source in which `map` and `filter` take a long list a piece at a time.
+"""Rewrites `map` and `filter` to take a long list in chunks.
 
-The library copies the result so far at every step, and frees no copy until the end. In one
-piece, 10,000 items take over a gigabyte.
+The library copies the result so far at every step, and frees no copy until the end. Without
+chunks, 10,000 items take over a gigabyte.
 """
 
 import re
 
-from cordis_harness.expressions.functions import PIECE
+from cordis_harness.expressions.functions import CHUNK_SIZE
 from cordis_harness.expressions.source import QUOTED
 
 _TOKEN = re.compile(
@@ -15,13 +15,13 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 # No path has a variable with a number as high as these.
-_LOOP = """ cel.bind(_900, {over}, size(_900) <= {piece} ? _900{loop} : cel.bind(
+_LOOP = """ cel.bind(_900, {over}, size(_900) <= {chunk} ? _900{loop} : cel.bind(
     _901, type(_900) == type({{}}) ? keysOf(_900) : _900,
-    piecesOf(size(_901)).map(_902, _901.slice(_902[0], _902[1]){loop}).flatten()))"""
+    chunksOf(size(_901)).map(_902, _901.slice(_902[0], _902[1]){loop}).flatten()))"""
 
 
-def in_pieces(source: str) -> str:
-    """`source` must be valid."""
+def in_chunks(source: str) -> str:
+    """Valid CEL source, with each of its `map` and `filter` calls rewritten."""
     written: list[str] = []
     operand = 0  # where in `written` the operand that is being read starts
     brackets: list[tuple[int, int, bool]] = []  # the operand, the place, whether it opens a loop
@@ -33,7 +33,7 @@ def in_pieces(source: str) -> str:
             operand, place, is_loop = brackets.pop()
             if is_loop:
                 over, loop = "".join(written[operand:place]), "".join(written[place:])
-                written[operand:] = [_LOOP.format(over=over, loop=loop, piece=PIECE)]
+                written[operand:] = [_LOOP.format(over=over, loop=loop, chunk=CHUNK_SIZE)]
         elif token.lastgroup:
             operand = len(written)
     return "".join(written)
