@@ -31,7 +31,7 @@ class Result:
 
 
 class GatewayError(Exception):
-    """`kind` is the gateway's, or "no_answer" when no gateway answered."""
+    """A failed request. `kind` is the gateway's, or "no_answer" when no gateway answered."""
 
     def __init__(self, message: str, status: int | None = None, body: Any = None) -> None:
         super().__init__(message, status, body)  # all of them, so that it can be pickled

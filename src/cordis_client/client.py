@@ -1,4 +1,4 @@
-"""The two clients. Neither repeats a call: the gateway does that where it is safe."""
+"""The sync and async clients. Neither retries: the gateway does that where it is safe."""
 
 import contextlib
 import os
@@ -107,16 +107,16 @@ class _Base:
 
 
 class Client(_Base):
-    """Every method raises GatewayError. One client may be shared by threads."""
+    """A synchronous client, which threads may share. Every method raises GatewayError."""
 
     def call(
         self, target: str, params: Mapping[str, Any] | None = None, **options: Unpack[Options]
     ) -> Result:
-        """`target` is a pipeline, a plugin with one method, a method or `plugin/method`."""
+        """Calls `target`: a pipeline, a plugin with one method, a method or `plugin/method`."""
         return answers.result_of(self._send(_call(target, params, options), "result"))
 
     def tools(self, format: Format = "openai", *, strict: bool = False) -> list[Json]:
-        """For the `tools` of a chat request."""
+        """The tool definitions for a chat request."""
         return list(self._send(_tools(format, strict), "tools")["tools"])
 
     def execute(self, tool_calls: Iterable[Any], **options: Unpack[Options]) -> list[Json]:
@@ -148,7 +148,7 @@ class Client(_Base):
     def _send(self, request: _Request, expected: str) -> Json:
         if threading.current_thread() is not threading.main_thread():
             return self._exchange(request, expected)
-        # The transport is deaf to signals while it waits, so Ctrl-C would do nothing.
+        # The transport ignores signals while it waits, so Ctrl-C would do nothing.
         outcome: Future[Json] = Future()
 
         def exchange() -> None:
@@ -167,7 +167,7 @@ class Client(_Base):
 
 
 class AsyncClient(_Base):
-    """As Client. Cancelling a call cancels it in the gateway and in the plugin."""
+    """An asyncio client. Cancelling a call cancels it in the gateway and in the plugin."""
 
     async def call(
         self, target: str, params: Mapping[str, Any] | None = None, **options: Unpack[Options]

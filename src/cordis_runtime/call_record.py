@@ -6,7 +6,7 @@ import msgspec
 
 
 class CallRecord(msgspec.Struct, omit_defaults=True, gc=False):
-    """It holds no payloads, and no words of a plugin's that could quote one."""
+    """The outcome of a call. It holds no payload, and no plugin's text that could quote one."""
 
     level: str
     time: datetime  # when it ended

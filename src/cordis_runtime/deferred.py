@@ -1,4 +1,4 @@
-"""Precautions that only a slow call needs, taken late so that a quick one never pays for them."""
+"""Delays work that only a slow call needs, so that a quick one never pays for it."""
 
 import asyncio
 from collections.abc import Callable

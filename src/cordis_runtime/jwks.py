@@ -34,7 +34,7 @@ class KeysUnavailableError(Exception):
 
 
 def public_keys(document: Any) -> PublicKeys:
-    """By `kid`. A symmetric key is left out, as anyone who read it could sign."""
+    """A key set's public keys, by `kid`. Symmetric keys are left out: a reader could sign."""
     try:
         keys = jwt.PyJWKSet.from_dict(document).keys
     except (jwt.PyJWTError, AttributeError, TypeError, KeyError):
@@ -43,7 +43,7 @@ def public_keys(document: Any) -> PublicKeys:
 
 
 class RemoteKeys:
-    """`fetch` gives the key set. It runs in a thread, and raises OSError or ValueError.
+    """A cached JWKS. `fetch` gives it; that runs in a thread, and raises OSError or ValueError.
 
     Fetches are `pause_s` apart at least, as anyone can send a token that names an unknown key.
     """
@@ -67,7 +67,7 @@ class RemoteKeys:
         self._keys, self._fetched_at = other._keys, other._fetched_at
 
     async def find(self, kid: str | None) -> jwt.PyJWK | None:
-        """A known key never waits for a fetch. Raises KeysUnavailableError."""
+        """The key with that id. A known one waits for no fetch. Raises KeysUnavailableError."""
         now, key = self._clock(), self._known(kid)
         wanted = key is None or now - self._fetched_at > _FRESH_S
         if wanted and not self._fetching:
@@ -104,7 +104,7 @@ def tls_context(ca_cert: Path | None) -> ssl.SSLContext:
 
 
 def fetch_json(url: str, tls: ssl.SSLContext) -> dict[str, Any]:
-    """No redirect is followed. Only https to another machine goes through a proxy."""
+    """GETs a JSON object, with no redirects. Only https to another machine uses a proxy."""
     parts = urlsplit(url)
     opener = urllib.request.OpenerDirector()
     opener.add_handler(urllib.request.HTTPHandler())

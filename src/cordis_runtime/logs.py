@@ -20,7 +20,7 @@ Line = dict[str, Any] | msgspec.Struct  # with `level`, `time` (a datetime) and 
 
 
 class LogWriter(logging.Handler):
-    """Takes `logging` records, whose `extra={"fields": {...}}` join the line, or ready lines."""
+    """A log handler for ready lines and for records, whose `extra={"fields": {...}}` it adds."""
 
     def __init__(self, descriptor: int = 2) -> None:
         super().__init__()
@@ -42,7 +42,7 @@ class LogWriter(logging.Handler):
             self.dropped += 1
 
     def write_long(self, line: Line, length: int) -> None:
-        """For a line that may hold much text, so that a backlog is bounded in size too."""
+        """Queues a line that may be long, so that the backlog is bounded in bytes too."""
         if self._waiting_text < MAX_WAITING_TEXT:
             self._waiting_text += length
             self.write(line)
@@ -87,7 +87,10 @@ class LogWriter(logging.Handler):
         try:
             return self._render([line])
         except Exception:
-            fields = {str(_mended(key)): _mended(value) for key, value in _fields(line).items()}
+            fields = {
+                str(_serializable(key)): _serializable(value)
+                for key, value in _fields(line).items()
+            }
             return self._render([fields])
 
     def _send(self, data: memoryview) -> None:
@@ -116,7 +119,7 @@ def _fields(line: Line) -> dict[str, Any]:
     return dict(line) if isinstance(line, dict) else msgspec.structs.asdict(line)
 
 
-def _mended(value: Any) -> Any:
+def _serializable(value: Any) -> Any:
     """A value that can be written, whatever this one holds."""
     if type(value) is str:
         return value.encode(errors="backslashreplace").decode()
@@ -145,7 +148,7 @@ def _shown(value: Any) -> str:
 
 
 def start_logging(level: str = "INFO") -> LogWriter:
-    """Libraries stay at WARNING whatever the level: their debug lines hold URLs and headers."""
+    """Sets up logging. Libraries stay at WARNING: their debug lines hold URLs and headers."""
     writer = LogWriter()
     logging.basicConfig(handlers=[writer], level=logging.WARNING, force=True)
     logging.getLogger("cordis").setLevel(level.upper())

@@ -30,7 +30,7 @@ _ATTRIBUTES = {
 
 
 class SpanSender:
-    """Ids come from the call, not from a tracer, so logs, tokens and spans all agree.
+    """A span exporter. Ids come from the call, not a tracer, so logs, tokens and spans agree.
 
     What is not given here is read from the standard `OTEL_*` variables.
     """
@@ -46,7 +46,7 @@ class SpanSender:
         )
 
     def send(self, record: CallRecord, *, is_entry: bool = True) -> None:
-        """Only queues it. `is_entry`: the call came from outside this process."""
+        """Queues a span. `is_entry`: the call came from outside this process."""
         trace_id, parent = int(record.trace_id, 16), record.parent_span_id
         ended = int(record.time.timestamp() * 1e6) * 1000
         name = record.method if record.plugin == record.method else None

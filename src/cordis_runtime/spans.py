@@ -28,7 +28,7 @@ def new_sender(
     url: str | None = None,
     headers: Mapping[str, str] | None = None,
 ) -> "SpanSender | None":
-    """With no `url`, only if the standard variables name a collector."""
+    """A span exporter for `url`, or for the collector that the standard variables name."""
     named = environ.get(ENDPOINT_VARIABLE) or environ.get("OTEL_EXPORTER_OTLP_ENDPOINT")
     disabled = environ.get("OTEL_SDK_DISABLED", "").lower() == "true"
     if not url and (not named or disabled or environ.get("OTEL_TRACES_EXPORTER") == "none"):

@@ -26,7 +26,7 @@ TRANSPORT_ERRORS = (
 
 
 def new_transport(version: str = "auto", **options: Any) -> pyqwest.HTTPTransport:
-    """No proxy, redirect or silent decompression. "auto" is HTTP/1.1, or ALPN under TLS."""
+    """A transport with no proxy, redirect or decompression. "auto" is HTTP/1.1, or ALPN in TLS."""
     return pyqwest.HTTPTransport(
         http_version=_VERSIONS[version],
         **DIRECT,

@@ -10,9 +10,9 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from malloc.h
 
 
 def tune_process() -> None:
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    _, max_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 1 << 20), most_files))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(max_files, 1 << 20), max_files))
     # The I/O threads otherwise interrupt the event loop for every single message.
     with contextlib.suppress(AttributeError, OSError):
         if os.sched_getscheduler(0) == os.SCHED_OTHER:
@@ -23,7 +23,7 @@ def tune_process() -> None:
 
 
 def reuse_freed_memory() -> None:
-    """Fresh pages for each body cost as much as the work on it, so glibc is told to keep some.
+    """Tells glibc to keep some freed memory: fresh pages cost as much as the work on a body.
 
     Not for a plugin, whose own threads may want their own heaps.
     """

@@ -43,7 +43,7 @@ type_info: Callable[[Any], types.Type] = functools.cache(types.type_info)
 
 
 class YamlFile:
-    """With `environ`, `${VAR}` and `${VAR:-default}` expand in values and `$${` escapes.
+    """A YAML file. With `environ`, values expand `${VAR}` and `${VAR:-default}`; `$${` escapes.
 
     `data` is the text, if it did not come from `path`.
     """
@@ -58,7 +58,7 @@ class YamlFile:
         self._faults: list[Finding] = []
 
     def read(self, model: type[T], *, ignore_others: bool = False) -> T:
-        """`model` is a msgspec type, or `object` for plain JSON values."""
+        """The content as `model`: a msgspec type, or `object` for plain JSON values."""
         self._faults = []
         root = self._root
         if ignore_others and isinstance(root.value, dict):

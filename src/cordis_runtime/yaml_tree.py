@@ -98,7 +98,7 @@ class _Builder:
         return node
 
     def _whole_characters(self, text: str, line: int) -> str:
-        """JSON writers escape an emoji as two halves."""
+        """Joins surrogate pairs, which is how JSON writers escape an emoji."""
         try:
             return (
                 text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16")

@@ -22,7 +22,7 @@ class Context:
 
     @property
     def traceparent(self) -> str:
-        """Send it as a header, and the handler's own requests join the trace."""
+        """The W3C header that makes the handler's own requests join the trace."""
         return trace.format_traceparent(self.trace_id, self.span_id, self.sampled)
 
     @property

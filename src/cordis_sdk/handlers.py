@@ -33,7 +33,7 @@ def as_async(function: Function) -> Callable[..., Awaitable[Any]]:
 
 
 def with_optional_context(function: Function) -> Callable[[Any, Context], Awaitable[Any]]:
-    """For `f(value)` or `f(value, ctx)`."""
+    """Adapts `f(value)` or `f(value, ctx)` to one signature."""
     run, signature = as_async(function), inspect.signature(function)
     second = next(iter(list(signature.parameters.values())[1:]), None)
     wants_context = second is not None and (

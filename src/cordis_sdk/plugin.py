@@ -1,4 +1,4 @@
-"""A plugin as its author puts it together."""
+"""The plugin class, and the decorators that register its methods."""
 
 import asyncio
 import logging
@@ -43,46 +43,46 @@ def register_method(name: str) -> Callable[[F], F]:
 
 
 class CordisPlugin:
-    """Takes its contract from `plugin.yaml` beside the script, or from typed methods.
+    """A plugin. Its contract comes from `plugin.yaml` beside the script, or from typed methods.
 
-    `terms` are contract fields, such as `version`, for a plugin that has no file.
+    `fields` are contract fields, such as `version`, for a plugin that has no file.
     """
 
     def __init__(
-        self, name: str | None = None, *, contract: str | Path | None = None, **terms: Any
+        self, name: str | None = None, *, contract: str | Path | None = None, **fields: Any
     ) -> None:
         script = Path(sys._getframe(1).f_globals.get("__file__", "main.py")).absolute()
         self._contract_file = script.parent / (contract or "plugin.yaml")
-        self._terms = {"name": name or script.parent.name.replace(" ", "-"), **_known(terms)}
+        self._fields = {"name": name or script.parent.name.replace(" ", "-"), **_known(fields)}
         self._typed: dict[str, handlers.Handler] = {}
-        self._typed_terms: list[dict[str, Any]] = []
+        self._typed_fields: list[dict[str, Any]] = []
         self._error_handler: ErrorHandler | None = None
 
     @overload
     def method(self, function: F, /) -> F: ...
     @overload
-    def method(self, name: str | None = None, /, **terms: Any) -> Callable[[F], F]: ...
-    def method(self, first: Any = None, /, **terms: Any) -> Any:
-        """Derives a method's contract from a typed function. `terms` are contract fields."""
+    def method(self, name: str | None = None, /, **fields: Any) -> Callable[[F], F]: ...
+    def method(self, first: Any = None, /, **fields: Any) -> Any:
+        """Registers a typed function as a method, and derives its contract, adding `fields`."""
 
         def register(function: F) -> F:
             handler, derived = handlers.from_typed(function)
             name = first if isinstance(first, str) else function.__name__
-            method = {"name": name, **derived, **_known(terms)}
+            method = {"name": name, **derived, **_known(fields)}
             self._typed[method["name"]] = handler
-            self._typed_terms.append(method)
+            self._typed_fields.append(method)
             return function
 
         return register(first) if callable(first) else register
 
     def error_handler(self, function: F) -> F:
-        """`f(error_code)` or `f(error_code, ctx)` gives words for the end user, or None."""
+        """Registers `f(error_code[, ctx])`, which gives a message for the end user, or None."""
         self._error_handler = handlers.with_optional_context(function)
         return function
 
     def contract(self) -> Contract:
         if self._typed:
-            contract = Contract.from_description({**self._terms, "methods": self._typed_terms})
+            contract = Contract.from_description({**self._fields, "methods": self._typed_fields})
         else:
             contract = read_contract(self._contract_file)
         contract.require_fit_for_jsonrpc()
@@ -155,12 +155,12 @@ def _tls_files(environ: Mapping[str, str]) -> tuple[Path, Path] | None:
     return Path(cert), Path(key)
 
 
-def _known(terms: dict[str, Any]) -> dict[str, Any]:
-    for key in terms.keys() - set(MethodSpec.__struct_fields__):
+def _known(fields: dict[str, Any]) -> dict[str, Any]:
+    for key in fields.keys() - set(MethodSpec.__struct_fields__):
         raise TypeError(
             f"{key!r} is not a contract field{did_you_mean(key, MethodSpec.__struct_fields__)}"
         )
-    return terms
+    return fields
 
 
 def _require_matching(contract: Contract, by_name: dict[str, handlers.Handler]) -> None:

@@ -1,4 +1,4 @@
-"""Announces a running plugin to Consul or etcd, as the CORDIS_DISCOVERY variables say."""
+"""Registers a running plugin with Consul or etcd, as the CORDIS_DISCOVERY variables say."""
 
 import asyncio
 import contextlib
@@ -38,13 +38,13 @@ class _Instance:
         return f"{self.service}-{self.host}-{self.port}"
 
 
-class _InConsul:
+class _Consul:
     def __init__(self, access: ServerAccess, instance: _Instance) -> None:
         self._client = Client(access)
         self._instance = instance
         self._id = quote(instance.id, safe="")
 
-    async def enter(self) -> None:
+    async def register(self) -> None:
         instance = self._instance
         check = {
             "HTTP": url_of(instance.host, instance.port, instance.scheme) + "/health",
@@ -73,24 +73,24 @@ class _InConsul:
             return False
         return True
 
-    async def leave(self) -> None:
+    async def deregister(self) -> None:
         await self._client.request("PUT", f"/v1/agent/service/deregister/{self._id}")
 
 
-class _InEtcd:
+class _Etcd:
     def __init__(self, access: ServerAccess, instance: _Instance, prefix: str) -> None:
         self._etcd = Etcd(access)
         self._key = f"{prefix.rstrip('/')}/{instance.service}/{instance.id}"
         self._value = json_codec.encode({"address": instance.host, "port": instance.port})
         self._lease: str | None = None
 
-    async def enter(self) -> None:
+    async def register(self) -> None:
         self._lease = await self._etcd.put_leased(self._key, self._value, _LEASE_S)
 
     async def renew(self) -> bool:
         return self._lease is not None and await self._etcd.renew(self._lease)
 
-    async def leave(self) -> None:
+    async def deregister(self) -> None:
         if self._lease:
             await self._etcd.revoke(self._lease)
 
@@ -99,7 +99,7 @@ class _InEtcd:
 async def registered(
     name: str, host: str, port: int, environ: Mapping[str, str]
 ) -> AsyncIterator[None]:
-    """A server that is down delays nothing, and one that forgets the plugin is told again."""
+    """Keeps the plugin registered for the block. A server that is down delays nothing."""
     kind = environ.get("CORDIS_DISCOVERY")
     if not kind:
         yield
@@ -112,22 +112,22 @@ async def registered(
         "https" if environ.get("CORDIS_TLS_CERT") else "http",
     )
     prefix = environ.get("CORDIS_DISCOVERY_PREFIX") or SERVICES_PREFIX
-    entry = _InConsul(access, instance) if kind == "consul" else _InEtcd(access, instance, prefix)
+    entry = _Consul(access, instance) if kind == "consul" else _Etcd(access, instance, prefix)
     contact = Contact(kind, "the plugin will register when it can")
 
-    async def stay() -> None:
-        await entry.enter()
+    async def keep_registered() -> None:
+        await entry.register()
         contact.made()
         log.info("registered in %s as %s", kind, instance.id)
         while await entry.renew():
             await asyncio.sleep(_RENEW_S)
 
     try:
-        async with supervising(lambda: contact.keep(stay)):
+        async with supervising(lambda: contact.keep(keep_registered)):
             yield
     finally:
         try:
-            await entry.leave()
+            await entry.deregister()
             await asyncio.sleep(_GATEWAYS_NOTICE_S)
         except ServerError as error:
             log.warning("the plugin could not leave %s: %s", kind, error)
@@ -161,7 +161,7 @@ def _access(kind: str, environ: Mapping[str, str]) -> ServerAccess:
 
 
 def _reachable_host(host: str, endpoint: str) -> str:
-    """For a plugin that listens on every address, the one that leads to the discovery server."""
+    """The address to advertise: for a wildcard, the one that routes to the discovery server."""
     if host not in ("0.0.0.0", "::"):
         return host
     family = socket.AF_INET6 if host == "::" else socket.AF_INET

@@ -134,7 +134,7 @@ def _unsupported(kind: type) -> dict[str, Any]:
 
 
 def _root_inlined(schema: dict[str, Any]) -> dict[str, Any]:
-    """Models and MCP clients look for `type` at the top."""
+    """Inlines a `$ref` at the root, as models and MCP clients look for `type` there."""
     if "$ref" not in schema:
         return schema
     reference = schema.pop("$ref")

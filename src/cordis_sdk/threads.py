@@ -12,7 +12,7 @@ MAX_THREADS = 64  # for each handler
 
 
 class Threads:
-    """One handler's own threads, so that one which blocks holds up no other.
+    """A thread pool for one handler, so that one which blocks holds up no other.
 
     They are daemons: a ThreadPoolExecutor's would keep a stopping process alive.
     """
@@ -24,7 +24,7 @@ class Threads:
         self._idle = 0
 
     async def run(self, /, *positional: Any, **named: Any) -> Any:
-        """If it is cancelled while it waits for a thread, the function is never called."""
+        """Runs the function in a thread. If cancelled while queued, it is never called."""
         loop, context = asyncio.get_running_loop(), contextvars.copy_context()
         outcome: asyncio.Future[Any] = loop.create_future()
 
@@ -39,7 +39,7 @@ class Threads:
             try:
                 ending = outcome.set_result, context.run(self._function, *positional, **named)
             except BaseException as error:
-                ending = outcome.set_exception, _fit_for_a_future(error)
+                ending = outcome.set_exception, _safe_exception(error)
             with contextlib.suppress(RuntimeError):  # the loop has closed
                 loop.call_soon_threadsafe(finish, *ending)
 
@@ -56,8 +56,8 @@ class Threads:
             self._jobs.get()()
 
 
-def _fit_for_a_future(error: BaseException) -> Exception:
-    """StopIteration would hang the call, and SystemExit would end the event loop."""
+def _safe_exception(error: BaseException) -> Exception:
+    """Wraps StopIteration, which would hang the call, and SystemExit, which ends the loop."""
     if isinstance(error, Exception) and not isinstance(error, StopIteration):
         return error
     wrapped = RuntimeError(f"the handler raised {type(error).__name__}")

@@ -1,4 +1,4 @@
-"""Decides whether a context token is to be believed."""
+"""Verifies context tokens."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,7 +16,7 @@ _NOT_OURS = "is not signed with this plugin's key; see `cordis secret`"
 
 
 class TokenVerifier:
-    """Takes HS256 secrets, the gateway's public keys, or both. Raises ConfigError."""
+    """Verifies with HS256 secrets, the gateway's public keys, or both. Raises ConfigError."""
 
     def __init__(self, environ: Mapping[str, str]) -> None:
         names = ("CORDIS_JWT_SECRET", "CORDIS_JWT_SECRET_NEXT")

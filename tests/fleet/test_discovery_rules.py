@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
+from cordis_harness.discovery.instances import KnownInstances
 from cordis_harness.discovery.listing import Instance, addresses, is_wanted
 from cordis_harness.discovery.probes import NotUpYet, Probes
-from cordis_harness.discovery.roster import Roster
 from tests.support.virtual_time import now, on_fake_clock
 
 A, B = Instance("service", "a:1"), Instance("service", "b:1")
@@ -38,38 +38,38 @@ def test_a_bad_port_or_service_name_is_dropped():
 
 
 def test_a_removal_counts_at_once_unless_an_outage_came_before():
-    roster = Roster()
-    roster.listed({"service": {A.address, B.address}})
-    roster.listed({"service": {A.address}})
-    assert roster.instances() == {A}
-    roster.lost_contact()
-    roster.prune(lambda _: False, 0, 30)
-    roster.listed({})
+    known = KnownInstances()
+    known.listed({"service": {A.address, B.address}})
+    known.listed({"service": {A.address}})
+    assert known.instances() == {A}
+    known.lost_contact()
+    known.prune(lambda _: False, 0, 30)
+    known.listed({})
     for moment in (1, 1000):
-        roster.prune(lambda _: True, moment, 30)
-    assert roster.instances() == {A}
-    roster.prune(lambda _: False, 1001, 30)
-    assert roster.instances() == set()
+        known.prune(lambda _: True, moment, 30)
+    assert known.instances() == {A}
+    known.prune(lambda _: False, 1001, 30)
+    assert known.instances() == set()
 
 
 def test_listed_instances_take_over_after_the_grace_if_they_work():
-    roster = Roster()
-    roster.remember([A])
-    roster.lost_contact()
-    roster.listed({"service": {B.address}})
+    known = KnownInstances()
+    known.remember([A])
+    known.lost_contact()
+    known.listed({"service": {B.address}})
     for moment, working in ((0, {A, B}), (29, {A, B}), (31, {A})):
-        roster.prune(working.__contains__, moment, 30)
-        assert roster.instances() == {A, B}
-    roster.prune(lambda _: True, 32, 30)
-    assert roster.instances() == {B}
+        known.prune(working.__contains__, moment, 30)
+        assert known.instances() == {A, B}
+    known.prune(lambda _: True, 32, 30)
+    assert known.instances() == {B}
 
 
 def test_what_the_registry_remembers_yields_to_a_server_that_answers():
-    roster = Roster()
-    roster.remember([A])
-    assert roster.instances() == {A}
-    roster.listed({})
-    assert roster.instances() == set()
+    known = KnownInstances()
+    known.remember([A])
+    assert known.instances() == {A}
+    known.listed({})
+    assert known.instances() == set()
 
 
 @on_fake_clock

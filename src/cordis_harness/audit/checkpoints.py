@@ -1,4 +1,4 @@
-"""A checkpoint is the gateway's signed word that the chain had this hash at this record."""
+"""Checkpoints: signed statements of the chain's hash at one record."""
 
 from datetime import UTC, datetime
 from pathlib import Path
@@ -65,7 +65,7 @@ def checkpoint_in(line: bytes) -> Checkpoint | None:
 
 
 def read_head(directory: Path, key: Ed25519PublicKey) -> Checkpoint | None:
-    """None if it is missing or not genuine. Raises ConfigError if it is not ours to judge."""
+    """The head, or None if missing or forged. Raises ConfigError for another key or format."""
     path = directory / HEAD_FILE
     data = read_file(path) if path.exists() else b""
     try:

@@ -20,7 +20,7 @@ def find_records(
     on_damage: Callable[[Finding], None],
     advance: Advance = lambda size: None,
 ) -> Iterator[dict[str, Any]]:
-    """Those whose fields equal `wanted` and which started from `since`, and before `until`."""
+    """The records whose fields equal `wanted`, and that started in [`since`, `until`)."""
     needles = [json_codec.encode({name: value})[1:-1] for name, value in wanted.items()]
     shows_checkpoints = wanted.get("action_type") == "checkpoint"
     segments = segments_in(directory)

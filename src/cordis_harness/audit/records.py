@@ -19,7 +19,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 class Record(msgspec.Struct, omit_defaults=True, gc=False):
-    """It holds no payload, and no text that a caller chose."""
+    """One audit record. It holds no payload, and no text that a caller chose."""
 
     seq: int  # given when it is written
     action_type: str

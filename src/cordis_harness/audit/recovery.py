@@ -1,4 +1,4 @@
-"""Finds where the chain ended, however the last gateway did."""
+"""Finds the end of the chain at start-up, after a clean stop or a crash."""
 
 import contextlib
 import mmap
@@ -27,7 +27,7 @@ class ChainEnd:
 
 
 def find_end(directory: Path, key: Ed25519PublicKey) -> ChainEnd:
-    """Names any damage, so that the next signature cannot make a changed log look whole."""
+    """The chain's end, with any damage, so that a new signature cannot hide tampering."""
     head = read_head(directory, key)
     end = ChainEnd(head.chain, head.first_seq, head.seq, head.hash.encode()) if head else ChainEnd()
     for newest in segments_in(directory)[-1:]:
@@ -49,7 +49,7 @@ def find_end(directory: Path, key: Ed25519PublicKey) -> ChainEnd:
 
 
 def _cut_torn_line(segment: Segment) -> int:
-    """Gives its length. It was never answered for, as a reply waits for the whole line."""
+    """Truncates a partial last line, and gives its length. No reply was sent for it."""
     if not segment.plain.exists():
         return 0
     with _mapped(segment) as data:
@@ -79,7 +79,7 @@ def _holds(segments: list[Segment], head: Checkpoint) -> bool:
 
 @contextlib.contextmanager
 def _mapped(segment: Segment) -> Iterator[mmap.mmap | bytes]:
-    """To be searched from its end, so that start-up does not depend on its size."""
+    """The file, memory-mapped, so that searching its end does not depend on its size."""
     if segment.plain.exists() and segment.plain.stat().st_size:
         with (
             segment.plain.open("rb") as file,

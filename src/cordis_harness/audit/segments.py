@@ -41,7 +41,7 @@ class Segment:
         return self.plain if self.plain.exists() else self.packed
 
     def lines(self, advance: Advance = lambda size: None) -> Iterator[bytes]:
-        """Raises one of UNREADABLE."""
+        """The segment's lines. Raises one of UNREADABLE."""
         with contextlib.ExitStack() as stack:
             source: IO[bytes] | gzip.GzipFile
             try:

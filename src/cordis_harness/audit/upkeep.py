@@ -1,4 +1,4 @@
-"""The log's chores, off the path of calls: syncing, signing, rotation and retention."""
+"""Background maintenance of the audit log: syncing, signing, rotation and retention."""
 
 import asyncio
 import contextlib
@@ -30,7 +30,7 @@ _MAX_BETWEEN_CHECKPOINTS = 10_000
 
 
 class Upkeep:
-    """`write_counts` appends whatever was counted instead of being recorded one by one."""
+    """Maintains the log. `write_counts` appends what was counted instead of recorded singly."""
 
     def __init__(
         self,
@@ -49,7 +49,7 @@ class Upkeep:
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Raises ConfigError if the log cannot be opened, unless calls may go on without it."""
+        """Opens the log and maintains it. Raises ConfigError, unless calls may go on without it."""
         writer = self._writer
         with contextlib.closing(writer):
             try:
@@ -62,7 +62,7 @@ class Upkeep:
                 if self._settings().on_failure == "refuse":
                     raise ConfigError(fault) from None
                 log.error("%s", fault)
-            chores = [
+            jobs = [
                 spawn(self._repeat(self.tick, self._stopping, _SYNC_EVERY_S)),
                 spawn(self._repeat(self.tidy, self._untidy, _TIDY_EVERY_S)),
             ]
@@ -71,7 +71,7 @@ class Upkeep:
             finally:
                 self._stopping.set()
                 self._untidy.set()
-                await asyncio.wait(chores)
+                await asyncio.wait(jobs)
                 await self._finish()
 
     async def tick(self) -> None:
@@ -94,7 +94,7 @@ class Upkeep:
             writer.fail(error)
 
     async def sync(self, kind: Kind = "head") -> None:
-        """Puts every record so far on the disk, and then signs for them. Raises OSError."""
+        """Flushes every record so far to disk, and then signs the head. Raises OSError."""
         async with self._syncing:
             await self._store_head(self._writer.checkpoint(kind), self._writer.descriptor)
 
@@ -154,9 +154,9 @@ class Upkeep:
         log.error("%s was deleted, moved or replaced while it was in use", path)
 
     async def _repeat(
-        self, chore: Callable[[], Awaitable[None]], due: asyncio.Event, interval_s: float
+        self, job: Callable[[], Awaitable[None]], due: asyncio.Event, interval_s: float
     ) -> None:
-        """It is never cancelled, as that would leave a thread at work on a closed log."""
+        """Runs a job periodically. Cancelling it would leave a thread at work on a closed log."""
         while not self._stopping.is_set():
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(interval_s):
@@ -164,7 +164,7 @@ class Upkeep:
             if not self._stopping.is_set():
                 due.clear()
                 try:
-                    await chore()
+                    await job()
                 except Exception:  # here, as a backoff would delay the next sync and the shutdown
                     log.exception("the upkeep of the audit log failed")
 
@@ -178,8 +178,8 @@ class Upkeep:
     def _segment_is_done(self, settings: AuditSettings) -> bool:
         writer = self._writer
         age_s = (datetime.now(UTC) - writer.opened_at).total_seconds()
-        longest_s = min(_MAX_SEGMENT_S, settings.retention_s or _MAX_SEGMENT_S)
-        is_due = writer.size >= settings.segment_bytes or age_s >= longest_s
+        max_age_s = min(_MAX_SEGMENT_S, settings.retention_s or _MAX_SEGMENT_S)
+        is_due = writer.size >= settings.segment_bytes or age_s >= max_age_s
         return is_due and writer.end.seq > writer.segment.first_seq
 
     async def _rotate(self) -> None:
@@ -195,7 +195,7 @@ class Upkeep:
         self._untidy.set()
 
     async def _delete_expired(self, retention_s: float) -> None:
-        """The head is signed with the new beginning first, so the rest always verifies."""
+        """Deletes old segments. The new start is signed first, so the rest always verifies."""
         writer, now = self._writer, datetime.now(UTC)
         first_seq = writer.end.first_seq
         for _, following in itertools.pairwise([*self._closed_segments(), writer.segment]):

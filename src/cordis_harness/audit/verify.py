@@ -33,7 +33,7 @@ def verify(
     anchors: Iterable[Checkpoint] | None = None,
     advance: Advance = lambda size: None,
 ) -> Verdict:
-    """It may run beside the gateway. Raises ConfigError for a log of another key or format."""
+    """Verifies a log, even one in use. Raises ConfigError for another key or format."""
     walk = _Walk(directory, key)
     try:
         walk.run(anchors, advance)
@@ -81,7 +81,7 @@ class _Walk:
         self.verdict.findings.append(Finding(message, is_fault=False))
 
     def _find_beginning(self) -> None:
-        """Files that retention has given up but not yet deleted are checked too."""
+        """Finds the first record, counting expired files that are not yet deleted."""
         starts = [segment.first_seq for segment in self._segments[:1]]
         first_seq = max(1, min([*starts, self._head.first_seq] if self._head else starts or [1]))
         self.verdict.first_seq = first_seq
@@ -138,7 +138,7 @@ class _Walk:
         self._place = (path, number or None)
 
     def _explain_break(self, line: bytes, *, is_newest: bool) -> None:
-        """Goes on from the line's own hash where it can, so that later faults are found too."""
+        """Reports a broken link, and resumes from the line's own hash to find later faults."""
         expected, head = self._seq + 1, self._head
         is_unsigned = head is not None and head.kind == "head" and expected > head.seq
         if is_newest and is_unsigned and not line.endswith(b"\n"):

@@ -24,7 +24,7 @@ _OWN = GATEWAY.name
 
 
 class Writer:
-    """While the file cannot be written, `problem` says why and records are held in memory."""
+    """Appends records. While it cannot, `problem` says why and they are held in memory."""
 
     segment: Segment
     opened_at: datetime
@@ -43,7 +43,7 @@ class Writer:
         self.end = ChainEnd()
 
     def claim(self) -> None:
-        """Takes the directory for this process and finds the chain's end. Raises OSError."""
+        """Locks the directory for this process and finds the chain's end. Raises OSError."""
         self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         if self._lock < 0:
             self._lock = private(self.directory / ".lock", os.O_RDWR | os.O_CREAT)
@@ -55,7 +55,7 @@ class Writer:
         self.end = find_end(self.directory, self._key.public_key())
 
     def open(self, segment: Segment | None = None) -> None:
-        """Goes on in `segment` or a new one, from a checkpoint. Raises OSError.
+        """Opens `segment` or a new one, and writes a checkpoint. Raises OSError.
 
         The descriptor that was in use is left for the caller to sync and close.
         """
@@ -76,7 +76,7 @@ class Writer:
         self.segment, self.opened_at = segment, opening.time if opening else datetime.now(UTC)
 
     def append(self, record: Record) -> bool:
-        """Whether it has reached the operating system."""
+        """Appends a record, and says whether it has reached the operating system."""
         if self.problem is None:
             try:
                 self._write(record)
@@ -95,7 +95,7 @@ class Writer:
         self.problem = error.strerror or "unknown error"
 
     def write_held(self) -> None:
-        """Raises OSError."""
+        """Writes the records that are held in memory. Raises OSError."""
         while self._held:
             self._write(self._held[0])
             self._held.popleft()
@@ -126,11 +126,11 @@ class Writer:
         ).signed(self._key)
 
     def checkpoint_record(self) -> Record:
-        """It signs the record before it, so it is written at once or never."""
+        """A checkpoint that signs the previous record, so it is written at once or never."""
         return event("checkpoint", detail=self.checkpoint("inline"))
 
     def write_checkpoint(self) -> None:
-        """Raises OSError."""
+        """Appends a checkpoint. Raises OSError."""
         self._write(self.checkpoint_record())
 
     def close(self) -> None:

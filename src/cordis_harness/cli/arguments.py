@@ -99,7 +99,7 @@ def json_object(given: str) -> dict[str, Any]:
 
 
 def _path(given: str) -> Path:
-    """A shell leaves `~` alone after `@`."""
+    """Expands `~`, which a shell leaves alone after `@`."""
     return Path(os.path.expanduser(given.removeprefix("@")))
 
 

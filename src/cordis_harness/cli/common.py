@@ -23,7 +23,7 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def new_app(summary: str | None = None) -> typer.Typer:
-    """`summary` is for a command that has subcommands."""
+    """A Typer app. `summary` is for a command that has subcommands."""
     return typer.Typer(
         help=summary,
         add_completion=False,
@@ -35,7 +35,7 @@ def new_app(summary: str | None = None) -> typer.Typer:
 
 
 def run(app: typer.Typer, name: str, arguments: list[str]) -> None:
-    """A command that raises ConfigError prints its findings and exits 1."""
+    """Runs a command. One that raises ConfigError prints its findings and exits 1."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

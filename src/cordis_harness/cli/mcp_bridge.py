@@ -38,7 +38,7 @@ class Bridge:
         self._mirrored: dict[str, mcp.Mirrored] = {}
 
     async def serve(self, descriptor: int) -> None:
-        """Until the input has ended and each call in it has been answered."""
+        """Forwards messages until the input has ended and each call has been answered."""
         async with self._client, self._tasks:
             async for line in _lines(descriptor):
                 if line.strip():
@@ -95,7 +95,7 @@ class Bridge:
             doubt = "; the call may have run" if error.maybe_executed else ""
             self._write(rpc.error_message(request_id, rpc.INTERNAL_ERROR, f"{error}{doubt}"))
             return
-        if isinstance(answer, dict):  # a refusal at the gateway's door names no request
+        if isinstance(answer, dict):  # a refusal before routing has no request id
             answer = {"jsonrpc": "2.0", "id": request_id} | answer
             answer.pop("meta", None)
         if answer is not None:
@@ -134,13 +134,13 @@ class Bridge:
         return {header: mcp.encode_header(text) for header, text in named.items()} | mirrored
 
     async def _learn_mirrored_params(self) -> None:
-        """Over stdio a client sends no headers, so those that a tool asks for are added here."""
+        """Learns which params tools want as headers, since a stdio client sends none."""
         listed = await self._post({"jsonrpc": "2.0", "id": 0, "method": "tools/list"})
         tools = listed.get("result", {}).get("tools", [])
         self._mirrored = {tool["name"]: mcp.mirrored_params(tool["inputSchema"]) for tool in tools}
 
     async def _follow_notices(self, opened: asyncio.Event) -> None:
-        """The legacy era's notices need no request from the client."""
+        """Relays the legacy protocol's notifications, which need no request from the client."""
         try:
             while True:
                 with contextlib.suppress(GatewayError):
@@ -173,7 +173,7 @@ async def _messages(response: pyqwest.Response) -> AsyncIterator[bytes]:
 
 
 async def _lines(descriptor: int) -> AsyncIterator[bytes]:
-    """Read in a thread, as the event loop cannot watch a plain file. A long line comes cut."""
+    """Stdin's lines, long ones cut. A thread reads them: the loop cannot watch a plain file."""
     loop = asyncio.get_running_loop()
     lines: asyncio.Queue[bytes] = asyncio.Queue()
 

@@ -28,14 +28,14 @@ UrlOption = Annotated[
 
 
 class ConnectionSettings(Settings, frozen=True, kw_only=True):
-    """Read alone, so that the gateway's secrets need not be set in this shell."""
+    """The settings that locate the gateway, read alone so that no secret need be set here."""
 
     server: ServerSettings = ServerSettings()
     data_dir: Path | None = None
 
 
 class Remote:
-    """The key is CORDIS_API_KEY, else the generated admin key, which never leaves this machine."""
+    """A gateway client. It uses CORDIS_API_KEY, else (on this machine only) the admin key."""
 
     def __init__(self, url: str | None, config: Path) -> None:
         own_url, data_dir = "http://127.0.0.1:8080", config.parent / ".cordis"
@@ -46,7 +46,7 @@ class Remote:
             own_url = url_of(host, server.port, "https" if server.tls_cert else "http")
         except ConfigError as error:
             if not url and (config.exists() or config != DEFAULT_CONFIG):  # never guess a gateway
-                raise ConfigError(*error.findings, "mend that, or give --url") from None
+                raise ConfigError(*error.findings, "fix that, or give --url") from None
         url = url or own_url
         self.url = (url if "://" in url else f"http://{url}").rstrip("/")
         if not is_http_url(self.url):

@@ -33,7 +33,7 @@ def print_report(
     columns: Sequence[str],
     table_heads: Mapping[str, str],
 ) -> None:
-    """CSV has all the `columns`; a table has those of `table_heads`, which maps them to heads."""
+    """Prints rows. CSV has all the `columns`; a table has those that `table_heads` names."""
     if form is Format.JSON:
         print("[", end="")
         for number, row in enumerate(rows):

@@ -22,7 +22,7 @@ _POLL_S = 10
 
 
 class Consul:
-    """With many services, only those for which `is_plugin` holds are sure to be followed live."""
+    """Watches Consul. With many services, those for which `is_plugin` is false may be polled."""
 
     def __init__(self, settings: DiscoverySettings, is_plugin: Callable[[str], bool]) -> None:
         self._settings = settings

@@ -1,4 +1,4 @@
-"""Keeps the catalog in step with what has been discovered."""
+"""Reconciles the catalog with the discovered services."""
 
 import asyncio
 import contextlib
@@ -15,10 +15,10 @@ from cordis_harness.catalog.replica import Replica, Status
 from cordis_harness.config.fleet import DiscoverySettings
 from cordis_harness.config.harness import Config, PluginSource
 from cordis_harness.config.plugin import PluginConfig
-from cordis_harness.discovery.ledger import Claim, Ledger
+from cordis_harness.discovery.instances import KnownInstances
 from cordis_harness.discovery.listing import Instance, is_wanted
+from cordis_harness.discovery.owners import Claim, NameOwners
 from cordis_harness.discovery.probes import Probes, plugin_name
-from cordis_harness.discovery.roster import Roster
 from cordis_harness.registry.store import Store
 from cordis_protocol.contract import Contract
 from cordis_protocol.findings import ConfigError
@@ -51,7 +51,7 @@ class DiscoveryConfig:
 
 
 def require_own_name(source: PluginSource, contract: Contract) -> None:
-    """A vetter: an address may pass to another plugin while it is still listed."""
+    """Validates a contract's name: an address may pass to another plugin while still listed."""
     if source.is_discovered and contract.name != source.config.name:
         raise ConfigError(_RENAMED)
 
@@ -65,11 +65,11 @@ class Feed:
         terms: DiscoveryConfig,
     ) -> None:
         self.terms = terms
-        self.roster = Roster()
+        self.roster = KnownInstances()
         self.due = asyncio.Event()
         self._catalog = catalog
         self._new_pool = new_pool
-        self._ledger = Ledger(store, self.due.set)
+        self._owners = NameOwners(store, self.due.set)
         self._probes = Probes(self._ask, self.due.set)
         self._replicas: dict[Instance, Replica] = {}
         self._bound: set[str] = set()
@@ -80,7 +80,7 @@ class Feed:
         return service in self._probes.plugin_services or service in self._bindings().values()
 
     async def run(self) -> None:
-        async with supervising(self._ledger.keep_writing, self._keep_reconciling):
+        async with supervising(self._owners.keep_writing, self._keep_reconciling):
             try:
                 await asyncio.Event().wait()
             finally:
@@ -100,23 +100,23 @@ class Feed:
         bindings = self._bindings()
         self._probes.track({i for i in instances if i.service not in bindings.values()})
         self._replicas, self._handing_over = {}, False
-        self._feed_configured(bindings, instances)
-        self._feed_discovered(self._claims())
+        self._sync_configured(bindings, instances)
+        self._sync_discovered(self._claims())
 
     def clear(self, config: Config) -> None:
-        """Leaves only the plugins of `config`, on their own endpoints."""
+        """Removes all but the plugins of `config`, on their own endpoints."""
         self.terms = dataclasses.replace(self.terms, config=config)
-        self.roster = Roster()
-        self._feed_configured({}, ())
-        self._feed_discovered({})
+        self.roster = KnownInstances()
+        self._sync_configured({}, ())
+        self._sync_discovered({})
 
     def _current_instances(self) -> set[Instance]:
         roster, settings = self.roster, self.terms.settings
         for instance, replica in self._replicas.items():
             if replica.reason == _RENAMED:
                 self._probes.names.pop(instance, None)
-        if not roster.listing and not roster.in_contact:
-            remembered = dict(self._ledger.instances())
+        if not roster.listing and not roster.is_connected:
+            remembered = dict(self._owners.instances())
             roster.remember(remembered)
             self._probes.names = remembered | self._probes.names
         roster.prune(self._works, time.monotonic(), settings.grace_s)
@@ -126,14 +126,14 @@ class Feed:
         configured = self.terms.config.plugins
         return {n: service for n, service in self.terms.settings.bind.items() if n in configured}
 
-    def _feed_configured(self, bindings: Mapping[str, str], instances: Iterable[Instance]) -> None:
-        """The plugin's own endpoint gives the scheme and path, and serves while none is listed."""
+    def _sync_configured(self, bindings: Mapping[str, str], instances: Iterable[Instance]) -> None:
+        """Points bound plugins at their instances, by the scheme and path of their own endpoint."""
         by_service = defaultdict(list)
         for instance in instances:
             by_service[instance.service].append(instance)
         for name in (self._bound | bindings.keys()) & self.terms.config.plugins.keys():
             plugin = self._catalog.plugins[name]
-            if own := plugin.source.config.urls:
+            if own := plugin.source.config.urls:  # these serve while no instance is listed
                 endpoint = urlsplit(own[0])
                 found = by_service[bindings.get(name, "")]
                 urls = {endpoint._replace(netloc=i.address).geturl(): i for i in found}
@@ -167,7 +167,7 @@ class Feed:
                 claims[name] = Claim(last)
         return claims
 
-    def _feed_discovered(self, claims: Mapping[str, Claim]) -> None:
+    def _sync_discovered(self, claims: Mapping[str, Claim]) -> None:
         fresh: dict[str, tuple[PluginSource, Pool]] = {}
         for name, claim in claims.items():
             source, plugin = self.terms.source(name), self._catalog.plugins.get(name)
@@ -177,18 +177,18 @@ class Feed:
             pool = fresh[name][1] if name in fresh else self._catalog.plugins[name].pool
             urls = {self.terms.url(a): Instance(claim.service, a) for a in claim.addresses}
             self._set_urls(pool, urls)
-            if self.roster.in_contact:
-                self._ledger.record(name, claim, overrule=name in self.terms.settings.bind)
+            if self.roster.is_connected:
+                self._owners.record(name, claim, overrule=name in self.terms.settings.bind)
         gone = self._published() - claims.keys()
         for name in gone:
             log.info("no longer discovered", extra=_about(name))
-            if self.roster.in_contact:
-                self._ledger.withdraw(name)
+            if self.roster.is_connected:
+                self._owners.withdraw(name)
         if fresh or gone:
             self._catalog.update(fresh, gone)
 
     def _set_urls(self, pool: Pool, urls: Mapping[str, Instance | None]) -> None:
-        """Replicas that are replaced all at once serve until a new one has been checked."""
+        """Sets a pool's replicas. If all are replaced, the old serve until a new one is checked."""
         for url in urls.keys() - pool.replicas.keys():
             pool.add(url)
         wanted = [pool.replicas[url] for url in urls]
@@ -203,7 +203,7 @@ class Feed:
         return replica is not None and (replica.status is Status.READY or not replica.checked_at)
 
     def _owner(self, name: str) -> str | None:
-        return self.terms.settings.bind.get(name) or self._ledger.owner(name)
+        return self.terms.settings.bind.get(name) or self._owners.owner(name)
 
     def _published(self) -> set[str]:
         return self._catalog.plugins.keys() - self.terms.config.plugins.keys()

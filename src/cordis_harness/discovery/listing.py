@@ -30,7 +30,7 @@ def is_wanted(service: str, patterns: Iterable[str]) -> bool:
 
 
 def addresses(hosts_and_ports: Iterable[tuple[Any, Any]]) -> frozenset[str]:
-    """Whoever registers an instance chooses a host and a port, and nothing else of the URL."""
+    """The valid `host:port` addresses. Whoever registers one controls no other part of the URL."""
     return frozenset(
         f"{name}:{port}"
         for host, port in hosts_and_ports

@@ -23,8 +23,8 @@ class Claim(msgspec.Struct, frozen=True):
     addresses: tuple[str, ...] = ()
 
 
-class Ledger:
-    """Reading and recording never wait for the registry; `keep_writing` catches it up."""
+class NameOwners:
+    """The owners of names. Reads and writes never wait; `keep_writing` syncs the registry."""
 
     def __init__(self, store: Store, on_change: Callable[[], None]) -> None:
         self._store = store
@@ -40,7 +40,7 @@ class Ledger:
         return claim.service if claim else None
 
     def instances(self) -> Iterator[tuple[Instance, str]]:
-        """Each with its plugin's name."""
+        """The last known instances, each with its plugin's name."""
         for name, claim in self._stored.items():
             parts = (address.rpartition(":") for address in claim.addresses)
             pairs = [(host.strip("[]"), int(port)) for host, _, port in parts if port.isdecimal()]
@@ -55,7 +55,7 @@ class Ledger:
             self._due.set()
 
     def withdraw(self, name: str) -> None:
-        """The name stays its service's."""
+        """Clears a plugin's addresses. Its service still owns the name."""
         if service := self.owner(name):
             self.record(name, Claim(service), overrule=False)
 

@@ -30,7 +30,7 @@ class NotUpYet(Exception):
 
 
 async def plugin_name(source: PluginSource, url: str) -> str | None:
-    """None for what is no plugin. Raises ConfigError for a broken one, or NotUpYet."""
+    """The plugin's name at `url`, or None for no plugin. Raises ConfigError or NotUpYet."""
     client = HttpClient(source, url, _MAX_DESCRIPTION)
     for version in ("auto", "2"):
         client.connect(version)
@@ -58,7 +58,7 @@ async def plugin_name(source: PluginSource, url: str) -> str | None:
 
 
 class Probes:
-    """`ask` is `plugin_name` for an address. An instance that is no plugin is asked ever less."""
+    """Probes instances with `ask`, which is `plugin_name` for an address, with backoff."""
 
     def __init__(
         self,
@@ -72,7 +72,7 @@ class Probes:
         self._on_found = on_found
         self._clock = clock
         self._asking: dict[Instance, asyncio.Task[None]] = {}
-        self._turns = asyncio.Semaphore(_MAX_CONCURRENT)
+        self._slots = asyncio.Semaphore(_MAX_CONCURRENT)
 
     def track(self, instances: Set[Instance]) -> None:
         self.names = {i: name for i, name in self.names.items() if i in instances}
@@ -86,7 +86,7 @@ class Probes:
         started, wait, reported = self._clock(), _FIRST_WAIT_S, None
         while True:
             try:
-                if name := await self._ask_in_turn(instance):
+                if name := await self._probe(instance):
                     break
                 log.debug("this instance is not a plugin", extra=fields)
             except NotUpYet as error:
@@ -108,8 +108,8 @@ class Probes:
         self.plugin_services.add(instance.service)
         self._on_found()
 
-    async def _ask_in_turn(self, instance: Instance) -> str | None:
-        """A known plugin's new instance never waits behind strangers that hang."""
+    async def _probe(self, instance: Instance) -> str | None:
+        """Probes an instance. A known plugin's never waits behind unknown services that hang."""
         is_known = instance.service in self.plugin_services
-        async with contextlib.nullcontext() if is_known else self._turns:
+        async with contextlib.nullcontext() if is_known else self._slots:
             return await self._ask(instance.address)

@@ -20,7 +20,7 @@ from cordis_protocol.findings import ConfigError
 from cordis_runtime.cluster.contact import Contact
 from cordis_runtime.tasks import spawn
 
-log = logging.getLogger("cordis.fleet")
+log = logging.getLogger("cordis.registry")
 
 _START_WAITS_S = 0.5
 _MAX_CONFLICTS = 100
@@ -29,14 +29,14 @@ _FORMAT_VALUE = json_codec.encode(FORMAT)
 
 
 class Server(Protocol):
-    """Every method raises OSError. None stands for no entry."""
+    """A key-value server. Every method raises OSError, and None stands for no entry."""
 
     async def get(self, key: str) -> bytes | None: ...
 
     async def get_all(self) -> dict[str, bytes]: ...
 
     async def swap(self, key: str, old: bytes | None, new: bytes | None) -> bool:
-        """Writes only if the value is still `old`."""
+        """Compare-and-swap: writes only if the value is still `old`."""
 
     async def watch(self, read: Callable[[], Awaitable[None]]) -> None:
         """Awaits `read` at once, and after any change, until an error."""
@@ -62,7 +62,7 @@ class SharedStore(Store):
             await asyncio.wait_for(self._contact.tried.wait(), _START_WAITS_S)
 
     async def update(self, key: str, change: Change) -> None:
-        async with self._turn:
+        async with self._lock:
             await self._require_format(await self._server.get(_FORMAT_KEY))
             for _ in range(_MAX_CONFLICTS):
                 old = await self._server.get(key)
@@ -79,7 +79,7 @@ class SharedStore(Store):
         await self._server.close()
 
     async def _read(self) -> None:
-        async with self._turn:
+        async with self._lock:
             stored = await self._server.get_all()
             if _FORMAT_KEY in stored or self._entries:
                 await self._require_format(stored.get(_FORMAT_KEY))
@@ -90,7 +90,7 @@ class SharedStore(Store):
         self._contact.made()
 
     async def _require_format(self, found: bytes | None) -> None:
-        """A server that came back empty is given the entries that this gateway still has."""
+        """Checks the server's format. One that came back empty is refilled from this gateway."""
         if found is None:
             if self._entries:
                 log.warning("the registry has lost its entries; they are being written again")

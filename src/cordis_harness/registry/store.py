@@ -23,16 +23,16 @@ class Store(ABC):
     def __init__(self) -> None:
         self._entries: Entries = {}
         self._listeners: list[tuple[str, Listener]] = []
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     def subscribe(self, prefix: str, listener: Listener) -> None:
-        """`listener` gets the entries under the prefix, less it: now, and after each change."""
+        """Calls `listener` with the entries under the prefix, less it: now and on each change."""
         self._listeners.append((prefix, listener))
         _notify(listener, _under(prefix, self._entries))
 
     @abstractmethod
     async def start(self) -> None:
-        """Returns promptly even if the store is out of reach."""
+        """Loads the entries. It returns promptly even if the store is unreachable."""
 
     @abstractmethod
     async def update(self, key: str, change: Change) -> None:
@@ -55,7 +55,7 @@ class Store(ABC):
 
 
 class LocalStore(Store):
-    """In one file, or with no `path` in memory."""
+    """A registry in one file, or with no `path` in memory."""
 
     def __init__(self, path: Path | None) -> None:
         super().__init__()
@@ -66,7 +66,7 @@ class LocalStore(Store):
             self._publish(read_entries(self._path))
 
     async def update(self, key: str, change: Change) -> None:
-        async with self._turn:
+        async with self._lock:
             entries = self._with(key, change(self._entries.get(key)))
             if self._path and entries != self._entries:
                 await write_entries(self._path, entries)

@@ -19,7 +19,7 @@ TIMEOUT_S = 3
 
 
 class ServerError(OSError):
-    """Its text holds no secret. `status` is None if there was no answer."""
+    """A failed request. Its text holds no secret, and `status` is None without an answer."""
 
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
@@ -27,7 +27,7 @@ class ServerError(OSError):
 
 
 class Client:
-    """Raises ConfigError when made, for a file that is not usable, and ServerError when used."""
+    """A JSON client with failover. Raises ConfigError when made, and ServerError when used."""
 
     def __init__(self, access: ServerAccess) -> None:
         self._access = access
@@ -69,7 +69,7 @@ class Client:
         *,
         timeout_s: float,
     ) -> AsyncIterator[AsyncIterator[Any]]:
-        """For an answer of one JSON value a line. The timeout covers the whole block."""
+        """Streams an answer of one JSON value a line. The timeout covers the whole block."""
         async with self._exchange(method, path, body, query, timeout_s) as response:
             yield _json_lines(response)
 

@@ -1,20 +1,18 @@
-"""Stays in contact with a server that comes and goes, with one log line for each change."""
+"""Reconnects to a server with backoff, and logs each outage and recovery once."""
 
 import asyncio
 import logging
-import math
 import random
+import time
 from collections.abc import Awaitable, Callable
 
 from cordis_runtime.tasks import Backoff
 
 log = logging.getLogger("cordis.cluster")
 
-_MAX_WAIT_S = 1
-
 
 class Contact:
-    """`what` names the server, and `meanwhile` says what happens without it."""
+    """A reconnect loop. `what` names the server, and `meanwhile` says what happens without it."""
 
     def __init__(self, what: str, meanwhile: str) -> None:
         self.problem: str | None = None
@@ -32,19 +30,17 @@ class Contact:
         self, work: Callable[[], Awaitable[None]], on_loss: Callable[[], None] = lambda: None
     ) -> None:
         """Runs `work`, which calls `made` when it gets through, again whenever it fails."""
-        backoff = Backoff(max_s=_MAX_WAIT_S)
+        backoff = Backoff(max_s=1, stable_s=1)
         while True:
-            ran_s = math.inf  # the backoff grows only while the server stays out of reach
+            started = time.monotonic()
             try:
                 await work()
             except Exception as error:
-                if self.problem:
-                    ran_s = 0
-                else:
+                if not self.problem:
                     unexpected = not isinstance(error, OSError)
                     message = f"{self._what} is not usable: {error}; {self._meanwhile}"
                     log.warning("%s", message, exc_info=unexpected)
                 self.problem = str(error) or type(error).__name__
                 self.tried.set()
                 on_loss()
-            await asyncio.sleep(backoff.after(ran_s) * random.uniform(0.5, 1))
+            await asyncio.sleep(backoff.after(time.monotonic() - started) * random.uniform(0.5, 1))

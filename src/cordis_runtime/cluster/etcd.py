@@ -15,7 +15,7 @@ _BETWEEN_READS_S = 0.05
 
 
 class Etcd:
-    """Every method raises ServerError."""
+    """An etcd client. Every method raises ServerError."""
 
     def __init__(self, access: ServerAccess) -> None:
         self._access = access
@@ -26,12 +26,12 @@ class Etcd:
         return found.get(key)
 
     async def get_all(self, prefix: str) -> dict[str, bytes]:
-        """By key, less the prefix."""
+        """The values under a prefix, by key less the prefix."""
         found = await self._range(_under(prefix))
         return {key.removeprefix(prefix): value for key, value in found.items()}
 
     async def swap(self, key: str, old: bytes | None, new: bytes | None) -> bool:
-        """Writes `new` only if the value is still `old`. None stands for no such key."""
+        """Compare-and-swap: writes `new` if the value is `old`. None stands for no such key."""
         where = {"key": _encoded(key)}
         test = {"target": "VERSION"} if old is None else {"target": "VALUE", "value": _encoded(old)}
         action = (
@@ -43,13 +43,13 @@ class Etcd:
         return bool(answer.get("succeeded"))
 
     async def put_leased(self, key: str, value: bytes, ttl_s: int) -> str:
-        """Gives the lease. The key goes when the lease does."""
+        """Writes a key that expires with a new lease, and gives the lease."""
         lease: str = (await self._post("lease/grant", {"TTL": ttl_s}))["ID"]
         await self._post("kv/put", {"key": _encoded(key), "value": _encoded(value), "lease": lease})
         return lease
 
     async def renew(self, lease: str) -> bool:
-        """False if the lease is lost."""
+        """Renews a lease. False if it is lost."""
         return "TTL" in (await self._post("lease/keepalive", {"ID": lease})).get("result", {})
 
     async def revoke(self, lease: str) -> None:
@@ -99,7 +99,7 @@ class Etcd:
 
 
 async def _read_on_each(messages: AsyncIterator[Any], read: Callable[[], Awaitable[None]]) -> None:
-    """Until the watch ends. A burst of changes is answered by one read."""
+    """Awaits `read` after each burst of changes, until the watch ends."""
     changed = asyncio.Event()
 
     async def listen() -> None:

@@ -49,7 +49,7 @@ DirOption = Annotated[
 
 
 class ConnectionSettings(Settings, frozen=True, kw_only=True):
-    """Read alone, so that the gateway's secrets need not be set in this shell."""
+    """The settings that locate the log, read alone so that no secret need be set here."""
 
     data_dir: Path | None = None
 

@@ -46,7 +46,7 @@ def compliance(
     logging.disable(logging.WARNING)  # the report says it once
     loaded = Config(config)
     required = loaded.settings.governance.require
-    # Surveyed with nothing required, so that a plugin that falls short still shows its terms.
+    # Surveyed with nothing required, so that a plugin that falls short still shows its fields.
     loaded.settings = msgspec.structs.replace(loaded.settings, governance=GovernanceSettings())
     rows = asyncio.run(_survey(loaded, required))
     form = Format.JSON if as_json else form

@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 
 class _Patterns(Settings, frozen=True, kw_only=True):
-    """Read alone, so that the gateway's secrets need not be set in this shell."""
+    """The `pipelines` setting, read alone so that no secret need be set in this shell."""
 
     pipelines: tuple[str, ...] = ()
 

@@ -132,7 +132,7 @@ def _checked_url(url: str) -> str:
 
 
 def _environment(secret_names: list[str]) -> dict[str, str]:
-    """As under the gateway, whose plugins inherit no secrets."""
+    """The plugin's environment: as under the gateway, it inherits no secrets."""
     for name in set(secret_names) - os.environ.keys():
         raise ConfigError(f"--env takes the name of a variable that is set: {name.split('=')[0]}")
     return inheritable(os.environ, ()) | {name: os.environ[name] for name in secret_names}

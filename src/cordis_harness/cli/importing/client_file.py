@@ -46,7 +46,7 @@ def _is_server(value: Any) -> bool:
 
 
 def _parse(file: Path) -> Any:
-    """Fractions keep their spelling, since they are passed on as text."""
+    """Parses the file. Fractions keep their spelling, since they are passed on as text."""
     data = read_file(file)
     try:
         text = data.decode(json.detect_encoding(data))

@@ -41,7 +41,7 @@ def _is_path(text: str) -> bool:
 
 
 class Rewriter:
-    """For one server. `variables` gathers what the operator must set, for all servers."""
+    """Rewrites one server's values. `variables` gathers what must be set, for all servers."""
 
     def __init__(self, plugin: str, workspace: Path, variables: dict[str, Variable]) -> None:
         self._plugin = plugin
@@ -51,7 +51,7 @@ class Rewriter:
     def text(
         self, text: str, label: str, *, is_secret: bool = False, left_alone: Container[str] = ()
     ) -> str:
-        """`left_alone` names the placeholders that the server itself fills in."""
+        """Rewrites one value. `left_alone` names the placeholders that the server fills in."""
         placeholders = list(_PLACEHOLDER.finditer(text))
         if not placeholders:
             return self._literal(text, label, is_secret)

@@ -20,7 +20,7 @@ _MAX_CONFIG_MAP = 1 << 20
 def gateway_manifests(
     portable: Portable, secret: Secret, options: Options, replicas: int, watches: str | None
 ) -> Iterator[Manifest]:
-    """`watches` is the namespace whose EndpointSlices it reads, if any."""
+    """The manifests. `watches` is the namespace whose EndpointSlices it reads, if any."""
     name, server = options.name, portable.config.settings.server
     labels = options.labels(name)
     port = portable.settings["server"]["port"]
@@ -82,7 +82,7 @@ def gateway_manifests(
 
 
 def _config_map(portable: Portable, options: Options) -> tuple[Manifest, list[Manifest]]:
-    """With the items that give each file its path. The other files go byte for byte."""
+    """The ConfigMap, and the items that give each file its path. Other files go unchanged."""
     text = to_yaml([portable.settings])
     if len(text.encode()) + sum(map(len, portable.files.values())) > _MAX_CONFIG_MAP:
         raise ConfigError(

@@ -45,7 +45,7 @@ def dns_label(name: str) -> str:
 
 
 def pod(container: Manifest, grace_s: float, *volumes: Manifest) -> Manifest:
-    """Meets the `restricted` Pod Security Standard."""
+    """A pod spec that meets the `restricted` Pod Security Standard."""
     container = container | {
         "volumeMounts": [*container.get("volumeMounts", ()), {"name": "tmp", "mountPath": "/tmp"}],
         "lifecycle": {"preStop": {"sleep": {"seconds": DRAIN_S}}},

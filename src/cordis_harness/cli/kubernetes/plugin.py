@@ -20,7 +20,7 @@ _NOT_PUBLIC = ["10.0.0.0/8", "100.64.0.0/10", "169.254.0.0/16", "172.16.0.0/12",
 
 
 def p95_query(plugin: str) -> str:
-    """In milliseconds, over every gateway. With no calls it gives 0, and not NaN."""
+    """PromQL for the P95 in milliseconds, over every gateway. With no calls it is 0, not NaN."""
     rate = f'rate(cordis_plugin_duration_seconds_bucket{{plugin="{plugin}"}}[1m])'
     return f"1000 * histogram_quantile(0.95, sum by (le) ({rate})) > 0 or vector(0)"
 
@@ -101,7 +101,7 @@ class Workload:
         }
 
     def _resources(self) -> Manifest:
-        """What its hungriest method needs. A limit is never below its request."""
+        """Requests and limits for its most demanding method. A limit is never below its request."""
         methods = self.contract.methods.values() if self.contract else ()
         needs = [m.spec.resource_requirements for m in methods if m.spec.resource_requirements]
 
@@ -173,7 +173,7 @@ class Workload:
 
 
 def _behavior(scaling: Scaling) -> Manifest:
-    """One step for each minute that the P95 covers, so that a step shows before the next."""
+    """The HPA's behavior: one step for each minute that the P95 covers, so that each shows."""
     return {
         "scaleUp": {"policies": [{"type": "Percent", "value": 100, "periodSeconds": 60}]},
         "scaleDown": {

@@ -19,7 +19,7 @@ _SECRET_FILES = ("tls_key", "client_key", "token_file")
 
 
 class Portable:
-    """`settings` is plain data, with no variable expanded and no secret in it.
+    """A portable config. `settings` is plain data, with no expanded variable and no secret.
 
     The files that it names are in `files`, or in `secret_files` if they hold a key.
     """
@@ -33,7 +33,7 @@ class Portable:
         self.settings: dict[str, Any] = self._copy(root, self.config.settings, ()) or {}
 
     def add_file(self, path: Path, place: Place) -> str:
-        """Gives its new path, which keeps its name: that may be a pipeline's id."""
+        """Adds a file, and gives its new path. It keeps its name, which may be a pipeline's id."""
         try:
             data = None if place[-1] in _SECRET_FILES else read_file(path)
         except ConfigError as error:
@@ -47,7 +47,7 @@ class Portable:
         return moved.replace("${", "$${")
 
     def named(self, place: Place) -> str:
-        """With a plugin's name for its index, so that a new entry renames no key."""
+        """The place with a plugin's name for its index, so that a new entry renames no key."""
         if place[0] == "plugins":
             place = ("plugins", self.config.settings.plugins[int(place[1])].name, *place[2:])
         return dotted(place)

@@ -21,7 +21,7 @@ FindFiles = Callable[[Path, str], list[Path]]  # from a directory, by a pattern
 
 
 class Rendering:
-    """Has `manifests`, `notes`, and the `secret` to be made by hand. Raises ConfigError."""
+    """The `manifests`, `notes`, and `secret` to be made by hand. Raises ConfigError."""
 
     def __init__(
         self, path: Path, environ: Mapping[str, str], options: Options, find_pipelines: FindFiles
@@ -110,7 +110,7 @@ class Rendering:
     def _plugin_environment(
         self, place: Place, plugin: PluginConfig, entry: dict[str, Any]
     ) -> tuple[list[Manifest], int | None]:
-        """With the gateway's port, if the plugin fetches keys from there."""
+        """A plugin's variables, and the gateway's port if the plugin fetches keys there."""
         secret, named = self.secret, self._portable.named
         env: list[Manifest] = []
         for name, value in plugin.env.items():

@@ -18,7 +18,7 @@ _REFERENCE = re.compile(r"(Bearer |Basic )?\$\{(\w+)\}")
 
 
 def is_secret(field: str, text: str) -> bool:
-    """`field` is a dotted place with no indexes, and `text` its value as written."""
+    """Whether `text`, the value at `field` (a dotted place with no indexes), is a secret."""
     section, _, name = field.partition(".env.")
     literal = VARIABLE.sub(lambda found: found[2] or "", text)
     return bool(
@@ -31,7 +31,7 @@ def is_secret(field: str, text: str) -> bool:
 
 
 def is_secret_argument(previous: str, argument: str) -> bool:
-    """As in `--token VALUE` and `--token=VALUE`."""
+    """Whether an argument is a secret, as in `--token VALUE` and `--token=VALUE`."""
     option = argument.partition("=")[0] if "=" in argument else previous
     is_option = "=" in argument or (previous.startswith("-") and "=" not in previous)
     return is_option and may_name_a_secret(option)
@@ -68,7 +68,7 @@ class Secret:
         return key
 
     def new_key(self, place: str, holds: str) -> str:
-        """It is also fit to name a variable."""
+        """A new key of the Secret, which is also a valid variable name."""
         key = "CORDIS_" + re.sub("[^A-Z0-9]+", "_", place.upper()).strip("_")
         while key in self.keys:
             key += "_"

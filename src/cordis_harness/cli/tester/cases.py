@@ -12,7 +12,7 @@ from cordis_protocol import json_codec
 from cordis_protocol.names import shorten
 from cordis_protocol.schema import Schema, SchemaError
 
-_LARGEST = 1_000_000  # characters; a limit that would take more to reach is left alone
+_MAX_CHARS = 1_000_000  # characters; a limit that would take more to reach is left alone
 _MAX_CHOICES = 10
 _AWKWARD_TEXT = "杭州 🌧 'é\" <&>\\\n"
 _STRAY = "not_in_the_schema"
@@ -36,7 +36,7 @@ class Case:
 
 
 def cases_of(real: Schema, likeness: Any, good: Any) -> Iterator[Case]:
-    """`likeness` is `real` unrolled. A case that `real` judges otherwise is left out."""
+    """The cases made from `likeness`, which is `real` unrolled, less any that `real` disputes."""
     seen = set()
     for case in _cases(likeness, good):
         key = json_codec.digest(case.value)
@@ -79,7 +79,7 @@ def _guesses(schema: dict[str, Any]) -> Iterator[Any]:
         case "string":
             yield from filter(None, [_FORMAT_SAMPLES.get(schema.get("format", ""))])
             text = "text"[: int(schema.get("maxLength", 4))]
-            yield text.ljust(min(int(schema.get("minLength", 0)), _LARGEST), "x")
+            yield text.ljust(min(int(schema.get("minLength", 0)), _MAX_CHARS), "x")
         case "integer" | "number":
             yield 1
             yield from (case.value for case in _numbers(schema))
@@ -87,7 +87,7 @@ def _guesses(schema: dict[str, Any]) -> Iterator[Any]:
             yield True
         case "array":
             item = plain_value(schema["items"]) if isinstance(schema.get("items"), dict) else []
-            yield item * min(max(int(schema.get("minItems", 1)), 1), _most_items(item))
+            yield item * min(max(int(schema.get("minItems", 1)), 1), _max_items(item))
         case "object":
             known = schema.get("properties", {})
             required = schema.get("required", [])
@@ -121,7 +121,7 @@ def _cases_of_branch(schema: dict[str, Any], good: Any) -> Iterator[Case]:
     elif isinstance(good, list):
         yield from _lists(schema, good)
     elif isinstance(good, str):
-        yield from _lengths(schema, "Length", good or "x", _LARGEST)
+        yield from _lengths(schema, "Length", good or "x", _MAX_CHARS)
         yield Case("with Chinese, an emoji and quotes", _AWKWARD_TEXT, True)
         for keyword in sorted({"pattern", "format"} & schema.keys()):
             yield Case(f"against its {keyword}", "?? (", False)
@@ -166,8 +166,8 @@ def _lengths(schema: dict[str, Any], unit: str, good: Any, longest: int) -> Iter
         yield Case(f"past its max{unit} ({most + 1})", sized(most + 1), False)
 
 
-def _most_items(items: list[Any]) -> int:
-    return _LARGEST * len(items) // len(json_codec.encode(items))
+def _max_items(items: list[Any]) -> int:
+    return _MAX_CHARS * len(items) // len(json_codec.encode(items))
 
 
 def _lists(schema: dict[str, Any], good: list[Any]) -> Iterator[Case]:
@@ -175,7 +175,7 @@ def _lists(schema: dict[str, Any], good: list[Any]) -> Iterator[Case]:
     first = (items or [True])[0] if isinstance(items, list) else items
     if not (good := good or plain_value(first)):
         return
-    yield from _lengths(schema, "Items", good, _most_items(good))
+    yield from _lengths(schema, "Items", good, _max_items(good))
     if schema.get("uniqueItems"):
         yield Case("with an item twice", [good[0], *good], False)
     for case in _cases(first, good[0]):

@@ -9,7 +9,7 @@ Verdict = Literal["PASS", "FAIL", "WARN", "SKIP"]
 
 @dataclass(frozen=True)
 class Check:
-    """`run` passes by returning, perhaps with a remark."""
+    """One check. `run` passes by returning, perhaps with a remark."""
 
     name: str
     run: Callable[[], str | None]
@@ -21,7 +21,7 @@ class Ended(Exception):
 
 
 class Failed(Ended):
-    """`method` and `params` are the call that shows it, if one does."""
+    """A failed check. `method` and `params` are the call that shows it, if one does."""
 
     verdict = "FAIL"
 
@@ -40,7 +40,7 @@ class Failed(Ended):
 
 
 class LockedOut(Failed):
-    """Every other call would fail in the same way."""
+    """A failure that every other call would repeat."""
 
 
 class Warned(Ended):

@@ -45,7 +45,7 @@ class Inputs:
     examples: Sequence[dict[str, Any]] = ()
 
     def strategy(self) -> strategies.SearchStrategy[Any]:
-        """Some take values from an example: a random id or file would only ever be declined."""
+        """Random inputs. Some use an example's values, as a random id would only be declined."""
         from hypothesis_jsonschema import from_schema  # loading it writes to the home set above
 
         values = from_schema(self.schema, custom_formats=_FORMATS)
@@ -56,7 +56,7 @@ class Inputs:
 
 
 class _StopSearch(BaseException):
-    """Not an Exception, which the search would take for a finding."""
+    """Stops the search. It is no Exception, which the search would take for a finding."""
 
 
 def first_fitting(schema: Any, fits: Callable[[Any], bool]) -> list[Any]:
@@ -104,7 +104,7 @@ def explore(inputs: Inputs, attempt: Callable[[Any], object], count: int, seed: 
 def _search(
     inputs: Inputs, test: Callable[[Any], None], count: int, seed: int, timeout_s: float
 ) -> None:
-    """Stops once it has worked for `timeout_s` and made only values that do not fit."""
+    """Runs the search, which stops after `timeout_s` of making only values that do not fit."""
     last_fit = time.process_time()
 
     def fits(value: Any) -> bool:

@@ -33,7 +33,7 @@ def contract_checks(methods: list[Method]) -> Iterator[Check]:
             yield Check(f"{method.name} has examples that fit", partial(_examples_fit, method))
 
 
-def check_same_terms(declared: Contract, served: Contract) -> None:
+def check_same_contract(declared: Contract, served: Contract) -> None:
     for name in sorted(declared.methods.keys() ^ served.methods.keys()):
         raise Failed(
             f"{name} is only in {'plugin.yaml' if name in declared.methods else '/describe'}"

@@ -11,7 +11,7 @@ from urllib.parse import urlencode, urlsplit
 import psutil
 
 from cordis_harness.cli.tester.checks import Check, Failed, Skipped, Warned
-from cordis_harness.cli.tester.manifest import check_same_terms
+from cordis_harness.cli.tester.manifest import check_same_contract
 from cordis_harness.cli.tester.subject import Subject
 from cordis_harness.core.failure import Failure
 from cordis_protocol.contract import Contract
@@ -31,7 +31,7 @@ def registration_checks(
     yield Check("the plugin can be reached", partial(_reach, subject), vital=True)
     yield Check("/describe gives a valid contract", partial(_describe, subject, declared), True)
     if declared:
-        same = partial(check_same_terms, declared, subject.contract)
+        same = partial(check_same_contract, declared, subject.contract)
         yield Check("/describe agrees with plugin.yaml", same)
     yield Check("/health says UP", partial(_healthy, subject))
     yield Check("/health is steady", partial(_steady, subject))

@@ -22,7 +22,7 @@ def headline(result: Result) -> str:
 
 
 def details(result: Result, command: Sequence[str], *, verbose: bool) -> list[str]:
-    """`command` starts this test again."""
+    """The details of the results. `command` starts this test again."""
     return [printable(line) for line in _details(result, command, verbose)]
 
 

@@ -25,7 +25,7 @@ _LOG_DELAY_S = 0.08  # a plugin may write its log after it has answered
 
 
 def results_of(options: Options, listing: Listing | None = None) -> Generator[Result, None, None]:
-    """Raises ConfigError if the options make no sense. Closing it stops a started plugin."""
+    """Runs the checks. Raises ConfigError for bad options. Closing it stops a started plugin."""
     with asyncio.Runner() as runner, contextlib.closing(_Run(options, runner, listing)) as run:
         yield from run.results()
 
