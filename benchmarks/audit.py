@@ -11,13 +11,13 @@ from pathlib import Path
 
 import psutil
 
-from cordis_harness.audit.recorder import Recorder
+from cordis_harness.audit.recorder import AuditRecorder
 from cordis_harness.audit.upkeep import Upkeep
 from cordis_harness.audit.writer import Writer
 from cordis_harness.auth.keys import Keys, new_master_key
-from cordis_harness.catalog.stack import unknown_method
+from cordis_harness.catalog.targets import unknown_method
 from cordis_harness.config.governance import AuditSettings
-from cordis_harness.core.call import Call, Reply
+from cordis_harness.core.call import Call, CallRequest, Name, Reply
 from cordis_harness.core.principal import Caller
 from cordis_harness.core.target import Target
 
@@ -35,12 +35,12 @@ async def write_log(data_dir: Path, count: int) -> float:
         return reply
 
     target = Target("weather-forecast", unknown_method(), answer)
-    recorded = Recorder(writer, settings, keys.hash_user).layer(target, answer)
-    spent = 0.0
+    recorded = AuditRecorder(writer, settings, keys.hash_user).layer(target, answer)
+    request, spent = CallRequest(Name("target", target.id), {}, caller.principal({})), 0.0
     async with upkeep.running():
         for done in range(0, count, _BATCH):
             calls = [
-                Call(params={}, caller=caller, started=time.monotonic(), input_size=100, attempts=1)
+                Call(request, caller, time.monotonic(), input_size=100, attempts=1)
                 for _ in range(min(_BATCH, count - done))
             ]
             before = time.thread_time()

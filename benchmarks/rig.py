@@ -23,7 +23,7 @@ ROOT = Path(__file__).parents[1]
 TESTED_CORE, LOAD_CORE = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
 KEY = "benchmark-key-0123456789abcdef"
 AUTH = {"authorization": f"Bearer {KEY}"}
-CORDIS = Path(sys.executable).with_name("cordis")
+CORDIS = [sys.executable, "-m", "cordis_harness"]
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -156,7 +156,11 @@ class Rig(contextlib.ExitStack):
         return self.start(command, port, core).wait_ready()
 
     def gateway(
-        self, plugins: list[dict[str, Any]], files: dict[str, str] | None = None, **sections: Any
+        self,
+        plugins: list[dict[str, Any]],
+        files: dict[str, str] | None = None,
+        checkout: Path = ROOT,
+        **sections: Any,
     ) -> Server:
         """Every default on, and a key. `files` are written beside the config."""
         directory, port = self.directory(), free_port()
@@ -164,9 +168,10 @@ class Rig(contextlib.ExitStack):
         config = {"server": {"port": port}, "auth": auth, "plugins": plugins, **sections}
         for name, text in {"harness.yaml": json.dumps(config), **(files or {})}.items():
             (directory / name).write_text(text)
-        return self.start(
-            [CORDIS, "serve", "--config", directory / "harness.yaml"], port
-        ).wait_ready("/ready")
+        command = [*CORDIS, "serve", "--config", directory / "harness.yaml"]
+        return self.start(command, port, env={"PYTHONPATH": str(checkout / "src")}).wait_ready(
+            "/ready"
+        )
 
     def peer(self, name: str, *arguments: object) -> Server:
         """A server from benchmarks/peers, in an environment of its own."""

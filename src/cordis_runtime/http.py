@@ -53,13 +53,14 @@ class BodyLimits:
 class Request:
     __slots__ = (
         "_limits", "_protocol", "cut_off", "headers", "held_bytes", "path_params", "read_by",
-        "reply_headers", "scope", "survives_disconnect", "writer", "writing_since",
+        "reply_headers", "scope", "survives_disconnect", "trace_id", "writer", "writing_since",
     )  # fmt: skip
 
     def __init__(self, scope: Any, protocol: Any, limits: BodyLimits) -> None:
         self.scope = scope
         self.headers = scope.headers
-        self.path_params: dict[str, str] | None = None
+        self.path_params: dict[str, str] = {}
+        self.trace_id: str | None = None  # once it has made a call
         self.reply_headers: list[tuple[str, str]] | None = None  # added to whatever answers
         self.survives_disconnect = False
         self.cut_off = False  # it is being cancelled because the server can wait no longer

@@ -16,7 +16,7 @@ from granian.log import LogLevels
 from granian.server.embed.asyncio import Server as Granian
 
 from cordis_protocol.findings import ConfigError
-from cordis_runtime import tuning
+from cordis_runtime import tasks, tuning
 from cordis_runtime.deferred import Deferred
 from cordis_runtime.http import (
     ANSWER_STALL_S,
@@ -71,11 +71,16 @@ class Server:
             ssl_protocol_min=SSLProtocols.tls12,
         )
 
-    async def serve(self, stop: asyncio.Event, grace_s: Callable[[], float]) -> None:
+    async def serve(
+        self,
+        stop: asyncio.Event,
+        grace_s: Callable[[], float],
+        on_cut_off: Callable[[], None] | None = None,
+    ) -> None:
         """Serves until `stop` is set, then gives running handlers `grace_s()` to finish."""
-        serving = asyncio.create_task(self._granian.serve())
+        serving = tasks.spawn(self._granian.serve(), expected=(Exception,))
         serving.add_done_callback(lambda _: stop.set())
-        sweeping = asyncio.create_task(self._end_stalled())
+        sweeping = tasks.supervise(self._end_stalled)
         await stop.wait()
         if serving.done():
             serving.result()
@@ -85,6 +90,8 @@ class Server:
         while self.active and time.monotonic() < give_up:
             await asyncio.sleep(0.01)
         if left := list(self.active.values()):
+            if on_cut_off:
+                on_cut_off()
             for request, task in self.active.items():
                 request.cut_off = True
                 task.cancel()

@@ -169,7 +169,7 @@ def test_a_key_for_a_pipeline_reaches_that_and_nothing_else(gateway):
 
 
 def test_only_pipelines_are_found_by_the_route(gateway):
-    assert "did you mean 'sums'" in run(gateway, "sumz").json()["error"]["message"]
+    assert "did you mean 'sums'" in run(gateway, "sumz").json()["error"]["data"]["suggestion"]
     assert kind(run(gateway, "toolbox")) == "not_found"
 
 

@@ -88,7 +88,7 @@ def test_a_call_has_its_record_when_its_answer_arrives(gateway, plugin):
             "node_id": None,
             "capability_id": "fake",
             "method": "work",
-            "input_size_bytes": len(response.request.content),
+            "input_size_bytes": len('{"text":"a payload"}'),
             "execution_duration_ms": record["duration_ms"],
         }.items()
     )
@@ -102,7 +102,7 @@ def test_a_call_has_its_record_when_its_answer_arrives(gateway, plugin):
     ("name", "do", "expected"),
     [
         ("fake", "crash", [("call", "fake", "ERROR", "plugin_error")]),
-        ("fake", "refuse", [("call", "fake", "REFUSED", "plugin_error")]),
+        ("fake", "refuse", [("call", "fake", "DECLINED", "plugin_error")]),
         ("absent", None, [("refusal", None, "REFUSED", "not_found")]),
         (
             "fake",

@@ -14,6 +14,6 @@ async def test_with_no_auth_any_other_address_needs_the_generated_key(tmp_path):
     config = Config(tmp_path / "harness.yaml")
     gate, request = Gate(config, new_buckets()), SimpleNamespace(headers={}, host="localhost")
     with pytest.raises(Failure, match="needs a key"):
-        await gate.admit(request, Access.CALL)
+        await gate.authenticate(request, Access.CALL)
     request.headers["authorization"] = f"bearer {admin_key(config.data_dir)}"
-    assert (await gate.admit(request, Access.CHANGE)).admin
+    assert (await gate.authenticate(request, Access.CHANGE)).admin

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cordis_harness.app.assemble import assemble
+from cordis_harness.app import gateway as app
 from cordis_harness.config.harness import Config
 from cordis_runtime.logs import LogWriter
 from tests.support.fake_plugin import FakePlugin
@@ -80,7 +80,7 @@ def gateway(tmp_path_factory):
 
 async def test_the_table_holds_every_route(tmp_path):
     (tmp_path / "harness.yaml").write_text("plugins: []")
-    routes = assemble(Config(tmp_path / "harness.yaml"), {}, LogWriter()).router.routes
+    routes = app.Gateway(Config(tmp_path / "harness.yaml"), {}, LogWriter()).router.routes
     assert {f"{route.method} {route.path}" for route in routes} == set(ROUTES)
 
 

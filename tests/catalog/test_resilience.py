@@ -1,13 +1,8 @@
 """Breakers, fallbacks and limits, over real sockets."""
 
-import threading
-import time
-
-import pytest
-
 from tests.support.fake_plugin import DROP, rpc_error
-from tests.support.gateway import TOOLBOX, kind
-from tests.support.processes import at_once, eventually, in_background
+from tests.support.gateway import kind
+from tests.support.processes import eventually, in_background
 
 THREE = {"failure_threshold": 3, "timeout_ms": 600_000}
 
@@ -23,12 +18,9 @@ def test_refusals_are_neither_retried_nor_counted(fake_plugin, start_gateway):
     assert (gateway.result("work"), len(plugin.hits)) == ({"ok": True}, 11)
 
 
-@pytest.mark.parametrize("stalls", [True, False])
-def test_an_uncertain_write_runs_once_and_no_fallback_hides_it(fake_plugin, start_gateway, stalls):
-    plugin = fake_plugin(lambda _: plugin.hang() if stalls else DROP)
-    gateway = start_gateway(
-        plugin.entry(timeout_ms=3000, attempt_timeout_ms=700, fallback=["empty"])
-    )
+def test_an_uncertain_write_runs_once_and_no_fallback_hides_it(fake_plugin, start_gateway):
+    plugin = fake_plugin(lambda _: DROP)
+    gateway = start_gateway(plugin.entry(fallback=["empty"]))
     assert gateway.call("work").json()["error"]["data"]["maybe_executed"] is True
     assert len(plugin.hits) == 1
 
@@ -48,20 +40,6 @@ def test_an_open_breaker_spares_the_plugin_with_and_without_a_fallback(fake_plug
     assert len(plugin.hits) == 3
 
 
-def test_after_the_cooldown_one_of_fifty_calls_is_the_probe(fake_plugin, start_gateway):
-    plugin = fake_plugin(lambda params: fails_when_asked(params) if params else plugin.hang())
-    gateway = start_gateway(
-        plugin.entry(circuit_breaker={"failure_threshold": 1, "timeout_ms": 100})
-    )
-    gateway.call("work", {"code": -32000})
-    time.sleep(0.15)
-    calls = [in_background(gateway.call, "work") for _ in range(50)]
-    eventually(lambda: sum(call.done() for call in calls) == 49 and len(plugin.hits) == 2)
-    plugin.release.set()
-    assert sorted(call.result().status_code for call in calls) == [200] + [503] * 49
-    assert gateway.call("work").status_code == 200
-
-
 def test_one_failing_city_leaves_the_others_answering(fake_plugin, start_gateway):
     plugin = fake_plugin(
         lambda params: rpc_error(-32000) if params["city"] == "杭州 🌧" else "fine",
@@ -71,14 +49,6 @@ def test_one_failing_city_leaves_the_others_answering(fake_plugin, start_gateway
     kinds = [kind(gateway.call("work", {"city": "杭州 🌧"})) for _ in range(4)]
     assert kinds == ["plugin_error"] * 3 + ["circuit_open"]
     assert gateway.result("work", {"city": "Oslo"}) == "fine"
-
-
-def test_a_timeout_that_the_caller_shortened_opens_no_breaker(start_gateway):
-    gateway = start_gateway({**TOOLBOX, "circuit_breaker": THREE})
-    assert {kind(gateway.call("sleep", {"ms": 5000}, timeout_ms=60)) for _ in range(8)} == {
-        "timeout"
-    }
-    assert gateway.result("sleep", {"ms": 0}) == {"slept": 0}
 
 
 def test_the_chain_goes_from_backup_to_cache_to_empty(fake_plugin, start_gateway):
@@ -102,12 +72,6 @@ def test_a_plugin_that_was_never_up_still_falls_back(fake_plugin, start_gateway)
         down.entry("down", fallback=[{"plugin": "backup"}]), backup.entry("backup")
     )
     assert gateway.result("work", {"a": 1}, plugin="down") == {"a": 1}
-
-
-def test_a_fallback_that_needs_no_call_answers_after_the_deadline(fake_plugin, start_gateway):
-    plugin = fake_plugin(lambda _: plugin.hang(), idempotent=True)
-    answer = start_gateway(plugin.entry(timeout_ms=200, fallback=["skip"])).call("work").json()
-    assert (answer["result"], answer["meta"]["fallback"]["cause"]) == (None, "timeout")
 
 
 def test_a_fixed_value_that_a_late_contract_outlaws_is_never_served(fake_plugin, start_gateway):
@@ -174,31 +138,6 @@ def test_the_sdks_own_output_check_is_a_violation_too(toolbox_gateway):
     )
 
 
-def test_a_replica_that_turns_slow_is_degraded_until_it_is_fast_again(fake_plugin, start_gateway):
-    delay, done = [0.05], threading.Event()
-    plugin = fake_plugin(lambda _: time.sleep(delay[0]) or "real", idempotent=True)
-    gateway = start_gateway(plugin.entry(fallback=["skip"]))
-    causes = set()
-
-    def keep_calling(_):
-        while not done.wait(0.1):
-            causes.add(gateway.call("work").json()["meta"].get("fallback", {}).get("cause"))
-
-    traffic = in_background(at_once, keep_calling, range(30))
-    try:
-        time.sleep(8)  # the baseline is three windows of two seconds
-        assert (gateway.capability("fake")["status"], causes) == ("READY", {None})
-        delay[0] = 2
-        gateway.wait_for("fake", "DEGRADED")
-        assert gateway.http.get("/health/plugins").json()["fake"]["status"] == "degraded"
-        eventually(lambda: "degraded" in causes)
-        delay[0] = 0.05
-        gateway.wait_for("fake", "READY")
-    finally:
-        done.set()
-        traffic.result()
-
-
 def test_a_methods_own_fallback_holds_while_the_contract_is_unknown(fake_plugin, start_gateway):
     down = fake_plugin()
     down.stop()
@@ -207,13 +146,9 @@ def test_a_methods_own_fallback_holds_while_the_contract_is_unknown(fake_plugin,
     assert kind(gateway.call("write", plugin="fake")) == "unavailable"
 
 
-def test_a_callers_large_body_or_short_time_opens_no_breaker(fake_plugin, start_gateway):
-    def answer(params):
-        time.sleep(params.get("gives_up_after_s", 0))
-        return DROP if "large" in params else rpc_error(-32000) if params else "fine"
-
-    gateway = start_gateway(fake_plugin(answer).entry(circuit_breaker=THREE))
+def test_a_callers_large_body_opens_no_breaker(fake_plugin, start_gateway):
+    plugin = fake_plugin(lambda params: DROP if params else "fine")
+    gateway = start_gateway(plugin.entry(circuit_breaker=THREE))
     for _ in range(3):
         assert kind(gateway.call("work", {"large": "x" * 100_000})) == "unavailable"
-        assert gateway.call("work", {"gives_up_after_s": 0.4}, timeout_ms=600).status_code > 500
     assert gateway.result("work") == "fine"

@@ -47,7 +47,7 @@ class Rendered:
         return directory / "harness.yaml"
 
 
-def contract_file(directory, name, **terms):
-    contract = {"name": name, "input_schema": {"type": "object"}, "output_schema": {}, **terms}
+def contract_file(directory, name, **discovery):
+    contract = {"name": name, "input_schema": {"type": "object"}, "output_schema": {}, **discovery}
     (directory / f"{name}.yaml").write_text(json.dumps(contract))
     return f"{name}.yaml"

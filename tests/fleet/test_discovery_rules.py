@@ -42,7 +42,7 @@ def test_a_removal_counts_at_once_unless_an_outage_came_before():
     known.listed({"service": {A.address, B.address}})
     known.listed({"service": {A.address}})
     assert known.instances() == {A}
-    known.lost_contact()
+    known.disconnected()
     known.prune(lambda _: False, 0, 30)
     known.listed({})
     for moment in (1, 1000):
@@ -55,7 +55,7 @@ def test_a_removal_counts_at_once_unless_an_outage_came_before():
 def test_listed_instances_take_over_after_the_grace_if_they_work():
     known = KnownInstances()
     known.remember([A])
-    known.lost_contact()
+    known.disconnected()
     known.listed({"service": {B.address}})
     for moment, working in ((0, {A, B}), (29, {A, B}), (31, {A})):
         known.prune(working.__contains__, moment, 30)

@@ -5,20 +5,16 @@ import dataclasses
 import inspect
 import json
 
-from cordis_harness.catalog.index import Index
-from cordis_harness.core.call import Call, Reply
-from cordis_harness.core.failure import Blame, Failure
+from cordis_harness.core.call import Reply
+from cordis_harness.core.failure import Blame, Delivery, Failure
 from cordis_harness.core.principal import Caller
-from cordis_harness.core.target import Target
+from cordis_harness.core.target import IntakeRules, Target
 from cordis_harness.pipelines.model import Pipeline
-from cordis_harness.pipelines.nodes import Runtime
 from cordis_harness.pipelines.registry import PipelineSet
 from cordis_harness.pipelines.run import service_of
-from cordis_harness.policies import intake
-from cordis_harness.policies.cache import ResultCache
 from cordis_protocol.contract import Method, MethodSpec
 from cordis_protocol.findings import ConfigError, raise_faults
-from tests.support.virtual_time import now
+from tests.support.in_process import FixedTargets, make_call
 
 
 def node(id, capability="echo", mapping=None, **settings):
@@ -39,7 +35,7 @@ def object_of(*required, **properties):
 
 
 def broken(params):
-    raise Failure("plugin_error", "it broke", blame=Blame.PLUGIN, sent=True)
+    raise Failure("plugin_error", "it broke", blame=Blame.PLUGIN, delivery=Delivery.UNKNOWN)
 
 
 async def sleep(params):
@@ -53,7 +49,7 @@ class Bench:
         self._directory = directory
         self._targets = []
         self._pipelines = {}
-        self._cache = ResultCache()
+        self._served = FixedTargets()
         self.method("echo")
         self.method("sleep", sleep)
         self.method("broken", broken)
@@ -63,19 +59,18 @@ class Bench:
         method = Method(MethodSpec(name=name, **schemas))
 
         async def service(call):
-            intake.set_deadline(call, 30)
-            intake.require_context(call, call.node.required_context_fields)
-            intake.check_input(call, method)
             self.calls.append(call)
             try:
                 async with asyncio.timeout_at(call.deadline):
-                    value = answer(call.params)
+                    value = answer(call.request.params)
                     value = await value if inspect.isawaitable(value) else value
                     return value if isinstance(value, Reply) else Reply(value)
             except TimeoutError:
-                raise Failure("timeout", "late", sent=True, maybe_executed=True) from None
+                raise Failure("timeout", "late", delivery=Delivery.UNKNOWN) from None
 
-        self._targets.append(Target(name, method, service, idempotent=not writes))
+        self._targets.append(
+            Target(name, method, service, not writes, intake=IntakeRules(timeout_s=30))
+        )
 
     def define(self, *nodes, id="main", text=None, **settings):
         path = self._directory / f"{id}.yaml"
@@ -99,20 +94,8 @@ class Bench:
         served = []
         for bound in self.bind().values():
             raise_faults(bound.findings)
-            service = service_of(bound, Runtime(self, self._cache, now))
-            served.append(dataclasses.replace(bound.as_target(), service=service))
-        index = Index([*self._targets, *served])
-        self.find, self.resolve = index.find, index.resolve
-        caller = Caller("app", ["main"])
-        call = Call(
-            params=given or {},
-            caller=caller,
-            context=context or {},
-            started=now(),
-            intent_trace=("http",),
-            progress=progress,
-        )
-        try:
-            return await index.resolve("main", caller).service(call)
-        except Failure as failure:
-            return failure
+            service = service_of(bound, self._served.shared)
+            served.append(dataclasses.replace(bound.target, service=service))
+        self._served.serve([*self._targets, *served])
+        call = make_call(given, caller=Caller("app", ["main"]), context=context, progress=progress)
+        return (await self._served.dispatcher.call(call)).result

@@ -24,7 +24,7 @@ async def test_a_node_starts_as_soon_as_its_own_predecessors_end(bench):
         node("quick", "sleep", {"s": 1}),
         node("next", "sleep", {"s": "$.quick.output.s"}),
     )
-    assert {call.node.id: call.started - start for call in bench.calls} == {
+    assert {call.request.node.id: call.started - start for call in bench.calls} == {
         "slow": 0,
         "quick": 0,
         "next": 1,
@@ -168,7 +168,7 @@ async def test_the_first_error_fails_the_run_and_other_branches_finish(bench):
         "other": "success",
     }
     assert failure.nodes["after"]["error"]["data"] == {"kind": "plugin_error", "node": "bad"}
-    assert "after" not in [call.node.id for call in bench.calls]
+    assert "after" not in [call.request.node.id for call in bench.calls]
 
 
 @pytest.mark.parametrize(
@@ -274,7 +274,7 @@ async def test_a_failed_run_that_wrote_is_never_safe_to_repeat(bench):
         Blame.REQUEST,
     )
     wrote = await bench.run(node("a", "write"), needs_context, edges=order)
-    assert (wrote.status, wrote.sent, wrote.data["maybe_executed"]) == (400, True, True)
+    assert (wrote.status, wrote.sent, wrote.maybe_executed) == (400, True, True)
     assert not wrote.may_repeat(idempotent=False)
     assert not bench.bind()["main"].idempotent
 
@@ -316,7 +316,7 @@ async def test_a_pipeline_is_a_node_of_another(bench):
     bench.define(node("x", mapping={"n": "$.n * 2"}), id="double")
     reply = await bench.run(node("a", "double", {"n": "$.item"}, for_each=[1, 2]))
     assert reply.value == [{"n": 2}, {"n": 4}]
-    assert bench.calls[0].intent_trace == ("http", "main", "double")
+    assert bench.calls[0].request.intent_trace == ("http", "main", "double")
 
 
 @on_fake_clock
@@ -427,12 +427,12 @@ async def test_in_random_graphs_each_node_runs_once_and_in_its_turn(tmp_path, se
     outcome = await bench.run(*nodes, edges=edges(*pairs), progress=note)
 
     status = statuses(outcome)
-    called = [call.node.id for call in bench.calls]
+    called = [call.request.node.id for call in bench.calls]
     assert len(called) == len(set(called))
     assert ended.keys() == waits_for.keys()
     assert {name for name in status if status[name] == "success"} <= set(called)
     for call in bench.calls:
-        before = waits_for[call.node.id]
+        before = waits_for[call.request.node.id]
         assert call.started == max((ended[name] for name in before), default=start)
         assert "error" not in [status[name] for name in before]
     ends = waits_for.keys() - {name for before in waits_for.values() for name in before}
@@ -446,4 +446,17 @@ async def test_for_each_stops_when_its_results_grow_too_large(bench):
     assert (await bench.run(each, given={"items": [0, 1]})).value == ["", ""]
     failure = await bench.run(each, given={"items": [0] * 50})
     assert (failure.kind, failure.data["item"]) == ("too_large", 2)
-    assert failure.data["maybe_executed"]
+    assert failure.maybe_executed
+
+
+@pytest.mark.parametrize("is_safe", [False, True])
+@on_fake_clock
+async def test_a_backup_follows_an_uncertain_write_only_if_its_author_says_so(bench, is_safe):
+    bench.method("charge", broken, writes=True)
+    bench.method("other", lambda params: "charged", writes=True)
+    steps = [{"plugin": "other"}, {"value": "unknown"}]
+    reply = await bench.run(
+        node("pay", "charge", fallback_strategy=steps, backup_after_uncertain_write=is_safe)
+    )
+    assert (reply.value, len(bench.calls)) == (("charged", 2) if is_safe else ("unknown", 1))
+    assert reply.fallback["maybe_executed"]

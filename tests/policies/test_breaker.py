@@ -43,7 +43,7 @@ async def test_it_opens_on_failures_in_a_row_and_closes_on_a_good_probe():
     assert [await call(), await call("failed"), await call()] == ["ok", "failed", "ok"]
 
 
-@pytest.mark.parametrize("ending", ["refused", "busy", "hurried"])
+@pytest.mark.parametrize("ending", ["refused", "busy", "shortened"])
 @on_fake_clock
 async def test_what_is_not_the_plugins_fault_never_counts(ending):
     call = guarded()

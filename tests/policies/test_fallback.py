@@ -3,7 +3,6 @@ import asyncio
 import msgspec
 import pytest
 
-from cordis_harness.catalog.index import Index
 from cordis_harness.config.policy import Fallback
 from cordis_harness.core.call import Reply
 from cordis_harness.core.target import Target
@@ -11,7 +10,8 @@ from cordis_harness.policies.cache import ResultCache
 from cordis_harness.policies.fallback import Diverted, FallbackChain, with_fallback
 from cordis_protocol.contract import Method, MethodSpec
 from tests.policies.scripted import FAILURES, new_call, outcome
-from tests.support.virtual_time import now, on_fake_clock
+from tests.support.in_process import FixedTargets
+from tests.support.virtual_time import on_fake_clock
 
 CACHE = {"cache": {"max_age_s": 60}}
 
@@ -27,15 +27,9 @@ class Primary:
         backup = Target(
             "backup", method, lambda call: self._end(self.backup_ending, call), idempotent
         )
-        chain = FallbackChain(
-            msgspec.convert(steps, list[Fallback]),
-            owner="primary/m",
-            method=method,
-            idempotent=idempotent,
-            dispatch=Index([backup]),
-            cache=ResultCache(),
-            clock=now,
-        )
+        primary = Target("primary", method, None, idempotent)
+        shared = FixedTargets(backup).shared
+        chain = FallbackChain(msgspec.convert(steps, list[Fallback]), primary, shared)
         self.service = with_fallback(lambda call: self._end(self.ending, call), chain)
 
     async def call(self, ending, **options):
@@ -43,7 +37,7 @@ class Primary:
         return await outcome(self.service, new_call(**options))
 
     async def _end(self, ending, call):
-        if ending == "slow" and call.divertible:
+        if ending == "slow" and call.has_fallback:
             raise Diverted
         if ending in FAILURES:
             raise FAILURES[ending]()
@@ -73,7 +67,7 @@ async def test_an_answer_is_marked_with_its_strategy_and_cause(step, value, stra
 async def test_steps_are_tried_in_order_and_a_backup_needs_time():
     primary = Primary({"plugin": "absent"}, {"plugin": "backup"}, CACHE, "empty")
     assert await primary.call("failed") == "backed up"
-    assert await primary.call("hurried", timeout_s=0) == {}
+    assert await primary.call("shortened", timeout_s=0) == {}
     primary.backup_ending = "unreachable"
     assert [await primary.call("fresh"), await primary.call("failed")] == ["fresh", "fresh"]
 

@@ -50,7 +50,7 @@ async def test_no_wait_passes_the_deadline():
 async def test_an_attempt_that_may_have_run_is_not_hidden_by_a_later_one():
     with pytest.raises(Failure) as caught:
         await retrying(idempotent=True)(new_call("lost", "unreachable", retry_count=2))
-    assert caught.value.data["maybe_executed"]
+    assert caught.value.maybe_executed
 
 
 @on_fake_clock

@@ -11,8 +11,9 @@ import msgspec
 from cordis_harness.backends.registry import new_backend
 from cordis_harness.config.harness import PluginSource
 from cordis_harness.config.plugin import PluginConfig
-from cordis_harness.core.call import Call
+from cordis_harness.core.failure import Failure
 from tests.support.fake_plugin import FakePlugin, Raw
+from tests.support.in_process import make_call
 
 PEERS = Path(__file__).parents[1] / "backends" / "peers"
 EVENT_STREAM = {"content-type": "text/event-stream"}
@@ -35,9 +36,13 @@ class Driven:
         return contract
 
     async def call(self, name, params=None, *, token=None, progress=None):
-        call = Call(params=params or {}, caller=None, started=time.monotonic(), progress=progress)
-        assert self.methods[name].input.problem(call.params) is None
-        return await self.backend.call(self.methods[name], call, token, 30)
+        call = make_call(params, started=time.monotonic(), progress=progress)
+        assert self.methods[name].input.problem(call.request.params) is None
+        credentials = self.backend.credentials.with_token(token)
+        try:
+            return await self.backend.call(self.methods[name], call, credentials, 30)
+        except Failure as failure:
+            raise failure.redacted(credentials.redactor) from None
 
     def _went_stale(self):
         self.stale += 1

@@ -4,6 +4,7 @@ import asyncio
 import functools
 import inspect
 import selectors
+from unittest import mock
 
 
 class _Selector(selectors.DefaultSelector):
@@ -21,12 +22,16 @@ class _Loop(asyncio.SelectorEventLoop):
 
 
 def on_fake_clock(test):
-    """Decorates an async test, whose clock is then `now`."""
+    """Decorates an async test, whose clock is then `now`, as is `time.monotonic`."""
 
     @functools.wraps(test)
     def run(*arguments, **fixtures):
-        with asyncio.Runner(loop_factory=lambda: _Loop(_Selector())) as runner:
-            runner.run(test(*arguments, **fixtures))
+        loop = _Loop(_Selector())
+        with (
+            mock.patch("time.monotonic", loop.time),
+            asyncio.Runner(loop_factory=lambda: loop) as r,
+        ):
+            r.run(test(*arguments, **fixtures))
 
     del run.__wrapped__  # or pytest would see a coroutine and run it on a real loop
     run.__signature__ = inspect.signature(test)

@@ -11,11 +11,10 @@ import time
 
 import pytest
 
-from cordis_harness.catalog.stack import unknown_method
-from cordis_harness.core.call import Call, Reply
+from cordis_harness.catalog.targets import unknown_method
+from cordis_harness.core.call import Reply
 from cordis_harness.core.events import Refused
 from cordis_harness.core.failure import Failure
-from cordis_harness.core.principal import GATEWAY
 from cordis_harness.core.target import Target
 from cordis_harness.dashboard import history
 from cordis_harness.dashboard.pipeline_view import mark_slowest_path
@@ -23,6 +22,7 @@ from cordis_harness.telemetry.recorder import Recorder
 from cordis_harness.telemetry.tally import Tally
 from cordis_harness.telemetry.traces import MAX_RECENT, MAX_SPANS
 from cordis_runtime.logs import LogWriter
+from tests.support.in_process import make_call
 
 
 @pytest.fixture
@@ -40,13 +40,13 @@ def served(recorder, name, service, kind="method"):
 
 
 def new_call(**params):
-    return Call(params=params, caller=GATEWAY, started=time.monotonic(), intent_trace=("http",))
+    return make_call(params, started=time.monotonic())
 
 
 async def answer(call):
-    if call.params.get("fail"):
+    if call.request.params.get("fail"):
         raise Failure("timeout", "too slow")
-    return Reply(call.params)
+    return Reply(call.request.params)
 
 
 @pytest.mark.parametrize("median_s", [0.002, 0.04, 0.9, 12])
@@ -86,7 +86,7 @@ async def test_memory_stops_growing(recorder):
         for n in itertools.islice(numbers, rounds):
             recorder.on_refused(Refused(None, Failure("not_found", f"no {n}"), str(n)))
             await method(new_call(key=n))
-            await method(new_call().child("a parent that never ends", {}, 0))
+            await method(new_call().child("a parent that never ends", None, {}, 0, None))
             with pytest.raises(Failure):
                 await method(new_call(key=n, fail=True))
         gc.collect()
@@ -104,8 +104,8 @@ async def test_an_error_outlives_a_flood_of_successes(recorder):
         await method(new_call())
     (leaf,) = history.errors(recorder, history.Window(10, time.monotonic()))["leaves"]
     assert (leaf["kind"], leaf["counts"]) == ("timeout", {"error": 1})
-    assert [trace["trace_id"] for trace in leaf["traces"]] == [failing.trace_id]
-    assert len(history.recent_traces(recorder, failing.trace_id)) == 1
+    assert [trace["trace_id"] for trace in leaf["traces"]] == [failing.request.trace_id]
+    assert len(history.recent_traces(recorder, failing.request.trace_id)) == 1
 
 
 async def test_a_huge_run_is_cut_short_but_keeps_its_error(recorder):
@@ -113,7 +113,7 @@ async def test_a_huge_run_is_cut_short_but_keeps_its_error(recorder):
 
     async def run(call):
         for n in range(1000):
-            await method(call.child("many", {"fail": n == 999}, time.monotonic()))
+            await method(call.child("many", None, {"fail": n == 999}, time.monotonic(), None))
 
     with pytest.raises(Failure):
         await served(recorder, "many", run, "pipeline")(new_call())

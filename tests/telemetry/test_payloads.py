@@ -99,9 +99,9 @@ def test_a_secret_is_hidden_and_so_is_its_echo(gateway):
     assert line["result"] == {"greeting": "hello", "echo": f"you said {REDACTED}"}
 
 
-def test_a_secret_that_overlaps_the_marker_hides_the_payloads(gateway):
+def test_a_secret_that_overlaps_the_marker_is_replaced_only_once(gateway):
     line = logged(gateway, "login", {"user": "ann", "password": "\n".join(REDACTED)})
-    assert line.keys().isdisjoint({"params", "result"})
+    assert f"{REDACTED}nn" in line["params"].values()
 
 
 @pytest.mark.parametrize(

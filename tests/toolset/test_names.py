@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cordis_harness.toolset.names import tool_name
+from cordis_harness.catalog.tool_names import tool_name
 
 
 @pytest.mark.parametrize(

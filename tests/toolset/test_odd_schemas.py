@@ -10,7 +10,7 @@ from cordis_harness.core.target import Target
 from cordis_harness.pipelines.shapes import Shape
 from cordis_harness.telemetry.payloads import loggable_payloads, may_hold_secret
 from cordis_harness.toolset import chat_format, mcp_format, openapi_format
-from cordis_harness.toolset.toolset import Tool
+from cordis_harness.toolset.tools import Tool
 from cordis_protocol import json_codec
 from cordis_protocol.contract import Method, MethodSpec
 from cordis_protocol.schema import DRAFT_7, Schema, SchemaError
@@ -119,7 +119,9 @@ def test_a_secret_beside_odd_keywords_is_never_logged(schemas):
         target = tool_of(source).target
         for value in LEAVES:
             params = {"a": value, "b": value, "key": "MARKER"}
-            call = SimpleNamespace(params=params, accepted_by=[target.method])
+            call = SimpleNamespace(
+                request=SimpleNamespace(params=params), accepted_by=[target.method]
+            )
             assert b"MARKER" not in bytes(loggable_payloads(target, call, None)["params"])
         assert may_hold_secret(["key"], source)
 

@@ -1,33 +1,36 @@
 """`GET /v1/tools` and `POST /v1/tools/execute`, for the chat APIs of model vendors."""
 
-import asyncio
-import logging
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import msgspec
 
 from cordis_harness.api import answers
-from cordis_harness.api.envelope import Envelope, new_call, parse_body
+from cordis_harness.api.envelope import (
+    COMMON_KEYS,
+    as_params,
+    checked_fields,
+    new_call,
+    parse_body,
+)
 from cordis_harness.api.router import Router
 from cordis_harness.auth.access import Access
-from cordis_harness.core.call import Call
-from cordis_harness.core.events import Events, Refused
+from cordis_harness.catalog.dispatcher import Dispatcher
+from cordis_harness.core.call import Call, Name
 from cordis_harness.core.failure import Failure, wrong_type
 from cordis_harness.core.principal import Caller
+from cordis_harness.core.target import Target
 from cordis_harness.policies import intake
 from cordis_harness.toolset import chat_format, wording
 from cordis_harness.toolset.chat_format import Answer
-from cordis_harness.toolset.toolset import Tool, Toolset
+from cordis_harness.toolset.tools import Toolset
 from cordis_protocol import large_json, trace
 from cordis_protocol.names import did_you_mean, shorten
+from cordis_runtime import tasks
 from cordis_runtime.http import Request, Response, json_response
 
-log = logging.getLogger("cordis.api")
-
 MAX_CALLS = 128
-_DOOR = "chat"
-_ENVELOPE = Envelope(_DOOR, "tool_calls")
+_KEYS = frozenset(("tool_calls", *COMMON_KEYS))
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 
 
@@ -39,8 +42,8 @@ class _ToolCall(NamedTuple):
 
 @dataclass
 class ChatRoutes:
+    dispatcher: Dispatcher
     toolset: Toolset
-    events: Events
 
     def add_to(self, router: Router) -> None:
         router.add("GET", "/v1/tools", Access.CALL, self._list)
@@ -54,7 +57,7 @@ class ChatRoutes:
         )
 
     async def _execute(self, request: Request, caller: Caller) -> Response:
-        fields = _ENVELOPE.checked(await parse_body(await request.body()))
+        fields = checked_fields(await parse_body(await request.body()), _KEYS, "tool_calls")
         items = fields.get("tool_calls")
         if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
             raise wrong_type("tool_calls", "the list of tool calls in a model's message")
@@ -67,45 +70,36 @@ class ChatRoutes:
             # Anthropic's calls stand among text and thinking blocks.
             if not anthropic or item.get("type") == "tool_use" or "function" in item
         ]
-        shared = new_call(
-            request.headers.get("traceparent"), caller, _DOOR, None, fields.get("context")
-        )
+        shared = new_call(request, caller, "chat", Name("tool", None), None, fields.get("context"))
         intake.apply_bounds(shared, fields)
         running = [self._answer(one, shared, anthropic) for one in wanted]
-        done = [await running[0]] if len(running) == 1 else await asyncio.gather(*running)
+        done = [await running[0]] if len(running) == 1 else await tasks.gather(running)
         messages = chat_format.anthropic_messages if anthropic else chat_format.openai_messages
-        meta = {"trace_id": shared.trace_id, "calls": [answer.meta for answer in done]}
+        meta = {"trace_id": shared.request.trace_id, "calls": [answer.meta for answer in done]}
         return json_response({"messages": messages(done), "meta": meta})
 
     async def _answer(self, wanted: _ToolCall, shared: Call, anthropic: bool) -> Answer:
-        """Never raises: the other calls have run, and their results must not be lost."""
         call = msgspec.structs.replace(shared, span_id=trace.new_span_id())
-        try:
-            tool = await self._prepare(wanted, call, anthropic)
-            reply = await tool.target.service(call)
-        except Failure as refusal:
-            failure = refusal
-        except Exception:
-            log.exception("a tool call failed unexpectedly")
-            failure = Failure("internal_error", "Internal error", maybe_executed=True)
-        else:
-            meta = answers.reply_body(call, reply)["meta"]
-            blocks = wording.blocks_of(reply)
-            if reply.size >= large_json.LARGE:
-                await large_json.let_others_run()
-            return Answer(wanted.id, blocks, False, meta)
-        meta = answers.failure_body(call, failure)["meta"] | {"error": failure.as_error()}
-        return Answer(wanted.id, [wording.text_block(wording.failure_text(failure))], True, meta)
 
-    async def _prepare(self, wanted: _ToolCall, call: Call, anthropic: bool) -> Tool:
+        def restore(target: Target, params: dict[str, Any]) -> dict[str, Any]:
+            tool = self.toolset.by_name()[wanted.name]
+            return as_params(chat_format.restored(tool, params, anthropic))
+
         try:
-            tool = await self.toolset.find(wanted.name, call.caller)
-            params = await chat_format.params_of(tool, wanted.arguments, anthropic)
-            call.params = new_call(None, call.caller, _DOOR, params, None).params
+            arguments, may_be_strict = await chat_format.parse_arguments(wanted.arguments)
+            call.amend(name=Name("tool", wanted.name), params=as_params(arguments))
         except Failure as failure:
-            self.events.emit(Refused(call.caller, failure, call.trace_id))
-            raise
-        return tool
+            result = self.dispatcher.refuse(call, failure.detached()).result
+        else:
+            result = (await self.dispatcher.call(call, restore if may_be_strict else None)).result
+        meta = answers.meta_of(call, result)
+        if isinstance(result, Failure):
+            text = wording.text_block(wording.failure_text(result))
+            return Answer(wanted.id, [text], True, meta | {"error": result.as_error()})
+        blocks = wording.blocks_of(result)
+        if result.size >= large_json.LARGE:
+            await large_json.let_others_run()
+        return Answer(wanted.id, blocks, False, meta)
 
 
 def _tool_call(item: dict[str, Any], index: int) -> _ToolCall:

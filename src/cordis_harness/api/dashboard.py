@@ -1,17 +1,18 @@
-"""The dashboard's data. Its shape serves the page, and may change with it."""
+"""The dashboard's page and data. The data's shape serves the page, and may change with it."""
 
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from cordis_harness.api.pages import add_page
 from cordis_harness.api.router import Handler, Router
 from cordis_harness.auth.access import Access
 from cordis_harness.catalog.catalog import Catalog
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import GATEWAY, Caller
 from cordis_harness.core.target import Target
-from cordis_harness.dashboard import history, inventory, pipeline_view
+from cordis_harness.dashboard import ASSETS, history, inventory, pipeline_view
 from cordis_harness.telemetry.recorder import Recorder
 from cordis_protocol import __version__, json_codec
 from cordis_protocol.names import shorten
@@ -25,9 +26,10 @@ _HEADERS = [*JSON_HEADERS, ("cache-control", "no-store")]
 class DashboardRoutes:
     catalog: Catalog
     recorder: Recorder
-    readiness: list[Callable[[], str | None]]
+    unready_reason: Callable[[], str | None]
 
     def add_to(self, router: Router) -> None:
+        add_page(router, "ui", ASSETS)
         for view in (
             self.state,
             self.traffic,
@@ -45,7 +47,7 @@ class DashboardRoutes:
         runs = {id: sum(tally.calls.values()) for (id,), tally in self.recorder.pipelines.items()}
         return {
             "version": __version__,
-            "unready": [reason for check in self.readiness if (reason := check())],
+            "unready": list(filter(None, [self.unready_reason()])),
             "plugins": [inventory.plugin_state(p, now) for p in self.catalog.plugins.values()],
             "pipelines": [{"id": id, "runs": runs.get(id, 0)} for id in self._pipelines()],
         }
@@ -79,7 +81,7 @@ class DashboardRoutes:
         ]
 
     def contract(self, query: Query) -> Any:
-        target = self.catalog.find(query.get("plugin"), query.get("method"), GATEWAY)
+        target = self.catalog.index.find(query.get("plugin"), query.get("method"), GATEWAY)
         return inventory.contract(target)
 
     def _pipelines(self) -> dict[str, Target]:

@@ -1,16 +1,17 @@
-"""Reads what a caller sent, as JSON or as a form, into a Call."""
+"""Parses what a caller sent, as JSON or as a form, into a Call."""
 
 import base64
 import io
 import time
+from collections.abc import Callable
 from typing import Any
 
 import python_multipart
 
-from cordis_harness.core.call import Call
+from cordis_harness.core.call import Call, CallRequest, Name
 from cordis_harness.core.failure import Failure, wrong_type
 from cordis_harness.core.principal import Caller
-from cordis_harness.core.target import Target
+from cordis_harness.core.target import Adapt
 from cordis_harness.policies import intake
 from cordis_harness.policies.coerce import coerced
 from cordis_protocol import json_codec, large_json, rpc, trace
@@ -18,7 +19,7 @@ from cordis_protocol.names import did_you_mean, shorten
 from cordis_runtime.http import Request
 
 _MAX_FORM_PARTS = 1000
-_COMMON = ("context", *rpc.META_PARAMS)
+COMMON_KEYS = ("context", *rpc.META_PARAMS)
 _JSON_PARTS = ("context", "timeout_ms", "retry_count")
 
 
@@ -45,80 +46,78 @@ def _unreadable(error: json_codec.JsonError) -> Failure:
     return Failure("parse_error", f"Parse error: {error}")
 
 
-def new_call(traceparent: str | None, caller: Caller, door: str, params: Any, context: Any) -> Call:
-    """`door` names the way in. `params` and `context` are as sent, and may be None."""
-    if params is not None and type(params) is not dict:
-        raise Failure(
-            "invalid_params",
-            "Invalid params: they must be an object",
-            path="",
-            suggestion='send {"name": value}',
-        )
-    if context is not None and type(context) is not dict:
+def as_params(given: Any) -> dict[str, Any]:
+    if type(given) is dict or given is None:
+        return given or {}
+    message = "Invalid params: they must be an object"
+    raise Failure("invalid_params", message, path="", suggestion='send {"name": value}')
+
+
+def new_call(
+    request: Request,
+    caller: Caller,
+    way_in: str,
+    name: Name,
+    params: Any,
+    context: Any,
+    traceparent: Any = None,
+) -> Call:
+    """The last three are as sent, and may be None. `traceparent` outranks the header."""
+    if context is None:
+        context = {}
+    elif type(context) is not dict:
         raise wrong_type("context", "an object")
-    trace_id, parent_span_id, sampled = trace.parse_traceparent(traceparent)
-    return Call(
-        params=params or {},
-        caller=caller,
-        context=context or {},
-        started=time.monotonic(),
-        trace_id=trace_id,
-        parent_span_id=parent_span_id,
-        sampled=sampled,
-        intent_trace=(door,),
-    )
+    if type(traceparent) is not str:
+        traceparent = request.headers.get("traceparent")
+    request.trace_id, parent_span_id, sampled = trace.parse_traceparent(traceparent)
+    asked = CallRequest(
+        name, as_params(params), caller.principal(context), context, (way_in,),
+        request.trace_id, parent_span_id, sampled,
+    )  # fmt: skip
+    return Call(asked, caller, time.monotonic(), body_size=request.held_bytes)
+
+
+def checked_fields(fields: Any, known: frozenset[str], holder: str) -> dict[str, Any]:
+    if type(fields) is not dict:
+        raise Failure("invalid_request", "The body must be one JSON object")
+    if not known.issuperset(fields):
+        stray = shorten(next(name for name in fields if name not in known))
+        hint = did_you_mean(stray, known) or f"; a tool's input goes in `{holder}`"
+        raise Failure("invalid_request", f"Unknown key {stray!r}{hint}", path=f"/{stray}")
+    return fields
 
 
 class Envelope:
     """The layout of one route's body: the key that holds the params, and its own text keys."""
 
-    def __init__(self, door: str, holder: str, *names: str) -> None:
-        self._door = door
-        self._holder = holder
-        self._names = names
-        self._known = frozenset((holder, *names, *_COMMON))
+    def __init__(
+        self,
+        holder: str,
+        name_of: Callable[[Request, dict[str, Any]], Name],
+        text_keys: tuple[str, ...] = (),
+    ) -> None:
+        self._holder, self._name_of, self._text_keys = holder, name_of, text_keys
+        self._known = frozenset((holder, *text_keys, *COMMON_KEYS))
 
-    async def read(self, request: Request, caller: Caller) -> tuple[Call, dict[str, Any]]:
-        """The call, and the body's fields. Pass both to `fit` once the target is known."""
-        body = await request.body()
+    async def read(self, request: Request, caller: Caller) -> tuple[Call, Adapt | None]:
+        body, adapt = await request.body(), None
         content_type = request.headers.get("content-type", "")
         if content_type.startswith("multipart/form-data"):
-            fields = self._form(body, content_type)
+            fields, adapt = self._form(body, content_type)
         else:
-            fields = self.checked(await parse_body(body))
-        for name in self._names:
-            if name in fields and not isinstance(fields[name], str | None):
-                raise wrong_type(name, "a string")
-        traceparent = request.headers.get("traceparent")
-        call = new_call(
-            traceparent, caller, self._door, fields.get(self._holder), fields.get("context")
-        )
-        call.input_size = len(body)
+            fields = checked_fields(await parse_body(body), self._known, self._holder)
+        for key in self._text_keys:
+            if key in fields and not isinstance(fields[key], str | None):
+                raise wrong_type(key, "a string")
+        name, params = self._name_of(request, fields), fields.get(self._holder)
+        call = new_call(request, caller, "http", name, params, fields.get("context"))
         intake.apply_bounds(call, fields)
-        return call, fields
+        return call, adapt
 
-    @staticmethod
-    def fit(call: Call, fields: dict[str, Any], target: Target) -> None:
-        """A form's plain fields are all text, so the schema decides which stand for other types."""
-        if "" in fields:
-            call.params = coerced(call.params, target.method.input, only=fields[""])
-
-    def checked(self, fields: Any) -> dict[str, Any]:
-        if type(fields) is not dict:
-            raise Failure("invalid_request", "The body must be one JSON object")
-        if not self._known.issuperset(fields):
-            stray = next(name for name in fields if name not in self._known)
-            hint = did_you_mean(stray, self._known) or f"; a tool's input goes in `{self._holder}`"
-            raise Failure(
-                "invalid_request",
-                f"Unknown key {shorten(stray)!r}{hint}",
-                path=f"/{shorten(stray)}",
-            )
-        return fields
-
-    def _form(self, body: bytes, content_type: str) -> dict[str, Any]:
-        """Under the key "", the names of the params that came as plain text."""
-        fields: dict[str, Any] = {"": set()}
+    def _form(self, body: bytes, content_type: str) -> tuple[dict[str, Any], Adapt]:
+        """Its plain fields are all text, so the schema decides which stand for other types."""
+        fields: dict[str, Any] = {}
+        plain: set[str] = set()
         params: dict[str, Any] = {}
         for name, data, is_file in _form_parts(body, content_type):
             # `params.method` names a param that would otherwise be taken for the envelope's own.
@@ -135,9 +134,10 @@ class Envelope:
             else:
                 into[name] = _text(data)
                 if into is params:
-                    fields[""].add(name)
+                    plain.add(name)
         given = fields.get(self._holder, {})
-        return fields | {self._holder: given | params if isinstance(given, dict) else given}
+        fields[self._holder] = given | params if isinstance(given, dict) else given
+        return fields, lambda target, params: coerced(params, target.method.input, only=plain)
 
 
 def _form_parts(body: bytes, content_type: str) -> list[tuple[str, bytes, bool]]:

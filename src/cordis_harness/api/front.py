@@ -1,4 +1,4 @@
-"""The front door: routing, CORS, access, the gateway's own limit, and errors."""
+"""What every HTTP request passes: routing, CORS, access, the gateway's own limit, and errors."""
 
 import asyncio
 import logging
@@ -8,9 +8,9 @@ from granian.rsgi import RSGIProtocolClosed
 
 from cordis_harness.api import answers
 from cordis_harness.api.router import Router
-from cordis_harness.auth.access import Access, Denied, Gate
+from cordis_harness.auth.access import Access, Gate, authorize
 from cordis_harness.core.events import Events, Refused
-from cordis_harness.core.failure import Failure
+from cordis_harness.core.failure import Delivery, Failure
 from cordis_harness.core.principal import Caller
 from cordis_protocol import trace
 from cordis_protocol.large_json import LARGE
@@ -48,9 +48,10 @@ class FrontDoor:
                 raise self._no_route(request)
             if route.access is Access.OPEN:
                 return await route.handler(request, _NOBODY)
-            caller = await self.gate.admit(request, route.access)
-            # Operators still get in when the gateway is full.
-            if len(self.in_flight) > self.max_in_flight and route.access is Access.CALL:
+            caller = await self.gate.authenticate(request, route.access)
+            if route.access is not Access.CALL:  # operators still get in when the gateway is full
+                authorize(caller, route.access)
+            elif len(self.in_flight) > self.max_in_flight:
                 raise Failure("overloaded", "The gateway is full", retry_after_s=1)
             response = await route.handler(request, caller)
             if response is None or len(response.body) < LARGE or method == "HEAD":
@@ -60,8 +61,7 @@ class FrontDoor:
         except RSGIProtocolClosed:  # the reader of a streamed answer has left
             return None
         except Failure as refusal:
-            failure = answers.detached(refusal)
-            caller = refusal.caller if isinstance(refusal, Denied) else caller
+            failure = refusal.detached()
         except HttpError as error:
             kind = _KINDS_OF_STATUS.get(error.status, "invalid_request")
             retry_after_s = 1 if kind == "overloaded" else None
@@ -71,14 +71,15 @@ class FrontDoor:
         except asyncio.CancelledError:
             if not request.cut_off or request.writer:
                 raise
-            failure = Failure("unavailable", "The gateway has stopped", maybe_executed=True)
+            failure = _interrupted(request, "unavailable", "The gateway has stopped")
         except Exception:
             log.exception("a request failed unexpectedly")
-            failure = Failure("internal_error", "Internal error", maybe_executed=True)
-        trace_id, _, _ = trace.parse_traceparent(request.headers.get("traceparent"))
-        self._events.emit(Refused(caller, failure, trace_id))
+            failure = _interrupted(request, "internal_error", "Internal error")
+        trace_id = trace_id_of(request)
+        if not failure.sent:  # else its call has been recorded
+            self._events.emit(Refused(caller, failure, trace_id))
         body = {"error": failure.as_error(), "meta": {"trace_id": trace_id, "status": "error"}}
-        return answers.failure_response(failure, body)
+        return answers.response_of(failure, body)
 
     def _allow_cross_origin(self, request: Request) -> bool:
         origin = request.headers.get("origin", "")
@@ -97,6 +98,16 @@ class FrontDoor:
             return Failure("invalid_request", f"Use {' or '.join(allowed)} here", status=405)
         hint = did_you_mean(request.scope.path, {route.path for route in self._router.routes})
         return Failure("not_found", f"There is no such path{hint}")
+
+
+def trace_id_of(request: Request) -> str:
+    return request.trace_id or trace.parse_traceparent(request.headers.get("traceparent"))[0]
+
+
+def _interrupted(request: Request, kind: str, message: str) -> Failure:
+    return Failure(
+        kind, message, delivery=Delivery.UNKNOWN if request.trace_id else Delivery.NOT_RUN
+    )
 
 
 def _preflight(request: Request) -> Response:

@@ -1,4 +1,4 @@
-"""Health, the list of capabilities, reload and PATCH."""
+"""Plugins' health, the list of capabilities, reload and PATCH."""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -23,24 +23,13 @@ class OperatorRoutes:
     catalog: Catalog
     reload: Callable[[Caller], Awaitable[None]]
     patch: Callable[[Caller, str, Any], Awaitable[None]]
-    unready_reason: Callable[[], str | None]
 
     def add_to(self, router: Router) -> None:
-        router.add("GET", "/health", Access.OPEN, self._health)
-        router.add("GET", "/ready", Access.OPEN, self._ready)
         router.add("GET", "/health/plugins", Access.CALL, self._plugin_health)
         router.add("GET", "/api/v1/capabilities", Access.CALL, self._capabilities)
         router.add("GET", "/api/v1/capabilities/{id}/config", Access.OPERATE, self._config)
         router.add("PATCH", "/api/v1/capabilities/{id}/config", Access.CHANGE, self._patch)
         router.add("POST", "/api/v1/reload", Access.CHANGE, self._reload)
-
-    async def _health(self, request: Request, caller: Caller) -> Response:
-        return json_response({"status": "UP"})
-
-    async def _ready(self, request: Request, caller: Caller) -> Response:
-        if reason := self.unready_reason():
-            return json_response({"status": "NOT_READY", "reason": reason}, 503)
-        return json_response({"status": "READY"})
 
     async def _plugin_health(self, request: Request, caller: Caller) -> Response:
         now = time.monotonic()
@@ -74,7 +63,7 @@ class OperatorRoutes:
         return [p for p in self.catalog.plugins.values() if report.is_visible(p, caller)]
 
     def _named(self, request: Request) -> Plugin:
-        name = (request.path_params or {})["id"]
+        name = request.path_params["id"]
         if name not in self.catalog.plugins:
             raise Failure(
                 "not_found",

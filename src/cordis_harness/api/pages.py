@@ -35,7 +35,7 @@ def add_page(router: Router, name: str, directory: Path) -> None:
     """`/name` is the folder's index.html, and `/name/FILE` any of its files."""
 
     async def file(request: Request, caller: Caller) -> Response:
-        if response := _files(directory).get((request.path_params or {}).get("file", "index.html")):
+        if response := _files(directory).get(request.path_params.get("file", "index.html")):
             return response
         raise Failure("not_found", "There is no such path")
 

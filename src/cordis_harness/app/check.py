@@ -5,9 +5,11 @@ import contextlib
 import dataclasses
 from collections.abc import AsyncIterator, Iterator, Mapping
 
-from cordis_harness.app.assemble import assemble
 from cordis_harness.app.draft import Draft
-from cordis_harness.app.gateway import Gateway
+from cordis_harness.app.pipelines import PipelineLoader
+from cordis_harness.app.pools import new_pool
+from cordis_harness.app.review import review
+from cordis_harness.auth.keys import Keys
 from cordis_harness.catalog.pool import Pool
 from cordis_harness.catalog.replica import Status
 from cordis_harness.config.harness import Config, PluginSource
@@ -18,11 +20,9 @@ from cordis_runtime.yaml_file import read_contract
 
 
 @contextlib.asynccontextmanager
-async def surveyed(
-    config: Config, environ: Mapping[str, str]
-) -> AsyncIterator[tuple[Gateway, Draft]]:
+async def surveyed(config: Config, environ: Mapping[str, str]) -> AsyncIterator[Draft]:
     """A draft with each contract that can be had: from files, else from the plugin itself."""
-    gateway = assemble(config, environ, None)
+    signing, required = Keys.throwaway().signing, config.settings.governance.require
     sources, faults = {}, []
     for name, source in config.plugins.items():
         try:
@@ -33,27 +33,25 @@ async def surveyed(
     pools: dict[str, Pool] = {}
     try:
         for name, source in sources.items():
-            pool = pools[name] = gateway.new_pool(source, config, patient=True)
+            pool = pools[name] = new_pool(
+                source, config, environ, signing, lambda: required, waits_long=True
+            )
             if not pool.replicas and not pool.supplier:
                 pool.stop_joining()
         await asyncio.gather(*(pool.joined.wait() for pool in pools.values()))
-        yield gateway, gateway.draft(config, pools)
+        yield Draft(config, {n: (config.plugins[n], pool) for n, pool in pools.items()}, {})
     finally:
         await asyncio.gather(*(pool.close() for pool in pools.values()))
 
 
 async def check(config: Config, environ: Mapping[str, str]) -> list[Finding]:
-    async with surveyed(config, environ) as (gateway, draft):
+    async with surveyed(config, environ) as draft:
         findings = [
-            f
+            finding
             for name, (_, pool) in draft.plugins.items()
-            for f in _plugin_findings(gateway, name, pool)
+            for finding in _plugin_findings(config, name, pool)
         ]
-        for review in gateway.reviews:
-            try:
-                findings += review(draft)
-            except ConfigError as error:
-                findings += error.findings
+        findings += review(draft, PipelineLoader(), environ)
     return list(dict.fromkeys(findings))
 
 
@@ -71,9 +69,9 @@ def _without_running(source: PluginSource) -> PluginSource:
     return dataclasses.replace(source, config=without(plugin, "path", "command"), contract=contract)
 
 
-def _plugin_findings(gateway: Gateway, name: str, pool: Pool) -> Iterator[Finding]:
+def _plugin_findings(config: Config, name: str, pool: Pool) -> Iterator[Finding]:
     def finding(message: str, *, is_fault: bool = False) -> Finding:
-        return gateway.config.plugin_finding(name, message=f"{name} {message}", is_fault=is_fault)
+        return config.plugin_finding(name, message=f"{name} {message}", is_fault=is_fault)
 
     replicas = list(pool.replicas.values())
     status, reason = pool.status()

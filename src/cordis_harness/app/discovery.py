@@ -1,110 +1,115 @@
 """Starts, changes and stops discovery as the configuration says."""
 
 import asyncio
-import contextlib
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
-from cordis_harness.app.draft import Draft
-from cordis_harness.app.gateway import Commit, Gateway
 from cordis_harness.backends.http import HttpClient
+from cordis_harness.catalog.catalog import Catalog
+from cordis_harness.catalog.pool import Pool
 from cordis_harness.config.fleet import DiscoverySettings
-from cordis_harness.core.events import CatalogChanged
+from cordis_harness.config.harness import Config, PluginSource
+from cordis_harness.core.events import CatalogChanged, Events
 from cordis_harness.discovery.consul import Consul
 from cordis_harness.discovery.etcd import EtcdDirectory
-from cordis_harness.discovery.feed import DiscoveryConfig, Feed, require_own_name
+from cordis_harness.discovery.feed import DiscoveryConfig, Reconciler
 from cordis_harness.discovery.kubernetes import Kubernetes
 from cordis_harness.discovery.listing import Directory, Listing, is_wanted
+from cordis_harness.registry.store import Store
 from cordis_protocol.findings import ConfigError, Finding
+from cordis_runtime import tasks
 from cordis_runtime.cluster.access import read_pem
 from cordis_runtime.cluster.contact import Contact
 
 
 class Discovery:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
-        self._feed: Feed | None = None
+    def __init__(
+        self,
+        catalog: Catalog,
+        store: Store,
+        events: Events,
+        environ: Mapping[str, str],
+        new_pool: Callable[[PluginSource], Pool],
+    ) -> None:
+        self._catalog, self._store, self._environ = catalog, store, environ
+        self._new_pool = new_pool
+        self._feed: Reconciler | None = None
         self._tasks: list[asyncio.Task[None]] = []
+        events.subscribe(CatalogChanged, self._wake)
 
-    def install(self) -> None:
-        gateway = self._gateway
-        gateway.reviews.append(self._review)
-        gateway.preparers.append(self._prepare)
-        gateway.vetters.append(require_own_name)
-        gateway.lifespans.append(self._running)
-        gateway.events.subscribe(CatalogChanged, self._wake)
+    def prepare(self, config: Config) -> Callable[[], None]:
+        """Reads the files that the settings name, and gives the function that starts using them."""
+        if (settings := config.settings.discovery) is None:
+            return lambda: self._switch_off(config)
+        opened = _open(config, settings, self._environ, self._is_plugin)
+        return lambda: self._follow(*opened)
+
+    async def aclose(self) -> None:
+        await tasks.cancel(self._tasks)
+
+    def _is_plugin(self, name: str) -> bool:
+        return bool(self._feed and self._feed.is_plugin(name))
 
     def _wake(self, _: CatalogChanged) -> None:
         if self._feed:
             self._feed.due.set()
 
-    @contextlib.asynccontextmanager
-    async def _running(self) -> AsyncIterator[None]:
-        try:
-            yield
-        finally:
-            await asyncio.gather(*self._stop(), return_exceptions=True)
-
-    def _review(self, draft: Draft) -> Iterator[Finding]:
-        config, settings = draft.config, draft.config.settings.discovery
-        if settings is None:
-            return
-        for name, service in settings.bind.items():
-            place = ("discovery", "bind", name)
-            if not is_wanted(service, settings.services):
-                yield config.file.finding(place, f"{service!r} is not among `services`")
-            if name in config.plugins and not config.plugins[name].config.urls:
-                yield config.file.finding(place, "a configured plugin needs an `endpoint` for this")
-        if settings.endpoints or settings.type != "kubernetes":  # a pod's files are not here
-            self._prepare(draft)
-
-    def _prepare(self, draft: Draft) -> Commit:
-        """Reads the files that the settings name, and starts nothing until the commit."""
-        config, settings = draft.config, draft.config.settings.discovery
-        if settings is None:
-            return self._switch_off
-        try:
-            ca_cert = read_pem(settings.plugin_ca_cert)
-            terms = DiscoveryConfig(config, settings, ca_cert)
-            if ca_cert:  # raises if it is not usable
-                HttpClient(terms.source("plugin_ca_cert"), terms.url("localhost"), 0)
-            directory = self._directory(settings)
-        except ConfigError as error:
-            raise ConfigError(config.file.finding(("discovery",), str(error))) from None
-        return lambda: self._follow(directory, terms)
-
-    def _directory(self, settings: DiscoverySettings) -> Directory:
-        if settings.type == "consul":
-            return Consul(settings, lambda name: bool(self._feed and self._feed.is_plugin(name)))
-        if settings.type == "etcd":
-            return EtcdDirectory(settings)
-        return Kubernetes(settings, self._gateway.environ)
-
-    def _follow(self, directory: Directory, terms: DiscoveryConfig) -> None:
-        gateway = self._gateway
+    def _follow(self, directory: Directory, discovery: DiscoveryConfig) -> None:
         self._stop()
-        feed = self._feed = self._feed or Feed(
-            gateway.catalog, gateway.store, lambda s: gateway.new_pool(s, gateway.config), terms
+        feed = self._feed = self._feed or Reconciler(
+            self._catalog, self._store, self._new_pool, discovery
         )
-        feed.terms = terms
+        feed.discovery = discovery
         feed.reconcile()  # at once: the new configuration may have taken a name
-        contact = Contact(f"{terms.settings.type} discovery", "known replicas go on serving")
+        contact = Contact(f"{discovery.settings.type} discovery", "known replicas go on serving")
 
         def publish(listing: Listing) -> None:
             contact.made()
-            feed.roster.listed(listing)
+            feed.instances.listed(listing)
             feed.due.set()
 
-        following = contact.keep(lambda: directory.follow(publish), feed.roster.lost_contact)
-        self._tasks = [asyncio.create_task(following), asyncio.create_task(feed.run())]
+        following = contact.keep(lambda: directory.follow(publish), feed.instances.disconnected)
+        self._tasks = [tasks.spawn(following), tasks.supervise(feed.run)]
 
-    def _switch_off(self) -> None:
+    def _switch_off(self, config: Config) -> None:
         if self._feed:
             self._stop()
-            self._feed.clear(self._gateway.config)
+            self._feed.clear(config)
             self._feed = None
 
-    def _stop(self) -> list[asyncio.Task[None]]:
-        stopped, self._tasks = self._tasks, []
-        for task in stopped:
-            task.cancel()
-        return stopped
+    def _stop(self) -> None:
+        while self._tasks:
+            self._tasks.pop().cancel()
+
+
+def review_discovery(config: Config, environ: Mapping[str, str]) -> Iterator[Finding]:
+    if (settings := config.settings.discovery) is None:
+        return
+    for name, service in settings.bind.items():
+        place = ("discovery", "bind", name)
+        if not is_wanted(service, settings.services):
+            yield config.file.finding(place, f"{service!r} is not among `services`")
+        if name in config.plugins and not config.plugins[name].config.urls:
+            yield config.file.finding(place, "a configured plugin needs an `endpoint` for this")
+    if settings.endpoints or settings.type != "kubernetes":  # a pod's files are not here
+        try:
+            _open(config, settings, environ, lambda _: False)
+        except ConfigError as error:
+            yield from error.findings
+
+
+def _open(
+    config: Config,
+    settings: DiscoverySettings,
+    environ: Mapping[str, str],
+    is_plugin: Callable[[str], bool],
+) -> tuple[Directory, DiscoveryConfig]:
+    try:
+        discovery = DiscoveryConfig(config, settings, read_pem(settings.plugin_ca_cert))
+        if settings.plugin_ca_cert:  # raises if it is not usable
+            HttpClient(discovery.source("plugin_ca_cert"), discovery.url("localhost"), 0)
+        if settings.type == "consul":
+            return Consul(settings, is_plugin), discovery
+        is_etcd = settings.type == "etcd"
+        return EtcdDirectory(settings) if is_etcd else Kubernetes(settings, environ), discovery
+    except ConfigError as error:
+        raise ConfigError(config.file.finding(("discovery",), str(error))) from None

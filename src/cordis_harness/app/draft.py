@@ -8,7 +8,7 @@ from cordis_harness.catalog.index import Index
 from cordis_harness.catalog.plugin import Policies
 from cordis_harness.catalog.pool import Pool
 from cordis_harness.catalog.review import Remark, Subject, review
-from cordis_harness.catalog.stack import unknown_method
+from cordis_harness.catalog.targets import unknown_method
 from cordis_harness.config.harness import Config, PluginSource
 from cordis_harness.config.plugin import Tuning
 from cordis_harness.core.call import Call, Reply

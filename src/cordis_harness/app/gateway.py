@@ -1,201 +1,150 @@
-"""The parts of one gateway, and how a configuration is put into effect."""
+"""Builds the parts of one gateway, and says how they start, change and stop."""
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractAsyncContextManager
+import time
+from collections.abc import AsyncIterator, Mapping
 
+from cordis_harness.api.calls import CallRoutes
+from cordis_harness.api.chat_tools import ChatRoutes
+from cordis_harness.api.dashboard import DashboardRoutes
 from cordis_harness.api.front import FrontDoor
+from cordis_harness.api.mcp.routes import McpRoutes
+from cordis_harness.api.mcp.streams import Notices
+from cordis_harness.api.mcp.tool_calls import ToolCalls
+from cordis_harness.api.monitoring import MonitoringRoutes
+from cordis_harness.api.openapi import OpenApiRoutes
+from cordis_harness.api.operator import OperatorRoutes
+from cordis_harness.api.pipelines import PipelineRoutes
 from cordis_harness.api.router import Router
+from cordis_harness.app.discovery import Discovery
 from cordis_harness.app.draft import Draft
+from cordis_harness.app.layers import layers, stacked
+from cordis_harness.app.overrides import Overrides
+from cordis_harness.app.pipelines import PipelineLoader
+from cordis_harness.app.reload import Commit, Reloader
+from cordis_harness.audit.log import AuditLog
+from cordis_harness.auth.access import Gate
+from cordis_harness.auth.callers import new_buckets
 from cordis_harness.auth.keys import Keys
-from cordis_harness.auth.signing import Signing
-from cordis_harness.backends.registry import new_backend
+from cordis_harness.catalog.autoscale import Autoscaler
 from cordis_harness.catalog.catalog import Catalog
-from cordis_harness.catalog.local_replicas import LocalProcesses
-from cordis_harness.catalog.pool import Pool
-from cordis_harness.catalog.replica import Status
-from cordis_harness.catalog.stack import StackBuilder
-from cordis_harness.config.harness import Config, PluginSource
-from cordis_harness.core.events import AdminAction, Events
-from cordis_harness.core.principal import Caller
-from cordis_harness.processes.environment import inheritable
+from cordis_harness.catalog.dispatcher import Dispatcher
+from cordis_harness.catalog.layers import PluginLayers
+from cordis_harness.catalog.targets import TargetFactory
+from cordis_harness.config.harness import Config
+from cordis_harness.core.events import Events
+from cordis_harness.core.target import Target
+from cordis_harness.pipelines.registry import Registry
+from cordis_harness.policies.cache import ResultCache
+from cordis_harness.policies.fallback import Fallbacks
 from cordis_harness.registry.stores import new_store
-from cordis_protocol.contract import Contract
-from cordis_protocol.findings import ConfigError, Finding, raise_faults
+from cordis_harness.telemetry.recorder import Recorder
+from cordis_harness.toolset.tools import Toolset
+from cordis_runtime import tasks
+from cordis_runtime.http import BodyLimits
 from cordis_runtime.logs import LogWriter
-
-log = logging.getLogger("cordis.gateway")
-
-Commit = Callable[[], None]
-# How long a new plugin is waited for: one that runs elsewhere, and one that is being started.
-_JOIN_S = (0.5, 15)
-_PATIENT_JOIN_S = (3, 120)  # when no call is kept waiting by it
 
 
 class Gateway:
-    """Each feature's `install(gateway)` adds its routes, layers and hooks before the start.
-
-    With no `log_writer` it only checks the files: no lifespan is entered, nothing is committed,
-    and nothing may be written to `data_dir`.
-    """
-
-    def __init__(
-        self, config: Config, environ: Mapping[str, str], log_writer: LogWriter | None
-    ) -> None:
-        self.config = config
-        self.environ = environ
-        self.log_writer = log_writer
-        self.events = Events()
-        self.keys = Keys.load(config, environ) if log_writer else Keys.throwaway()
-        self.catalog = Catalog(
-            StackBuilder(self.events, lambda source: self.keys.issuer_for(source))
-        )
-        self.router = Router()
-        self.front = FrontDoor(self.router, self.events)
-        self.store = new_store(config)
-        self.url = ""  # where it listens; known before the lifespans are entered
-        self.changing = asyncio.Lock()  # held by a reload or a PATCH
+    def __init__(self, config: Config, environ: Mapping[str, str], log_writer: LogWriter) -> None:
         self.stopping = asyncio.Event()  # endless streams must end when this is set
-
-        # Run in a thread before a reload's reviews, to do their slow reading ahead.
-        self.readers: list[Callable[[Config], None]] = []
-        # Asked at start, on reload and by `cordis check`. Any fault refuses the whole draft.
-        self.reviews: list[Callable[[Draft], Iterable[Finding]]] = [Draft.findings]
-        # Asked at start and on reload. Each may raise ConfigError; its Commit may not.
-        self.preparers: list[Callable[[Draft], Commit]] = []
-        # Each raises ConfigError to have a plugin REJECTED.
-        self.vetters: list[Callable[[PluginSource, Contract], None]] = []
-        # Entered in order before the first commit; left after the last call has ended.
-        self.lifespans: list[Callable[[], AbstractAsyncContextManager[object]]] = []
-        # Each gives a reason why `/ready` should fail, or None.
-        self.readiness: list[Callable[[], str | None]] = []
-
-    def new_pool(
-        self,
-        source: PluginSource,
-        config: Config,
-        *,
-        patient: bool = False,
-        signing: Signing | None = None,
-    ) -> Pool:
-        """With the source's own replicas on their way up."""
-        plugin = source.config
-        env = inheritable(self.environ, config.file.variables)
-        limit = config.settings.server.max_body_bytes
-
-        def vet(contract: Contract) -> None:
-            for vetter in self.vetters:
-                vetter(source, contract)
-
-        runs_it = bool(plugin.path or plugin.command)
-        join_s = (_PATIENT_JOIN_S if patient else _JOIN_S)[runs_it]
-        pool = Pool(
-            source, lambda url: new_backend(source, url, limit, env | plugin.env), vet, join_s
+        self.limits = BodyLimits(config.settings.server.max_body_bytes)
+        self._environ = environ
+        self._has_started = False
+        self._bucket_of = new_buckets()
+        events, clock = Events(), time.monotonic
+        keys = self._keys = Keys.load(config, environ)
+        factory = TargetFactory(events, keys.issuer_for, clock)
+        catalog = self._catalog = Catalog(events, factory, self._stacked, clock)
+        dispatcher = self.dispatcher = Dispatcher(catalog, events)
+        self._cache = ResultCache()
+        fallbacks = Fallbacks(dispatcher, self._cache, clock)
+        self._telemetry = Recorder(log_writer)
+        self._telemetry.subscribe(events, catalog)
+        self._audit = None
+        if config.settings.audit.enabled:
+            self._audit = AuditLog(config, keys.audit_key(), keys.hash_user, dispatcher, events)
+        self._autoscaler = Autoscaler(catalog)
+        self._layers = layers(
+            self._telemetry,
+            self._audit.recorder if self._audit else None,
+            self._autoscaler,
+            PluginLayers(events, fallbacks, clock),
         )
-        if plugin.is_native and runs_it:
-            env["CORDIS_LOG_LEVEL"] = config.settings.log.level
-            env |= config.settings.tracing.plugin_environment()
-            pool.supplier = LocalProcesses(
-                pool, env | (signing or self.keys.signing).environment(plugin) | plugin.env
-            )
-            pool.supplier.resize(plugin.scaling.min if plugin.scaling else plugin.replicas)
-        else:
-            pool.set_urls(plugin.urls or ([""] if runs_it or plugin.spec else []))
-        return pool
-
-    def current_draft(self) -> Draft:
-        plugins = self.catalog.plugins
-        return self.draft(
-            self.config, {n: plugins[n].pool for n in self.config.plugins if n in plugins}
+        self._loader, self._pipelines = PipelineLoader(), Registry(catalog, events, fallbacks)
+        self.reloader = Reloader(
+            config, environ, keys, catalog, events, self._loader, self._prepare
         )
+        store = new_store(config)
+        self._overrides = Overrides(self.reloader, catalog, store, events)
+        self._discovery = Discovery(catalog, store, events, environ, self.reloader.new_pool)
+        self.router = Router()
+        self.front = FrontDoor(self.router, events)
+        self._add_routes(events)
 
-    def draft(self, config: Config, pools: Mapping[str, Pool]) -> Draft:
-        discovered = {
-            name: (plugin.source, plugin.pool)
-            for name, plugin in self.catalog.plugins.items()
-            if name not in self.config.plugins
-        }
-        configured = {name: (config.plugins[name], pool) for name, pool in pools.items()}
-        return Draft(config, discovered | configured, self.catalog.overrides)
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Leave it after the last call has ended."""
+        async with (
+            contextlib.aclosing(self._catalog),  # closed last: the audit log's anchor makes a call
+            contextlib.aclosing(self._telemetry),
+            self._audit.running() if self._audit else contextlib.nullcontext(),
+            self._overrides.following_the_store(),
+            contextlib.aclosing(self._discovery),
+        ):
+            await self.reloader.start()
+            async with tasks.supervising(self._await_start, self._autoscaler.run, self._expire):
+                yield
 
-    async def start(self) -> None:
-        await self._apply(self.config, wait_for_plugins=False)
+    def unready_reason(self) -> str | None:
+        blockage = self._audit.recorder.blockage() if self._audit else None
+        return blockage or (None if self._has_started else "plugins are starting")
 
-    async def reload(self, caller: Caller) -> None:
-        """All or nothing. Raises ConfigError, and the last good configuration goes on serving."""
-        async with self.changing:
-            try:
-                config = await asyncio.to_thread(Config, self.config.file.path, self.environ)
-                raise_faults(_fixed_until_restart(self.config, config))
-                for read_ahead in self.readers:
-                    await asyncio.to_thread(read_ahead, config)
-                await self._apply(config, wait_for_plugins=True)
-            except ConfigError as error:
-                log.error("the reload was refused: %s", error)
-                self.events.emit(AdminAction(caller, "reload", None, succeeded=False))
-                raise
-            log.info("reloaded")
-            self.events.emit(AdminAction(caller, "reload", None, succeeded=True))
+    def _stacked(self, target: Target) -> Target:
+        return stacked(target, self._layers)
 
-    async def _apply(self, config: Config, *, wait_for_plugins: bool) -> None:
-        signing = self.keys.signing_for(config)
-        pools: dict[str, Pool] = {}
-        fresh: list[Pool] = []
-        try:
-            for name, source in config.plugins.items():
-                current = self.catalog.plugins.get(name)
-                needs_new_key = signing.outdates(self.keys.signing, source.config)
-                if current and current.source.connects_like(source) and not needs_new_key:
-                    pools[name] = current.pool
-                else:
-                    pools[name] = self.new_pool(
-                        source, config, patient=wait_for_plugins, signing=signing
-                    )
-                    fresh.append(pools[name])
-            if wait_for_plugins:  # the old replicas serve meanwhile
-                await asyncio.gather(*(pool.joined.wait() for pool in fresh))
-                raise_faults(self._failed_replacements(config, fresh))
-            draft = self.draft(config, pools)
-            raise_faults(finding for review in self.reviews for finding in review(draft))
-            commits = [prepare(draft) for prepare in self.preparers]
-        except BaseException:
-            await asyncio.gather(*(pool.close() for pool in fresh))
-            raise
-        removed = self.config.plugins.keys() - config.plugins.keys()
-        self.config, self.keys.signing = config, signing
-        self.catalog.shared = config.settings.cordis
-        self.catalog.update({name: draft.plugins[name] for name in pools}, remove=removed)
-        for commit in commits:
-            commit()
-        for plugin in list(self.catalog.plugins.values()):
-            plugin.pool.recheck()
-            if plugin.pool.supplier and not plugin.policies.scaling:
-                plugin.pool.supplier.resize(plugin.source.config.replicas)
+    def _add_routes(self, events: Events) -> None:
+        catalog, dispatcher, front = self._catalog, self.dispatcher, self.front
+        toolset = Toolset(catalog)
+        notices = Notices(toolset, events, front, self.stopping)
+        for routes in (
+            CallRoutes(dispatcher),
+            PipelineRoutes(dispatcher, catalog),
+            McpRoutes(toolset, events, ToolCalls(dispatcher, toolset), notices),
+            ChatRoutes(dispatcher, toolset),
+            OpenApiRoutes(toolset),
+            OperatorRoutes(catalog, self.reloader.reload, self._overrides.patch),
+            MonitoringRoutes(catalog, self._telemetry, front, self._keys, self.unready_reason),
+            DashboardRoutes(catalog, self._telemetry, self.unready_reason),
+        ):
+            routes.add_to(self.router)
 
-    def _failed_replacements(self, config: Config, fresh: list[Pool]) -> Iterable[Finding]:
-        """A working plugin is not given up for a broken one. An endpoint may simply be down."""
-        for pool in fresh:
-            plugin = pool.source.config
-            current = self.catalog.plugins.get(plugin.name)
-            status, reason = pool.status()
-            is_broken = status is Status.REJECTED or plugin.path or plugin.command
-            if current and current.pool.ready and not pool.ready and is_broken:
-                yield config.plugin_finding(
-                    plugin.name, message=f"as changed, it does not come up: {reason}"
-                )
+    def _prepare(self, draft: Draft) -> Commit:
+        """Does all that may raise ConfigError. The commit may not."""
+        config, settings = draft.config, draft.config.settings
+        gate = Gate(config, self._bucket_of, getattr(self.front, "gate", None))
+        pipelines, _ = self._loader.load(config)
+        switch_discovery = self._discovery.prepare(config)
 
+        def commit() -> None:
+            logging.getLogger("cordis").setLevel(settings.log.level.upper())
+            self.front.gate, self.front.max_in_flight = gate, settings.server.max_requests_in_flight
+            self.limits.max_bytes_in_flight = settings.server.max_bytes_in_flight
+            self._telemetry.configure(settings.log, settings.tracing, self._environ)
+            if self._audit:
+                self._audit.recorder.settings = settings.audit
+            self._pipelines.serve(pipelines)
+            switch_discovery()
 
-def _fixed_until_restart(old: Config, new: Config) -> Iterable[Finding]:
-    def fixed(config: Config) -> dict[tuple[str, ...], object]:
-        server = config.settings.server
-        return {
-            ("data_dir",): config.data_dir,
-            ("cordis", "registry"): config.settings.cordis.registry,
-            **{("server", name): getattr(server, name) for name in server.FIXED_UNTIL_RESTART},
-        }
+        return commit
 
-    before = fixed(old)
-    for place, value in fixed(new).items():
-        if value != before[place]:
-            yield new.file.finding(place, "this takes a restart to change")
+    async def _await_start(self) -> None:
+        await self._catalog.settled(None)
+        self._has_started = True
+
+    async def _expire(self) -> None:
+        while True:
+            await asyncio.sleep(1)
+            self._cache.drop_expired(time.monotonic())

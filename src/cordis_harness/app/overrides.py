@@ -8,12 +8,14 @@ from typing import Any
 
 import msgspec
 
-from cordis_harness.app.gateway import Gateway
+from cordis_harness.app.reload import Reloader
+from cordis_harness.catalog.catalog import Catalog
 from cordis_harness.config.patch import as_json, patched
 from cordis_harness.config.plugin import Tuning
-from cordis_harness.core.events import AdminAction
+from cordis_harness.core.events import AdminAction, Events
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import Caller
+from cordis_harness.registry.store import Store
 from cordis_protocol.findings import ConfigError, Finding, dotted, raise_faults
 
 log = logging.getLogger("cordis.gateway")
@@ -21,37 +23,36 @@ log = logging.getLogger("cordis.gateway")
 _PREFIX = "overrides/"
 
 
+@dataclasses.dataclass
 class Overrides:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
+    reloader: Reloader
+    catalog: Catalog
+    store: Store
+    events: Events
 
     @contextlib.asynccontextmanager
     async def following_the_store(self) -> AsyncIterator[None]:
-        self._gateway.store.subscribe(_PREFIX, self._load)
-        await self._gateway.store.start()
+        self.store.subscribe(_PREFIX, self._load)
+        await self.store.start()
         try:
             yield
         finally:
-            await self._gateway.store.close()
+            await self.store.close()
 
     async def patch(self, caller: Caller, name: str, patch: Any) -> None:
-        gateway = self._gateway
         succeeded = False
         try:
-            async with gateway.changing:
-                await gateway.store.update(
-                    _PREFIX + name, lambda old: self._changed(name, old, patch)
-                )
+            async with self.reloader.lock:
+                await self.store.update(_PREFIX + name, lambda old: self._changed(name, old, patch))
             succeeded = True
         except OSError as error:
             log.error("the registry could not be written: %s", error)
             raise Failure("unavailable", "The registry cannot be written; try again") from None
         finally:
-            gateway.events.emit(AdminAction(caller, "patch", name, succeeded))
+            self.events.emit(AdminAction(caller, "patch", name, succeeded))
 
     def _changed(self, name: str, stored: Any, patch: Any) -> Any:
-        gateway = self._gateway
-        now = gateway.current_draft()
+        now = self.reloader.current_draft()
         if name not in now.plugins:
             raise ConfigError(f"there is no longer a plugin {name!r}")
         tuning = _tuning(name, stored or {})
@@ -69,7 +70,7 @@ class Overrides:
         return as_json(tuning) or None
 
     def _load(self, entries: dict[str, Any]) -> None:
-        self._gateway.catalog.set_overrides({n: _tuning(n, value) for n, value in entries.items()})
+        self.catalog.set_overrides({n: _tuning(n, value) for n, value in entries.items()})
 
 
 def _tuning(name: str, stored: Any) -> Tuning:

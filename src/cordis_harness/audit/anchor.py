@@ -11,10 +11,11 @@ import msgspec
 from cordis_harness.audit.upkeep import Upkeep
 from cordis_harness.audit.writer import Writer
 from cordis_harness.config.governance import AnchorSettings
-from cordis_harness.core.call import Call
+from cordis_harness.core.call import Call, CallRequest, Name
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import GATEWAY
 from cordis_harness.core.target import Dispatch
+from cordis_runtime import tasks
 
 log = logging.getLogger("cordis.audit")
 
@@ -43,12 +44,10 @@ class Anchorer:
     async def running(self) -> AsyncIterator[None]:
         if self._writer.end.seq > 1:  # the last gateway may have died before it anchored
             self._anchored_seq = -1
-        repeating = asyncio.create_task(self._repeat())
         try:
-            yield
+            async with tasks.supervising(self._repeat):
+                yield
         finally:
-            repeating.cancel()
-            await asyncio.wait([repeating])
             if settings := self._wanted():
                 await self._send(settings, _AT_SHUTDOWN_S)
 
@@ -65,20 +64,17 @@ class Anchorer:
                     failed = not await self._send(settings, float("inf"))
                     tried_at = time.monotonic()
 
-    async def _send(self, settings: AnchorSettings, patience_s: float) -> bool:
+    async def _send(self, settings: AnchorSettings, timeout_s: float) -> bool:
         checkpoint = self._writer.checkpoint("anchor")
         try:
             await asyncio.shield(self._upkeep.sync())  # never vouch for what a crash could undo
             now = time.monotonic()
-            call = Call(
-                params=msgspec.to_builtins(checkpoint),
-                caller=GATEWAY,
-                started=now,
-                deadline=now + patience_s,
-                intent_trace=("audit",),
-            )
-            target = self._dispatch.find(settings.plugin, settings.method, GATEWAY)
-            reply = await target.service(call)
+            name = Name("method", settings.plugin, settings.method)
+            params = msgspec.to_builtins(checkpoint)
+            request = CallRequest(name, params, GATEWAY.principal({}), intent_trace=("audit",))
+            reply = (await self._dispatch.call(Call(request, GATEWAY, now, now + timeout_s))).result
+            if isinstance(reply, Failure):
+                raise reply
             if reply.fallback and reply.fallback["strategy"] != "plugin":
                 raise Failure("unavailable", "a fallback answered in the ledger's place")
         except (Failure, OSError) as error:

@@ -12,7 +12,7 @@ from cordis_harness.audit.writer import Writer
 from cordis_harness.config.governance import AuditSettings
 from cordis_harness.core.call import Call, Reply, Service
 from cordis_harness.core.events import AdminAction, ContractViolated, Events, Refused
-from cordis_harness.core.failure import Blame, Failure
+from cordis_harness.core.failure import Blame, Delivery, Failure
 from cordis_harness.core.principal import LOCAL
 from cordis_harness.core.target import Target
 from cordis_harness.policies.compliance import audit_fields
@@ -23,7 +23,7 @@ _MAX_KEYLESS_REFUSALS = 60  # recorded one by one between two checkpoints
 _from_timestamp = datetime.fromtimestamp
 
 
-class Recorder:
+class AuditRecorder:
     def __init__(
         self, writer: Writer, settings: AuditSettings, hash_user: Callable[[Any], str]
     ) -> None:
@@ -86,12 +86,12 @@ class Recorder:
 
         def describe(call: Call, status: str, output_size: int) -> Record:
             now, elapsed = time.time(), time.monotonic() - call.started
-            user_id = call.context.get("user_id")
+            request, user_id = call.request, call.request.principal.user
             record = Record(
                 0,
                 usual_action,
                 status,
-                call.trace_id,
+                request.trace_id,
                 call.caller.name,
                 None if user_id is None else self._hash_user(user_id),
                 None,
@@ -100,11 +100,11 @@ class Recorder:
                 _from_timestamp(now - elapsed, UTC),
                 _from_timestamp(now, UTC),
                 int(elapsed * 1e6) / 1000,
-                call.input_size or len(json_codec.encode(call.params)),
+                call.input_size or len(json_codec.encode(request.params)),
                 output_size,
                 call.attempts,
             )
-            if node := call.node:
+            if node := request.node:
                 record.action_type = "node"
                 record.node_id, record.pipeline_id = node.id, node.pipeline_id
             if status == "STARTED":
@@ -117,7 +117,11 @@ class Recorder:
 
     def _failed(self, call: Call, record: Record, error: BaseException) -> None:
         has_answer = isinstance(error, Failure) and bool(call.attempts or error.nodes)
-        if call.caller is LOCAL and record.status == "REFUSED" and not (has_answer or call.node):
+        if (
+            call.caller is LOCAL
+            and record.status == "REFUSED"
+            and not (has_answer or call.request.node)
+        ):
             self._append_keyless(record)
         elif not self._writer.append(record) and has_answer:
             self._withhold_answer()
@@ -125,7 +129,7 @@ class Recorder:
     def _withhold_answer(self) -> None:
         if reason := self.blockage():
             message = f"{reason}. The call was sent, and its answer is withheld"
-            raise Failure("unavailable", message, sent=True, maybe_executed=True)
+            raise Failure("unavailable", message, delivery=Delivery.UNKNOWN)
 
     def _refused(self, refusal: Refused) -> None:
         failure, caller = refusal.failure, refusal.caller
@@ -149,15 +153,15 @@ class Recorder:
 
     def _violated(self, violated: ContractViolated) -> None:
         """The reason is left out: it may quote the answer."""
-        call = violated.call
-        user_id = call.context.get("user_id")
+        request = violated.call.request
+        user_id = request.principal.user
         record = event(
             "violation",
             "CONTRACT_VIOLATION",
-            call.caller.name,
-            trace_id=call.trace_id,
+            request.principal.caller,
+            trace_id=request.trace_id,
             user_id_hash=None if user_id is None else self._hash_user(user_id),
-            node_id=call.node and call.node.id,
+            node_id=request.node and request.node.id,
             capability_id=violated.plugin,
             method=violated.method,
         )
@@ -172,11 +176,15 @@ class Recorder:
 
 def _with_error(record: Record, error: BaseException) -> Record:
     if isinstance(error, Failure):
-        record.error, record.maybe_executed = error.kind, "maybe_executed" in error.data
-        if error.blame is Blame.REQUEST or error.kind == "rate_limited":
+        record.error, record.maybe_executed = error.kind, error.maybe_executed
+        if error.delivery is Delivery.DECLINED:
+            record.status = "DECLINED"
+        elif not error.sent and (error.blame is Blame.REQUEST or error.kind == "rate_limited"):
             record.status = "REFUSED"
-    elif isinstance(error, asyncio.CancelledError):
-        record.status, record.maybe_executed = "CANCELLED", record.attempts > 0
     else:
-        record.error, record.maybe_executed = "internal_error", True
+        record.maybe_executed = record.attempts > 0
+        if isinstance(error, asyncio.CancelledError):
+            record.status = "CANCELLED"
+        else:
+            record.error = "internal_error"
     return record

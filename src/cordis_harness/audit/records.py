@@ -11,7 +11,16 @@ from cordis_harness.core.principal import GATEWAY
 
 FORMAT = 1
 FIRST_HASH = b"0" * 64
-STATUSES = ("SUCCESS", "FALLBACK", "REFUSED", "ERROR", "CANCELLED", "STARTED", "CONTRACT_VIOLATION")
+STATUSES = (
+    "SUCCESS",
+    "FALLBACK",
+    "REFUSED",
+    "DECLINED",
+    "ERROR",
+    "CANCELLED",
+    "STARTED",
+    "CONTRACT_VIOLATION",
+)
 
 _LINE = re.compile(rb'\{"seq":(\d{1,19}),.*,"hash":"([0-9a-f]{64})"\}\n')
 _ENDING = len(b',"hash":""}\n') + len(FIRST_HASH)

@@ -30,23 +30,18 @@ class Access(enum.Enum):
     CHANGE = enum.auto()  # always needs an admin key
 
 
-class Denied(Failure):
-    """A known caller was kept from a route."""
-
-    def __init__(self, caller: Caller, message: str) -> None:
-        super().__init__("forbidden", message)
-        self.caller = caller
-
-
 class Gate:
-    """Built anew on each reload."""
+    """Authenticates requests under one configuration. `earlier` is the gate that it replaces."""
 
-    def __init__(
-        self, config: Config, bucket_of: BucketOf, issuers: "Issuers | None" = None
-    ) -> None:
+    def __init__(self, config: Config, bucket_of: BucketOf, earlier: "Gate | None" = None) -> None:
         settings = config.settings
         self._origins = {_as_browsers_send(o) for o in settings.server.cors_allowed_origins}
-        self._issuers = issuers
+        self._issuers: Issuers | None = None
+        if settings.auth and settings.auth.oidc:
+            from cordis_harness.auth import oidc  # it is slow to import
+
+            known = earlier._issuers if earlier else None
+            self._issuers = oidc.Issuers(settings.auth.oidc, bucket_of, known)
         keys = settings.auth.keys if settings.auth else ()
         # Looking up a hash leaks nothing about a key through timing.
         self._callers = {key.digest: _holder_of(key, bucket_of) for key in keys}
@@ -58,10 +53,12 @@ class Gate:
     def allows_origin(self, origin: str) -> bool:
         return origin in self._origins or "*" in self._origins
 
-    async def admit(self, request: Request, access: Access) -> Caller:
+    async def authenticate(self, request: Request, access: Access) -> Caller:
         """Raises Failure."""
         headers = request.headers
-        if "origin" in headers and not self._is_welcome(headers.get("origin", ""), request.host):
+        if "origin" in headers and not self._accepts_origin(
+            headers.get("origin", ""), request.host
+        ):
             raise Failure("forbidden", "This Origin is not in server.cors_allowed_origins")
         credentials = headers.get("authorization")
         if credentials is None and "authorization" not in headers:  # None too if it is not ASCII
@@ -75,13 +72,9 @@ class Gate:
             if self._issuers is None or key.count(".") != 2:
                 raise Failure("unauthenticated", "The key is not known")
             caller = await self._issuers.bearer_of(key)
-        if access is Access.CALL or caller.admin:
-            return caller
-        if access is Access.METRICS and caller.reads_metrics:
-            return caller
-        raise Denied(caller, "This needs an admin key")
+        return caller
 
-    def _is_welcome(self, origin: str, host: str) -> bool:
+    def _accepts_origin(self, origin: str, host: str) -> bool:
         return self.allows_origin(origin) or (bool(host) and origin.partition("://")[2] == host)
 
     def _without_key(self, request: Request, access: Access) -> Caller:
@@ -92,6 +85,13 @@ class Gate:
         if access is Access.CHANGE or not _FORWARDING_HEADERS.isdisjoint(request.headers.keys()):
             raise _needs_key()
         return LOCAL
+
+
+def authorize(caller: Caller, access: Access) -> None:
+    """Raises Failure."""
+    reads_metrics = isinstance(caller, KnownCaller) and caller.reads_metrics
+    if not (caller.admin or caller is LOCAL or (access is Access.METRICS and reads_metrics)):
+        raise Failure("forbidden", "This needs an admin key")
 
 
 def _holder_of(key: ApiKey, bucket_of: BucketOf) -> KnownCaller:

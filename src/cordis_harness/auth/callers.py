@@ -3,6 +3,7 @@
 import functools
 import time
 from collections.abc import Awaitable, Callable, Iterable
+from typing import Any
 
 from cordis_harness.config.policy import RateLimit
 from cordis_harness.core.call import Call, Reply, Service
@@ -24,8 +25,9 @@ class KnownCaller(Caller):
         admin: bool = False,
         reads_metrics: bool = False,
         bucket: TokenBucket | None = None,
+        claims: dict[str, Any] | None = None,
     ) -> None:
-        super().__init__(name, allow, admin=admin)
+        super().__init__(name, allow, admin=admin, claims=claims)
         self.reads_metrics = reads_metrics
         self.bucket = bucket
 
@@ -46,7 +48,7 @@ def rate_limit_layer(target: Target, inner: Service) -> Service:
 
     def limited(call: Call) -> Awaitable[Reply]:
         caller = call.caller
-        if type(caller) is KnownCaller and caller.bucket and len(call.intent_trace) == 1:
+        if type(caller) is KnownCaller and caller.bucket and call.request.is_root:
             return counted(call, caller.bucket)
         return inner(call)
 

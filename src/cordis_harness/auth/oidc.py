@@ -90,6 +90,7 @@ class Issuers:
             [*issuer.allow, *(pattern for grant in granted for pattern in grant.allow)],
             admin=any(grant.admin for grant in granted),
             bucket=self._bucket_of(name, issuer.rate_limit),
+            claims=claims,
         )
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cordis_harness.core.call import Call, Reply
+from cordis_harness.core.credentials import Credentials
 from cordis_protocol.contract import Contract, Method
 
 
@@ -16,9 +17,10 @@ class Health:
 
 
 class Backend(ABC):
-    """Callers apply the timeouts, and cancel to abandon a request."""
+    """A protocol's client. Its users apply the timeouts, cancel, and redact its failures."""
 
     protocol: str
+    credentials = Credentials()  # those that the operator set
     address = "local"  # what is shown for a replica that has no URL
     # Why parts of the description were left out, for `cordis check` and the dashboard.
     notes: tuple[str, ...] = ()
@@ -35,11 +37,11 @@ class Backend(ABC):
 
     @abstractmethod
     def call(
-        self, method: Method, call: Call, token: str | None, time_left_s: float
+        self, method: Method, call: Call, credentials: Credentials, time_left_s: float
     ) -> Awaitable[Reply]:
-        """Raises Failure, which says whether the call was sent. The caller checks the output."""
+        """Raises Failure, which says whether the call ran. The caller checks the output."""
 
-    async def explain(self, error_code: str, token: str | None) -> str | None:
+    async def explain(self, error_code: str, credentials: Credentials) -> str | None:
         """The plugin's own words for the end user."""
         return None
 

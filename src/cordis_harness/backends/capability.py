@@ -1,9 +1,11 @@
 """The `capability` protocol: the input is the body of `POST /execute`, the output its answer."""
 
+from cordis_harness.backends import errors
 from cordis_harness.backends.http import HttpClient
 from cordis_harness.core.call import Call, Reply
+from cordis_harness.core.credentials import Credentials
 from cordis_harness.core.failure import violation
-from cordis_protocol import json_codec, trace
+from cordis_protocol import json_codec
 from cordis_protocol.contract import Method
 
 
@@ -13,19 +15,21 @@ class Wire:
         self._url = http.url_for("/execute", "context_token=")
 
     async def call(
-        self, method: Method, call: Call, token: str | None, time_left_s: float
+        self, method: Method, call: Call, credentials: Credentials, time_left_s: float
     ) -> Reply:
-        body = json_codec.encode(call.params)
-        call.input_size = call.input_size or len(body)
+        body = json_codec.encode(call.request.params)
+        call.input_size = len(body)
         headers = {
             "content-type": "application/json",
-            "traceparent": trace.format_traceparent(call.trace_id, call.span_id, call.sampled),
+            "traceparent": call.traceparent(),
         }
-        url = self._url + (token or "")
-        response = await self._http.open("POST", url, headers, body, hurried=call.hurried)
+        url = self._url + (credentials.token or "")
+        response = await self._http.open(
+            "POST", url, headers, body, credentials, call.short_deadline
+        )
         reply = await self._http.read(response)
         if not 200 <= reply.status < 300:
-            raise self._http.http_failure(reply)
+            raise errors.http_failure(reply)
         promises_text = method.spec.output_format not in (None, "json")
         if promises_text and reply.headers.get("content-type", "").startswith("text/"):
             try:

@@ -1,4 +1,4 @@
-"""What the backends for existing servers share: keeping a description current, unhurriedly."""
+"""The base of the MCP and OpenAPI backends, which keeps their imported contract current."""
 
 import asyncio
 import logging
@@ -10,6 +10,8 @@ from cordis_harness.backends.offer import Offer, Route
 from cordis_harness.config.harness import PluginSource
 from cordis_harness.core.failure import Failure
 from cordis_protocol.contract import Contract, Method
+from cordis_protocol.findings import ConfigError
+from cordis_runtime import tasks
 
 log = logging.getLogger("cordis.catalog")
 
@@ -23,7 +25,7 @@ class ExistingBackend(Backend, Generic[Route]):
 
     def __init__(self, source: PluginSource) -> None:
         self._source = source
-        self._patience_s = source.config.health_check.timeout_ms / 2000  # half of a check's time
+        self._timeout_s = source.config.health_check.timeout_ms / 2000  # half of a check's time
         self._offer: Offer[Route] | None = None
         self._reading: asyncio.Task[Offer[Route]] | None = None
 
@@ -33,9 +35,9 @@ class ExistingBackend(Backend, Generic[Route]):
 
     async def describe(self) -> Contract:
         if self._reading is None:
-            self._reading = asyncio.create_task(self._read_offer())
+            self._reading = tasks.spawn(self._read_offer(), expected=(Failure, ConfigError))
         reading = self._reading
-        await asyncio.wait([reading], timeout=self._patience_s if self._offer else None)
+        await asyncio.wait([reading], timeout=self._timeout_s if self._offer else None)
         if self._offer and not reading.done():
             reading.remove_done_callback(self._read_late)
             reading.add_done_callback(self._read_late)
@@ -50,9 +52,7 @@ class ExistingBackend(Backend, Generic[Route]):
         return offer.contract
 
     async def close(self) -> None:
-        if self._reading:
-            self._reading.cancel()
-            await asyncio.gather(self._reading, return_exceptions=True)
+        await tasks.cancel([self._reading])
 
     def _route(self, method: Method) -> Route:
         route = self._offer.routes.get(method.name) if self._offer else None

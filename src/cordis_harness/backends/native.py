@@ -7,8 +7,10 @@ from urllib.parse import urlencode
 from cordis_harness.backends import capability, jsonrpc
 from cordis_harness.backends.base import Backend, Health
 from cordis_harness.backends.http import HttpClient, HttpReply
+from cordis_harness.backends.loose import text_of
 from cordis_harness.config.harness import PluginSource
 from cordis_harness.core.call import Call, Reply
+from cordis_harness.core.credentials import Credentials
 from cordis_harness.core.failure import Failure
 from cordis_protocol import json_codec
 from cordis_protocol.contract import Contract, Method
@@ -22,13 +24,14 @@ class NativeBackend(Backend):
     def __init__(self, source: PluginSource, url: str, max_reply_bytes: int) -> None:
         self._source = source
         self.http = HttpClient(source, url, max_reply_bytes)
+        self.credentials = self.http.credentials
         self._negotiated = False
         self._explains = True
         self._described: tuple[bytes, Contract] | None = None
         self._configured = source.config.protocol or (
             source.contract and source.contract.spec.protocol
         )
-        self._speak(self._configured or "jsonrpc")
+        self._use_protocol(self._configured or "jsonrpc")
 
     async def describe(self) -> Contract:
         self._explains = True
@@ -44,7 +47,7 @@ class NativeBackend(Backend):
                 return self._described[1]
             contract = contract or _read_description(reply)
             says_jsonrpc = reply.status != 200 or reply.json_object().get("protocol") == "jsonrpc"
-            self._speak(self._configured or ("jsonrpc" if says_jsonrpc else "capability"))
+            self._use_protocol(self._configured or ("jsonrpc" if says_jsonrpc else "capability"))
         if self.protocol == "jsonrpc":
             contract.require_fit_for_jsonrpc()
         if not self._source.contract:
@@ -65,27 +68,29 @@ class NativeBackend(Backend):
         return Health(None, metrics or {})
 
     def call(
-        self, method: Method, call: Call, token: str | None, time_left_s: float
+        self, method: Method, call: Call, credentials: Credentials, time_left_s: float
     ) -> Awaitable[Reply]:
-        return self._wire.call(method, call, token, time_left_s)
+        return self._wire.call(method, call, credentials, time_left_s)
 
-    async def explain(self, error_code: str, token: str | None) -> str | None:
+    async def explain(self, error_code: str, credentials: Credentials) -> str | None:
         if not self._explains:
             return None
-        query = urlencode({"error_code": error_code, "context_token": token or ""})
+        query = urlencode({"error_code": error_code, "context_token": credentials.token or ""})
         url, asked = self.http.url_for("/handle_error", query), time.monotonic()
         try:
-            reply = await self.http.read(await self.http.open("POST", url, body=b"", hurried=True))
+            response = await self.http.open(
+                "POST", url, None, b"", credentials, short_deadline=True
+            )
+            reply = await self.http.read(response)
         finally:  # one that hangs is left alone until the next /describe
             self._explains = time.monotonic() - asked < _HANGING_S
         self._explains &= reply.status not in _NOT_SERVED
-        message = reply.json_object().get("user_message") if reply.status == 200 else None
-        return self.http.quote(message) if isinstance(message, str) and message else None
+        return text_of(reply.json_object().get("user_message")) if reply.status == 200 else None
 
     async def close(self) -> None:
         """Connections close with the client, once the last call on them has ended."""
 
-    def _speak(self, protocol: str) -> None:
+    def _use_protocol(self, protocol: str) -> None:
         self.protocol = protocol
         self._wire = (jsonrpc.Wire if protocol == "jsonrpc" else capability.Wire)(self.http)
 

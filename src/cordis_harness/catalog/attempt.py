@@ -1,56 +1,44 @@
-"""One attempt at a call: choose a replica, send with a token and a timer, check the answer."""
+"""One attempt at a call: send it to a replica under a timer, and check the answer."""
 
-import asyncio
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from cordis_harness.catalog.blame import Attempt, blame_for
-from cordis_harness.catalog.plugin import Plugin
-from cordis_harness.catalog.replica import Replica
+from cordis_harness.catalog.chooser import ReplicaChooser
+from cordis_harness.catalog.replica import TRANSPORT_RULE, Replica
 from cordis_harness.config.policy import Policy
 from cordis_harness.core.call import Call, Clock, Reply
+from cordis_harness.core.credentials import Credentials
 from cordis_harness.core.events import ContractViolated, Events
-from cordis_harness.core.failure import Blame, Failure, violation
-from cordis_harness.policies import balance, intake
-from cordis_harness.policies.breaker import BreakerRule
-from cordis_harness.policies.claims import Issuer, Mint
-from cordis_harness.policies.fallback import Diverted
+from cordis_harness.core.failure import Blame, Delivery, Failure, violation
+from cordis_harness.policies.blame import AttemptFacts, blame_for
+from cordis_harness.policies.claims import Mint
 from cordis_protocol import large_json, rpc
 from cordis_protocol.contract import Method
 from cordis_runtime.timers import Timers
 
-# A passed health check closes it too, so this only has to cover the time between checks.
-_TRANSPORT_RULE = BreakerRule(threshold=5, cooldown_s=5)
-_EXPLAIN_S = (0.05, 0.5)  # at least, at most
-
 
 @dataclass
 class Attempts:
-    """The innermost service of a method's stack."""
+    """The innermost service of a method's stack. `minter` is None if no token is sent."""
 
-    plugin: Plugin
-    name: str
+    chooser: ReplicaChooser
     policy: Policy
-    issuer: Issuer | None
+    minter: Callable[[Method], Mint] | None
     events: Events
     timers: Timers
     clock: Clock
-    random: Callable[[], float]
 
     def __post_init__(self) -> None:
-        self._minters: dict[Method, Mint] = {}
-        self._timeout_s = (self.policy.attempt_timeout_ms or float("inf")) / 1000
+        self._timeout_s = (self.policy.attempt_timeout_ms or math.inf) / 1000
 
-    async def __call__(self, call: Call) -> Reply:
+    async def make(self, call: Call) -> Reply:
         started = self.clock()
-        time_left = call.deadline - started
-        if time_left <= 0:
+        allowed_s = min(call.deadline - started, self._timeout_s)
+        if allowed_s <= 0:
             raise Failure("timeout", "The deadline passed before the call could be sent")
-        replica, method = self._choose(call, started)
-        token = self._token(call, method)
-        own_timeout = self._timeout_s < time_left
-        if own_timeout:
-            time_left = self._timeout_s
+        replica, method = self.chooser.choose(call, started)
+        credentials = self.credentials(call, replica, method)
         call.attempts += 1
         call.tried += (replica,)
         breaker, load = replica.breaker, replica.load
@@ -58,150 +46,68 @@ class Attempts:
         transport_failed = None
         load.in_flight += 1
         try:
-            with self.timers.after(time_left):
-                reply = await replica.backend.call(method, call, token, time_left)
+            with self.timers.after(allowed_s):
+                reply = await replica.backend.call(method, call, credentials, allowed_s)
             transport_failed = False
-        except (Failure, TimeoutError) as error:
-            if isinstance(error, Failure):
-                transport_failed = error.blame is Blame.TRANSPORT
-            attempt = Attempt(call, replica, started, time_left, own_timeout)
-            raise self._failed(attempt, error) from None
+        except Failure as failure:
+            transport_failed = failure.blame is Blame.TRANSPORT
+            redacted = failure.redacted(credentials.redactor)
+            raise self._failed(call, replica, redacted, started, allowed_s) from None
+        except TimeoutError:
+            raise self._failed(call, replica, None, started, allowed_s) from None
         finally:
             load.in_flight -= 1
             if transport_failed or is_probe or breaker.streak:
-                breaker.record(_TRANSPORT_RULE, self.clock(), transport_failed, is_probe)
-        now = replica.answered_at = replica.served_at = self.clock()
-        load.record(now - started, now)
-        replica.latency[self.name].record(now - started, now)
+                breaker.record(TRANSPORT_RULE, self.clock(), transport_failed, is_probe)
+        replica.record_success(method.name, started, self.clock())
         if problem := method.output_problem(reply.value):
-            broken = violation(str(problem), problem.path)
-            self._note_violation(call, replica, broken)
+            broken = violation(str(problem), problem.path).redacted(credentials.redactor)
+            replica.load.record_failure(self.clock())
+            self._report_violation(call, replica, broken)
             if self.policy.on_violation != "warn":
                 raise broken
-            reply.violation = broken.message
+            reply = reply.replace(violation=broken.message)
         if reply.size >= large_json.LARGE:
             await large_json.let_others_run()
         return reply
 
-    def has_untried_replica(self, call: Call) -> bool:
-        return bool(self._untried(call))
+    def credentials(self, call: Call, replica: Replica, method: Method) -> Credentials:
+        # The replica's own, as a reload may have changed the endpoint while the call waited.
+        own = replica.backend.credentials
+        return own.with_token(self.minter(method)(call.request)) if self.minter else own
 
-    async def explain(self, call: Call, failure: Failure) -> None:
-        """Adds the plugin's `user_message`. Best effort: nothing here may hide the real error."""
-        replicas = [
-            r for r in (*reversed(call.tried), *self.plugin.pool.ready) if isinstance(r, Replica)
-        ]
-        method = self._method_of(replicas[0]) if replicas else None
-        if method is None or "user_message" in failure.data:
-            return
-        code = failure.data.get("error_code", failure.kind.upper())
-        try:
-            async with asyncio.timeout(
-                min(max(call.deadline - self.clock(), _EXPLAIN_S[0]), _EXPLAIN_S[1])
-            ):
-                message = await replicas[0].backend.explain(code, self._token(call, method))
-        except (Failure, TimeoutError):
-            return
-        if message:
-            failure.data["user_message"] = message
-
-    def _choose(self, call: Call, now: float) -> tuple[Replica, Method]:
-        replicas = self._usable(call, now)
-        if not replicas:
-            raise self._nowhere_to_go(now)
-        if len(replicas) > 1:
-            replicas = [r for r in replicas if r not in call.tried] or replicas
-            replicas = [r for r in replicas if self._has_room(r)] or replicas
-        replica = balance.pick(replicas, now, self.random)
-        share = replica.latency[self.name].diverted_share(now)
-        if share and self.random() < share:
-            if quick := [r for r in replicas if not r.latency[self.name].diverted_share(now)]:
-                replica = balance.pick(quick, now, self.random)
-            elif call.divertible and not call.attempts:
-                raise Diverted
-        return replica, replica.contract.methods[self.name]  # type: ignore[union-attr]
-
-    def _usable(self, call: Call, now: float) -> list[Replica]:
-        usable: list[Replica] = []
-        if self.plugin.quarantined:
-            return usable
-        for replica in self.plugin.pool.ready or self.plugin.pool.last_resort:
-            method = self._method_of(replica)
-            if method is None or (
-                replica.breaker.opened_at is not None
-                and replica.breaker.refuses(_TRANSPORT_RULE, now)
-            ):
-                continue
-            # A contract that arrived while the call was waiting has not seen its params yet.
-            if method in (call.accepted_by or ()) or intake.accepts(call, method):
-                usable.append(replica)
-        return usable
-
-    def _nowhere_to_go(self, now: float) -> Failure:
-        plugin = self.plugin
-        if not plugin.quarantined and any(
-            r.breaker.opened_at is not None for r in plugin.pool.replicas.values()
-        ):
-            return Failure(
-                "circuit_open", "The circuit is open: the plugin cannot be reached", retry_after_s=1
-            )
-        status, reason = plugin.status(now)
-        message = (
-            f"The plugin is {status.lower()}: {reason}" if reason else "No replica serves this call"
-        )
-        return Failure("unavailable", message, retry_after_s=1)
-
-    def _method_of(self, replica: Replica) -> Method | None:
-        return replica.contract.methods.get(self.name) if replica.contract else None
-
-    def _has_room(self, replica: Replica) -> bool:
-        method = self._method_of(replica)
-        needs = method.spec.resource_requirements if method else None
-        return needs is None or replica.has_room(needs)
-
-    def _token(self, call: Call, method: Method) -> str | None:
-        if self.issuer is None:
-            return None
-        mint = self._minters.get(method)
-        if mint is None:
-            mint = self._minters[method] = self.issuer.minter(method)
-        return mint(call)
-
-    def _untried(self, call: Call) -> list[Replica]:
-        return [r for r in self._usable(call, self.clock()) if r not in call.tried]
-
-    def _failed(self, attempt: Attempt, error: Failure | TimeoutError) -> Failure:
-        call, replica, now = attempt.call, attempt.replica, self.clock()
-        elapsed = now - attempt.started
+    def _failed(
+        self, call: Call, replica: Replica, error: Failure | None, started: float, allowed_s: float
+    ) -> Failure:
+        """`error` is None if the attempt's time ran out."""
+        now = self.clock()
+        elapsed_s, ends_at_deadline = now - started, allowed_s < self._timeout_s
         # The SDK keeps the same deadline, and its timer may be the first to fire.
-        if isinstance(error, TimeoutError) or (
-            error.code == rpc.DEADLINE_EXCEEDED and elapsed > attempt.allowed_s - 0.05
-        ):
+        if error is None or (error.code == rpc.DEADLINE_EXCEEDED and elapsed_s > allowed_s - 0.05):
             message = f"The plugin did not answer within {(now - call.started) * 1000:.0f} ms"
-            failure = Failure(
-                "timeout", message, blame=Blame.PLUGIN, sent=True, maybe_executed=True
-            )
-            replica.load.record(elapsed, now)
-            if not attempt.has_own_timeout:
+            error = Failure("timeout", message, blame=Blame.PLUGIN, delivery=Delivery.UNKNOWN)
+            if ends_at_deadline:
                 call.deadline = min(call.deadline, now)
-        else:
-            failure = error
-            if failure.blame is not Blame.REQUEST:
-                replica.load.record_failure(now)
-        if failure.kind == "timeout" or failure.blame is Blame.TRANSPORT:
-            replica.check_soon()
-        else:
-            replica.answered_at = now
-        failure.blame = blame_for(failure, attempt, self._untried(call), now)
-        if failure.kind == "timeout" and failure.blame is not Blame.NOBODY:
-            replica.latency[self.name].record(elapsed, now)
-        if failure.kind == "contract_violation":
-            self._note_violation(call, replica, failure)
-        return failure
+        replica.record_failure(error, started, now)
+        others = self.chooser.untried(call, now)
+        facts = AttemptFacts(
+            elapsed_s=elapsed_s,
+            allowed_s=allowed_s,
+            shortened=call.shortened and ends_at_deadline,
+            input_size=call.input_size or call.body_size,
+            has_other_replica=bool(others),
+            replica_is_stuck=replica.is_stuck(others, started, now),
+        )
+        blame = blame_for(error, facts)
+        if error.kind == "timeout" and blame is not Blame.NOBODY:
+            replica.latency[self.chooser.name].record(elapsed_s, now)
+        if error.kind == "contract_violation":
+            self._report_violation(call, replica, error)
+        return error.replace(blame=blame)
 
-    def _note_violation(self, call: Call, replica: Replica, failure: Failure) -> None:
-        replica.load.record_failure(self.clock())
+    def _report_violation(self, call: Call, replica: Replica, failure: Failure) -> None:
+        plugin = self.chooser.plugin
         replica.describe_soon()
         if self.policy.on_violation == "quarantine":
-            self.plugin.quarantined = failure.message
-        self.events.emit(ContractViolated(call, self.plugin.name, self.name, failure.message))
+            plugin.quarantined = failure.message
+        self.events.emit(ContractViolated(call, plugin.name, self.chooser.name, failure.message))

@@ -9,8 +9,8 @@ from cordis_harness.catalog.catalog import Catalog
 from cordis_harness.catalog.local_replicas import LocalProcesses
 from cordis_harness.catalog.plugin import Plugin
 from cordis_harness.catalog.pool import Pool
+from cordis_harness.catalog.targets import PluginTarget
 from cordis_harness.core.call import Call, Reply, Service
-from cordis_harness.core.target import Target
 from cordis_harness.policies.scaling import Scaler
 
 log = logging.getLogger("cordis.fleet")
@@ -24,10 +24,10 @@ class Autoscaler:
         self._scalers: WeakKeyDictionary[Pool, Scaler] = WeakKeyDictionary()
         self._due = asyncio.Event()
 
-    def layer(self, target: Target, inner: Service) -> Service:
+    def layer(self, target: PluginTarget, inner: Service) -> Service:
         """Times calls as their callers see them, unless they never reached a replica."""
-        plugin = self._catalog.plugins.get(target.plugin)
-        if not (plugin and plugin.policies.scaling and plugin.pool.supplier):
+        plugin = target.owner
+        if not (plugin.policies.scaling and plugin.pool.supplier):
             return inner
         durations = self._scalers.setdefault(plugin.pool, Scaler()).durations
         self._due.set()

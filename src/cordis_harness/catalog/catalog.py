@@ -1,65 +1,71 @@
-"""Everything that can be called. The config, discovery and pipelines feed it."""
+"""Holds every callable target. The config, discovery and pipelines feed it."""
 
 import asyncio
 import contextlib
+import functools
+import logging
 from collections.abc import Callable, Iterable, Mapping
 
 from cordis_harness.catalog.index import Index
 from cordis_harness.catalog.plugin import Plugin, Policies
 from cordis_harness.catalog.pool import Pool
-from cordis_harness.catalog.stack import StackBuilder
+from cordis_harness.catalog.targets import TargetFactory
 from cordis_harness.config.harness import GlobalSettings, PluginSource
 from cordis_harness.config.plugin import Tuning
-from cordis_harness.core.events import CatalogChanged
-from cordis_harness.core.failure import Failure
-from cordis_harness.core.principal import Caller
+from cordis_harness.core.call import Clock, Name
+from cordis_harness.core.events import CatalogChanged, Events
 from cordis_harness.core.target import Target
+from cordis_runtime import tasks
+
+log = logging.getLogger("cordis.catalog")
 
 _LISTING_WAITS_S = 2
 
 
 class Catalog:
-    """It is also the Dispatch. Every change is made in one step of the event loop."""
+    """The plugins and the index of targets. Every change is made in one step of the event loop.
 
-    def __init__(self, builder: StackBuilder) -> None:
-        self.builder = builder
+    `stacked` wraps a target in its layers.
+    """
+
+    def __init__(
+        self,
+        events: Events,
+        factory: TargetFactory,
+        stacked: Callable[[Target], Target],
+        clock: Clock,
+    ) -> None:
         self.plugins: dict[str, Plugin] = {}
         self.index = Index([])
         self.shared = GlobalSettings()
         self.overrides: dict[str, Tuning] = {}
+        self.clock = clock
+        self._events, self._factory, self._stacked = events, factory, stacked
         self._pipelines: list[Target] = []
         self._changed = asyncio.Event()
         self._closing: set[asyncio.Task[None]] = set()
-
-    def find(self, plugin: str | None, method: str | None, caller: Caller) -> Target:
-        return self.index.find(plugin, method, caller)
-
-    def resolve(self, name: str, caller: Caller) -> Target:
-        return self.index.resolve(name, caller)
 
     @property
     def joining(self) -> bool:
         """Whether a plugin that was just added has yet to say what it serves."""
         return not all(plugin.pool.joined.is_set() for plugin in self.plugins.values())
 
-    async def when_found(self, lookup: Callable[[], Target], plugin: str | None = None) -> Target:
-        """Runs `lookup` again while a miss may only mean that a plugin is still starting."""
-        while True:
-            try:
-                return lookup()
-            except Failure as failure:
-                named = self.plugins.get(plugin or "")
-                may_appear = not named.pool.joined.is_set() if named else self.joining
-                if failure.kind != "not_found" or not may_appear:
-                    raise
-            await self._changed.wait()
+    def may_appear(self, name: Name) -> bool:
+        """Whether a plugin that is starting may yet serve this name."""
+        named = self.plugins.get(name.split()[0])
+        return name.form != "pipeline" and (
+            not named.pool.joined.is_set() if named else self.joining
+        )
+
+    async def changed(self) -> None:
+        await self._changed.wait()
 
     async def settled(self, timeout_s: float | None = _LISTING_WAITS_S) -> None:
         """Waits briefly for plugins that are starting, so that a listing is whole."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout_s):
                 while self.joining:
-                    await self._changed.wait()
+                    await self.changed()
 
     def update(
         self, put: Mapping[str, tuple[PluginSource, Pool]], remove: Iterable[str] = ()
@@ -71,13 +77,9 @@ class Catalog:
             plugin = self.plugins.setdefault(name, Plugin(source, pool, self._policies(source)))
             if plugin.pool is not pool:
                 self._retire(plugin.pool)
-            plugin.source, plugin.pool, plugin.quarantined, plugin.built_from = (
-                source,
-                pool,
-                None,
-                None,
-            )
-            pool.on_change = lambda plugin=plugin: self._refresh([plugin])  # type: ignore[misc]
+            plugin.source, plugin.pool = source, pool
+            plugin.quarantined = plugin.built_from = None
+            pool.on_change = functools.partial(self._refresh, [plugin])
         self._refresh(self.plugins.values(), always=True)
 
     def set_overrides(self, overrides: dict[str, Tuning]) -> None:
@@ -85,10 +87,10 @@ class Catalog:
         self._refresh(self.plugins.values())
 
     def set_pipelines(self, targets: Iterable[Target]) -> None:
-        self._pipelines = [self.builder.with_layers(target) for target in targets]
+        self._pipelines = list(map(self._stacked, targets))
         self._refresh([], always=True)
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         for plugin in self.plugins.values():
             self._retire(plugin.pool)
         await asyncio.gather(*self._closing)
@@ -106,7 +108,7 @@ class Catalog:
             self.index = Index([*methods, *self._pipelines], discovered)
             self._changed.set()
             self._changed = asyncio.Event()
-            self.builder.events.emit(CatalogChanged())
+            self._events.emit(CatalogChanged())
 
     def _rebuild(self, plugin: Plugin) -> bool:
         pool = plugin.pool
@@ -115,11 +117,19 @@ class Catalog:
         if inputs == plugin.built_from:
             return False
         plugin.built_from = inputs
-        plugin.targets = self.builder.targets(plugin, self) if pool.joined.is_set() else []
+        plugin.limiter.configure(plugin.policies.of_plugin())
+        if served := plugin.variants():
+            plugin.breakers = {k: v for k, v in plugin.breakers.items() if k in served}
+        try:
+            targets = self._factory.targets(plugin) if pool.joined.is_set() else []
+            plugin.targets = list(map(self._stacked, targets))
+        except Exception:  # the other plugins, and this one's health checks, go on
+            log.exception("a plugin cannot be served", extra={"fields": {"plugin": plugin.name}})
+            plugin.targets, plugin.quarantined = [], "it cannot be served; see the gateway's log"
         return True
 
     def _retire(self, pool: Pool) -> None:
         pool.on_change = lambda: None
-        closing = asyncio.create_task(pool.close())
+        closing = tasks.spawn(pool.close())
         self._closing.add(closing)
         closing.add_done_callback(self._closing.discard)

@@ -1,8 +1,11 @@
 """Finds a target by the names that a caller gives, showing only what that caller may see."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Container, Iterable
+from functools import cached_property
 
+from cordis_harness.catalog.tool_names import hashed_name, tool_name
+from cordis_harness.core.call import Name
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import Caller
 from cordis_harness.core.target import Target
@@ -12,7 +15,7 @@ _MAX_COMPARED = 200  # comparing is slow, and a caller chooses how often it happ
 
 
 class Index:
-    """Immutable: a change builds a new one."""
+    """The targets, by name. It is immutable: a change builds a new one."""
 
     def __init__(self, targets: Iterable[Target], discovered: Container[str] = ()) -> None:
         self.targets = list(targets)
@@ -27,6 +30,28 @@ class Index:
         # A discovered plugin can neither take a configured method's name nor make it ambiguous.
         for name, rivals in self._by_method.items() if discovered else ():
             self._by_method[name] = [t for t in rivals if t.plugin not in discovered] or rivals
+
+    @cached_property
+    def tools(self) -> dict[str, Target]:
+        """By tool name, and sorted, as a stable order keeps a vendor's prompt cache warm."""
+        named = [
+            (tool_name(t.plugin, t.method.name), t) for t in self.targets if t.kind != "unknown"
+        ]
+        uses = Counter(name for name, _ in named)
+        tools = {n if uses[n] == 1 else hashed_name(t.plugin, t.method.name): t for n, t in named}
+        return dict(sorted(tools.items()))
+
+    def lookup(self, name: Name, caller: Caller) -> Target:
+        """Raises Failure."""
+        if name.form == "method":
+            return self.find(name.text, name.method, caller)
+        if name.form == "tool":
+            return self._tool(name, caller)
+        text = name.text or ""
+        return self.resolve(text, caller) if name.form == "target" else self._pipeline(text, caller)
+
+    def has_plugin(self, name: str) -> bool:
+        return name in self._by_plugin
 
     def visible(self, caller: Caller) -> list[Target]:
         return [t for t in self.targets if t.kind != "unknown" and t.allows(caller)]
@@ -44,7 +69,7 @@ class Index:
         if not (
             caller.may(plugin, method) or (method is None and any(t.allows(caller) for t in own))
         ):
-            raise Failure("forbidden", f"This key may not call {shorten(plugin)!r}")
+            raise _forbidden(plugin)
         if own and own[0].kind == "unknown":
             return next((t for t in own if t.method.name == method), own[0])
         if own and method is not None:
@@ -61,16 +86,41 @@ class Index:
         plugin, slash, method = name.partition("/")
         return self.find(plugin, method if slash else None, caller)
 
+    def _tool(self, name: Name, caller: Caller) -> Target:
+        """A tool that the caller may not use is one that does not exist."""
+        target = self.tools.get(name.text or "")
+        if target and target.allows(caller):
+            return target
+        # A model may hold a list from before a restart, of a plugin that is not back yet.
+        for target in self._by_plugin.get(name.split()[0], [])[:1]:
+            if target.kind == "unknown" and caller.may(target.plugin):
+                raise Failure("unavailable", f"The plugin {target.plugin!r} is not up")
+        known = (tool for tool, target in self.tools.items() if target.allows(caller))
+        raise not_found("There is no tool", name.text or "", known)
+
+    def _pipeline(self, name: str, caller: Caller) -> Target:
+        if not caller.may(name, name):
+            raise _forbidden(name)
+        target = self._exact.get((name, name))
+        if target and target.kind == "pipeline":
+            return target
+        known = (target.id for target in self.visible(caller) if target.kind == "pipeline")
+        raise not_found("There is no pipeline", name, known)
+
     def _only(self, matches: list[Target], name: str, caller: Caller) -> Target:
         allowed = [target for target in matches if target.allows(caller)]
         if len(allowed) == 1:
             return allowed[0]
         if allowed:
             choices = [target.id for target in allowed[:20]]
-            message = f"{shorten(name)!r} is ambiguous; name both `plugin` and `method`"
+            message = f"{shorten(name)!r} is ambiguous"
             raise Failure("invalid_request", message, suggestion=f"use one of {', '.join(choices)}")
         names = (n for t in self.targets if t.allows(caller) for n in (t.plugin, t.method.name))
         raise not_found("There is no plugin, method or pipeline", name, dict.fromkeys(names))
+
+
+def _forbidden(name: str) -> Failure:
+    return Failure("forbidden", f"This key may not call {shorten(name)!r}")
 
 
 def not_found(what: str, name: str, known: Iterable[str]) -> Failure:

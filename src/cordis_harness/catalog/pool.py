@@ -11,6 +11,7 @@ from cordis_harness.catalog.replica import Replica, Status
 from cordis_harness.config.harness import PluginSource
 from cordis_protocol.contract import Contract
 from cordis_protocol.findings import ConfigError
+from cordis_runtime import tasks
 
 log = logging.getLogger("cordis.catalog")
 
@@ -24,14 +25,17 @@ class Supplier(Protocol):
 
 
 class Pool:
-    """`vet` raises ConfigError for a contract that may not be served. `join_s` is how long
-    calls wait for the first answer of a plugin that has only just been added."""
+    """A plugin's replicas.
+
+    `validate` raises ConfigError for a contract that may not be served. `join_s` is how long
+    calls wait for the first answer of a plugin that has only just been added.
+    """
 
     def __init__(
         self,
         source: PluginSource,
         new_backend: Callable[[str], Backend],
-        vet: Callable[[Contract], None],
+        validate: Callable[[Contract], None],
         join_s: float,
     ) -> None:
         self.source = source
@@ -48,11 +52,11 @@ class Pool:
         self.ready_since: float | None = None
         self.joined = asyncio.Event()
         self._new_backend = new_backend
-        self._vet = vet
+        self._validate = validate
         self._retiring: set[asyncio.Future[None]] = set()
         self._join_timer = asyncio.get_running_loop().call_later(join_s, self._give_up_waiting)
         self.rejection: str | None = None  # why a contract that no replica holds is not served
-        self._keep_if_fit([source.contract] if source.contract else [])
+        self._keep_valid([source.contract] if source.contract else [])
 
     def add(self, url: str) -> Replica:
         checks = self.source.config.health_check
@@ -62,7 +66,7 @@ class Pool:
 
     def remove(self, url: str) -> Awaitable[None]:
         """It gets no new calls. The result is done when those in flight have ended."""
-        retiring = asyncio.ensure_future(_drain(self.replicas.pop(url)))
+        retiring = tasks.spawn(_drain(self.replicas.pop(url)))
         self._retiring.add(retiring)
         retiring.add_done_callback(self._retiring.discard)
         self._update()
@@ -92,13 +96,13 @@ class Pool:
             self.on_change()
 
     def recheck(self) -> None:
-        """Asks every replica for its contract again, and vets the ones that are known."""
-        self._keep_if_fit([self.source.contract] if self.source.contract else self.contracts)
+        """Asks every replica for its contract again, and validates the ones that are known."""
+        self._keep_valid([self.source.contract] if self.source.contract else self.contracts)
         for replica in self.replicas.values():
             replica.describe_soon()
             try:
                 if replica.contract:
-                    self._vet(replica.contract)
+                    self._validate(replica.contract)
             except ConfigError as error:
                 replica.status, replica.reason, replica.contract = Status.REJECTED, str(error), None
         self._update()
@@ -117,17 +121,17 @@ class Pool:
             log.warning("%s", self.problem, extra={"fields": {"plugin": self.source.config.name}})
         self.stop_joining()
 
-    def _keep_if_fit(self, contracts: list[Contract]) -> None:
+    def _keep_valid(self, contracts: list[Contract]) -> None:
         self.contracts, self.rejection = [], None
         for contract in contracts:
             try:
-                self._vet(contract)
+                self._validate(contract)
                 self.contracts.append(contract)
             except ConfigError as error:
                 self.rejection = str(error)
 
     def _admit(self, contract: Contract) -> Contract:
-        self._vet(contract)
+        self._validate(contract)
         known = [*self.contracts, *(r.contract for r in self.replicas.values() if r.contract)]
         return next((c for c in known if c.digest == contract.digest), contract)
 

@@ -1,4 +1,4 @@
-"""One running copy of a plugin, and the watch that keeps its contract and health current."""
+"""One running copy of a plugin, and the health checks that keep its contract and status current."""
 
 import asyncio
 import contextlib
@@ -11,16 +11,19 @@ from typing import Any
 
 from cordis_harness.backends.base import Backend
 from cordis_harness.config.plugin import HealthCheck
-from cordis_harness.core.failure import Failure
+from cordis_harness.core.failure import Blame, Failure
 from cordis_harness.policies.balance import PeakEwma
-from cordis_harness.policies.breaker import Breaker
+from cordis_harness.policies.breaker import Breaker, BreakerRule
 from cordis_harness.policies.latency import LatencyWatch
-from cordis_protocol.contract import Contract, Resources
+from cordis_protocol.contract import Contract, Method, Resources
 from cordis_protocol.findings import ConfigError
+from cordis_runtime import tasks
 from cordis_runtime.cluster.access import address_of
 
 log = logging.getLogger("cordis.catalog")
 
+# A passed health check closes it too, so this only has to cover the time between checks.
+TRANSPORT_RULE = BreakerRule(threshold=5, cooldown_s=5)
 _DESCRIBE_EVERY_CHECKS = 5
 _DESCRIBE_TIMEOUT_S = 30
 _QUICK_CHECK_S = 0.2  # between checks that would confirm a change, and after a lost call
@@ -63,12 +66,38 @@ class Replica:
         self._checks = checks
         self._admit = admit
         self._on_change = on_change
-        self._contrary = 0  # checks in a row that disagree with the status
+        self._streak = 0  # checks in a row that disagree with the status
         self._has_served = False
         self._checks_until_describe = 0
         self._due = asyncio.Event()
         backend.on_stale = self.describe_soon
-        self._watching = asyncio.create_task(self._watch())
+        self._watching = tasks.supervise(self._watch)
+
+    def method(self, name: str) -> Method | None:
+        return self.contract.methods.get(name) if self.contract else None
+
+    def record_success(self, method: str, started: float, now: float) -> None:
+        self.answered_at = self.served_at = now
+        self.load.record(now - started, now)
+        self.latency[method].record(now - started, now)
+
+    def record_failure(self, failure: Failure, started: float, now: float) -> None:
+        if failure.kind == "timeout":
+            self.load.record(now - started, now)
+        elif failure.blame is not Blame.REQUEST:
+            self.load.record_failure(now)
+        if failure.kind == "timeout" or failure.blame is Blame.TRANSPORT:
+            self.check_soon()
+        else:
+            self.answered_at = now
+
+    def is_stuck(self, others: list["Replica"], since: float, now: float) -> bool:
+        """Whether it has gone silent, while another serves calls or at least holds none up."""
+        holds_several = self.load.in_flight > 2
+        return self.answered_at <= (since + now) / 2 and any(
+            other.served_at > since or (holds_several and not other.load.in_flight)
+            for other in others
+        )
 
     def is_degraded(self, now: float) -> bool:
         return any(watch.diverted_share(now) for watch in self.latency.values())
@@ -88,8 +117,7 @@ class Replica:
         self._due.set()
 
     async def close(self) -> None:
-        self._watching.cancel()
-        await asyncio.wait([self._watching])
+        await tasks.cancel([self._watching])
         await self.backend.close()
 
     async def _watch(self) -> None:
@@ -98,7 +126,7 @@ class Replica:
         while True:
             self._due.clear()
             await self._check()
-            if self._contrary:
+            if self._streak:
                 wait = min(interval, _QUICK_CHECK_S)
             elif self.status is Status.UNHEALTHY:
                 wait = recheck = min(recheck * 1.3, interval, _MAX_RECHECK_S)
@@ -128,31 +156,31 @@ class Replica:
         except ConfigError as error:
             self.status, self.reason, self.contract = Status.REJECTED, str(error), None
         except Failure as failure:
-            self._judge(failure.message)
+            self._update_status(self.backend.credentials.redactor.message(failure.message))
         except TimeoutError:
             timed_out = True
-            self._judge("The plugin does not answer in time")
+            self._update_status("The plugin does not answer in time")
         except Exception:
             log.exception("a health check failed unexpectedly")
-            self._judge("The plugin could not be checked; see the gateway's log")
+            self._update_status("The plugin could not be checked; see the gateway's log")
         else:
             self.answered_at = time.monotonic()
-            self._judge(problem)
+            self._update_status(problem)
         self.only_slow = timed_out and self._has_served and self.status is Status.UNHEALTHY
         self.checked_at = time.time()
         if before != (self.status, self.reason, self.contract):
             self._on_change(self)
 
-    def _judge(self, problem: str | None) -> None:
+    def _update_status(self, problem: str | None) -> None:
         """The status changes only after several checks in a row, so that it does not flap."""
         if problem:
             self._checks_until_describe = 0  # it may come back as another version
         else:
             self.breaker.close()
         was_ready = self.status is Status.READY
-        self._contrary = self._contrary + 1 if was_ready == bool(problem) else 0
+        self._streak = self._streak + 1 if was_ready == bool(problem) else 0
         needed = self._checks.unhealthy_after if was_ready else self._checks.healthy_after
-        if not self._contrary or self._contrary >= needed or not self._has_served:
+        if not self._streak or self._streak >= needed or not self._has_served:
             self.status = Status.UNHEALTHY if problem else Status.READY
-            self.reason, self._contrary = problem, 0
+            self.reason, self._streak = problem, 0
             self._has_served = self._has_served or not problem

@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from msgspec import UNSET
-
 from cordis_harness.catalog.plugin import Policies
 from cordis_harness.config.policy import FallbackStep, Policy
+from cordis_harness.policies.fallback import value_problem
 from cordis_harness.policies.keyed_breaker import KeyTemplate
 from cordis_protocol.contract import Method
 from cordis_protocol.findings import Place
@@ -95,16 +94,12 @@ def _review_method(method: Method, policies: Policies) -> Iterator[Remark]:
         return ("methods", method.name, field) if getattr(own, field) is not None else (field,)
 
     for index, step in enumerate(policy.fallback or ()):
-        if (
-            isinstance(step, FallbackStep)
-            and step.value is not UNSET
-            and (problem := method.output_problem(step.value))
-        ):
+        if problem := value_problem(step, method):
             yield Remark(
                 (*place("fallback"), index),
                 f"this value breaks the output schema of {method.name}: {problem}",
             )
-    declared = method.input.source.get("properties")
+    declared = method.input.normal.get("properties")
     key = policy.circuit_breaker and policy.circuit_breaker.key
     for path in KeyTemplate(key or "").paths:
         if declared and path[0] not in declared:

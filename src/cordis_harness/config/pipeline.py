@@ -31,6 +31,8 @@ class NodeSettings(Settings, frozen=True, kw_only=True):
     """Context fields that the node's token carries if the caller gave them."""
     fallback_strategy: tuple[Fallback, ...] = ()
     """What answers, tried in order, after any error of this node or of one before it."""
+    backup_after_uncertain_write: bool = False
+    """Says that a backup may run though the node's own write may have taken effect."""
     on_skipped_input: Literal["error", "skip"] = "error"
     """What happens when a param that the call needs comes from a skipped node."""
 

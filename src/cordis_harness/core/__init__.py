@@ -1,1 +1,1 @@
-"""The one shape of a call, shared by every way in, policy and backend."""
+"""The types of a call, shared by every way in, layer and backend."""

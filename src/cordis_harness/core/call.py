@@ -1,21 +1,44 @@
-"""Every way in makes a Call; every way out is a Service; every policy wraps a Service."""
+"""A call: the frozen request, its state while it is served, and its reply."""
 
 import math
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
-from cordis_harness.core.principal import Caller
+from cordis_harness.core.principal import Caller, Principal
 from cordis_protocol import trace
 from cordis_protocol.contract import Method
 
 Clock = Callable[[], float]  # monotonic seconds
 Progress = Callable[[dict[str, Any]], None]
 
+_SHORT_DEADLINE_S = 1
+
+
+class Name(msgspec.Struct, frozen=True):
+    """A target's name, in one of the forms that callers use.
+
+    method     `text` is the plugin; it or `method` may be left out
+    target     a pipeline, a plugin with one method, a unique method or `plugin/method`
+    tool       the name that models see
+    pipeline   a pipeline's id
+    """
+
+    form: Literal["method", "target", "tool", "pipeline"]
+    text: str | None
+    method: str | None = None
+
+    def split(self) -> tuple[str, str | None]:
+        """The plugin and the method, as far as the name alone tells them."""
+        if self.form == "method":
+            return self.text or "", self.method
+        plugin, _, method = (self.text or "").partition("__" if self.form == "tool" else "/")
+        return plugin, method or None
+
 
 class PipelineNode(msgspec.Struct, frozen=True, kw_only=True):
-    """What a pipeline's author set for one node. It outranks the plugin's policy."""
+    """The settings of a pipeline node that its calls carry. They outrank the plugin's policy."""
 
     pipeline_id: str
     id: str
@@ -24,57 +47,75 @@ class PipelineNode(msgspec.Struct, frozen=True, kw_only=True):
     context_fields: tuple[str, ...] = ()  # also carried in the token, where the caller gave them
 
 
-class Call(msgspec.Struct, kw_only=True):
-    """One call of one target. Layers write to it, so a Call is never served twice."""
+class CallRequest(msgspec.Struct, frozen=True):
+    """What was asked, and for whom. It is plain data, so it can be stored as JSON."""
 
+    name: Name
     params: dict[str, Any]
-    caller: Caller
+    principal: Principal
     context: dict[str, Any] = {}
-    started: float  # on the clock
-    # Absolute. The caller's bound on entry; a method's stack lowers it to its own timeout.
-    deadline: float = math.inf
+    intent_trace: tuple[str, ...] = ()  # the way in, then the ids of the targets that led here
     trace_id: str = msgspec.field(default_factory=trace.new_trace_id)
-    span_id: str = msgspec.field(default_factory=trace.new_span_id)
     parent_span_id: str | None = None
     sampled: bool = True
-    intent_trace: tuple[str, ...] = ()  # the way in, then the ids of the targets that led here
     node: PipelineNode | None = None
-    progress: Progress | None = None
-    asked_method: str | None = None  # matters only while a plugin's contract is unknown
-    retry_bound: int | None = None  # the caller's
-    breaker_key: str | None = None  # named by the caller
-    input_size: int = 0  # bytes; 0 until the way in or the backend knows
+    # The caller's own bounds. They only lower the target's.
+    timeout_ms: float | None = None
+    retry_count: int | None = None
+    breaker_key: str | None = None
 
-    # Written by the stack.
-    retry_count: int = 0
-    attempts: int = 0
-    shortened: bool = False  # the deadline is not the plugin's own, so expiry is not its fault
-    hurried: bool = False  # shortened so far that it may be abandoned before it is even read
-    divertible: bool = False  # a fallback stands by, so a slow replica may be passed over
-    accepted_by: list[Method] | None = None  # the contracts that have passed its input
-    tried: tuple[object, ...] = ()  # replicas
+    @property
+    def is_root(self) -> bool:
+        """Whether it came through a way in, rather than from a pipeline node or a fallback."""
+        return len(self.intent_trace) < 2
+
+
+class Call(msgspec.Struct):
+    """One serving of a request. Each field below `span_id` names the layer that writes it."""
+
+    request: CallRequest
+    caller: Caller  # the rights that it runs with
+    started: float  # on the clock
+    deadline: float = math.inf  # on the clock; only ever lowered
+    body_size: int = 0  # bytes that the way in read
+    progress: Progress | None = None
+    span_id: str = msgspec.field(default_factory=trace.new_span_id)
+
+    accepted_by: tuple[Method, ...] = ()  # intake: the contracts that have passed its input
+    retry_count: int = 0  # intake; the breaker allows a probe none
+    shortened: bool = False  # intake, limits: the plugin gets less than its time, so is not blamed
+    has_fallback: bool = False  # fallback: a slow replica may be passed over
+    breaker_key: str | None = None  # breaker: the key that the plugin is told
+    attempts: int = 0  # attempt
+    tried: tuple[object, ...] = ()  # attempt: the replicas
+    input_size: int = 0  # backend, if it encodes them: the bytes of the params as compact JSON
+
+    @property
+    def short_deadline(self) -> bool:
+        """Whether it may well be abandoned before the plugin has even read it."""
+        return self.shortened and self.deadline - self.started < _SHORT_DEADLINE_S
+
+    def traceparent(self) -> str:
+        return trace.format_traceparent(self.request.trace_id, self.span_id, self.request.sampled)
+
+    def amend(self, **changes: Any) -> None:
+        """Goes on with a changed copy of the request."""
+        self.request = msgspec.structs.replace(self.request, **changes)
 
     def child(
-        self, via: str, params: dict[str, Any], now: float, node: PipelineNode | None = None
+        self, via: str, name: Name, params: dict[str, Any], now: float, node: PipelineNode | None
     ) -> "Call":
         """A call that the target `via` makes on this one's behalf, within its deadline."""
-        return Call(
-            params=params,
-            caller=self.caller,
-            context=self.context,
-            started=now,
-            deadline=self.deadline,
-            trace_id=self.trace_id,
-            parent_span_id=self.span_id,
-            sampled=self.sampled,
-            intent_trace=(*self.intent_trace, via),
-            node=node,
-            retry_bound=self.retry_bound,
-        )
+        own = self.request
+        request = CallRequest(
+            name, params, own.principal, own.context, (*own.intent_trace, via),
+            own.trace_id, self.span_id, own.sampled, node, None, own.retry_count,
+        )  # fmt: skip
+        return Call(request, self.caller, now, self.deadline)
 
 
-class Reply(msgspec.Struct):
-    """`value` is JSON. A fraction that a double cannot hold is a Decimal, here and in params."""
+class Reply(msgspec.Struct, frozen=True):
+    """A result. `value` is JSON, in which a fraction that a double cannot hold is a Decimal."""
 
     value: Any
     size: int = 0  # bytes on the wire, where known
@@ -87,5 +128,8 @@ class Reply(msgspec.Struct):
     def status(self) -> str:
         return "success" if self.fallback is None else "fallback"
 
+    def replace(self, **changes: Any) -> "Reply":
+        return msgspec.structs.replace(self, **changes)
 
-Service = Callable[[Call], Awaitable[Reply]]
+
+Service = Callable[[Call], Awaitable[Reply]]  # raises Failure

@@ -1,5 +1,6 @@
 """What happens besides a call's own outcome. Logs, metrics and the audit log subscribe."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +11,8 @@ from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import Caller
 
 E = TypeVar("E")
+
+log = logging.getLogger("cordis.gateway")
 
 
 @dataclass(frozen=True)
@@ -55,11 +58,13 @@ class Events:
     def __init__(self) -> None:
         self._listeners: defaultdict[type, list[Callable[[Any], None]]] = defaultdict(list)
 
-    def subscribe(self, kind: type[E], listener: Callable[[E], None]) -> Callable[[], None]:
-        """Gives the function that ends the subscription."""
+    def subscribe(self, kind: type[E], listener: Callable[[E], None]) -> None:
         self._listeners[kind].append(listener)
-        return lambda: self._listeners[kind].remove(listener)
 
     def emit(self, event: object) -> None:
-        for listener in tuple(self._listeners[type(event)]):
-            listener(event)
+        """A listener that raises harms neither the emitter nor the other listeners."""
+        for listener in self._listeners[type(event)]:
+            try:
+                listener(event)
+            except Exception:
+                log.exception("a listener for %s failed", type(event).__name__)

@@ -1,21 +1,44 @@
-"""Who is calling, and what they may reach."""
+"""Who a call is for, and what its caller may reach."""
 
 import fnmatch
 import re
 from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+
+class Principal(msgspec.Struct, frozen=True):
+    """A caller together with the user that it speaks for, if any."""
+
+    caller: str
+    user: Any = None  # `context.user_id`
+    claims: dict[str, Any] = {}  # of the caller's own token, verified
 
 
 class Caller:
-    """`allow` holds patterns of plugins, `plugin/method` and pipelines."""
+    """The holder of a key or token. `allow` has patterns of plugins, methods and pipelines."""
 
-    def __init__(self, name: str, allow: Iterable[str] = ("*",), *, admin: bool = False) -> None:
+    def __init__(
+        self,
+        name: str,
+        allow: Iterable[str] = ("*",),
+        *,
+        admin: bool = False,
+        claims: dict[str, Any] | None = None,
+    ) -> None:
         self.name = name
         self.admin = admin
+        self._itself = Principal(name, None, claims or {})
         self.allow = tuple(allow)
         self.unrestricted = "*" in self.allow
         # Apart, or `*-read`, meant for plugins, would also open `admin/delete-read`.
         self._plugins = _any_of(pattern for pattern in self.allow if "/" not in pattern)
         self._methods = _any_of(pattern for pattern in self.allow if "/" in pattern)
+
+    def principal(self, context: dict[str, Any]) -> Principal:
+        user = context.get("user_id")
+        return self._itself if user is None else Principal(self.name, user, self._itself.claims)
 
     def may(self, plugin: str, method: str | None = None) -> bool:
         if self.unrestricted or self._plugins.match(plugin):

@@ -1,6 +1,7 @@
 """Removes known secrets from what plugins say, before callers or logs see it."""
 
 import json
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -18,12 +19,12 @@ class Redactor:
 
     def __init__(self, secrets: Iterable[str], min_length: int = 6) -> None:
         forms = {form for secret in secrets for form in _forms(secret) if len(form) >= min_length}
-        self._forms = sorted(forms, key=len, reverse=True)  # one may be a part of another
+        # Longest first, as one may be a part of another; and in one pass, which spares the marks.
+        escaped = map(re.escape, sorted(forms, key=len, reverse=True))
+        self._pattern = re.compile("|".join(escaped)) if forms else None
 
     def text(self, text: str) -> str:
-        for form in self._forms:
-            text = text.replace(form, REDACTED)
-        return text
+        return self._pattern.sub(REDACTED, text) if self._pattern else text
 
     def message(self, text: str) -> str:
         """Redacted, and then cut to the length of an error message."""
@@ -31,7 +32,7 @@ class Redactor:
 
     def value(self, value: Any) -> Any:
         """A JSON value, with its keys, strings and numbers redacted."""
-        if not self._forms or value is None or isinstance(value, bool):
+        if not self._pattern or value is None or isinstance(value, bool):
             return value
         if isinstance(value, dict):
             return {self.text(key): self.value(item) for key, item in value.items()}

@@ -1,10 +1,14 @@
-"""What can be called, and how one part of the gateway calls another."""
+"""What can be called, and the one function that calls it."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
-from cordis_harness.core.call import Service
+import msgspec
+
+from cordis_harness.core.call import Call, Name, Reply, Service
+from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import Caller
 from cordis_protocol.contract import Method
 
@@ -13,6 +17,17 @@ Kind = Literal["method", "pipeline", "unknown"]
 
 
 @dataclass(frozen=True, slots=True)
+class IntakeRules:
+    """What the intake layer holds a target's calls to."""
+
+    contracts: tuple[Method, ...] = ()  # one must accept the input; several only in a rollout
+    timeout_s: float = math.inf
+    retry_count: int = 0
+    coerce: bool = False
+    bounds_in_params: bool = False  # `timeout_ms` and the like may stand among the params
+
+
+@dataclass(frozen=True)
 class Target:
     """A plugin's method, or a pipeline (whose `plugin` and method name are both its id)."""
 
@@ -21,6 +36,8 @@ class Target:
     service: Service
     idempotent: bool = False
     kind: Kind = "method"
+    intake: IntakeRules = IntakeRules()
+    is_checked: bool = True  # false for a pipeline that names a plugin with no contract yet
 
     @property
     def id(self) -> str:
@@ -30,14 +47,19 @@ class Target:
         return caller.unrestricted or caller.may(self.plugin, self.method.name)
 
 
-# Wraps every target. It is applied when the catalog changes, never per call.
+# Wraps a target's service, or gives it back unwrapped. Applied when the catalog changes.
 Layer = Callable[[Target, Service], Service]
+# Gives the params that a way in can read only once it knows the target. Raises Failure.
+Adapt = Callable[[Target, dict[str, Any]], dict[str, Any]]
+
+
+class Outcome(msgspec.Struct, frozen=True):
+    result: Reply | Failure
+    target: Target | None  # None if the call was refused before it reached one
 
 
 class Dispatch(Protocol):
-    """Both raise Failure. Access is checked here, so backups and nodes ask as GATEWAY."""
+    def find(self, name: Name, caller: Caller) -> Target:
+        """For reading a target's contract. Raises Failure."""
 
-    def find(self, plugin: str | None, method: str | None, caller: Caller) -> Target: ...
-
-    def resolve(self, name: str, caller: Caller) -> Target:
-        """A pipeline, a plugin with one method, a unique method name or `plugin/method`."""
+    async def call(self, call: Call, adapt: Adapt | None = None) -> Outcome: ...

@@ -56,16 +56,16 @@ def require_own_name(source: PluginSource, contract: Contract) -> None:
         raise ConfigError(_RENAMED)
 
 
-class Feed:
+class Reconciler:
     def __init__(
         self,
         catalog: Catalog,
         store: Store,
         new_pool: Callable[[PluginSource], Pool],
-        terms: DiscoveryConfig,
+        discovery: DiscoveryConfig,
     ) -> None:
-        self.terms = terms
-        self.roster = KnownInstances()
+        self.discovery = discovery
+        self.instances = KnownInstances()
         self.due = asyncio.Event()
         self._catalog = catalog
         self._new_pool = new_pool
@@ -105,33 +105,35 @@ class Feed:
 
     def clear(self, config: Config) -> None:
         """Removes all but the plugins of `config`, on their own endpoints."""
-        self.terms = dataclasses.replace(self.terms, config=config)
-        self.roster = KnownInstances()
+        self.discovery = dataclasses.replace(self.discovery, config=config)
+        self.instances = KnownInstances()
         self._sync_configured({}, ())
         self._sync_discovered({})
 
     def _current_instances(self) -> set[Instance]:
-        roster, settings = self.roster, self.terms.settings
+        instances, settings = self.instances, self.discovery.settings
         for instance, replica in self._replicas.items():
             if replica.reason == _RENAMED:
                 self._probes.names.pop(instance, None)
-        if not roster.listing and not roster.is_connected:
+        if not instances.listing and not instances.is_connected:
             remembered = dict(self._owners.instances())
-            roster.remember(remembered)
+            instances.remember(remembered)
             self._probes.names = remembered | self._probes.names
-        roster.prune(self._works, time.monotonic(), settings.grace_s)
-        return {i for i in roster.instances() if is_wanted(i.service, settings.services)}
+        instances.prune(self._works, time.monotonic(), settings.grace_s)
+        return {i for i in instances.instances() if is_wanted(i.service, settings.services)}
 
     def _bindings(self) -> dict[str, str]:
-        configured = self.terms.config.plugins
-        return {n: service for n, service in self.terms.settings.bind.items() if n in configured}
+        configured = self.discovery.config.plugins
+        return {
+            n: service for n, service in self.discovery.settings.bind.items() if n in configured
+        }
 
     def _sync_configured(self, bindings: Mapping[str, str], instances: Iterable[Instance]) -> None:
         """Points bound plugins at their instances, by the scheme and path of their own endpoint."""
         by_service = defaultdict(list)
         for instance in instances:
             by_service[instance.service].append(instance)
-        for name in (self._bound | bindings.keys()) & self.terms.config.plugins.keys():
+        for name in (self._bound | bindings.keys()) & self.discovery.config.plugins.keys():
             plugin = self._catalog.plugins[name]
             if own := plugin.source.config.urls:  # these serve while no instance is listed
                 endpoint = urlsplit(own[0])
@@ -161,7 +163,7 @@ class Feed:
             log.warning("%s", refusal)
         self._refusals = refusals
         # A service whose instances are all down is still there, so its plugin is unhealthy.
-        idle = self.roster.listing.keys() - {service for _, service in offers}
+        idle = self.instances.listing.keys() - {service for _, service in offers}
         for name in self._published() - claims.keys() - taken:
             if (last := self._owner(name)) and last in idle:
                 claims[name] = Claim(last)
@@ -170,19 +172,19 @@ class Feed:
     def _sync_discovered(self, claims: Mapping[str, Claim]) -> None:
         fresh: dict[str, tuple[PluginSource, Pool]] = {}
         for name, claim in claims.items():
-            source, plugin = self.terms.source(name), self._catalog.plugins.get(name)
+            source, plugin = self.discovery.source(name), self._catalog.plugins.get(name)
             if plugin is None or plugin.source != source:
                 fresh[name] = source, self._new_pool(source)
                 log.info("discovered in the service %s", claim.service, extra=_about(name))
             pool = fresh[name][1] if name in fresh else self._catalog.plugins[name].pool
-            urls = {self.terms.url(a): Instance(claim.service, a) for a in claim.addresses}
+            urls = {self.discovery.url(a): Instance(claim.service, a) for a in claim.addresses}
             self._set_urls(pool, urls)
-            if self.roster.is_connected:
-                self._owners.record(name, claim, overrule=name in self.terms.settings.bind)
+            if self.instances.is_connected:
+                self._owners.record(name, claim, overrule=name in self.discovery.settings.bind)
         gone = self._published() - claims.keys()
         for name in gone:
             log.info("no longer discovered", extra=_about(name))
-            if self.roster.is_connected:
+            if self.instances.is_connected:
                 self._owners.withdraw(name)
         if fresh or gone:
             self._catalog.update(fresh, gone)
@@ -203,19 +205,19 @@ class Feed:
         return replica is not None and (replica.status is Status.READY or not replica.checked_at)
 
     def _owner(self, name: str) -> str | None:
-        return self.terms.settings.bind.get(name) or self._owners.owner(name)
+        return self.discovery.settings.bind.get(name) or self._owners.owner(name)
 
     def _published(self) -> set[str]:
-        return self._catalog.plugins.keys() - self.terms.config.plugins.keys()
+        return self._catalog.plugins.keys() - self.discovery.config.plugins.keys()
 
     def _taken_names(self) -> set[str]:
-        configured = self.terms.config.plugins
+        configured = self.discovery.config.plugins
         targets = self._catalog.index.targets
         own = (t for t in targets if t.kind == "pipeline" or t.plugin in configured)
         return {*configured, *(target.method.name for target in own)}
 
     async def _ask(self, address: str) -> str | None:
-        return await plugin_name(self.terms.source("unnamed"), self.terms.url(address))
+        return await plugin_name(self.discovery.source("unnamed"), self.discovery.url(address))
 
 
 def _about(plugin: str) -> dict[str, dict[str, str]]:

@@ -31,7 +31,7 @@ class KnownInstances:
         self.listing, self.is_connected, self._remembered = listing, True, None
         self.unconfirmed = {i for i in self.unconfirmed if not self._is_listed(i)}
 
-    def lost_contact(self) -> None:
+    def disconnected(self) -> None:
         self.unconfirmed |= self._listed()
         self.is_connected, self._had_outage, self._back_at = False, True, None
 

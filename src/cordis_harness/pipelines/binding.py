@@ -1,5 +1,7 @@
 """Joins pipelines to what their nodes name: plugins' methods, and each other."""
 
+import functools
+import math
 from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +11,7 @@ from cordis_harness.config.policy import FallbackStep
 from cordis_harness.core.call import Call, Reply
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import GATEWAY
-from cordis_harness.core.target import Target
+from cordis_harness.core.target import IntakeRules, Target
 from cordis_harness.expressions.expression import Expression
 from cordis_harness.pipelines import input_schema
 from cordis_harness.pipelines.check import Check
@@ -40,9 +42,17 @@ class Bound:
     declared: Container[Expression]
     made_from: object = None
 
-    def as_target(self) -> Target:
+    @functools.cached_property
+    def target(self) -> Target:
         """It can be resolved and read, but not called."""
-        return Target(self.pipeline.id, self.method, _not_served, self.idempotent, "pipeline")
+        settings = self.pipeline.settings
+        # A derived schema is only a guess, so it is shown but not enforced.
+        enforced = self.method if self.pipeline.input else _method(self.pipeline, _ANY_INPUT)
+        rules = IntakeRules((enforced,), (settings.timeout_ms or math.inf) / 1000)
+        return Target(
+            self.pipeline.id, self.method, _not_served, self.idempotent, "pipeline", rules,
+            is_checked=self.is_whole,
+        )  # fmt: skip
 
 
 class Binder:
@@ -89,7 +99,7 @@ class Binder:
             place = (*node.place, "capability")
             target = self._resolve(node.settings.capability)
             if isinstance(target, Failure):
-                report(place, **self._missing(target))
+                report(place, **self._missing(target, node.capability.split()[0]))
             elif target.kind == "unknown":
                 message = f"the contract of {target.plugin} is not known yet, so this is unchecked"
                 report(place, message, is_fault=False)
@@ -102,10 +112,10 @@ class Binder:
                 report(place, f"pipelines are nested more than {MAX_NESTING} deep")
             else:
                 nested[node.id] = self.bound[target.plugin]
-                targets[node.id] = nested[node.id].as_target()
-            for backup_place, backup in self._backups(node, targets.get(node.id)):
+                targets[node.id] = nested[node.id].target
+            for backup_place, plugin, backup in self._backups(node, targets.get(node.id)):
                 if isinstance(backup, Failure):
-                    report(backup_place, **self._missing(backup))
+                    report(backup_place, **self._missing(backup, plugin))
                 idempotent &= isinstance(backup, Target) and backup.idempotent
 
         contracts = {node: (t.id, t.method, t.idempotent) for node, t in targets.items()}
@@ -164,19 +174,25 @@ class Binder:
                 self._resolved[name] = failure
         return self._resolved[name]
 
-    def _backups(self, node: Node, own: Target | None) -> Iterator[tuple[Place, Target | Failure]]:
+    def _backups(
+        self, node: Node, own: Target | None
+    ) -> Iterator[tuple[Place, str, Target | Failure]]:
         for index, step in enumerate(node.settings.fallback_strategy):
             if own and isinstance(step, FallbackStep) and (step.plugin or step.method):
-                place = (*node.place, "fallback_strategy", index)
+                place, plugin = (*node.place, "fallback_strategy", index), step.plugin or own.plugin
                 try:
-                    yield place, find_backup(self._index, step, own.plugin, own.method.name)
+                    yield (
+                        place,
+                        plugin,
+                        find_backup(self._index.lookup, step, own.plugin, own.method.name),
+                    )
                 except Failure as failure:
-                    yield place, failure
+                    yield place, plugin, failure
 
-    def _missing(self, failure: Failure) -> dict[str, Any]:
+    def _missing(self, failure: Failure, plugin: str) -> dict[str, Any]:
         message = failure.message[:1].lower() + failure.message[1:]
-        message = message.replace("; name both `plugin` and `method`", "")
-        may_come = self._may_appear and failure.message.startswith("There is no")
+        is_absent = failure.kind == "not_found" and not self._index.has_plugin(plugin)
+        may_come = self._may_appear and is_absent
         message += " yet" if may_come else ""
         if suggestion := failure.data.get("suggestion"):
             message += f"; {suggestion}"

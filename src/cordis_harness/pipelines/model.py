@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import UNSET
 
 from cordis_harness.config.pipeline import NodeSettings, PipelineSettings
-from cordis_harness.core.call import PipelineNode
+from cordis_harness.core.call import Name, PipelineNode
 from cordis_harness.expressions.expression import (
     Expression,
     Literal,
@@ -34,7 +34,8 @@ class Node:
     id: str
     settings: NodeSettings
     place: Place
-    terms: PipelineNode  # what its calls carry
+    capability: Name
+    carried: PipelineNode  # what its calls carry
     mapping: Template
     condition: Expression | None
     for_each: Template | None
@@ -94,7 +95,7 @@ class Pipeline:
             isinstance(mapping, Literal) and mapping.value is not None
         ):
             self._fault((*place, "input_mapping"), "expected a mapping of params, or an expression")
-        terms = PipelineNode(
+        carried = PipelineNode(
             pipeline_id=self.id,
             id=name,
             timeout_ms=settings.timeout_ms,
@@ -107,7 +108,17 @@ class Pipeline:
         condition = condition if isinstance(condition, Expression) else None
         for_each = self._once(settings.for_each, names, (*place, "for_each"))
         self.nodes.setdefault(
-            name, Node(name, settings, place, terms, mapping, condition, for_each)
+            name,
+            Node(
+                name,
+                settings,
+                place,
+                Name("target", settings.capability),
+                carried,
+                mapping,
+                condition,
+                for_each,
+            ),
         )
 
     def _once(self, given: Any, names: Names, place: Place) -> Template | None:

@@ -1,16 +1,16 @@
 """What one node does in a run: its condition, its calls and its fallback."""
 
 import asyncio
-from dataclasses import dataclass
+import copy
 from typing import Any
 
 import msgspec
 
 from cordis_harness.config.policy import FallbackStep
-from cordis_harness.core.call import Call, Clock, Reply
-from cordis_harness.core.failure import Blame, Failure
+from cordis_harness.core.call import Call, Reply
+from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import GATEWAY
-from cordis_harness.core.target import Dispatch, Target
+from cordis_harness.core.target import Target
 from cordis_harness.expressions.expression import (
     Expression,
     LeftOutError,
@@ -22,8 +22,7 @@ from cordis_harness.expressions.paths import ExpressionError, NoOutputError, Sco
 from cordis_harness.pipelines.binding import Bound
 from cordis_harness.pipelines.model import Node
 from cordis_harness.pipelines.shapes import Shape
-from cordis_harness.policies.cache import ResultCache
-from cordis_harness.policies.fallback import FallbackChain
+from cordis_harness.policies.fallback import FallbackChain, Fallbacks, is_backup
 
 MAX_ITEMS = 10_000
 MAX_GATHERED = 256 * 1024 * 1024  # bytes of results that one `for_each` may hold
@@ -31,24 +30,15 @@ _DEFAULT_CONCURRENCY = 8
 _LARGE = 64 * 1024
 
 
-@dataclass(frozen=True)
-class Runtime:
-    """What nodes use of the gateway."""
-
-    dispatch: Dispatch
-    cache: ResultCache
-    clock: Clock
-
-
 class NodeRunner:
     """Serves the nodes of one run. A reply of None means that the node is skipped."""
 
-    def __init__(self, bound: Bound, call: Call, runtime: Runtime) -> None:
-        self.scope = Scope(call.params, call.context)
+    def __init__(self, bound: Bound, call: Call, shared: Fallbacks) -> None:
+        self.scope = Scope(call.request.params, call.request.context)
         self.wrote = False  # a call that is not idempotent ran, or may have
         self._bound = bound
         self._call = call
-        self._runtime = runtime
+        self._shared = shared
 
     def is_wanted(self, node: Node) -> bool:
         """Raises Failure."""
@@ -95,13 +85,13 @@ class NodeRunner:
                 if reply := await self._from_elsewhere(node, target, params, failure):
                     return reply
         steps = [s for s in node.settings.fallback_strategy if not _needs_params(s)]
-        chain = self._chain(steps, self._bound.as_target())
+        chain = self._chain(steps, self._bound.target)
         return _explained(await chain.answer(self._call, failure.kind), failure)
 
     def _target(self, node: Node) -> Target:
         # Resolved for each call, so that a run outlives a reload.
         try:
-            return self._runtime.dispatch.resolve(node.settings.capability, GATEWAY)
+            return self._shared.dispatch.find(node.capability, GATEWAY)
         except Failure:
             message = f"Nothing serves {node.settings.capability!r} now"
             raise Failure("unavailable", message, retry_after_s=1) from None
@@ -128,18 +118,16 @@ class NodeRunner:
         skips_too = skipped and node.settings.on_skipped_input == "skip"
         if skips_too and not all(_is_optional(target, keys) for keys in skipped):
             return None
-        call = self._call.child(node.terms.pipeline_id, params, self._runtime.clock(), node.terms)
-        if target.kind == "unknown":
-            call.asked_method = node.settings.capability.partition("/")[2] or None
-        try:
-            reply = await target.service(call)
-        except Failure as failure:
-            self.wrote |= (
-                failure.sent and failure.blame is not Blame.REQUEST and not target.idempotent
-            )
-            if stand_in := await self._from_elsewhere(node, target, params, failure):
+        pipeline_id, now = node.carried.pipeline_id, self._shared.clock()
+        call = self._call.child(pipeline_id, node.capability, params, now, node.carried)
+        reply = (await self._shared.dispatch.call(call)).result
+        if isinstance(reply, Failure):
+            is_uncertain_write = reply.maybe_executed and not target.idempotent
+            self.wrote |= is_uncertain_write
+            skips_backups = is_uncertain_write and not node.settings.backup_after_uncertain_write
+            if stand_in := await self._from_elsewhere(node, target, params, reply, skips_backups):
                 return stand_in
-            raise
+            raise reply
         self.wrote |= not target.idempotent
         if reply.size > _LARGE:
             _share_text(params, reply.value)
@@ -169,8 +157,7 @@ class NodeRunner:
                         message = f"The results of `for_each` exceed {MAX_GATHERED >> 20} MiB"
                         raise Failure("too_large", message)
                 except Failure as failure:
-                    failure.data["item"] = index
-                    failures.append(failure)
+                    failures.append(failure.replace({"item": index}))
                 if index % 64 == 63:  # an open circuit answers without ever waiting
                     await asyncio.sleep(0)
 
@@ -191,14 +178,20 @@ class NodeRunner:
         )
 
     async def _from_elsewhere(
-        self, node: Node, target: Target, params: dict[str, Any], failure: Failure
+        self,
+        node: Node,
+        target: Target,
+        params: dict[str, Any],
+        failure: Failure,
+        skips_backups: bool = False,
     ) -> Reply | None:
         """A backup or the cache. These stand in for one call; a fixed value, for the whole node."""
         steps = []
         for step in node.settings.fallback_strategy:
             if not _needs_params(step):
                 break
-            steps.append(step)
+            if not (skips_backups and is_backup(step)):
+                steps.append(step)
         if not steps:
             return None
         try:
@@ -213,23 +206,13 @@ class NodeRunner:
 
     def _carrier(self, node: Node, params: dict[str, Any]) -> Call:
         """The run's call with a node's params, so that a backup gets a deadline of its own."""
-        path = (*self._call.intent_trace, node.terms.pipeline_id)
-        return msgspec.structs.replace(
-            self._call, params=params, node=node.terms, intent_trace=path, asked_method=None
-        )
+        call = copy.copy(self._call)
+        path = (*call.request.intent_trace, node.carried.pipeline_id)
+        call.amend(name=node.capability, params=params, node=node.carried, intent_trace=path)
+        return call
 
     def _chain(self, steps: Any, target: Target) -> FallbackChain:
-        runtime = self._runtime
-        return FallbackChain(
-            steps,
-            owner=target.id,
-            method=target.method,
-            idempotent=target.idempotent,
-            dispatch=runtime.dispatch,
-            cache=runtime.cache,
-            clock=runtime.clock,
-            covers_refusals=True,
-        )
+        return FallbackChain(steps, target, self._shared, covers_refusals=True)
 
 
 def _share_text(params: dict[str, Any], output: Any) -> None:
@@ -246,9 +229,7 @@ def _needs_params(step: object) -> bool:
 
 
 def _explained(reply: Reply | None, failure: Failure) -> Reply | None:
-    if reply and reply.fallback:
-        reply.fallback["error"] = failure.as_error()
-    return reply
+    return reply and reply.replace(fallback={**(reply.fallback or {}), "error": failure.as_error()})
 
 
 def _is_optional(target: Target, keys: tuple[str, ...]) -> bool:

@@ -1,7 +1,6 @@
 """The pipelines that a gateway serves, kept in step with its catalog."""
 
 import asyncio
-import contextlib
 import dataclasses
 import logging
 from collections.abc import Iterable, Mapping
@@ -9,15 +8,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cordis_harness.catalog.catalog import Catalog
-from cordis_harness.core.call import Call, Reply
-from cordis_harness.core.events import CatalogChanged
-from cordis_harness.core.failure import Failure
+from cordis_harness.core.events import CatalogChanged, Events
 from cordis_harness.core.target import Target
 from cordis_harness.pipelines import graph
 from cordis_harness.pipelines.binding import Binder, Bound
 from cordis_harness.pipelines.model import Pipeline
-from cordis_harness.pipelines.nodes import Runtime
 from cordis_harness.pipelines.run import service_of
+from cordis_harness.policies.fallback import Fallbacks
 from cordis_protocol.contract import Method
 
 log = logging.getLogger("cordis.pipelines")
@@ -59,30 +56,18 @@ def graph_of(target: Target) -> dict[str, Any]:
 
 
 class Registry:
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: Catalog, events: Events, shared: Fallbacks) -> None:
         self._catalog = catalog
-        self._runtime = Runtime(catalog, catalog.builder.cache, catalog.builder.clock)
+        self._shared = shared
         self._set = PipelineSet()
         self._served: dict[Bound, Target] = {}
         self._publishing = False
         self._bound: dict[str, Bound] = {}
-        catalog.builder.events.subscribe(CatalogChanged, lambda _: self._recheck())
+        events.subscribe(CatalogChanged, lambda _: self._recheck())
 
     def serve(self, pipelines: PipelineSet) -> None:
         self._set = pipelines
         self._recheck()
-
-    async def checked(self, name: str) -> None:
-        """Waits while a contract that the pipeline needs may yet come from a starting plugin."""
-
-        def lookup() -> Target:
-            bound = self._bound.get(name)
-            if bound is None or not bound.is_whole:
-                raise Failure("not_found", "A contract is not known")
-            return self._served[bound]
-
-        with contextlib.suppress(Failure):
-            await self._catalog.when_found(lookup)
 
     def _recheck(self) -> None:
         if self._publishing or not (self._set.pipelines or self._bound):
@@ -100,21 +85,10 @@ class Registry:
                 self._publishing = False
 
     def _target(self, bound: Bound) -> Target:
-        name = bound.pipeline.id
         if bound.faults:  # later, as a reload changes the plugins a moment before the pipelines
             asyncio.get_running_loop().call_soon(self._log_faults, bound)
-        service = service_of(bound, self._runtime)
-
-        async def once_checked(call: Call) -> Reply:
-            await self.checked(name)
-            latest = self._bound.get(name, bound)
-            return await (service if latest is bound else service_of(latest, self._runtime))(call)
-
-        return dataclasses.replace(
-            bound.as_target(),
-            method=_PipelineMethod(bound),
-            service=service if bound.is_whole else once_checked,
-        )
+        service = service_of(bound, self._shared)
+        return dataclasses.replace(bound.target, method=_PipelineMethod(bound), service=service)
 
     def _log_faults(self, bound: Bound) -> None:
         for fault in bound.faults if bound in self._served else ():

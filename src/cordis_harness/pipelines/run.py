@@ -1,16 +1,15 @@
 """One run of a pipeline: which node starts when, and what becomes of an error."""
 
 import asyncio
-import math
 from typing import Any, NamedTuple
 
 from cordis_harness.core.call import Call, Reply, Service
-from cordis_harness.core.failure import Blame, Failure
+from cordis_harness.core.failure import Delivery, Failure
 from cordis_harness.expressions.expression import LeftOutError, fill
 from cordis_harness.pipelines.binding import Bound
 from cordis_harness.pipelines.model import Node
-from cordis_harness.pipelines.nodes import NodeRunner, Runtime
-from cordis_harness.policies import intake
+from cordis_harness.pipelines.nodes import NodeRunner
+from cordis_harness.policies.fallback import Fallbacks
 
 
 class Report(dict[str, Any]):
@@ -27,9 +26,8 @@ class _Error(NamedTuple):
     failure: Failure
 
 
-def service_of(bound: Bound, runtime: Runtime) -> Service:
+def service_of(bound: Bound, shared: Fallbacks) -> Service:
     pipeline = bound.pipeline
-    timeout_s = (pipeline.settings.timeout_ms or math.inf) / 1000
     faults = [str(fault) for fault in bound.faults]
 
     async def serve(call: Call) -> Reply:
@@ -37,26 +35,20 @@ def service_of(bound: Bound, runtime: Runtime) -> Service:
             # They name files and other plugins.
             shown = f": {faults[0]}" if call.caller.unrestricted else "; see the gateway's log"
             raise Failure("unavailable", f"The pipeline does not fit its plugins{shown}")
-        if pipeline.id in call.intent_trace[1:]:
+        if pipeline.id in call.request.intent_trace[1:]:
             raise Failure("unavailable", "The pipeline was reached again from within itself")
-        intake.set_deadline(call, timeout_s)
-        if call.node:
-            intake.require_context(call, call.node.required_context_fields)
-        intake.require_context(call, pipeline.settings.required_context_fields)
-        if pipeline.input:
-            intake.check_input(call, pipeline.input)
         call.attempts = 1
-        return await _Run(bound, call, runtime).result()
+        return await _Run(bound, call, shared).result()
 
     return serve
 
 
 class _Run:
-    def __init__(self, bound: Bound, call: Call, runtime: Runtime) -> None:
+    def __init__(self, bound: Bound, call: Call, shared: Fallbacks) -> None:
         self._bound = bound
         self._call = call
-        self._clock = runtime.clock
-        self._runner = NodeRunner(bound, call, runtime)
+        self._clock = shared.clock
+        self._runner = NodeRunner(bound, call, shared)
         self._tasks = asyncio.TaskGroup()  # so a caller who leaves cancels every node
         self._arrived: dict[Node, int] = {}  # how many of those that it waits for have ended
         self._errors: dict[str, _Error] = {}  # by the node that passes each on
@@ -104,25 +96,23 @@ class _Run:
         try:
             # After an error, only a node whose condition asks about it may still run.
             if all(map(node.asks_status_of, failed)) and runner.is_wanted(node):
-                self._tell(node, {"status": "running"})
+                self._report_progress(node, {"status": "running"})
                 error, was_called = None, True
                 reply = await runner.run(node)
         except Failure as failure:
-            error = self._arisen(node, failure)
+            error = self._error_at(node, failure)
         if error:
             try:
                 reply = await runner.stand_in(node, error.failure, was_called=was_called)
             except Failure as failure:
-                error = self._arisen(node, failure)
+                error = self._error_at(node, failure)
         is_covered = reply and error
         if not is_covered and (passed_on := inherited or error):
             self._errors[node.id] = passed_on
         self._record(node, reply, error, started)
 
-    def _arisen(self, node: Node, failure: Failure) -> _Error:
-        # With its traceback it would keep the run's data alive, in a cycle, long after the run.
-        failure.__traceback__ = failure.__context__ = None
-        return _Error(len(self._runner.scope.statuses), node.id, failure)
+    def _error_at(self, node: Node, failure: Failure) -> _Error:
+        return _Error(len(self._runner.scope.statuses), node.id, failure.detached())
 
     def _record(
         self, node: Node, reply: Reply | None, error: _Error | None, started: float
@@ -148,7 +138,7 @@ class _Run:
         entry["duration_ms"] = int((self._clock() - started) * 1e6) / 1000
         scope.statuses[node.id] = entry["status"]
         self._report[node.id] = entry
-        self._tell(node, entry)
+        self._report_progress(node, entry)
 
     def _note_fallback(self, node: Node, fallback: dict[str, Any], origin: str) -> None:
         """The run tells of its first fallback, and of any doubt that a later one covers."""
@@ -162,7 +152,7 @@ class _Run:
             if key in covered:
                 self._fallback.setdefault(key, covered[key])
 
-    def _tell(self, node: Node, entry: dict[str, Any]) -> None:
+    def _report_progress(self, node: Node, entry: dict[str, Any]) -> None:
         if progress := self._call.progress:
             event = {"node": node.id, **entry, "message": f"{node.id}: {entry['status']}"}
             event.pop("output", None)
@@ -172,18 +162,8 @@ class _Run:
 
     def _failure(self, first: Failure, node: str | None) -> Failure:
         """Once any node has written, nothing may take the run for one that is safe to repeat."""
-        wrote = self._runner.wrote
-        failure = Failure(
-            first.kind,
-            f"Node {node!r}: {first.message}" if node else first.message,
-            blame=Blame.NOBODY if wrote and first.blame is Blame.REQUEST else first.blame,
-            sent=first.sent or wrote,
-            code=first.code,
-            status=first.status,
-            retry_after_s=None if wrote else first.retry_after_s,
-        )
-        failure.data = first.data | ({"node": node} if node else {})
-        if wrote:
-            failure.data["maybe_executed"] = True
-        failure.nodes = self._report
+        message = f"Node {node!r}: {first.message}" if node else first.message
+        failure = first.replace({"node": node} if node else {}, message=message, nodes=self._report)
+        if self._runner.wrote:
+            return failure.replace(delivery=Delivery.UNKNOWN, retry_after_s=None)
         return failure

@@ -1,4 +1,4 @@
-"""One circuit breaker: a state machine that is told the time."""
+"""One circuit breaker: a state machine that is given the time."""
 
 import enum
 from collections import deque

@@ -1,4 +1,4 @@
-"""What a context token says."""
+"""The claims of a context token."""
 
 import hashlib
 import time
@@ -6,14 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from cordis_harness.core.call import Call
+from cordis_harness.core.call import CallRequest
 from cordis_harness.core.failure import Failure
 from cordis_protocol import json_codec, token
 from cordis_protocol.contract import Method
 
 MAX_TOKEN_BYTES = 16 * 1024
 
-Mint = Callable[[Call], str]
+Mint = Callable[[CallRequest], str]
 
 
 @dataclass(frozen=True)
@@ -30,19 +30,19 @@ class Issuer:
         usual_intent = intent_hash(method.name)
         usual_format = spec.required_output_format or spec.output_format or "json"
 
-        def mint(call: Call) -> str:
+        def mint(request: CallRequest) -> str:
             claims: dict[str, Any] = {
-                "trace_id": call.trace_id,
+                "trace_id": request.trace_id,
                 "exp": int(time.time()) + token.LIFETIME_S,
-                "caller": call.caller.name,
+                "caller": request.principal.caller,
                 "capability": method.name,
                 "user_intent_hash": usual_intent,
-                "intent_trace": (*call.intent_trace, method.name),
+                "intent_trace": (*request.intent_trace, method.name),
                 "required_output_format": usual_format,
             }
-            if not call.context:
+            if not request.context:
                 return self.sign(claims)
-            signed = self.sign(claims | self._from_context(call, named))
+            signed = self.sign(claims | self._from_context(request, named))
             if len(signed) > MAX_TOKEN_BYTES:
                 message = f"The context makes a token of more than {MAX_TOKEN_BYTES} bytes"
                 raise Failure("too_large", message, path="/context")
@@ -50,10 +50,10 @@ class Issuer:
 
         return mint
 
-    def _from_context(self, call: Call, named: tuple[str, ...]) -> dict[str, Any]:
-        context = call.context
-        if call.node:
-            named += self._carried((*call.node.required_context_fields, *call.node.context_fields))
+    def _from_context(self, request: CallRequest, named: tuple[str, ...]) -> dict[str, Any]:
+        context = request.context
+        if node := request.node:
+            named += self._carried((*node.required_context_fields, *node.context_fields))
         claims = {
             field: context[field]
             for field in (*named, "required_output_format")
@@ -61,8 +61,8 @@ class Issuer:
         }
         if context.get("user_intent") is not None:
             claims["user_intent_hash"] = intent_hash(context["user_intent"])
-        if context.get("user_id") is not None:
-            claims["user_id_hash"] = self.hash_user(context["user_id"])
+        if request.principal.user is not None:
+            claims["user_id_hash"] = self.hash_user(request.principal.user)
         return claims
 
     def _carried(self, fields: tuple[str, ...]) -> tuple[str, ...]:

@@ -40,7 +40,7 @@ def shortfalls(method: Method, required: Requirements) -> Iterator[str]:
         yield f"has no {', '.join(lacking)} in its audit_log_schema"
 
 
-def vet(contract: Contract, required: Requirements) -> None:
+def validate(contract: Contract, required: Requirements) -> None:
     """Raises ConfigError. The reason names no method: a caller may be allowed only some."""
     found = (text for method in contract.methods.values() for text in shortfalls(method, required))
     if reasons := "; ".join(dict.fromkeys(found)):

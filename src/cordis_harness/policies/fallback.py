@@ -1,16 +1,20 @@
-"""What answers when the plugin cannot."""
+"""Fallbacks: what answers when the plugin cannot."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+from msgspec import UNSET
+
 from cordis_harness.config.policy import Fallback, FallbackStep
-from cordis_harness.core.call import Call, Clock, Reply, Service
+from cordis_harness.core.call import Call, Clock, Name, Reply, Service
 from cordis_harness.core.failure import Blame, Failure
-from cordis_harness.core.principal import GATEWAY
+from cordis_harness.core.principal import GATEWAY, Caller
 from cordis_harness.core.target import Dispatch, Target
 from cordis_harness.policies.cache import ResultCache
 from cordis_protocol import json_codec
 from cordis_protocol.contract import Method
+from cordis_protocol.schema import Problem
 
 _FIXED: dict[str, Any] = {"empty": {}, "skip": None, "return_empty_list": []}
 
@@ -22,55 +26,66 @@ class Diverted(Failure):
         super().__init__("unavailable", "The plugin is answering slowly")
 
 
-def find_backup(dispatch: Dispatch, step: FallbackStep, plugin: str, method: str | None) -> Target:
+@dataclass(frozen=True)
+class Fallbacks:
+    """What every fallback chain uses of the gateway."""
+
+    dispatch: Dispatch
+    cache: ResultCache
+    clock: Clock
+
+
+def is_backup(step: Fallback) -> bool:
+    return isinstance(step, FallbackStep) and bool(step.plugin or step.method)
+
+
+def value_problem(step: Fallback, method: Method) -> Problem | None:
+    """How a fixed value breaks the output schema."""
+    is_value = isinstance(step, FallbackStep) and step.value is not UNSET
+    return method.output_problem(step.value) if is_value else None  # type: ignore[union-attr]
+
+
+def find_backup(
+    find: Callable[[Name, Caller], Target], step: FallbackStep, plugin: str, method: str | None
+) -> Target:
     """With no `method`: the backup's method of the same name, else its only one."""
     try:
-        return dispatch.find(step.plugin or plugin, step.method or method, GATEWAY)
+        return find(Name("method", step.plugin or plugin, step.method or method), GATEWAY)
     except Failure:
         if step.method:
             raise
-        return dispatch.find(step.plugin, None, GATEWAY)
+        return find(Name("method", step.plugin), GATEWAY)
 
 
 class FallbackChain:
-    """`owner` is the id of the target that the steps stand in for."""
+    """The steps that stand in for `target`. A pipeline node's also cover a backup's refusal."""
 
     def __init__(
         self,
         steps: Sequence[Fallback],
+        target: Target,
+        shared: Fallbacks,
         *,
-        owner: str,
-        method: Method,
-        idempotent: bool,
-        dispatch: Dispatch,
-        cache: ResultCache,
-        clock: Clock,
         covers_refusals: bool = False,
     ) -> None:
-        self._covers_refusals = covers_refusals
-        self._steps = steps
-        self._owner = owner
-        self._method = method
-        self.idempotent = idempotent
-        self._dispatch = dispatch
-        self._cache = cache
-        self._clock = clock
+        self.target = target
+        self._steps, self._shared, self._covers_refusals = steps, shared, covers_refusals
         ages = [s.cache.max_age_s for s in steps if isinstance(s, FallbackStep) and s.cache]
-        self._keep_s = max(ages, default=0) if idempotent else 0
-        if method.retention_s is not None:
-            self._keep_s = min(self._keep_s, method.retention_s)
-        self._contract_digest = json_codec.digest(method.spec) if self._keep_s else ""
+        self._keep_s = max(ages, default=0) if target.idempotent else 0
+        if target.method.retention_s is not None:
+            self._keep_s = min(self._keep_s, target.method.retention_s)
+        self._contract_digest = json_codec.digest(target.method.spec) if self._keep_s else ""
 
     def remember(self, call: Call, reply: Reply) -> None:
         if self._keep_s and not reply.violation and not reply.fallback:
             data = json_codec.encode([reply.value, reply.content])
-            self._cache.put(self._cache_key(call), data, self._clock(), self._keep_s)
+            self._shared.cache.put(self._cache_key(call), data, self._shared.clock(), self._keep_s)
 
     async def answer(self, call: Call, cause: str, *, backups_only: bool = False) -> Reply | None:
         """The first step that can answer. Raises a backup's refusal, or its uncertain write."""
         for step in self._steps:
             details: dict[str, Any] = {}
-            if isinstance(step, FallbackStep) and (step.plugin or step.method):
+            if isinstance(step, FallbackStep) and is_backup(step):
                 strategy, reply = "plugin", await self._from_backup(step, call, details)
             elif backups_only:
                 continue
@@ -81,39 +96,38 @@ class FallbackChain:
             else:
                 strategy, reply = "value", Reply(step.value)
             if reply is not None:
-                reply.fallback = {"strategy": strategy, "cause": cause, **details}
-                return reply
+                fallback = {"strategy": strategy, "cause": cause, **details}
+                return reply.replace(fallback=fallback, nodes=None)
         return None
 
     async def _from_backup(
         self, step: FallbackStep, call: Call, details: dict[str, Any]
     ) -> Reply | None:
-        plugin = self._owner.partition("/")[0]
+        target, request, dispatch = self.target, call.request, self._shared.dispatch
+        asked = request.name.split()[1] if target.kind == "unknown" else None
         try:
-            backup = find_backup(
-                self._dispatch, step, plugin, call.asked_method or self._method.name
-            )
+            backup = find_backup(dispatch.find, step, target.plugin, asked or target.method.name)
         except Failure:
             return None
-        now = self._clock()
-        if backup.id in (*call.intent_trace[1:], self._owner) or now >= call.deadline:
+        now = self._shared.clock()
+        if backup.id in (*request.intent_trace[1:], target.id) or now >= call.deadline:
             return None
-        try:
-            reply = await backup.service(call.child(self._owner, call.params, now, call.node))
-        except Failure as failure:
-            refused = failure.blame is Blame.REQUEST
-            if refused and (self._covers_refusals or not failure.sent):  # or not its kind of params
-                return None
-            if failure.may_repeat(backup.idempotent or self.idempotent):
-                return None
-            raise
-        reply.nodes = None
-        if backup.allows(call.caller):
-            details["backup"] = backup.id
-        return reply
+        name = Name("method", backup.plugin, backup.method.name)
+        child = call.child(target.id, name, request.params, now, request.node)
+        result = (await dispatch.call(child)).result
+        if isinstance(result, Reply):
+            if backup.allows(call.caller):
+                details["backup"] = backup.id
+            return result
+        is_harmless = not result.maybe_executed or backup.idempotent or target.idempotent
+        is_passed_on = result.blame is Blame.REQUEST and result.sent and not self._covers_refusals
+        if is_harmless and not is_passed_on:
+            return None
+        raise result
 
     def _from_cache(self, call: Call, max_age_s: float, details: dict[str, Any]) -> Reply | None:
-        found = self._cache.get(self._cache_key(call), self._clock()) if self._keep_s else None
+        cache, now = self._shared.cache, self._shared.clock()
+        found = cache.get(self._cache_key(call), now) if self._keep_s else None
         if found is None or found[1] > max_age_s:
             return None
         details["age_s"] = round(found[1], 3)
@@ -121,24 +135,25 @@ class FallbackChain:
         return Reply(value, len(found[0]), content)
 
     def _cache_key(self, call: Call) -> str:
-        who = [call.caller.name, call.context]
-        return json_codec.digest([self._owner, self._contract_digest, call.params, who])
+        request = call.request
+        who = [request.principal.caller, request.context]
+        return json_codec.digest([self.target.id, self._contract_digest, request.params, who])
 
 
 def with_fallback(inner: Service, chain: FallbackChain) -> Service:
     async def falling_back(call: Call) -> Reply:
-        call.divertible = True
+        call.has_fallback = True
         while True:
             try:
                 reply = await inner(call)
             except Diverted:
                 if stand_in := await chain.answer(
-                    call, "degraded", backups_only=not chain.idempotent
+                    call, "degraded", backups_only=not chain.target.idempotent
                 ):
                     return stand_in
-                call.divertible = False  # nowhere else to go, so the call goes through
+                call.has_fallback = False  # nowhere else to go, so the call goes through
             except Failure as failure:
-                if failure.may_repeat(chain.idempotent) and (
+                if failure.may_repeat(chain.target.idempotent) and (
                     stand_in := await chain.answer(call, failure.kind)
                 ):
                     return stand_in

@@ -83,10 +83,10 @@ class MethodBreakers:
             key: Key = ()
             table, shared = self._by_key, True
             if keyed:
-                key = template.key(call.params)
+                key = template.key(call.request.params)
                 call.breaker_key = template.show(key)  # for the plugin to see
-            elif call.breaker_key is not None:
-                key = (call.caller.name, _key_part(call.breaker_key))
+            elif (named := call.request.breaker_key) is not None:
+                key, call.breaker_key = (call.caller.name, _key_part(named)), named
                 table, shared = self._named_by_callers, False
             own = table.get(key) if key else None
             probes_whole = probes_own = False

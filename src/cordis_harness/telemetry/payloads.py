@@ -40,7 +40,7 @@ def loggable_payloads(target: Target, call: Call, reply: Reply | None) -> dict[s
     # In a value that breaks its schema, a secret may be under any name.
     if not call.accepted_by and marks_secrets(inputs):
         return {}
-    parts = {"params": (call.params, inputs)}
+    parts = {"params": (call.request.params, inputs)}
     if reply and not (reply.violation and marks_secrets(outputs)):
         parts["result"] = (reply.value, outputs)
     secrets: list[Any] = []
@@ -57,8 +57,7 @@ def loggable_payloads(target: Target, call: Call, reply: Reply | None) -> dict[s
         shown[name] = value
     texts = {str(leaf) for leaf in _leaves(secrets)} - {""}
     lines = {line for text in texts for line in text.splitlines() if line}
-    # A secret that overlaps the marker would be replaced again in each marker, many times over.
-    if len(lines) > _MAX_SECRETS or any(s in REDACTED or "[" in s or "]" in s for s in lines):
+    if len(lines) > _MAX_SECRETS:
         return {}
     echoes = Redactor(texts, min_length=1)  # a plugin may give a secret back under another name
     return _encoded({name: echoes.value(value) for name, value in shown.items()})

@@ -1,22 +1,32 @@
 """The layer that sees every call end, and tells the metrics, the log, the spans and the history."""
 
+import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from cordis_harness.catalog.catalog import Catalog
+from cordis_harness.config.telemetry import LogSettings, TracingSettings
 from cordis_harness.core.call import Call, Reply, Service
-from cordis_harness.core.events import BreakerChanged, ContractViolated, Refused
+from cordis_harness.core.events import (
+    BreakerChanged,
+    CatalogChanged,
+    ContractViolated,
+    Events,
+    Refused,
+)
 from cordis_harness.core.failure import Blame, Failure
 from cordis_harness.core.target import Target
 from cordis_harness.telemetry.payloads import loggable_payloads
 from cordis_harness.telemetry.tally import Tally, Timeline
 from cordis_harness.telemetry.traces import Traces
 from cordis_protocol.names import shorten
+from cordis_runtime import spans
 from cordis_runtime.call_record import CallRecord
 from cordis_runtime.logs import LogWriter
 
@@ -26,7 +36,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("cordis.calls")
 
 # The other kinds may carry a plugin's or a caller's own words.
-_WORDED_BY_THE_GATEWAY = frozenset(
+_LOGGABLE_KINDS = frozenset(
     [
         "invalid_params",
         "missing_context",
@@ -53,12 +63,37 @@ class Recorder:
         self.writer = writer
         self.logs_payloads = False
         self.spans: SpanSender | None = None
-        self.sample_ratio = 1.0
+        self._tracing: TracingSettings | None = None
+        self._sample_ratio = 1.0
+
+    def subscribe(self, events: Events, catalog: Catalog) -> None:
+        events.subscribe(Refused, self.on_refused)
+        events.subscribe(ContractViolated, self.on_violation)
+        events.subscribe(BreakerChanged, self.on_breaker)
+        events.subscribe(
+            CatalogChanged, lambda _: self.forget_all_but(catalog.index.targets, catalog.plugins)
+        )
+
+    def configure(
+        self, logs: LogSettings, tracing: TracingSettings, environ: Mapping[str, str]
+    ) -> None:
+        self.logs_payloads = logs.payloads
+        if tracing != self._tracing:
+            if self.spans:
+                asyncio.get_running_loop().run_in_executor(None, self.spans.close)
+            self._tracing, self._sample_ratio = tracing, tracing.sample_ratio
+            self.spans = spans.new_sender(
+                tracing.service_name, environ, tracing.url, tracing.headers
+            )
+
+    async def aclose(self) -> None:
+        if self.spans:  # sends the last of them
+            await asyncio.to_thread(self.spans.close)
 
     def layer(self, target: Target, inner: Service) -> Service:
         async def recorded(call: Call) -> Reply:
-            if self.spans and call.parent_span_id is None:
-                call.sampled = int(call.trace_id[-8:], 16) < self.sample_ratio * 2**32
+            if self.spans and call.request.parent_span_id is None:
+                call.amend(sampled=int(call.request.trace_id[-8:], 16) < self._sample_ratio * 2**32)
             try:
                 reply = await inner(call)
             except BaseException as error:
@@ -87,7 +122,11 @@ class Recorder:
 
     def on_violation(self, event: ContractViolated) -> None:
         self._method_tally(event.plugin, event.method).details["violations",] += 1
-        ids = {"plugin": event.plugin, "method": event.method, "trace_id": event.call.trace_id}
+        ids = {
+            "plugin": event.plugin,
+            "method": event.method,
+            "trace_id": event.call.request.trace_id,
+        }
         log.warning("%s", event.reason, extra={"fields": ids})
 
     def on_breaker(self, event: BreakerChanged) -> None:
@@ -113,7 +152,7 @@ class Recorder:
     def _ended(
         self, target: Target, call: Call, reply: Reply | None, error: BaseException | None
     ) -> None:
-        now = time.monotonic()
+        now, request = time.monotonic(), call.request
         seconds = now - call.started
         plugin, method = target.plugin, target.method.name
         is_run = target.kind == "pipeline"
@@ -124,22 +163,22 @@ class Recorder:
         # Positional, since this is the hot path.
         record = CallRecord(
             "INFO", datetime.now(UTC), "call", plugin, method,
-            call.trace_id, call.span_id, call.parent_span_id,
+            request.trace_id, call.span_id, request.parent_span_id,
             "success", int(seconds * 1e6) / 1000, call.caller.name, call.attempts,
         )  # fmt: skip
-        if call.node:
-            record.pipeline, record.node = call.node.pipeline_id, call.node.id
+        if request.node:
+            record.pipeline, record.node = request.node.pipeline_id, request.node.id
         if reply is None or reply.fallback or reply.violation:
-            _note_trouble(record, tally, reply, error)
+            _record_trouble(record, tally, reply, error)
         tally.add(now, seconds, record.status, record.kind)
         tally.attempts += call.attempts
         if is_run and (report := getattr(reply or error, "nodes", None)):
             record.nodes = {node: _status_of(node, report) for node in report}
             self._count_nodes(plugin, now, record.nodes, report)
 
-        is_root = len(call.intent_trace) < 2
+        is_root = request.is_root
         self.traces.add(record, is_root, is_run)
-        if self.spans and call.sampled:
+        if self.spans and request.sampled:
             self.spans.send(record, is_entry=is_root)
         if log.isEnabledFor(logging.INFO if record.level == "INFO" else logging.WARNING):
             if self.logs_payloads and is_root:
@@ -182,7 +221,7 @@ def _status_of(node: str, report: dict[str, Any]) -> str:
     return "skipped" if inherited else status
 
 
-def _note_trouble(
+def _record_trouble(
     record: CallRecord, tally: Tally, reply: Reply | None, error: BaseException | None
 ) -> None:
     record.level = "WARN"
@@ -197,9 +236,9 @@ def _note_trouble(
         record.status, record.kind = "error", "internal_error"
         if isinstance(error, Failure):
             record.kind, record.code = error.kind, error.code
-            if error.kind in _WORDED_BY_THE_GATEWAY:
+            if error.kind in _LOGGABLE_KINDS:
                 record.reason = shorten(error.message)
-            if error.blame is Blame.REQUEST:
+            if error.blame is Blame.REQUEST and not error.maybe_executed:
                 record.level = "INFO"
         tally.details["errors", record.kind] += 1
     else:

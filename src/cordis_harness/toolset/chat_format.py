@@ -9,7 +9,7 @@ import msgspec
 
 from cordis_harness.core.failure import Failure
 from cordis_harness.toolset import inlining, strict, wording
-from cordis_harness.toolset.toolset import Tool
+from cordis_harness.toolset.tools import Tool
 from cordis_protocol import json_codec, large_json
 from cordis_protocol.subschemas import subschemas
 
@@ -39,27 +39,32 @@ def listing(tool: Tool, anthropic: bool, is_strict: bool) -> msgspec.Raw:
     )
 
 
-async def params_of(tool: Tool, arguments: Any, anthropic: bool) -> Any:
-    """From a model's JSON text or object, written in strict mode or not. Raises Failure."""
-    place = "the arguments are"
+async def parse_arguments(arguments: Any) -> tuple[Any, bool]:
+    """From a model's JSON text or object; and whether strict mode may have written it."""
+    if not isinstance(arguments, str):
+        return arguments, True
     try:
-        if isinstance(arguments, str):
-            text = arguments
-            arguments = await large_json.decode(text.strip().encode() or b"{}")
-            if not any(mark in text for mark in strict.MARKS):
-                return arguments
-        place = f"the text in a `{strict.JSON_TEXT}` is"
+        params = await large_json.decode(arguments.strip().encode() or b"{}")
+    except json_codec.JsonError as error:
+        raise _not_json("the arguments are", error) from None
+    return params, any(mark in arguments for mark in strict.MARKS)
+
+
+def restored(tool: Tool, arguments: dict[str, Any], anthropic: bool) -> Any:
+    """The params that arguments in strict mode's form stand for. Raises Failure."""
+    try:
         dialect = strict.ANTHROPIC if anthropic else strict.OPENAI
         params = tool.view(_converted, dialect).restore(arguments)
         if json_codec.deeper_than(params, json_codec.MAX_DEPTH):
             raise json_codec.TooDeepError
     except json_codec.JsonError as error:
-        raise Failure(
-            "parse_error",
-            f"The tool was not called: {place} not valid JSON: {error}",
-            suggestion="call it again with one complete JSON object",
-        ) from None
+        raise _not_json(f"the text in a `{strict.JSON_TEXT}` is", error) from None
     return params
+
+
+def _not_json(subject: str, error: json_codec.JsonError) -> Failure:
+    message = f"The tool was not called: {subject} not valid JSON: {error}"
+    return Failure("parse_error", message, suggestion="call it again with one complete JSON object")
 
 
 def openai_messages(answers: list[Answer]) -> list[dict[str, Any]]:

@@ -8,8 +8,9 @@ import msgspec
 from cordis_harness.core.call import Reply
 from cordis_harness.core.failure import Failure
 from cordis_harness.toolset import wording
-from cordis_harness.toolset.toolset import Tool
+from cordis_harness.toolset.tools import Tool
 from cordis_protocol import json_codec, mcp
+from cordis_protocol.contract import Method
 from cordis_protocol.subschemas import subschemas
 
 
@@ -21,16 +22,16 @@ def listing(tool: Tool, modern: bool) -> msgspec.Raw:
         "inputSchema": _input_schema(tool),
         "annotations": {"idempotentHint": tool.target.idempotent},
     }
-    if _lists_output(tool, modern):
+    if _lists_output(tool.method, modern):
         entry["outputSchema"] = _without_boolean_properties(tool.method.output.published)
     return msgspec.Raw(json_codec.encode(entry))
 
 
-def success(tool: Tool, reply: Reply, modern: bool) -> dict[str, Any]:
+def success(method: Method, reply: Reply, modern: bool) -> dict[str, Any]:
     result: dict[str, Any] = {"content": wording.blocks_of(reply), "isError": False}
-    if (reply.fallback or reply.violation) and not tool.method.output.accepts(reply.value):
+    if (reply.fallback or reply.violation) and not method.output.accepts(reply.value):
         result["isError"] = True  # a client would refuse it, and the model would never learn why
-    elif type(reply.value) is dict or _lists_output(tool, modern):
+    elif type(reply.value) is dict or _lists_output(method, modern):
         result["structuredContent"] = reply.value
     return result
 
@@ -39,8 +40,8 @@ def error(failure: Failure) -> dict[str, Any]:
     return {"content": [wording.text_block(wording.failure_text(failure))], "isError": True}
 
 
-def _lists_output(tool: Tool, modern: bool) -> bool:
-    schema = tool.method.output.source
+def _lists_output(method: Method, modern: bool) -> bool:
+    schema = method.output.source
     return bool(schema) and isinstance(schema, dict) and (modern or schema.get("type") == "object")
 
 

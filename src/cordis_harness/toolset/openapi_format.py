@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from cordis_harness.core.failure import KINDS
-from cordis_harness.toolset.toolset import Tool
+from cordis_harness.toolset.tools import Tool
 from cordis_protocol import __version__, json_codec
 from cordis_protocol.schema import Schema
 from cordis_protocol.subschemas import map_children

@@ -51,7 +51,7 @@ def failure_text(failure: Failure) -> str:
         lines.append(f"Details: {shorten(json_codec.encode(data['details']).decode(), 2000)}")
     if failure.kind in _ADVICE:
         lines.append(_ADVICE[failure.kind])
-    if data.get("maybe_executed"):
+    if failure.maybe_executed:
         lines.append(_MAYBE_RAN)
     elif failure.retry_after_s is not None:
         lines.append(f"Try again in {max(1, math.ceil(failure.retry_after_s))} s.")

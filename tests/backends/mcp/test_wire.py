@@ -236,7 +236,7 @@ def test_a_proxy_is_ignored_and_a_tool_error_is_no_success(start_gateway, serve)
     assert 'calls_total{method="work",plugin="up",status="error"} 1' in metrics
     audit = "".join(file.read_text() for file in gateway.data_dir.glob("audit/*.jsonl"))
     [record] = [line for line in audit.splitlines() if '"method":"work"' in line]
-    assert '"status":"REFUSED"' in record
+    assert '"status":"DECLINED"' in record
 
 
 def test_a_pipeline_reads_a_tools_result(start_gateway, serve, tmp_path):

@@ -4,9 +4,11 @@ from typing import Any
 
 import msgspec
 
+from cordis_harness.api import answers
 from cordis_harness.core.failure import Failure
-from cordis_protocol import __version__, json_codec, mcp, rpc
+from cordis_protocol import __version__, mcp, rpc
 from cordis_protocol.names import shorten
+from cordis_runtime.http import Response
 
 SERVER_INFO = {"name": "cordis", "version": __version__}
 
@@ -25,14 +27,14 @@ class Message(msgspec.Struct):
         return rpc.result_message(self.id, result)
 
 
-def error_body(sent: Any, failure: Failure) -> bytes:
+def error_response(sent: Any, failure: Failure) -> Response:
     """`sent` is what the client sent, however malformed."""
     request_id = sent.get("id") if type(sent) is dict else None
     error = failure.as_error()
     if "suggestion" in failure.data:  # clients show only the message
         error["message"] += f"; {failure.data['suggestion']}"
     known_id = request_id if type(request_id) in (str, int) else None
-    return json_codec.encode({"jsonrpc": "2.0", "id": known_id, "error": error})
+    return answers.response_of(failure, {"jsonrpc": "2.0", "id": known_id, "error": error})
 
 
 def bad_params(message: str, status: int = 200) -> Failure:

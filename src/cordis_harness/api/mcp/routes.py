@@ -1,11 +1,10 @@
 """Takes each HTTP request on `/mcp` to the method that answers it."""
 
-import asyncio
 from dataclasses import dataclass, field
 from typing import Any
 
-from cordis_harness.api import answers
 from cordis_harness.api.envelope import parse_body
+from cordis_harness.api.front import trace_id_of
 from cordis_harness.api.mcp import messages, sessions
 from cordis_harness.api.mcp.messages import SERVER_INFO, Message
 from cordis_harness.api.mcp.sessions import Session, Sessions
@@ -17,9 +16,10 @@ from cordis_harness.core.events import Events, Refused
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import Caller
 from cordis_harness.toolset import mcp_format
-from cordis_harness.toolset.toolset import Toolset
-from cordis_protocol import mcp, sse, trace
+from cordis_harness.toolset.tools import Toolset
+from cordis_protocol import mcp, sse
 from cordis_protocol.names import shorten
+from cordis_runtime import tasks
 from cordis_runtime.http import JSON_HEADERS, Request, Response
 
 _MAX_BATCH = 32
@@ -117,21 +117,21 @@ class McpRoutes:
         ):
             stream = ProgressStream(request, token)
         progress = stream.report if stream else None
-        answering = self.calls.answer(message, request.headers, caller, progress)
+        answering = self.calls.answer(message, request, caller, progress)
         try:
             if session:  # such a client cancels by saying so, and any other by leaving
                 request.survives_disconnect = True
-                body = await self.sessions.run(session, message.id, answering)
+                response = await self.sessions.run(session, message.id, answering)
             else:
-                body = await answering
+                response = await answering
             if stream and stream.started:
-                if body:
-                    await stream.finish(body)
+                if response:
+                    await stream.finish(response.body)
                 return None
         finally:
             if stream:
                 stream.close()
-        return Response(200, body, JSON_HEADERS) if body else _CANCELLED
+        return response or _CANCELLED
 
     async def _describe(self, message: Message, caller: Caller) -> Response:
         headers = JSON_HEADERS
@@ -162,9 +162,9 @@ class McpRoutes:
                 result = {}
             case method, modern:
                 # Clients ask for prompts and resources as a matter of course: nothing to record.
-                failure = Failure("not_found", f"Method not found: {shorten(method)}")
-                body = messages.error_body({"id": message.id}, failure)
-                return Response(404 if modern else 200, body, headers)
+                unknown = f"Method not found: {shorten(method)}"
+                failure = Failure("not_found", unknown, status=404 if modern else 200)
+                return messages.error_response({"id": message.id}, failure)
         return Response(200, message.result(result), headers)
 
     async def _listen(self, message: Message, request: Request, caller: Caller) -> None:
@@ -195,15 +195,12 @@ class McpRoutes:
                 response = self._refuse(sent, failure, request, caller)
             return response.body if response else b""
 
-        bodies = b",".join(filter(None, await asyncio.gather(*map(answer, batch))))
+        bodies = b",".join(filter(None, await tasks.gather(map(answer, batch))))
         return Response(200, b"[%b]" % bodies, JSON_HEADERS) if bodies else _ACCEPTED
 
     def _refuse(self, sent: Any, failure: Failure, request: Request, caller: Caller) -> Response:
-        trace_id, _, _ = trace.parse_traceparent(request.headers.get("traceparent"))
-        self.events.emit(Refused(caller, failure, trace_id))
-        response = answers.failure_response(failure, {})
-        response.body = messages.error_body(sent, failure)
-        return response
+        self.events.emit(Refused(caller, failure, trace_id_of(request)))
+        return messages.error_response(sent, failure)
 
 
 def _use_post(request: Request) -> Failure:

@@ -13,9 +13,10 @@ from cordis_harness.auth.access import Access
 from cordis_harness.core.events import CatalogChanged, Events
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import Caller
-from cordis_harness.toolset.toolset import Toolset
+from cordis_harness.toolset.tools import Toolset
 from cordis_protocol import json_codec, mcp, sse
 from cordis_protocol.names import shorten
+from cordis_runtime import tasks
 from cordis_runtime.http import Request
 
 _KEEP_ALIVE_S = 15
@@ -73,7 +74,7 @@ class ProgressStream:
         self._queued.append(data)
         self._send = self._send or self._request.stream(sse.HEADERS)
         if self._flushing is None or self._flushing.done():
-            self._flushing = asyncio.create_task(self._flush(self._send))
+            self._flushing = tasks.spawn(self._flush(self._send))
 
     async def _flush(self, send: Callable[[bytes], Awaitable[None]]) -> None:
         with contextlib.suppress(RSGIProtocolClosed):
@@ -103,7 +104,7 @@ class Notices:
         if len(self._wakers) >= most or self._open[caller.name] >= most // 2:
             raise Failure("overloaded", "Too many streams of notices are open", retry_after_s=30)
         if self._stopper is None:
-            self._stopper = asyncio.create_task(self._stopping.wait())
+            self._stopper = tasks.spawn(self._stopping.wait())
             self._stopper.add_done_callback(self._wake)
         waker = asyncio.Event()
         self._wakers.add(waker)
@@ -131,7 +132,7 @@ class Notices:
         if self._stopping.is_set():
             return None
         try:  # a reload may have changed what the key allows, or removed it
-            caller = await self._front.gate.admit(request, Access.CALL)
+            caller = await self._front.gate.authenticate(request, Access.CALL)
         except Failure:
             return None
         return await self._toolset.digest(caller)

@@ -7,14 +7,15 @@ from cordis_harness.api import answers
 from cordis_harness.api.envelope import new_call, parse_json
 from cordis_harness.api.mcp import messages
 from cordis_harness.api.mcp.messages import Message
-from cordis_harness.core.call import Call, Progress
-from cordis_harness.core.events import Events, Refused
+from cordis_harness.core.call import Call, Name, Progress, Reply
 from cordis_harness.core.failure import Failure, wrong_type
 from cordis_harness.core.principal import Caller
+from cordis_harness.core.target import Dispatch, Target
 from cordis_harness.policies import intake
 from cordis_harness.toolset import mcp_format
-from cordis_harness.toolset.toolset import Toolset
+from cordis_harness.toolset.tools import Toolset
 from cordis_protocol import large_json, mcp, rpc
+from cordis_runtime.http import JSON_HEADERS, Request, Response
 
 _CONTEXT = "cordis/context"
 _BOUNDS = {f"cordis/{name}": name for name in rpc.META_PARAMS}
@@ -22,55 +23,52 @@ _BOUNDS = {f"cordis/{name}": name for name in rpc.META_PARAMS}
 
 @dataclass
 class ToolCalls:
+    dispatch: Dispatch
     toolset: Toolset
-    events: Events
 
     async def answer(
-        self, message: Message, headers: Any, caller: Caller, progress: Progress | None = None
-    ) -> bytes:
-        """Raises Failure for a fault of protocol. Any other is a result, which the model reads."""
+        self, message: Message, request: Request, caller: Caller, progress: Progress | None = None
+    ) -> Response:
+        """Raises Failure for a message that makes no call."""
         name = message.params.get("name")
         if type(name) is not str:
             raise messages.bad_params("`name` must be the name of a tool")
-        call = _new_call(message, headers, caller)
+        call = _new_call(name, message, request, caller)
         call.progress = progress
-        try:
-            tool = await self.toolset.find(name, caller)
-        except Failure as failure:
-            if failure.kind == "not_found":
-                failure.code, failure.status = rpc.INVALID_PARAMS, 200
-                raise
-            self.events.emit(Refused(caller, failure, call.trace_id))
-            return _failed(message, call, failure)
-        if message.modern and tool.mirrored:
-            messages.check_mirrored(tool.mirrored, call.params, headers)
-        try:
-            reply = await tool.target.service(call)
-        except Failure as failure:
-            return _failed(message, call, failure)
-        result = mcp_format.success(tool, reply, message.modern)
-        if reply.size >= large_json.LARGE:
-            await large_json.let_others_run()  # it was encoded as text, and is about to be again
-        result["_meta"] = {"cordis/meta": answers.reply_body(call, reply)["meta"]}
-        return message.result(result)
+
+        def check_headers(target: Target, params: dict[str, Any]) -> dict[str, Any]:
+            if mirrored := self.toolset.by_name()[name].mirrored:
+                messages.check_mirrored(mirrored, params, request.headers)
+            return params
+
+        outcome = await self.dispatch.call(call, check_headers if message.modern else None)
+        result, target = outcome.result, outcome.target
+        meta = {"cordis/meta": answers.meta_of(call, result)}
+        if isinstance(result, Reply):
+            assert target
+            answer = mcp_format.success(target.method, result, message.modern)
+            if result.size >= large_json.LARGE:
+                await large_json.let_others_run()  # it is about to be encoded again
+        elif target is None and result.kind in ("not_found", "invalid_request"):
+            # A fault of protocol. Any other failure is a result, which the model reads.
+            if result.kind == "not_found":
+                result = result.replace(code=rpc.INVALID_PARAMS, status=200)
+            return messages.error_response({"id": message.id}, result)
+        else:
+            answer, meta["cordis/error"] = mcp_format.error(result), result.as_error()
+        answer["_meta"] = meta
+        return Response(200, message.result(answer), JSON_HEADERS)
 
 
-def _failed(message: Message, call: Call, failure: Failure) -> bytes:
-    body = answers.failure_body(call, failure)
-    meta = {"cordis/meta": body["meta"], "cordis/error": body["error"]}
-    return message.result(mcp_format.error(failure) | {"_meta": meta})
-
-
-def _new_call(message: Message, headers: Any, caller: Caller) -> Call:
+def _new_call(name: str, message: Message, request: Request, caller: Caller) -> Call:
     meta = message.meta
-    traceparent = meta.get(mcp.META_TRACEPARENT)
-    if type(traceparent) is not str:
-        traceparent = headers.get("traceparent")
-    call = new_call(traceparent, caller, "mcp", message.params.get("arguments"), meta.get(_CONTEXT))
-    if fixed := headers.get(mcp.CONTEXT_HEADER):
-        call.context = call.context | _header_context(fixed)
+    traceparent, context = meta.get(mcp.META_TRACEPARENT), meta.get(_CONTEXT)
+    if (fixed := request.headers.get(mcp.CONTEXT_HEADER)) and isinstance(context, dict | None):
+        context = (context or {}) | _header_context(fixed)
+    arguments = message.params.get("arguments")
+    call = new_call(request, caller, "mcp", Name("tool", name), arguments, context, traceparent)
     if not meta.keys().isdisjoint(_BOUNDS):
-        intake.apply_bounds(call, {name: meta.get(key) for key, name in _BOUNDS.items()})
+        intake.apply_bounds(call, {bound: meta.get(key) for key, bound in _BOUNDS.items()})
     return call
 
 

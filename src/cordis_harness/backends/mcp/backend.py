@@ -4,6 +4,9 @@ import asyncio
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
+
+from cordis_harness.backends import errors
 from cordis_harness.backends.base import Health
 from cordis_harness.backends.existing import FETCH_TIMEOUT_S, ExistingBackend
 from cordis_harness.backends.http import HttpClient
@@ -14,8 +17,9 @@ from cordis_harness.backends.mcp.tools import Tool, offer_of
 from cordis_harness.backends.offer import Offer
 from cordis_harness.config.harness import PluginSource
 from cordis_harness.core.call import Call, Reply
-from cordis_harness.core.failure import Blame, Failure, violation
-from cordis_protocol import json_codec, mcp, rpc, trace
+from cordis_harness.core.credentials import Credentials
+from cordis_harness.core.failure import Failure, violation
+from cordis_protocol import json_codec, mcp, rpc
 from cordis_protocol.contract import Method
 from cordis_protocol.findings import ConfigError
 
@@ -38,22 +42,23 @@ class McpBackend(ExistingBackend[Tool]):
             if url
             else StdioLink(source, environ, max_reply_bytes, self._changed)
         )
+        self.credentials = self._link.credentials
 
     async def health(self) -> Health:
-        await self._link.check(self._patience_s)
+        await self._link.check(self._timeout_s)
         return Health()
 
     async def call(
-        self, method: Method, call: Call, token: str | None, time_left_s: float
+        self, method: Method, call: Call, credentials: Credentials, time_left_s: float
     ) -> Reply:
         tool = self._route(method)
-        headers = tool.headers_for(call.params)
-        traceparent = trace.format_traceparent(call.trace_id, call.span_id, call.sampled)
-        meta = {mcp.META_TRACEPARENT: traceparent}
-        if token:
-            meta[TOKEN_META] = token
-        params = {"name": method.name, "arguments": call.params, "_meta": meta}
-        call.input_size = call.input_size or len(json_codec.encode(call.params))
+        headers = tool.headers_for(call.request.params)
+        meta = {mcp.META_TRACEPARENT: call.traceparent()}
+        if credentials.token:
+            meta[TOKEN_META] = credentials.token
+        arguments = msgspec.Raw(json_codec.encode(call.request.params))
+        call.input_size = len(arguments)
+        params = {"name": method.name, "arguments": arguments, "_meta": meta}
         result, size = await self._link.request(CALL, params, headers, call.progress)
         return self._reply(tool, result, size)
 
@@ -72,8 +77,7 @@ class McpBackend(ExistingBackend[Tool]):
             raise violation("its `content` is not a list of content blocks")
         value = result.get("structuredContent")
         if result.get("isError"):
-            message = self._link.quote(_text(content)) or "The tool reported an error"
-            raise _refusal(message, self._link.details(value))
+            raise _refusal(_text(content) or "The tool reported an error", value)
         # Some servers write null for "none", so it is a value only where a schema allows it.
         if value is None and not (tool.has_output_schema and "structuredContent" in result):
             value = _text(content)
@@ -131,11 +135,4 @@ def _text(content: list[Message]) -> str:
 
 
 def _refusal(message: str, details: Any = None) -> Failure:
-    return Failure(
-        "plugin_error",
-        message,
-        blame=Blame.REQUEST,
-        sent=True,
-        code=rpc.INVALID_PARAMS,
-        details=details,
-    )
+    return errors.plugin_error(message, refused=True, code=rpc.INVALID_PARAMS, details=details)

@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 
 import pyqwest
 
-from cordis_harness.backends.http import HttpClient, HttpReply, lost
+from cordis_harness.backends import errors
+from cordis_harness.backends.http import HttpClient, HttpReply, connection_failure
 from cordis_harness.backends.loose import members
 from cordis_harness.backends.mcp.link import (
     Answer,
@@ -42,11 +43,9 @@ class HttpLink(Link):
         super().__init__(on_change)
         self._http = http
         self._max_reply_bytes = max_reply_bytes
+        self.credentials = http.credentials
 
-    def quote(self, text: str) -> str:
-        return self._http.quote(text)
-
-    async def check(self, patience_s: float) -> None:
+    async def check(self, timeout_s: float) -> None:
         session = await self.connect()
         try:
             await self._ping()
@@ -71,10 +70,11 @@ class HttpLink(Link):
                 return await self._discover()
             return await self._initialize()
         except Failure as failure:
-            if advice := _ADVICE.get(failure.data.get("http_status", 0)):
-                failure.message += f"; {advice}"
-            elif failure.kind == "contract_violation":
-                failure.message += "; check the path of `endpoint`, and its final slash"
+            advice = _ADVICE.get(failure.data.get("http_status", 0))
+            if failure.kind == "contract_violation":
+                advice = "check the path of `endpoint`, and its final slash"
+            if advice:
+                raise failure.replace(message=f"{failure.message}; {advice}") from None
             raise
 
     async def _exchange(
@@ -147,7 +147,7 @@ class HttpLink(Link):
             if isinstance(error, json_codec.JsonError | sse.EventTooLargeError):
                 raise violation(f"its answer was refused: {error}") from None
             if isinstance(error, (EOFError, *TRANSPORT_ERRORS)):
-                raise lost(error, answered=True) from None
+                raise connection_failure(error, answered=True) from None
             raise
 
     def _failure_of_status(self, session: Session, reply: HttpReply) -> Failure:
@@ -157,7 +157,7 @@ class HttpLink(Link):
             return SessionLostError()
         if error and reply.status >= 400 and reply.status != 429:
             return self._failure(error, reply.status)
-        return self._http.http_failure(reply)
+        return errors.http_failure(reply)
 
 
 def _session_headers(session: Session) -> dict[str, str]:

@@ -8,10 +8,13 @@ from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from cordis_harness.backends import errors
 from cordis_harness.backends.loose import members
 from cordis_harness.core.call import Progress
+from cordis_harness.core.credentials import Credentials
 from cordis_harness.core.failure import Blame, Failure, violation
-from cordis_protocol import __version__, json_codec, mcp, rpc
+from cordis_protocol import __version__, mcp, rpc
+from cordis_runtime import tasks
 
 Message = dict[str, Any]
 Answer = tuple[Message, int]  # with its size in bytes
@@ -25,7 +28,7 @@ _MODERN_META = {
 }
 _RESOURCE_NOT_FOUND = -32002
 # These lie among JSON-RPC's server errors, but are about one request.
-_REFUSALS = {mcp.HEADER_MISMATCH, mcp.MISSING_CAPABILITY, _RESOURCE_NOT_FOUND}
+_REFUSALS = (mcp.HEADER_MISMATCH, mcp.MISSING_CAPABILITY, _RESOURCE_NOT_FOUND)
 _COURTESY_S = 2
 _FIRST_RELISTEN_S, _MAX_RELISTEN_S = 0.5, 30
 
@@ -52,9 +55,10 @@ class SessionLostError(Failure):
 
 
 class Link(ABC):
-    """Shakes hands on first use, and again whenever the session is lost."""
+    """A connection to an MCP server. The handshake comes on first use, and after a loss."""
 
     handshake_timeout_s: float
+    credentials: Credentials
 
     def __init__(self, on_change: Callable[[], None]) -> None:
         self.session: Session | None = None
@@ -65,11 +69,7 @@ class Link(ABC):
         self._tasks: set[asyncio.Task[Any]] = set()
 
     @abstractmethod
-    def quote(self, text: str) -> str:
-        """The server's words, shortened, and less any credentials that it was given."""
-
-    @abstractmethod
-    async def check(self, patience_s: float) -> None:
+    async def check(self, timeout_s: float) -> None:
         """Raises Failure unless the server is there."""
 
     @abstractmethod
@@ -94,7 +94,7 @@ class Link(ABC):
         if self.session:
             return self.session
         if self._opening is None or self._opening.done():
-            self._opening = self._spawn(self._shake_hands())
+            self._opening = self._spawn(self._handshake())
         outcome = await asyncio.shield(self._opening)
         if isinstance(outcome, str):
             raise Failure("unavailable", outcome, blame=Blame.TRANSPORT)
@@ -118,14 +118,7 @@ class Link(ABC):
     async def close(self) -> None:
         await asyncio.sleep(0)  # lets the last notices start on their way
         self.session = None
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-
-    def details(self, value: Any) -> Any:
-        """An error's extra data, unless it is long or holds a credential."""
-        text = json_codec.encode(value).decode()
-        return value if self.quote(text) == text else None
+        await tasks.cancel(self._tasks)
 
     async def _ask(
         self,
@@ -147,34 +140,22 @@ class Link(ABC):
         return result, size
 
     def _failure(self, error: Any, http_status: int | None = None) -> Failure:
-        code, message = members(error).get("code"), members(error).get("message")
-        if type(code) is not int or not isinstance(message, str):
-            return violation("its error has no integer `code` and string `message`")
+        code = members(error).get("code")
         if code == mcp.HEADER_MISMATCH:
             self._on_change()
-        refused = http_status < 500 if http_status else not rpc.is_failure(code)
-        refused = refused or code in _REFUSALS
-        return Failure(
-            "plugin_error",
-            self.quote(message),
-            blame=Blame.REQUEST if refused else Blame.PLUGIN,
-            sent=True,
-            code=code,
-            http_status=http_status,
-            details=self.details(error.get("data")),
-            maybe_executed=True if http_status and not refused else None,
-        )
+        refused = True if code in _REFUSALS else http_status < 500 if http_status else None
+        return errors.rpc_failure(error, refused=refused, http_status=http_status)
 
-    async def _shake_hands(self) -> Session | str:
+    async def _handshake(self) -> Session | str:
         """The session, or why there is none."""
         try:
             async with asyncio.timeout(self.handshake_timeout_s):
                 session = await self._open()
         except TimeoutError:
-            return f"The MCP server did not shake hands in {self.handshake_timeout_s:.0f} s"
+            return f"The MCP handshake timed out after {self.handshake_timeout_s:.0f} s"
         except Failure as failure:
             prefix = "" if failure.kind == "unavailable" else "The MCP handshake failed: "
-            return prefix + failure.message
+            return self.credentials.redactor.message(prefix + failure.message)
         self.session = session
         if session.announces_changes:
             self._listening = self._spawn(self._keep_listening(session))
@@ -194,8 +175,7 @@ class Link(ABC):
         session.greeting, _ = await self._ask(session, "initialize", hello)
         session.version = session.greeting.get("protocolVersion")
         if session.version not in mcp.LEGACY:
-            revision = self.quote(repr(session.version))
-            raise Failure("plugin_error", f"it speaks the unknown revision {revision}")
+            raise Failure("plugin_error", f"it speaks the unknown revision {session.version!r}")
         await self._tell(session, mcp.notification("notifications/initialized", {}))
         return session
 
@@ -249,7 +229,7 @@ class Link(ABC):
                 k: told[k] for k in ("progress", "total") if type(told.get(k)) in (int, float)
             }
             if isinstance(told.get("message"), str):
-                report["message"] = self.quote(told["message"])
+                report["message"] = self.credentials.redactor.message(told["message"])
             if "progress" in report:
                 progress(report)
 
@@ -259,7 +239,7 @@ class Link(ABC):
             self._spawn(briefly(self._tell(session, notice)))
 
     def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
-        task = asyncio.create_task(work)
+        task = tasks.spawn(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task

@@ -12,8 +12,8 @@ from cordis_harness.backends.loose import members
 from cordis_harness.backends.mcp.link import CALL, Answer, Link, Message, Session, identify
 from cordis_harness.config.harness import PluginSource
 from cordis_harness.core.call import Progress
-from cordis_harness.core.failure import Blame, Failure, violation
-from cordis_harness.core.redactor import Redactor
+from cordis_harness.core.credentials import Credentials
+from cordis_harness.core.failure import Blame, Delivery, Failure, violation
 from cordis_harness.core.secrets import secrets_of_process
 from cordis_harness.processes.child import Child
 from cordis_harness.processes.supervisor import Supervisor
@@ -60,21 +60,18 @@ class StdioLink(Link):
         self._supervisor = Supervisor(config, launch, self._serve, self._on_exit)
         self._log_fields = {"fields": {"plugin": config.name}}
         self._max_reply_bytes = max_reply_bytes
-        self._redactor = Redactor(secrets_of_process(environ, config.command))
+        self.credentials = Credentials(secrets=tuple(secrets_of_process(environ, config.command)))
         self._waiting: dict[int, _Waiting] = {}
         self._problem = "Its process is not running"
         self._silent_since: float | None = None  # the first ping that went unanswered
 
-    def quote(self, text: str) -> str:
-        return self._redactor.message(text)
-
-    async def check(self, patience_s: float) -> None:
+    async def check(self, timeout_s: float) -> None:
         """Many servers do one thing at a time, so one that is busy with a call is let be."""
         await self.connect()
         if self._is_busy:
             return
         try:
-            async with asyncio.timeout(patience_s):
+            async with asyncio.timeout(timeout_s):
                 await self._ping()
         except TimeoutError:
             if self._is_busy:
@@ -129,7 +126,7 @@ class StdioLink(Link):
 
     def _cut_off(self) -> Failure:
         return Failure(
-            "unavailable", self._problem, blame=Blame.TRANSPORT, sent=True, maybe_executed=True
+            "unavailable", self._problem, blame=Blame.TRANSPORT, delivery=Delivery.UNKNOWN
         )
 
     async def _read(self, stdout: asyncio.StreamReader) -> None:

@@ -5,19 +5,21 @@ import dataclasses
 import hashlib
 from urllib.parse import urlsplit
 
+from cordis_harness.backends import errors
 from cordis_harness.backends.base import Health
 from cordis_harness.backends.existing import ExistingBackend
 from cordis_harness.backends.http import HttpClient, HttpReply
 from cordis_harness.backends.offer import Offer
-from cordis_harness.backends.openapi.bodies import essence, is_json
+from cordis_harness.backends.openapi.bodies import JSON, essence, is_json
 from cordis_harness.backends.openapi.document import Document, origin_of
 from cordis_harness.backends.openapi.methods import Methods
 from cordis_harness.backends.openapi.operation import Operation
 from cordis_harness.backends.openapi.source import DocumentSource
 from cordis_harness.config.harness import PluginSource
 from cordis_harness.core.call import Call, Reply
-from cordis_harness.core.failure import Blame, Failure
-from cordis_protocol import rpc, trace
+from cordis_harness.core.credentials import Credentials
+from cordis_harness.core.failure import Failure
+from cordis_protocol import rpc
 from cordis_protocol.contract import Method
 from cordis_protocol.findings import ConfigError
 
@@ -34,6 +36,7 @@ class OpenApiBackend(ExistingBackend[Operation]):
             url = f"{spec.scheme}://{spec.netloc}"
             self.address = spec.netloc.rpartition("@")[2]
         self._http = HttpClient(source, url, max_reply_bytes)
+        self.credentials = self._http.credentials
         self._document = DocumentSource(source, self._http, max_reply_bytes)
         self._digest = b""
         self._outcome: Offer[Operation] | ConfigError = ConfigError()  # of the text last read
@@ -59,16 +62,17 @@ class OpenApiBackend(ExistingBackend[Operation]):
         return Health()
 
     async def call(
-        self, method: Method, call: Call, token: str | None, time_left_s: float
+        self, method: Method, call: Call, credentials: Credentials, time_left_s: float
     ) -> Reply:
         operation = self._route(method)
-        url, headers, body = operation.request(call.params)
-        call.input_size = call.input_size or len(url) + len(body or b"")
-        headers["traceparent"] = trace.format_traceparent(call.trace_id, call.span_id, call.sampled)
-        if token:
-            headers[rpc.CONTEXT_HEADER] = token
+        url, headers, body = operation.request(call.request.params)
+        if body and headers["content-type"] == JSON:
+            call.input_size = operation.size_of(call.request.params, body)
+        headers["traceparent"] = call.traceparent()
+        if credentials.token:
+            headers[rpc.CONTEXT_HEADER] = credentials.token
         try:
-            answer = await self._http.send(operation.verb, url, headers, body)
+            answer = await self._http.send(operation.verb, url, headers, body, credentials)
         except asyncio.CancelledError:
             self._was_left_waiting = True
             raise
@@ -78,31 +82,22 @@ class OpenApiBackend(ExistingBackend[Operation]):
 
     def _failure(self, operation: Operation, answer: HttpReply) -> Failure:
         status = answer.status
-        plain = f"The plugin answered HTTP {status}"
-        is_foreseen = status == 304 or operation.responses.statuses & {str(status), "3XX"}
-        if status < 400 and is_foreseen:  # so it is no fault of the service's
-            return Failure(
-                "plugin_error",
-                f"{plain}, and redirects are never followed",
-                blame=Blame.REQUEST,
-                sent=True,
-                code=rpc.INVALID_PARAMS,
-                http_status=status,
+        is_declared = status == 304 or operation.responses.statuses & {str(status), "3XX"}
+        if status < 400 and is_declared:  # so it is no fault of the service's
+            message = f"The plugin answered HTTP {status}, and redirects are never followed"
+            return errors.plugin_error(
+                message, refused=True, code=rpc.INVALID_PARAMS, http_status=status
             )
-        failure = self._http.http_failure(answer)
         media_type = essence(answer.headers.get("content-type", ""))
-        is_readable = is_json(media_type) or media_type == "text/plain"
-        # Services word their refusals in any shape, and a model needs the words to mend its call.
-        if failure.message == plain and status < 500 and is_readable:
-            said = answer.body.decode(errors="replace").strip()
-            if said and len(said) < _MAX_QUOTED_BODY:
-                failure.message += f": {self._http.quote(said)}"
-        return failure
+        # Services word their refusals in any shape, and a model needs the words to fix its call.
+        is_quoted = status < 500 and (is_json(media_type) or media_type == "text/plain")
+        said = answer.body if is_quoted and len(answer.body) < _MAX_QUOTED_BODY else b""
+        return errors.http_failure(answer, said.decode(errors="replace").strip())
 
     async def _read_offer(self) -> Offer[Operation]:
         try:
             if (data := await self._document.read()) is not None:
-                await asyncio.to_thread(self._take_in, data)
+                await asyncio.to_thread(self._load, data)
             if isinstance(self._outcome, ConfigError):
                 raise ConfigError(*self._outcome.findings)
         except ConfigError as error:
@@ -113,7 +108,7 @@ class OpenApiBackend(ExistingBackend[Operation]):
         self._last_good = self._outcome
         return self._outcome
 
-    def _take_in(self, data: bytes) -> None:
+    def _load(self, data: bytes) -> None:
         digest = hashlib.sha256(data).digest()
         if digest == self._digest:
             return

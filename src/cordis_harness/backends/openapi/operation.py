@@ -9,6 +9,7 @@ from cordis_harness.backends.openapi.bodies import Body
 from cordis_harness.backends.openapi.parameters import Parameter, query_string, refused
 from cordis_harness.backends.openapi.paths import PathTemplate
 from cordis_harness.backends.openapi.responses import Responses
+from cordis_protocol import json_codec
 
 _EXPECT_A_LENGTH = ("POST", "PUT", "PATCH")
 
@@ -52,6 +53,14 @@ class Operation:
         if not data and self.verb in _EXPECT_A_LENGTH:
             headers["content-length"] = "0"
         return url, headers, data
+
+    def size_of(self, params: dict[str, Any], json_body: bytes) -> int:
+        """The params' bytes as JSON, without encoding the body's share of them again."""
+        if self.body_argument:
+            return len(json_codec.encode(params | {self.body_argument: 0})) - 1 + len(json_body)
+        rest = {name: params[name] for name in self.arguments if name in params}
+        comma = bool(rest) and len(rest) < len(params)
+        return len(json_codec.encode(rest)) + len(json_body) - len("{}") + comma
 
     def _pairs(self, parameters: list[Parameter], params: dict[str, Any]) -> list[tuple[str, str]]:
         pairs: list[tuple[str, str]] = []

@@ -61,7 +61,7 @@ def compliance(
 
 
 async def _survey(config: Config, required: Requirements) -> list[dict[str, Any]]:
-    async with surveyed(config, os.environ) as (_, draft):
+    async with surveyed(config, os.environ) as draft:
         return [
             dict.fromkeys(_COLUMNS) | row | {"plugin": name, "basis": _BASIS}
             for name, (_, pool) in draft.plugins.items()

@@ -12,7 +12,7 @@ from cordis_harness.backends.http import HttpReply
 from cordis_harness.backends.native import NativeBackend
 from cordis_harness.config.harness import PluginSource
 from cordis_harness.config.plugin import PluginConfig
-from cordis_harness.core.call import Call
+from cordis_harness.core.call import Call, CallRequest, Name
 from cordis_harness.core.failure import Failure, violation
 from cordis_harness.core.principal import Caller
 from cordis_harness.policies.claims import Issuer, intent_hash
@@ -108,12 +108,13 @@ class Subject:
     def token(self, method: Method, *, secret: str | None = None, **changed: Any) -> str:
         sign = token.hs256_signer(secret or self.secret)
         issuer = Issuer(lambda claims: sign(claims | changed), intent_hash)
-        return issuer.minter(method)(self._new_call(method, {}))
+        return issuer.minter(method)(self._new_call(method, {}).request)
 
     def send(
         self, method: Method, params: dict[str, Any], signed: str | None, time_left_s: float
     ) -> Awaitable[Any]:
-        return self.backend.call(method, self._new_call(method, params), signed, time_left_s)
+        credentials = self.backend.credentials.with_token(signed)
+        return self.backend.call(method, self._new_call(method, params), credentials, time_left_s)
 
     def call(
         self,
@@ -161,7 +162,8 @@ class Subject:
             if name != "required_output_format"
         }
         context = needed | (self.options.context or {})
-        return Call(params=params, caller=_CALLER, context=context, started=time.monotonic())
+        request = CallRequest(Name("method", None), params, _CALLER.principal(context), context)
+        return Call(request, _CALLER, time.monotonic())
 
 
 def shown(value: Any) -> str:

@@ -3,7 +3,7 @@
 import hashlib
 import re
 
-LONGEST = 51  # with a client's `mcp__cordis__` before it, the 64 that vendors allow
+MAX_LENGTH = 51  # with a client's `mcp__cordis__` before it, the 64 that vendors allow
 _SEPARATOR = "__"
 _WORDS = r"[A-Za-z0-9-]+(?:_[A-Za-z0-9-]+)*"
 # These hold no `__` and never have `_` at an end, so a name splits in only one way.
@@ -16,17 +16,17 @@ _HASH_DIGITS = 8
 def tool_name(plugin: str, method: str) -> str:
     """Only two methods of one plugin that both read like the plugin's name can share one."""
     if _PLAIN_PLUGIN.fullmatch(plugin):
-        if _read_the_same(plugin, method) and len(plugin) <= LONGEST:
+        if _read_the_same(plugin, method) and len(plugin) <= MAX_LENGTH:
             return plugin
         name = plugin + _SEPARATOR + method.replace(".", _SEPARATOR)
-        if _PLAIN_METHOD.fullmatch(method) and len(name) <= LONGEST:
+        if _PLAIN_METHOD.fullmatch(method) and len(name) <= MAX_LENGTH:
             return name
     return hashed_name(plugin, method)
 
 
 def hashed_name(plugin: str, method: str) -> str:
     """Marked with `___`, which no other name holds."""
-    room = LONGEST - len("___") - _HASH_DIGITS
+    room = MAX_LENGTH - len("___") - _HASH_DIGITS
     own = "" if _read_the_same(plugin, method) else _readable(method)
     prefix = _readable(plugin)[: max(12, room - len(_SEPARATOR) - len(own))]
     stem = _SEPARATOR.join(filter(None, (prefix, own)))[:room] or "tool"

@@ -1,0 +1,38 @@
+"""The order of the layers around every target. It is written here, and only here."""
+
+import dataclasses
+import functools
+
+from cordis_harness.audit.recorder import AuditRecorder
+from cordis_harness.auth.callers import rate_limit_layer
+from cordis_harness.catalog.autoscale import Autoscaler
+from cordis_harness.catalog.layers import PluginLayers, for_plugins
+from cordis_harness.core.target import Layer, Target
+from cordis_harness.policies import intake
+from cordis_harness.telemetry.recorder import Recorder
+
+
+def layers(
+    telemetry: Recorder, audit: AuditRecorder | None, autoscaler: Autoscaler, plugin: PluginLayers
+) -> list[Layer]:
+    """Outermost first. Within the last is a method's attempt, or a pipeline's run."""
+    return [
+        telemetry.layer,  # outermost: it also sees a call that the audit log refuses
+        *([audit.layer] if audit else []),  # outside the policies: it records their refusals too
+        rate_limit_layer,  # the caller's own, before any work is spent on the call
+        for_plugins(autoscaler.layer),  # times calls as their callers see them
+        for_plugins(plugin.user_message),  # outside intake: a node's bad input is explained too
+        functools.partial(intake.layer, clock=plugin.clock),  # deadline, context and input
+        # Rules that read the checked input go here: no fallback can answer for what they refuse.
+        for_plugins(plugin.fallback),  # outside the breaker: it answers while the circuit is open
+        for_plugins(plugin.breaker),  # outside retries: it counts calls, not attempts
+        for_plugins(plugin.limits),  # outside retries: a call keeps its slot between attempts
+        for_plugins(plugin.retries),  # outside the attempt, so that a second can go elsewhere
+    ]
+
+
+def stacked(target: Target, layers: list[Layer]) -> Target:
+    service = target.service
+    for layer in reversed(layers):
+        service = layer(target, service)
+    return dataclasses.replace(target, service=service)

@@ -1,0 +1,52 @@
+"""Makes a plugin's pool, with its replicas on their way up."""
+
+from collections.abc import Callable, Mapping
+
+from cordis_harness.auth.signing import Signing
+from cordis_harness.backends.registry import new_backend
+from cordis_harness.catalog.local_replicas import LocalProcesses
+from cordis_harness.catalog.pool import Pool
+from cordis_harness.config.governance import Requirements
+from cordis_harness.config.harness import Config, PluginSource
+from cordis_harness.discovery.feed import require_own_name
+from cordis_harness.policies import compliance
+from cordis_harness.processes.environment import inheritable
+from cordis_protocol.contract import Contract
+
+# How long a new plugin is waited for: one that runs elsewhere, and one that is being started.
+_JOIN_S = (0.5, 15)
+_LONG_JOIN_S = (3, 120)
+
+
+def new_pool(
+    source: PluginSource,
+    config: Config,
+    environ: Mapping[str, str],
+    signing: Signing,
+    requirements: Callable[[], Requirements],
+    *,
+    waits_long: bool,
+) -> Pool:
+    """`requirements` are read anew for each contract. It `waits_long` if that holds no call up."""
+    plugin, settings = source.config, config.settings
+    env = inheritable(environ, config.file.variables)
+
+    def validate(contract: Contract) -> None:
+        compliance.validate(contract, requirements())
+        require_own_name(source, contract)
+
+    is_local = bool(plugin.path or plugin.command)
+    pool = Pool(
+        source,
+        lambda url: new_backend(source, url, settings.server.max_body_bytes, env | plugin.env),
+        validate,
+        (_LONG_JOIN_S if waits_long else _JOIN_S)[is_local],
+    )
+    if plugin.is_native and is_local:
+        env["CORDIS_LOG_LEVEL"] = settings.log.level
+        env |= settings.tracing.plugin_environment()
+        pool.supplier = LocalProcesses(pool, env | signing.environment(plugin) | plugin.env)
+        pool.supplier.resize(plugin.scaling.min if plugin.scaling else plugin.replicas)
+    else:
+        pool.set_urls(plugin.urls or ([""] if is_local or plugin.spec else []))
+    return pool

@@ -1,0 +1,77 @@
+"""The one mapping from a backend's error, in JSON-RPC or HTTP, to a Failure.
+
+The words are the plugin's own and whole. Whoever passes them on redacts them first.
+"""
+
+from typing import Any
+
+from cordis_harness.backends.http import HttpReply
+from cordis_harness.backends.loose import members, text_of
+from cordis_harness.core.failure import Blame, Delivery, Failure, violation
+from cordis_protocol import rpc
+
+
+def plugin_error(message: str, *, refused: bool, **fields: Any) -> Failure:
+    """The plugin said no, or else failed at a point that only it knows."""
+    if refused:
+        fields = {"blame": Blame.REQUEST, "delivery": Delivery.DECLINED, **fields}
+    return Failure("plugin_error", message, **{"delivery": Delivery.UNKNOWN, **fields})
+
+
+def rpc_failure(error: Any, *, refused: bool | None = None, **fields: Any) -> Failure:
+    """From the `error` member of a JSON-RPC answer. Unless told, its code says whose fault."""
+    code, message = members(error).get("code"), members(error).get("message")
+    if type(code) is not int or not isinstance(message, str):
+        return violation("its error has no integer `code` and string `message`")
+    refused = not rpc.is_failure(code) if refused is None else refused
+    return plugin_error(message, refused=refused, code=code, details=error.get("data"), **fields)
+
+
+def native_rpc_failure(error: Any) -> Failure:
+    """As `rpc_failure`, with the codes and fields that Cordis's own protocol adds."""
+    error, data = members(error), members(error, "data")
+    failure = rpc_failure(error, **_for_the_user(error, data))
+    if failure.kind == "plugin_error" and failure.code == rpc.OUTPUT_VIOLATION:
+        return violation(failure.message, text_of(data.get("path")) or None)
+    return (
+        failure.replace(delivery=Delivery.NOT_RUN) if failure.code == rpc.TOKEN_REFUSED else failure
+    )
+
+
+def http_failure(reply: HttpReply, otherwise: str = "") -> Failure:
+    """From any status but 2xx. `otherwise` is quoted if no message is found in the body."""
+    status, body = reply.status, reply.json_object()
+    if status == 429:
+        wait = reply.headers.get("retry-after", "")
+        wait_s = min(int(wait), 3600) if wait.isdecimal() and len(wait) < 9 else None
+        return Failure("rate_limited", "The plugin asks for fewer calls", retry_after_s=wait_s)
+    if status < 400:
+        return violation(f"it answered HTTP {status}, and redirects are never followed")
+    detail = body.get("detail", body.get("error"))
+    nested, refused = members(detail), status < 500
+    said = text_of(detail) or text_of(nested.get("message")) or text_of(body.get("message"))
+    plain = ": ".join(filter(None, (f"The plugin answered HTTP {status}", otherwise)))
+    codes = [code for code in (body.get("code"), nested.get("code")) if type(code) is int]
+    return plugin_error(
+        said or _validation_summary(detail) or plain,
+        refused=refused,
+        code=codes[0] if codes else rpc.INVALID_PARAMS if refused else rpc.SERVER_ERROR,
+        http_status=status,
+        **_for_the_user(body, nested),
+    )
+
+
+def _for_the_user(*holders: dict[str, Any]) -> dict[str, Any]:
+    codes = (str(h["error_code"]) for h in holders if type(h.get("error_code")) in (str, int))
+    messages = filter(None, (text_of(holder.get("user_message")) for holder in holders))
+    return {"error_code": next(codes, None), "user_message": next(messages, None)}
+
+
+def _validation_summary(detail: Any) -> str:
+    """FastAPI's list of refused fields, without the values that it echoes."""
+    items = detail[:5] if isinstance(detail, list) else []
+    return "; ".join(
+        f"{'.'.join(map(str, item['loc']))}: {item['msg']}"
+        for item in items
+        if isinstance(item, dict) and isinstance(item.get("loc"), list) and "msg" in item
+    )

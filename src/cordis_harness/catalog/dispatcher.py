@@ -1,0 +1,88 @@
+"""The one function through which every way in, pipeline node and backup makes a call."""
+
+import asyncio
+import logging
+
+from cordis_harness.catalog.catalog import Catalog
+from cordis_harness.core.call import Call, Name
+from cordis_harness.core.events import Events, Refused
+from cordis_harness.core.failure import Delivery, Failure
+from cordis_harness.core.principal import GATEWAY, Caller
+from cordis_harness.core.target import Adapt, Outcome, Target
+
+log = logging.getLogger("cordis.calls")
+
+_MAX_WAIT_S = 1e6  # a timer cannot be endless
+
+
+class Dispatcher:
+    def __init__(self, catalog: Catalog, events: Events) -> None:
+        self._catalog = catalog
+        self._events = events
+        self._is_cut_off = False
+
+    def find(self, name: Name, caller: Caller) -> Target:
+        return self._catalog.index.lookup(name, caller)
+
+    async def call(self, call: Call, adapt: Adapt | None = None) -> Outcome:
+        """Finds the target, waits for it if it is starting, and runs its stack.
+
+        Each outcome is recorded once: by the stack, or else here as a refusal.
+        """
+        target = None
+        try:
+            found = self._find_now(call) or await self._wait_for(call)
+            if adapt and (params := adapt(found, call.request.params)) is not call.request.params:
+                call.amend(params=params)
+            target = found
+            return Outcome(await target.service(call), target)
+        except Failure as raised:
+            failure = raised.detached()
+        except asyncio.CancelledError:
+            task = asyncio.current_task()
+            if not (self._is_cut_off and call.request.is_root and task) or call.caller is GATEWAY:
+                raise
+            task.uncancel()
+            failure = _interrupted(call, "unavailable", "The gateway has stopped")
+        except Exception:
+            ids = {"trace_id": call.request.trace_id}
+            log.exception("a call failed unexpectedly", extra={"fields": ids})
+            failure = _interrupted(call, "internal_error", "Internal error")
+        return Outcome(failure, target) if target else self.refuse(call, failure)
+
+    def refuse(self, call: Call, failure: Failure) -> Outcome:
+        """Ends a call that cannot reach its target."""
+        if call.request.is_root:
+            self._events.emit(Refused(call.caller, failure, call.request.trace_id))
+        return Outcome(failure, None)
+
+    def cut_off(self) -> None:
+        """From now on a cancelled call is answered: it is the gateway that has stopped waiting."""
+        self._is_cut_off = True
+
+    def _find_now(self, call: Call) -> Target | None:
+        """None while a plugin that is starting may still change the answer."""
+        request, catalog = call.request, self._catalog
+        # Whoever may call a target may call its nodes and backups through it.
+        caller = call.caller if request.is_root else GATEWAY
+        try:
+            target = catalog.index.lookup(request.name, caller)
+        except Failure as failure:
+            if failure.kind == "not_found" and catalog.may_appear(request.name):
+                return None
+            raise
+        return target if target.is_checked or not catalog.joining else None
+
+    async def _wait_for(self, call: Call) -> Target:
+        try:
+            async with asyncio.timeout(min(call.deadline - self._catalog.clock(), _MAX_WAIT_S)):
+                while True:
+                    await self._catalog.changed()
+                    if target := self._find_now(call):
+                        return target
+        except TimeoutError:
+            raise Failure("timeout", "The deadline passed while plugins were starting") from None
+
+
+def _interrupted(call: Call, kind: str, message: str) -> Failure:
+    return Failure(kind, message, delivery=Delivery.UNKNOWN if call.attempts else Delivery.NOT_RUN)

@@ -1,0 +1,73 @@
+"""Makes a plugin's targets from its contracts and policies, before any layer wraps them."""
+
+import functools
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from cordis_harness.catalog.attempt import Attempts
+from cordis_harness.catalog.chooser import ReplicaChooser
+from cordis_harness.catalog.plugin import Plugin
+from cordis_harness.config.harness import PluginSource
+from cordis_harness.config.policy import Policy
+from cordis_harness.core.call import Clock
+from cordis_harness.core.events import Events
+from cordis_harness.core.target import IntakeRules, Kind, Target
+from cordis_harness.policies.claims import Issuer
+from cordis_protocol.contract import Method, MethodSpec
+from cordis_runtime.timers import Timers
+
+
+@dataclass(frozen=True, kw_only=True)
+class PluginTarget(Target):
+    """A target that a plugin serves, with what its layers are built from."""
+
+    owner: Plugin
+    policy: Policy
+    attempts: Attempts
+
+
+def unknown_method(name: str = "(unknown)") -> Method:
+    return Method(MethodSpec(name=name, input_schema={"type": "object"}, output_schema={}))
+
+
+class TargetFactory:
+    def __init__(
+        self,
+        events: Events,
+        issuer_for: Callable[[PluginSource], Issuer],
+        clock: Clock,
+        random: Callable[[], float] = random.random,
+    ) -> None:
+        self._events, self._issuer_for = events, issuer_for
+        self._clock, self._random = clock, random
+        self._timers = Timers()
+
+    def targets(self, plugin: Plugin) -> list[Target]:
+        config, variants = plugin.source.config, plugin.variants()
+        sends_token = config.is_native if config.send_token is None else config.send_token
+        minter = functools.cache(self._issuer_for(plugin.source).minter) if sends_token else None
+
+        def target(contracts: list[Method], kind: Kind) -> Target:
+            method, policy = contracts[0], plugin.policies.of_method(contracts[0])
+            others = map(plugin.policies.of_method, contracts[1:])
+            idempotent = all(one.idempotent for one in (policy, *others))
+            chooser = ReplicaChooser(plugin, method.name, self._random)
+            attempts = Attempts(chooser, policy, minter, self._events, self._timers, self._clock)
+            rules = IntakeRules(
+                tuple(contracts),
+                (policy.timeout_ms or 0) / 1000,
+                policy.retry_count or 0,
+                config.coerce,
+                bounds_in_params=plugin.pool.protocol == "jsonrpc",
+            )
+            return PluginTarget(
+                plugin.name, method, attempts.make, idempotent, kind, rules,
+                owner=plugin, policy=policy, attempts=attempts,
+            )  # fmt: skip
+
+        if variants:
+            return [target(contracts, "method") for contracts in variants.values()]
+        # With no contract, calls can only fall back: as their method's policy says, if it has one.
+        named = {**config.methods, **plugin.policies.override.methods}
+        return [target([m], "unknown") for m in (unknown_method(), *map(unknown_method, named))]
