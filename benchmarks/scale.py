@@ -70,7 +70,7 @@ def _ok(url: str, body: bytes | None = None) -> None:
 
 def _run(words: list[str]) -> None:
     subprocess.run(
-        [rig.CORDIS, *words], check=True, capture_output=True, env={"CORDIS_API_KEY": rig.KEY}
+        [*rig.CORDIS, *words], check=True, capture_output=True, env={"CORDIS_API_KEY": rig.KEY}
     )
 
 

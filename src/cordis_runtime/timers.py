@@ -13,10 +13,10 @@ class Timer:
 
     __slots__ = ("_handle", "_pending", "_task", "expired")
 
-    def __init__(self, pending: dict["Timer", float]) -> None:
+    def __init__(self, pending: dict["Timer", float], task: Any) -> None:
         self.expired = False
         self._pending = pending
-        self._task: Any = asyncio.current_task()
+        self._task = task
         self._handle: asyncio.TimerHandle | None = None
 
     def __enter__(self) -> "Timer":
@@ -44,9 +44,13 @@ class Timer:
 class Timers:
     def __init__(self) -> None:
         self._unarmed: Deferred[Timer, float] = Deferred(Timer.arm)
+        self._loop: asyncio.AbstractEventLoop | None = None
 
     def after(self, seconds: float) -> Timer:
-        timer, when = Timer(self._unarmed.pending), time.monotonic() + seconds
+        if self._loop is None:  # asking for it each time costs a system call
+            self._loop = asyncio.get_running_loop()
+        timer = Timer(self._unarmed.pending, asyncio.current_task(self._loop))
+        when = time.monotonic() + seconds
         if seconds > 2 * DELAY_S:
             self._unarmed.add(timer, when)
         else:

@@ -33,7 +33,8 @@ def parse_json(body: bytes) -> Any:
 async def parse_body(body: bytes) -> Any:
     """For text that may be large."""
     try:
-        return await large_json.decode(body)
+        is_small = len(body) < large_json.LARGE
+        return json_codec.decode(body) if is_small else await large_json.decode(body)
     except json_codec.JsonError as error:
         raise _unreadable(error) from None
 

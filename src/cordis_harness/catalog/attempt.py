@@ -34,8 +34,10 @@ class Attempts:
 
     async def make(self, call: Call) -> Reply:
         started = self.clock()
-        allowed_s = min(call.deadline - started, self._timeout_s)
-        if allowed_s <= 0:
+        allowed_s = call.deadline - started
+        if allowed_s > self._timeout_s:
+            allowed_s = self._timeout_s
+        elif allowed_s <= 0:
             raise Failure("timeout", "The deadline passed before the call could be sent")
         replica, method = self.chooser.choose(call, started)
         credentials = self.credentials(call, replica, method)

@@ -23,10 +23,11 @@ class ReplicaChooser:
         replicas = self._usable(call, now)
         if not replicas:
             raise self._no_replica(now)
+        replica = replicas[0]
         if len(replicas) > 1:
             replicas = [r for r in replicas if r not in call.tried] or replicas
             replicas = [r for r in replicas if self._has_room(r)] or replicas
-        replica = balance.pick(replicas, now, self.random)
+            replica = balance.pick(replicas, now, self.random)
         share = replica.latency[self.name].diverted_share(now)
         if share and self.random() < share:
             if quick := [r for r in replicas if not r.latency[self.name].diverted_share(now)]:

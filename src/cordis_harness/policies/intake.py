@@ -1,6 +1,6 @@
 """The layer that sets a call's deadline and checks its context and input, for every target."""
 
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
 from typing import Any
 
 from cordis_harness.core.call import Call, CallRequest, Clock, Reply, Service
@@ -18,7 +18,11 @@ def layer(target: Target, inner: Service, clock: Clock) -> Service:
     rules, served_since = target.intake, clock()
     contracts = rules.contracts or (target.method,)
 
-    async def admitted(call: Call) -> Reply:
+    async def after_others(call: Call) -> Reply:
+        await large_json.let_others_run()
+        return await inner(call)
+
+    def admitted(call: Call) -> Awaitable[Reply]:
         if rules.bounds_in_params and apply_bounds(call, params := call.request.params):
             call.amend(params={k: v for k, v in params.items() if k not in _BOUNDS})
         if rules.coerce:
@@ -36,9 +40,7 @@ def layer(target: Target, inner: Service, clock: Clock) -> Service:
         if node and (failure := _missing_context(request, node.required_context_fields)):
             raise failure
         call.accepted_by = _accepting(request, contracts)
-        if call.body_size >= large_json.LARGE:
-            await large_json.let_others_run()
-        return await inner(call)
+        return inner(call) if call.body_size < large_json.LARGE else after_others(call)
 
     return admitted
 
