@@ -189,3 +189,14 @@ def test_an_odd_schema_that_arrives_late_affects_nothing_else(fake_plugin, start
         plugin.stop()
         gateway.wait_for(name, "UNHEALTHY")
     assert "traceback" not in gateway.output
+
+
+def test_a_backups_write_that_is_cut_off_may_have_run(fake_plugin, start_gateway):
+    down, backup = fake_plugin(), fake_plugin(lambda _: backup.hang())
+    down.stop()
+    entries = [down.entry("down", fallback=[{"plugin": "backup"}]), backup.entry("backup")]
+    gateway = start_gateway(*entries, server={"shutdown_grace_s": 0})
+    call = in_background(ways_in.http, gateway, "down", {})
+    eventually(lambda: backup.hits)
+    gateway.popen.send_signal(signal.SIGTERM)
+    assert (call.result().meta["attempts"], call.result().maybe_executed) == (0, True)

@@ -23,7 +23,7 @@ from cordis_harness.core.events import Events
 from cordis_harness.core.principal import Caller
 from cordis_harness.policies import intake
 from cordis_harness.policies.cache import ResultCache
-from cordis_harness.policies.fallback import Fallbacks
+from cordis_harness.policies.fallback import FallbackContext
 from cordis_protocol.contract import Contract, ContractSpec
 from tests.support.virtual_time import now
 
@@ -47,7 +47,7 @@ class FixedTargets:
         events = Events()
         self._catalog = Catalog(events, None, self._with_intake, now)
         self.dispatcher = Dispatcher(self._catalog, events)
-        self.shared = Fallbacks(self.dispatcher, ResultCache(), now)
+        self.shared = FallbackContext(self.dispatcher, ResultCache(), now)
         self.serve(targets)
 
     def serve(self, targets):
@@ -102,7 +102,9 @@ class Stack:
         factory = TargetFactory(events, None, now, seeded)
         self.catalog = Catalog(events, factory, lambda target: stacked(target, self._layers), now)
         self.dispatcher = Dispatcher(self.catalog, events)
-        policies = PluginLayers(events, Fallbacks(self.dispatcher, ResultCache(), now), now, seeded)
+        policies = PluginLayers(
+            events, FallbackContext(self.dispatcher, ResultCache(), now), now, seeded
+        )
         no_telemetry = SimpleNamespace(layer=lambda target, inner: inner)
         self._layers = layers(no_telemetry, None, Autoscaler(self.catalog), policies)
         pool = Pool(source, lambda url: ScriptedBackend(url, contract), lambda _: None, 1)

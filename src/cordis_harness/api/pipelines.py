@@ -55,7 +55,7 @@ class PipelineRoutes:
 
 def _entry(target: Target, caller: Caller) -> dict[str, Any]:
     bound = bound_of(target)
-    status = "REJECTED" if bound.faults else "READY" if bound.is_whole else "UNCHECKED"
+    status = "REJECTED" if bound.faults else "READY" if bound.is_checked else "UNCHECKED"
     return {
         "id": target.id,
         "description": target.method.spec.description,

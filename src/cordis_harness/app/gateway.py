@@ -38,7 +38,7 @@ from cordis_harness.core.events import Events
 from cordis_harness.core.target import Target
 from cordis_harness.pipelines.registry import Registry
 from cordis_harness.policies.cache import ResultCache
-from cordis_harness.policies.fallback import Fallbacks
+from cordis_harness.policies.fallback import FallbackContext
 from cordis_harness.registry.stores import new_store
 from cordis_harness.telemetry.recorder import Recorder
 from cordis_harness.toolset.tools import Toolset
@@ -60,7 +60,7 @@ class Gateway:
         catalog = self._catalog = Catalog(events, factory, self._stacked, clock)
         dispatcher = self.dispatcher = Dispatcher(catalog, events)
         self._cache = ResultCache()
-        fallbacks = Fallbacks(dispatcher, self._cache, clock)
+        fallbacks = FallbackContext(dispatcher, self._cache, clock)
         self._telemetry = Recorder(log_writer)
         self._telemetry.subscribe(events, catalog)
         self._audit = None

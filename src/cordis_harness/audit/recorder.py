@@ -57,7 +57,7 @@ class AuditRecorder:
             try:
                 reply = await inner(call)
             except BaseException as error:
-                self._failed(call, _with_error(describe(call, "ERROR", 0), error), error)
+                self._failed(call, _with_error(describe(call, "ERROR", 0), call, error), error)
                 raise
             size = reply.size or len(json_codec.encode(reply.value))
             record = describe(call, "SUCCESS", size)
@@ -174,7 +174,7 @@ class AuditRecorder:
         )
 
 
-def _with_error(record: Record, error: BaseException) -> Record:
+def _with_error(record: Record, call: Call, error: BaseException) -> Record:
     if isinstance(error, Failure):
         record.error, record.maybe_executed = error.kind, error.maybe_executed
         if error.delivery is Delivery.DECLINED:
@@ -182,7 +182,7 @@ def _with_error(record: Record, error: BaseException) -> Record:
         elif not error.sent and (error.blame is Blame.REQUEST or error.kind == "rate_limited"):
             record.status = "REFUSED"
     else:
-        record.maybe_executed = record.attempts > 0
+        record.maybe_executed = call.may_have_run
         if isinstance(error, asyncio.CancelledError):
             record.status = "CANCELLED"
         else:

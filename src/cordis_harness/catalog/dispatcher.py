@@ -85,4 +85,6 @@ class Dispatcher:
 
 
 def _interrupted(call: Call, kind: str, message: str) -> Failure:
-    return Failure(kind, message, delivery=Delivery.UNKNOWN if call.attempts else Delivery.NOT_RUN)
+    return Failure(
+        kind, message, delivery=Delivery.UNKNOWN if call.may_have_run else Delivery.NOT_RUN
+    )

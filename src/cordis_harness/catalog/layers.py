@@ -14,9 +14,15 @@ from cordis_harness.core.events import BreakerChanged, Events
 from cordis_harness.core.failure import Blame, Failure
 from cordis_harness.core.target import Layer, Target
 from cordis_harness.policies.breaker import BreakerRule
-from cordis_harness.policies.fallback import FallbackChain, Fallbacks, value_problem, with_fallback
+from cordis_harness.policies.fallback import (
+    FallbackChain,
+    FallbackContext,
+    value_problem,
+    with_fallback,
+)
 from cordis_harness.policies.keyed_breaker import KeyTemplate, MethodBreakers
 from cordis_harness.policies.retry import with_retries
+from cordis_protocol.names import shorten
 
 _EXPLAINED = {"plugin_error", "contract_violation", "timeout"}
 _MIN_EXPLAIN_S, _MAX_EXPLAIN_S = 0.05, 0.5
@@ -34,7 +40,7 @@ def for_plugins(layer: Callable[[PluginTarget, Service], Service]) -> Layer:
 @dataclass
 class PluginLayers:
     events: Events
-    fallbacks: Fallbacks
+    fallbacks: FallbackContext
     clock: Clock
     random: Callable[[], float] = random.random
 
@@ -99,7 +105,7 @@ class PluginLayers:
         replica = next(iter((*reversed(call.tried), *target.owner.pool.ready)), None)
         if not isinstance(replica, Replica) or not (method := replica.method(target.method.name)):
             return None
-        code = failure.data.get("error_code", failure.kind.upper())
+        code = shorten(failure.data.get("error_code", failure.kind.upper()))
         timeout_s = min(max(call.deadline - self.clock(), _MIN_EXPLAIN_S), _MAX_EXPLAIN_S)
         with contextlib.suppress(Failure, TimeoutError):
             credentials = target.attempts.credentials(call, replica, method)

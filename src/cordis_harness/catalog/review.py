@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from cordis_harness.catalog.plugin import Policies
 from cordis_harness.config.policy import FallbackStep, Policy
-from cordis_harness.policies.fallback import value_problem
+from cordis_harness.policies.fallback import is_backup, value_problem
 from cordis_harness.policies.keyed_breaker import KeyTemplate
 from cordis_protocol.contract import Method
 from cordis_protocol.findings import Place
@@ -37,7 +37,7 @@ def review(
             yield Remark(("methods", method_name), f"the plugin has no such method{hint}")
     for place, policy in _policies_by_place(policies):
         for index, step in enumerate(policy.fallback or ()):
-            if isinstance(step, FallbackStep) and (step.plugin or step.method):
+            if is_backup(step):
                 yield from _review_backup(
                     name, step, (*place, "fallback", index), plugins, others_may_appear
                 )

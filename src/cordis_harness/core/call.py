@@ -13,8 +13,6 @@ from cordis_protocol.contract import Method
 Clock = Callable[[], float]  # monotonic seconds
 Progress = Callable[[dict[str, Any]], None]
 
-_SHORT_DEADLINE_S = 1
-
 
 class Name(msgspec.Struct, frozen=True):
     """A target's name, in one of the forms that callers use.
@@ -84,6 +82,8 @@ class Call(msgspec.Struct):
     accepted_by: tuple[Method, ...] = ()  # intake: the contracts that have passed its input
     retry_count: int = 0  # intake; the breaker allows a probe none
     shortened: bool = False  # intake, limits: the plugin gets less than its time, so is not blamed
+    short_deadline: bool = False  # intake: it may be abandoned before the plugin has even read it
+    has_children: bool = False  # `child`
     has_fallback: bool = False  # fallback: a slow replica may be passed over
     breaker_key: str | None = None  # breaker: the key that the plugin is told
     attempts: int = 0  # attempt
@@ -91,9 +91,8 @@ class Call(msgspec.Struct):
     input_size: int = 0  # backend, if it encodes them: the bytes of the params as compact JSON
 
     @property
-    def short_deadline(self) -> bool:
-        """Whether it may well be abandoned before the plugin has even read it."""
-        return self.shortened and self.deadline - self.started < _SHORT_DEADLINE_S
+    def may_have_run(self) -> bool:
+        return bool(self.attempts) or self.has_children
 
     def traceparent(self) -> str:
         return trace.format_traceparent(self.request.trace_id, self.span_id, self.request.sampled)
@@ -106,7 +105,7 @@ class Call(msgspec.Struct):
         self, via: str, name: Name, params: dict[str, Any], now: float, node: PipelineNode | None
     ) -> "Call":
         """A call that the target `via` makes on this one's behalf, within its deadline."""
-        own = self.request
+        own, self.has_children = self.request, True
         request = CallRequest(
             name, params, own.principal, own.context, (*own.intent_trace, via),
             own.trace_id, self.span_id, own.sampled, node, None, own.retry_count,

@@ -1,4 +1,4 @@
-"""What the gateway shows a backend to be let in, and so must keep out of what comes back."""
+"""A backend's credentials: sent with each request, and redacted from what comes back."""
 
 from collections.abc import Mapping
 

@@ -12,7 +12,7 @@ class Principal(msgspec.Struct, frozen=True):
     """A caller together with the user that it speaks for, if any."""
 
     caller: str
-    user: Any = None  # `context.user_id`
+    user: Any = None  # `context.user_id`, on the caller's word
     claims: dict[str, Any] = {}  # of the caller's own token, verified
 
 

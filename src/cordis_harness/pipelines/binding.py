@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from cordis_harness.catalog.index import Index
-from cordis_harness.config.policy import FallbackStep
 from cordis_harness.core.call import Call, Reply
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import GATEWAY
@@ -17,7 +16,7 @@ from cordis_harness.pipelines import input_schema
 from cordis_harness.pipelines.check import Check
 from cordis_harness.pipelines.model import Node, Pipeline
 from cordis_harness.pipelines.shapes import Shape
-from cordis_harness.policies.fallback import find_backup
+from cordis_harness.policies.fallback import find_backup, is_backup
 from cordis_protocol.contract import Method, MethodSpec
 from cordis_protocol.findings import Finding, Place
 from cordis_protocol.schema import SchemaError
@@ -36,7 +35,7 @@ class Bound:
     findings: list[Finding]
     faults: list[Finding]  # with those of the pipelines that it calls
     idempotent: bool
-    is_whole: bool  # every contract is known, in nested pipelines too
+    is_checked: bool  # every contract is known, in nested pipelines too
     depth: int
     result: Shape
     declared: Container[Expression]
@@ -51,7 +50,7 @@ class Bound:
         rules = IntakeRules((enforced,), (settings.timeout_ms or math.inf) / 1000)
         return Target(
             self.pipeline.id, self.method, _not_served, self.idempotent, "pipeline", rules,
-            is_checked=self.is_whole,
+            is_checked=self.is_checked,
         )  # fmt: skip
 
 
@@ -142,7 +141,9 @@ class Binder:
         # A derived schema is a guess, and no ground for refusing the pipeline that calls it.
         firm = {n: t for n, t in targets.items() if n not in nested or nested[n].pipeline.input}
         check = Check(pipeline, firm, results, self._coercing)
-        is_whole = len(targets) == len(pipeline.nodes) and all(b.is_whole for b in nested.values())
+        is_checked = len(targets) == len(pipeline.nodes) and all(
+            b.is_checked for b in nested.values()
+        )
         try:
             method = _method(
                 pipeline, pipeline.settings.input_schema or input_schema.derive(pipeline, targets)
@@ -159,8 +160,8 @@ class Binder:
             targets,
             findings,
             faults=list(dict.fromkeys(faults)),
-            idempotent=is_whole and are_idempotent and backups_are_idempotent,
-            is_whole=is_whole,
+            idempotent=is_checked and are_idempotent and backups_are_idempotent,
+            is_checked=is_checked,
             depth=1 + max((bound.depth for bound in nested.values()), default=0),
             result=check.result,
             declared=check.declared,
@@ -178,14 +179,11 @@ class Binder:
         self, node: Node, own: Target | None
     ) -> Iterator[tuple[Place, str, Target | Failure]]:
         for index, step in enumerate(node.settings.fallback_strategy):
-            if own and isinstance(step, FallbackStep) and (step.plugin or step.method):
-                place, plugin = (*node.place, "fallback_strategy", index), step.plugin or own.plugin
+            if own and is_backup(step):
+                place = (*node.place, "fallback_strategy", index)
+                plugin, lookup = step.plugin or own.plugin, self._index.lookup
                 try:
-                    yield (
-                        place,
-                        plugin,
-                        find_backup(self._index.lookup, step, own.plugin, own.method.name),
-                    )
+                    yield place, plugin, find_backup(lookup, step, own.plugin, own.method.name)
                 except Failure as failure:
                     yield place, plugin, failure
 

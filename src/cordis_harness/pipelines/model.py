@@ -35,7 +35,7 @@ class Node:
     settings: NodeSettings
     place: Place
     capability: Name
-    carried: PipelineNode  # what its calls carry
+    call_settings: PipelineNode  # what its calls carry
     mapping: Template
     condition: Expression | None
     for_each: Template | None
@@ -95,7 +95,7 @@ class Pipeline:
             isinstance(mapping, Literal) and mapping.value is not None
         ):
             self._fault((*place, "input_mapping"), "expected a mapping of params, or an expression")
-        carried = PipelineNode(
+        call_settings = PipelineNode(
             pipeline_id=self.id,
             id=name,
             timeout_ms=settings.timeout_ms,
@@ -107,19 +107,9 @@ class Pipeline:
             self._fault((*place, "condition"), "expected an expression; put it in quotes")
         condition = condition if isinstance(condition, Expression) else None
         for_each = self._once(settings.for_each, names, (*place, "for_each"))
-        self.nodes.setdefault(
-            name,
-            Node(
-                name,
-                settings,
-                place,
-                Name("target", settings.capability),
-                carried,
-                mapping,
-                condition,
-                for_each,
-            ),
-        )
+        capability = Name("target", settings.capability)
+        node = Node(name, settings, place, capability, call_settings, mapping, condition, for_each)
+        self.nodes.setdefault(name, node)
 
     def _once(self, given: Any, names: Names, place: Place) -> Template | None:
         """A key that is evaluated once for its node, and where any text is an expression."""

@@ -22,7 +22,7 @@ from cordis_harness.expressions.paths import ExpressionError, NoOutputError, Sco
 from cordis_harness.pipelines.binding import Bound
 from cordis_harness.pipelines.model import Node
 from cordis_harness.pipelines.shapes import Shape
-from cordis_harness.policies.fallback import FallbackChain, Fallbacks, is_backup
+from cordis_harness.policies.fallback import FallbackChain, FallbackContext, is_backup
 
 MAX_ITEMS = 10_000
 MAX_GATHERED = 256 * 1024 * 1024  # bytes of results that one `for_each` may hold
@@ -33,7 +33,7 @@ _LARGE = 64 * 1024
 class NodeRunner:
     """Serves the nodes of one run. A reply of None means that the node is skipped."""
 
-    def __init__(self, bound: Bound, call: Call, shared: Fallbacks) -> None:
+    def __init__(self, bound: Bound, call: Call, shared: FallbackContext) -> None:
         self.scope = Scope(call.request.params, call.request.context)
         self.wrote = False  # a call that is not idempotent ran, or may have
         self._bound = bound
@@ -71,7 +71,7 @@ class NodeRunner:
             raise Failure("too_large", f"`for_each` takes at most {MAX_ITEMS:,} items")
         return await self._call_for_each(node, items)
 
-    async def stand_in(self, node: Node, failure: Failure, *, was_called: bool) -> Reply | None:
+    async def fallback(self, node: Node, failure: Failure, *, was_called: bool) -> Reply | None:
         """What the node's `fallback_strategy` answers, if anything. Raises Failure."""
         if not node.settings.fallback_strategy:
             return None
@@ -82,7 +82,7 @@ class NodeRunner:
             except Failure:
                 pass  # so no backup can be asked, but a fixed value still answers
             else:
-                if reply := await self._from_elsewhere(node, target, params, failure):
+                if reply := await self._backup_or_cache(node, target, params, failure):
                     return reply
         steps = [s for s in node.settings.fallback_strategy if not _needs_params(s)]
         chain = self._chain(steps, self._bound.target)
@@ -118,15 +118,15 @@ class NodeRunner:
         skips_too = skipped and node.settings.on_skipped_input == "skip"
         if skips_too and not all(_is_optional(target, keys) for keys in skipped):
             return None
-        pipeline_id, now = node.carried.pipeline_id, self._shared.clock()
-        call = self._call.child(pipeline_id, node.capability, params, now, node.carried)
+        pipeline_id, now = node.call_settings.pipeline_id, self._shared.clock()
+        call = self._call.child(pipeline_id, node.capability, params, now, node.call_settings)
         reply = (await self._shared.dispatch.call(call)).result
         if isinstance(reply, Failure):
             is_uncertain_write = reply.maybe_executed and not target.idempotent
             self.wrote |= is_uncertain_write
             skips_backups = is_uncertain_write and not node.settings.backup_after_uncertain_write
-            if stand_in := await self._from_elsewhere(node, target, params, reply, skips_backups):
-                return stand_in
+            if fallback := await self._backup_or_cache(node, target, params, reply, skips_backups):
+                return fallback
             raise reply
         self.wrote |= not target.idempotent
         if reply.size > _LARGE:
@@ -177,7 +177,7 @@ class NodeRunner:
             violation=next((reply.violation for reply in answered if reply.violation), None),
         )
 
-    async def _from_elsewhere(
+    async def _backup_or_cache(
         self,
         node: Node,
         target: Target,
@@ -207,8 +207,8 @@ class NodeRunner:
     def _carrier(self, node: Node, params: dict[str, Any]) -> Call:
         """The run's call with a node's params, so that a backup gets a deadline of its own."""
         call = copy.copy(self._call)
-        path = (*call.request.intent_trace, node.carried.pipeline_id)
-        call.amend(name=node.capability, params=params, node=node.carried, intent_trace=path)
+        path = (*call.request.intent_trace, node.call_settings.pipeline_id)
+        call.amend(name=node.capability, params=params, node=node.call_settings, intent_trace=path)
         return call
 
     def _chain(self, steps: Any, target: Target) -> FallbackChain:

@@ -14,7 +14,7 @@ from cordis_harness.pipelines import graph
 from cordis_harness.pipelines.binding import Binder, Bound
 from cordis_harness.pipelines.model import Pipeline
 from cordis_harness.pipelines.run import service_of
-from cordis_harness.policies.fallback import Fallbacks
+from cordis_harness.policies.fallback import FallbackContext
 from cordis_protocol.contract import Method
 
 log = logging.getLogger("cordis.pipelines")
@@ -56,7 +56,7 @@ def graph_of(target: Target) -> dict[str, Any]:
 
 
 class Registry:
-    def __init__(self, catalog: Catalog, events: Events, shared: Fallbacks) -> None:
+    def __init__(self, catalog: Catalog, events: Events, shared: FallbackContext) -> None:
         self._catalog = catalog
         self._shared = shared
         self._set = PipelineSet()

@@ -9,7 +9,7 @@ from cordis_harness.expressions.expression import LeftOutError, fill
 from cordis_harness.pipelines.binding import Bound
 from cordis_harness.pipelines.model import Node
 from cordis_harness.pipelines.nodes import NodeRunner
-from cordis_harness.policies.fallback import Fallbacks
+from cordis_harness.policies.fallback import FallbackContext
 
 
 class Report(dict[str, Any]):
@@ -26,7 +26,7 @@ class _Error(NamedTuple):
     failure: Failure
 
 
-def service_of(bound: Bound, shared: Fallbacks) -> Service:
+def service_of(bound: Bound, shared: FallbackContext) -> Service:
     pipeline = bound.pipeline
     faults = [str(fault) for fault in bound.faults]
 
@@ -44,7 +44,7 @@ def service_of(bound: Bound, shared: Fallbacks) -> Service:
 
 
 class _Run:
-    def __init__(self, bound: Bound, call: Call, shared: Fallbacks) -> None:
+    def __init__(self, bound: Bound, call: Call, shared: FallbackContext) -> None:
         self._bound = bound
         self._call = call
         self._clock = shared.clock
@@ -103,7 +103,7 @@ class _Run:
             error = self._error_at(node, failure)
         if error:
             try:
-                reply = await runner.stand_in(node, error.failure, was_called=was_called)
+                reply = await runner.fallback(node, error.failure, was_called=was_called)
             except Failure as failure:
                 error = self._error_at(node, failure)
         is_covered = reply and error

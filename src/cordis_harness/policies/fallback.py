@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeGuard
 
 from msgspec import UNSET
 
 from cordis_harness.config.policy import Fallback, FallbackStep
 from cordis_harness.core.call import Call, Clock, Name, Reply, Service
-from cordis_harness.core.failure import Blame, Failure
+from cordis_harness.core.failure import Delivery, Failure
 from cordis_harness.core.principal import GATEWAY, Caller
 from cordis_harness.core.target import Dispatch, Target
 from cordis_harness.policies.cache import ResultCache
@@ -27,7 +27,7 @@ class Diverted(Failure):
 
 
 @dataclass(frozen=True)
-class Fallbacks:
+class FallbackContext:
     """What every fallback chain uses of the gateway."""
 
     dispatch: Dispatch
@@ -35,7 +35,7 @@ class Fallbacks:
     clock: Clock
 
 
-def is_backup(step: Fallback) -> bool:
+def is_backup(step: Fallback) -> TypeGuard[FallbackStep]:
     return isinstance(step, FallbackStep) and bool(step.plugin or step.method)
 
 
@@ -64,7 +64,7 @@ class FallbackChain:
         self,
         steps: Sequence[Fallback],
         target: Target,
-        shared: Fallbacks,
+        shared: FallbackContext,
         *,
         covers_refusals: bool = False,
     ) -> None:
@@ -85,7 +85,7 @@ class FallbackChain:
         """The first step that can answer. Raises a backup's refusal, or its uncertain write."""
         for step in self._steps:
             details: dict[str, Any] = {}
-            if isinstance(step, FallbackStep) and is_backup(step):
+            if is_backup(step):
                 strategy, reply = "plugin", await self._from_backup(step, call, details)
             elif backups_only:
                 continue
@@ -120,7 +120,7 @@ class FallbackChain:
                 details["backup"] = backup.id
             return result
         is_harmless = not result.maybe_executed or backup.idempotent or target.idempotent
-        is_passed_on = result.blame is Blame.REQUEST and result.sent and not self._covers_refusals
+        is_passed_on = result.delivery is Delivery.DECLINED and not self._covers_refusals
         if is_harmless and not is_passed_on:
             return None
         raise result
@@ -147,16 +147,16 @@ def with_fallback(inner: Service, chain: FallbackChain) -> Service:
             try:
                 reply = await inner(call)
             except Diverted:
-                if stand_in := await chain.answer(
+                if answer := await chain.answer(
                     call, "degraded", backups_only=not chain.target.idempotent
                 ):
-                    return stand_in
+                    return answer
                 call.has_fallback = False  # nowhere else to go, so the call goes through
             except Failure as failure:
                 if failure.may_repeat(chain.target.idempotent) and (
-                    stand_in := await chain.answer(call, failure.kind)
+                    answer := await chain.answer(call, failure.kind)
                 ):
-                    return stand_in
+                    return answer
                 raise
             else:
                 chain.remember(call, reply)

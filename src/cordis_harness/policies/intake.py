@@ -11,6 +11,7 @@ from cordis_protocol import large_json, rpc
 from cordis_protocol.contract import Method
 from cordis_protocol.token import GATEWAY_CLAIMS
 
+_SHORT_DEADLINE_S = 1
 _BOUNDS = frozenset(rpc.META_PARAMS)
 
 
@@ -34,6 +35,7 @@ def layer(target: Target, inner: Service, clock: Clock) -> Service:
         own = (call.started if call.started > served_since else served_since) + timeout_s
         if call.deadline < own:
             call.shortened = True
+            call.short_deadline = call.deadline - call.started < _SHORT_DEADLINE_S
         else:
             call.deadline = own
         call.retry_count = rules.retry_count if asked is None else min(rules.retry_count, asked)

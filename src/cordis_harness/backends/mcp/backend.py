@@ -52,7 +52,7 @@ class McpBackend(ExistingBackend[Tool]):
         self, method: Method, call: Call, credentials: Credentials, time_left_s: float
     ) -> Reply:
         tool = self._route(method)
-        headers = tool.headers_for(call.request.params)
+        headers = tool.headers_for(call.request.params)  # the credentials' own go with the session
         meta = {mcp.META_TRACEPARENT: call.traceparent()}
         if credentials.token:
             meta[TOKEN_META] = credentials.token
