@@ -177,11 +177,13 @@ class Contract:
         self.digest = json_codec.digest(spec)
         self.methods: dict[str, Method] = {}
         self._locate = locate or (lambda place, message: Finding(f"{dotted(place)}: {message}"))
+        self._places: dict[str, Place] = {}  # of each method in the file
         faults = []
         for index, own in enumerate(spec.methods or [spec]):
             place: Place = ("methods", index) if spec.methods else ()
             try:
                 self._add(own)
+                self._places[own.name] = place
             except SchemaError as error:
                 faults.append(self._locate((*place, *error.place), str(error)))
         raise_faults(faults)
@@ -195,17 +197,10 @@ class Contract:
             raise ConfigError(readable(str(error))) from None
 
     def require_fit_for_jsonrpc(self) -> None:
+        message = "this name is reserved for the gateway on the jsonrpc protocol; rename it"
         raise_faults(
-            self._locate(
-                (
-                    *(("methods", index) if self.spec.methods else ()),
-                    "input_schema",
-                    "properties",
-                    name,
-                ),
-                "this name is reserved for the gateway on the jsonrpc protocol; rename it",
-            )
-            for index, method in enumerate(self.methods.values())
+            self._locate((*self._places[method.name], "input_schema", "properties", name), message)
+            for method in self.methods.values()
             for name in rpc.META_PARAMS
             if name in method.input.source.get("properties", {})
             or name in method.input.source.get("required", [])

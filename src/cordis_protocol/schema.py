@@ -1,6 +1,7 @@
 """A compiled JSON Schema that says where a value is wrong and how to fix it."""
 
 import functools
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -100,9 +101,7 @@ class Schema:
             case jsonschema_rs.ValidationErrorKind.Required(name):
                 path.append(name)
                 given = error.instance if isinstance(error.instance, dict) else {}
-                undeclared = [
-                    key for key, _ in zip(given, range(100), strict=False) if key not in properties
-                ]
+                undeclared = [key for key in itertools.islice(given, 100) if key not in properties]
                 near = near_names(name, undeclared, limit=1)
                 advice = f"rename {shorten(near[0])!r} to {name!r}" if near else f"add {name!r}"
                 owner = {**owner, **_at(properties, [name])}

@@ -226,8 +226,7 @@ def _first(options: list[types.Type], kind: type[T]) -> T | None:
 
 
 def _takes_any(options: list[types.Type]) -> bool:
-    custom = _first(options, types.CustomType)
-    return bool(_first(options, types.AnyType)) or (custom is not None and custom.cls is object)
+    return _ANY in options or types.CustomType(object) in options
 
 
 def _is_shared(node: Node) -> bool:

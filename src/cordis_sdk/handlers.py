@@ -3,12 +3,13 @@
 import inspect
 import typing
 from collections.abc import Awaitable, Callable
+from inspect import Parameter
 from typing import Any
 
 from cordis_protocol import rpc
 from cordis_sdk.context import Context
 from cordis_sdk.errors import CordisError
-from cordis_sdk.signatures import Param, signature_of
+from cordis_sdk.signatures import signature_of
 from cordis_sdk.threads import Threads
 
 Function = Callable[..., Any]
@@ -74,7 +75,7 @@ def from_typed(function: Function) -> tuple[Handler, dict[str, Any]]:
     }
 
 
-def _params_of(function: Function, hints: dict[str, Any]) -> tuple[list[Param], str | None]:
+def _params_of(function: Function, hints: dict[str, Any]) -> tuple[list[Parameter], str | None]:
     params, context_name = [], None
     for name, parameter in inspect.signature(function).parameters.items():
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
@@ -82,7 +83,7 @@ def _params_of(function: Function, hints: dict[str, Any]) -> tuple[list[Param], 
         if hints.get(name) in (Context, Context | None) or (name == "ctx" and name not in hints):
             context_name = name
         elif name in hints:
-            params.append(Param(name, hints[name], parameter.default))
+            params.append(parameter.replace(annotation=hints[name]))
         else:
             raise TypeError(f"the parameter {name!r} needs a type annotation")
     return params, context_name

@@ -104,11 +104,8 @@ class CordisPlugin:
         by_name = _registered | self._typed
         _require_matching(contract, by_name)
         verifier = TokenVerifier(os.environ)
-        if not (
-            verifier.has_key
-            or is_loopback(host)
-            or os.environ.get("CORDIS_ALLOW_UNVERIFIED") == "1"
-        ):
+        allows_anyone = os.environ.get("CORDIS_ALLOW_UNVERIFIED") == "1"
+        if not (verifier.has_key or is_loopback(host) or allows_anyone):
             raise ConfigError(
                 f"refusing to listen on {host} with no key: set CORDIS_JWT_SECRET to the output of "
                 "`cordis secret NAME`, or CORDIS_ALLOW_UNVERIFIED=1 to let anyone call"
@@ -164,17 +161,16 @@ def _known(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _require_matching(contract: Contract, by_name: dict[str, handlers.Handler]) -> None:
+    declared = contract.methods.keys()
     undeclared = [
-        Finding(
-            f"the handler of {name!r} is not in the contract{did_you_mean(name, contract.methods)}"
-        )
-        for name in by_name.keys() - contract.methods.keys()
+        f"the handler of {name!r} is not in the contract{did_you_mean(name, declared)}"
+        for name in by_name.keys() - declared
     ]
     unhandled = [
-        Finding(f"{name!r} has no handler; add @register_method({name!r})")
-        for name in contract.methods.keys() - by_name.keys()
+        f"{name!r} has no handler; add @register_method({name!r})"
+        for name in declared - by_name.keys()
     ]
-    raise_faults(undeclared + unhandled)
+    raise_faults(map(Finding, undeclared + unhandled))
 
 
 def _add_ids(record: logging.LogRecord, plugin: str) -> bool:

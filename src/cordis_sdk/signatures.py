@@ -1,27 +1,16 @@
 """Schemas and conversions for a typed function: by msgspec, or by pydantic if it is used."""
 
 import contextlib
-import inspect
 import typing
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
+from inspect import Parameter
 from typing import Annotated, Any
 
 import msgspec
 
 _PYDANTIC_PACKAGES = ("pydantic", "pydantic_core", "annotated_types")
-
-
-@dataclass(frozen=True)
-class Param:
-    name: str
-    annotation: Any
-    default: Any
-
-    @property
-    def is_required(self) -> bool:
-        return self.default is inspect.Parameter.empty
 
 
 @dataclass(frozen=True)
@@ -32,7 +21,7 @@ class Signature:
     result: Callable[[Any], Any]
 
 
-def signature_of(params: list[Param], returns: Any) -> Signature:
+def signature_of(params: list[Parameter], returns: Any) -> Signature:
     mentioned = [returns, *(p.annotation for p in params), *(type(p.default) for p in params)]
     parts = list(_parts(mentioned, set()))
     if any(map(_is_of_pydantic, parts)):
@@ -48,16 +37,16 @@ def signature_of(params: list[Param], returns: Any) -> Signature:
     return signature
 
 
-def _by_msgspec(params: list[Param], returns: Any, has_decimals: bool) -> Signature:
+def _by_msgspec(params: list[Parameter], returns: Any, has_decimals: bool) -> Signature:
     # A param that is left out stays out, so that the function's own default applies.
     fields: list[Any] = [
-        (p.name, p.annotation) if p.is_required else (p.name, p.annotation, msgspec.UNSET)
+        (p.name, p.annotation) if p.default is p.empty else (p.name, p.annotation, msgspec.UNSET)
         for p in params
     ]
     model = msgspec.defstruct("Params", fields, kw_only=True, forbid_unknown_fields=True)
     input_schema = _root_inlined(msgspec.json.schema(model, schema_hook=_unsupported))
     for param in params:
-        if not param.is_required:
+        if param.default is not param.empty:
             with contextlib.suppress(TypeError):
                 default = msgspec.json.decode(msgspec.json.encode(param.default))
                 input_schema["properties"][param.name]["default"] = default
@@ -73,7 +62,7 @@ def _by_msgspec(params: list[Param], returns: Any, has_decimals: bool) -> Signat
     return Signature(input_schema, output_schema, arguments, result)
 
 
-def _by_pydantic(params: list[Param], returns: Any) -> Signature:
+def _by_pydantic(params: list[Parameter], returns: Any) -> Signature:
     try:
         import pydantic
     except ImportError:
@@ -85,7 +74,7 @@ def _by_pydantic(params: list[Param], returns: Any) -> Signature:
     fields: dict[str, Any] = {
         f"field{index}": (
             Annotated[p.annotation, pydantic.Field(alias=p.name)],
-            ... if p.is_required else p.default,
+            ... if p.default is p.empty else p.default,
         )
         for index, p in enumerate(params)
     }

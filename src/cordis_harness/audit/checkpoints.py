@@ -12,9 +12,8 @@ from cordis_harness.audit.records import FORMAT
 from cordis_protocol.findings import ConfigError, Finding, read_file
 
 HEAD_FILE = "head.json"
-MARK = (
-    b',"action_type":"checkpoint",'  # text inside a record cannot hold it: its quotes are escaped
-)
+# Text inside a record cannot hold this: its quotes are escaped.
+MARK = b',"action_type":"checkpoint",'
 
 # The kind is signed, so that an older checkpoint cannot be passed off as the head of a cut log.
 # "head" is the latest record on disk; "final" is that, from a gateway that has stopped.

@@ -58,7 +58,6 @@ class _Walk:
         self._agreed_seq = 0  # the last record that matched a signature
         self._diverged = False
         self._place: tuple[Path, int | None] = (directory, None)
-        self._faults = 0
 
     def run(self, anchors: Iterable[Checkpoint] | None, advance: Advance) -> None:
         self._find_beginning()
@@ -196,8 +195,7 @@ class _Walk:
 
     def _fault(self, message: str) -> None:
         self.verdict.findings.append(Finding(message, *self._place))
-        self._faults += 1
-        if self._faults >= MAX_FAULTS:
+        if sum(finding.is_fault for finding in self.verdict.findings) >= MAX_FAULTS:
             raise _TooManyFaultsError
 
 

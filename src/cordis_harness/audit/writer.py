@@ -64,7 +64,7 @@ class Writer:
         self.descriptor = private(segment.plain, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
         self.size, self._torn = os.fstat(self.descriptor).st_size, 0
         try:
-            self._write(self.checkpoint_record())
+            self.write_checkpoint()
         except OSError:
             os.close(self.descriptor)
             if not self.size:
@@ -125,13 +125,9 @@ class Writer:
             damage=end.damage,
         ).signed(self._key)
 
-    def checkpoint_record(self) -> Record:
-        """A checkpoint that signs the previous record, so it is written at once or never."""
-        return event("checkpoint", detail=self.checkpoint("inline"))
-
     def write_checkpoint(self) -> None:
-        """Appends a checkpoint. Raises OSError."""
-        self._write(self.checkpoint_record())
+        """Appends a checkpoint. It signs the previous record, so is never held. Raises OSError."""
+        self._write(event("checkpoint", detail=self.checkpoint("inline")))
 
     def close(self) -> None:
         self.problem = "it is closed"

@@ -1,18 +1,18 @@
 """`harness.yaml` as a whole, and reading it together with the files that it names."""
 
 import os
+import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from cordis_harness.config.certificates import pair_problem
 from cordis_harness.config.fleet import DiscoverySettings, RegistrySettings
 from cordis_harness.config.governance import AuditSettings, AuthSettings, GovernanceSettings
 from cordis_harness.config.plugin import PluginConfig
 from cordis_harness.config.server import ServerSettings
 from cordis_harness.config.telemetry import LogSettings, TracingSettings
 from cordis_protocol.contract import BreakerSettings, Contract, Milliseconds, RetryCount, Settings
-from cordis_protocol.findings import ConfigError, Finding, raise_faults
+from cordis_protocol.findings import ConfigError, Finding, raise_faults, read_file
 from cordis_runtime.cluster.access import read_pem
 from cordis_runtime.yaml_file import YamlFile, read_contract
 
@@ -70,17 +70,12 @@ class PluginSource:
         return self.context_fields is not None
 
     def connects_like(self, other: "PluginSource") -> bool:
-        return self._connection == other._connection
+        return self._connection() == other._connection()
 
-    @property
     def _connection(self) -> tuple[object, ...]:
-        files = (
-            self.contract and self.contract.digest,
-            self.ca_cert,
-            self.client_cert,
-            self.client_key,
-        )
-        return (self.config.connection, self.context_fields, *files)
+        contract = self.contract and self.contract.digest
+        pems = self.ca_cert, self.client_cert, self.client_key
+        return self.config.connection, self.context_fields, contract, pems
 
 
 class ConfigFile:
@@ -104,7 +99,7 @@ class Config(ConfigFile):
             except ConfigError as error:
                 faults += error.findings
         cert, key = self.settings.server.tls_cert, self.settings.server.tls_key
-        if cert and key and (problem := pair_problem(cert, key)):
+        if cert and key and (problem := _pair_problem(cert, key)):
             faults.append(self.file.finding(("server", "tls_cert"), problem))
         raise_faults(faults)
 
@@ -130,15 +125,11 @@ class Config(ConfigFile):
             raise fault("name", "this plugin needs `endpoint`, `endpoints`, `path` or `command`")
         if plugin.path and not plugin.path.exists():
             raise fault("path", f"there is no {plugin.path}")
-        if (
-            plugin.path
-            and plugin.path.is_dir()
-            and not plugin.command
-            and not (plugin.path / "main.py").is_file()
-        ):
-            raise fault("path", f"there is no main.py in {plugin.path}; add one, or set `command`")
+        directory = plugin.path if plugin.path and plugin.path.is_dir() else None
+        if directory and not plugin.command and not (directory / "main.py").is_file():
+            raise fault("path", f"there is no main.py in {directory}; add one, or set `command`")
         cert, key = plugin.client_cert, plugin.client_key
-        if cert and key and (problem := pair_problem(cert, key)):
+        if cert and key and (problem := _pair_problem(cert, key)):
             raise fault("client_cert", problem)
         contract = read_contract(plugin.contract) if plugin.contract else None
         if contract and (plugin.protocol or contract.spec.protocol) == "jsonrpc":
@@ -146,3 +137,22 @@ class Config(ConfigFile):
         return PluginSource(
             plugin, self.directory, contract, pem("ca_cert"), pem("client_cert"), pem("client_key")
         )
+
+
+def _pair_problem(cert: Path, key: Path) -> str | None:
+    """Why a TLS certificate and its key cannot be used, if so."""
+    try:
+        if b"CERTIFICATE-----" not in read_file(cert):
+            return f"{cert} holds no certificate in PEM format"
+        if b"PRIVATE KEY-----" not in read_file(key):
+            return f"{key} holds no private key in PEM format"
+        if b"ENCRYPTED" in read_file(key):
+            return f"{key} is locked with a passphrase; unlock it with `openssl pkey`"
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(cert, key, password="")
+    except ConfigError as error:
+        return str(error)
+    except ssl.SSLError as error:
+        if error.reason in ("KEY_VALUES_MISMATCH", "NO_CERTIFICATE_ASSIGNED"):
+            return f"{key} is not the key of {cert}"
+        return f"{cert} or {key} is not usable ({error.reason or 'damaged'})"
+    return None

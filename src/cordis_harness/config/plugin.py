@@ -3,13 +3,13 @@
 import re
 from pathlib import Path
 from typing import Annotated, Literal
-from urllib.parse import urlsplit
 
 from msgspec import Meta
 
 from cordis_harness.config.fleet import Scaling
 from cordis_harness.config.policy import Count, Policy, without
 from cordis_protocol.contract import Milliseconds, Settings
+from cordis_runtime.cluster.access import is_url
 
 PLUGIN_NAME = re.compile(r"\w[\w.-]{0,127}")
 HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
@@ -156,13 +156,4 @@ class PluginConfig(Tuning, frozen=True, kw_only=True):
 
 
 def is_http_url(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-        return (
-            url.split() == [url]
-            and parts.scheme in ("http", "https")
-            and bool(parts.hostname)
-            and parts.port != 0
-        )
-    except ValueError:
-        return False
+    return url.split() == [url] and is_url(url, "http", "https")

@@ -74,12 +74,12 @@ class Computed:
                 operands, kind = operands[:1], "boolean"
             elif tree.function in _SAME_TYPED or tree.function == "_+_":
                 kind = next((o.type for o in operands if isinstance(o, Constant)), None)
-            for operand in operands if kind and kind != "null" else ():
-                if isinstance(operand, Name) and operand.name in self._variables:
-                    expected[self._variables[operand.name]] = (
-                        "number" if kind == "integer" else kind
-                    )
-        return {read: kind for read, kind in expected.items() if kind}
+            if not kind or kind == "null":
+                continue
+            for operand in operands:
+                if isinstance(operand, Name) and (read := self._variables.get(operand.name)):
+                    expected[read] = "number" if kind == "integer" else kind
+        return expected
 
     def evaluate(self, scope: Scope) -> Any:
         data, sizes, unreadable = {}, {}, {}

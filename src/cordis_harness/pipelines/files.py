@@ -62,8 +62,7 @@ class PipelineFiles:
         return self._compiled[path][1]
 
     def _has_changed(self, path: Path, text: bytes) -> bool:
-        known = self._compiled.get(path)
-        return known is None or known[0] != text
+        return path not in self._compiled or self._compiled[path][0] != text
 
 
 def matching_files(directory: Path, pattern: str) -> list[Path]:

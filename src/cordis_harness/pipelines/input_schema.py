@@ -19,6 +19,12 @@ _Use = tuple[tuple[Step, ...], Shape, bool]
 
 def derive(pipeline: Pipeline, targets: Mapping[str, Target]) -> dict[str, Any]:
     schema: dict[str, Any] = {"type": "object", "properties": {}}
+    for use in _all_uses(pipeline, targets):
+        _add(schema, *use)
+    return schema
+
+
+def _all_uses(pipeline: Pipeline, targets: Mapping[str, Target]) -> Iterator[_Use]:
     certain: set[Node] = set()  # the nodes that no condition can keep from running
     for node in pipeline.order:
         if node.condition is None and certain.issuperset(node.waits_for):
@@ -26,17 +32,11 @@ def derive(pipeline: Pipeline, targets: Mapping[str, Target]) -> dict[str, Any]:
     for node in pipeline.nodes.values():
         target = targets.get(node.id)
         wanted = Shape.of(target.method.input.source) if target else ANYTHING
-        for use in _uses(node.mapping, wanted, needed=node in certain):
-            _add(schema, *use)
-        for template, kind, needed in (
-            (node.condition, "boolean", certain.issuperset(node.waits_for)),
-            (node.for_each, "array", node in certain),
-        ):
-            for use in _uses(template, Shape({"type": kind}), needed=needed):
-                _add(schema, *use)
-    for use in _uses(pipeline.output, ANYTHING, needed=True):
-        _add(schema, *use)
-    return schema
+        is_reached = certain.issuperset(node.waits_for)
+        yield from _uses(node.mapping, wanted, needed=node in certain)
+        yield from _uses(node.condition, Shape({"type": "boolean"}), needed=is_reached)
+        yield from _uses(node.for_each, Shape({"type": "array"}), needed=node in certain)
+    yield from _uses(pipeline.output, ANYTHING, needed=True)
 
 
 def _uses(template: Template | None, wanted: Shape, *, needed: bool) -> Iterator[_Use]:

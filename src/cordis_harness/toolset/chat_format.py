@@ -29,8 +29,7 @@ class Answer:
 def listing(tool: Tool, anthropic: bool, is_strict: bool) -> msgspec.Raw:
     entry: dict[str, Any] = {"name": tool.name, "description": tool.description}
     if is_strict:
-        dialect = strict.ANTHROPIC if anthropic else strict.OPENAI
-        schema, entry["strict"] = tool.view(_converted, dialect).schema, True
+        schema, entry["strict"] = tool.view(_converted, anthropic).schema, True
     else:
         schema = _acceptable(tool.method.input.published)
     entry["input_schema" if anthropic else "parameters"] = schema
@@ -53,8 +52,7 @@ async def parse_arguments(arguments: Any) -> tuple[Any, bool]:
 def restored(tool: Tool, arguments: dict[str, Any], anthropic: bool) -> Any:
     """The params that arguments in strict mode's form stand for. Raises Failure."""
     try:
-        dialect = strict.ANTHROPIC if anthropic else strict.OPENAI
-        params = tool.view(_converted, dialect).restore(arguments)
+        params = tool.view(_converted, anthropic).restore(arguments)
         if json_codec.deeper_than(params, json_codec.MAX_DEPTH):
             raise json_codec.TooDeepError
     except json_codec.JsonError as error:
@@ -100,7 +98,8 @@ def _anthropic_block(block: wording.Block) -> dict[str, Any]:
     return wording.text_block(text if text.strip() else "(nothing)")  # a blank one is refused
 
 
-def _converted(tool: Tool, dialect: strict.Dialect) -> strict.Converted:
+def _converted(tool: Tool, anthropic: bool) -> strict.Converted:
+    dialect = strict.ANTHROPIC if anthropic else strict.OPENAI
     return strict.convert(tool.method.input.source, dialect)
 
 

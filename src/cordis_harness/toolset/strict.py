@@ -137,11 +137,8 @@ class _Converter:
         return Converted(strict | _notes(schema), restore, may_be_null="type" not in schema)
 
     def _array(self, schema: dict[str, Any], within: tuple[str, ...], depth: int) -> Converted:
-        if (
-            "prefixItems" in schema
-            or not isinstance(schema.get("items"), dict)
-            or depth >= _MAX_DEPTH
-        ):
+        is_uniform = "prefixItems" not in schema and isinstance(schema.get("items"), dict)
+        if not is_uniform or depth >= _MAX_DEPTH:
             raise InexpressibleError
         items = self.convert(schema["items"], within, depth + 1)
         return Converted(

@@ -32,7 +32,7 @@ class ServerAccess(Settings, frozen=True, kw_only=True):
             raise ValueError("`client_cert` and `client_key` go together")
 
     def require_urls(self, example: str, *schemes: str) -> None:
-        if not self.endpoints or not all(_has_scheme(url, schemes) for url in self.endpoints):
+        if not self.endpoints or not all(is_url(url, *schemes) for url in self.endpoints):
             raise ValueError(f"`endpoints` takes URLs such as {example}")
 
 
@@ -50,7 +50,7 @@ def address_of(url: str) -> str:
     return urlsplit(url).netloc.rpartition("@")[2]
 
 
-def _has_scheme(url: str, schemes: tuple[str, ...]) -> bool:
+def is_url(url: str, *schemes: str) -> bool:
     try:
         parts = urlsplit(url)
         return parts.scheme in schemes and bool(parts.hostname) and parts.port != 0

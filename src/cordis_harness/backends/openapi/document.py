@@ -20,6 +20,7 @@ Origin = tuple[str, str | None, int]
 PLACEHOLDER = re.compile(r"\{([^{}/]+)\}")
 _MAX_HOPS = 32
 _PROSE = {"$ref", "description", "summary", "title"}
+_KEPT_BESIDE_A_REF = _PROSE - {"$ref"} | {"nullable"}
 
 
 class Document:
@@ -47,15 +48,13 @@ class Document:
 
     def resolve(self, value: Any) -> dict[str, Any]:
         """Follows references, but not one that has terms of its own beside it."""
-        value = members(value)
+        found = members(value)
         for _ in range(_MAX_HOPS):
-            if not isinstance(value.get("$ref"), str):
-                return value  # type: ignore[no-any-return]
-            beside = {k: v for k, v in value.items() if k != "$ref"}
-            if not self.is_3_0 and not value.keys() <= _PROSE:
-                return value  # type: ignore[no-any-return]
-            kept = {k: v for k, v in beside.items() if k in _PROSE or k == "nullable"}
-            value = members(self.at(value["$ref"])) | kept
+            has_own_terms = not self.is_3_0 and not found.keys() <= _PROSE
+            if not isinstance(found.get("$ref"), str) or has_own_terms:
+                return found
+            kept = {k: v for k, v in found.items() if k in _KEPT_BESIDE_A_REF}
+            found = members(self.at(found["$ref"])) | kept
         raise UnusableError("its references go round in a circle")
 
     def base_path(self, found_at: str, origins: Collection[Origin]) -> str | None:

@@ -114,8 +114,5 @@ def _fits(segment: str, pattern: Pattern) -> bool:
         if position < 0:
             return False
         position += len(part)
-    return (
-        segment.startswith(first)
-        and segment[position + 1 :].endswith(last)
-        and (position < len(segment))
-    )
+    rest = segment[position:]
+    return segment.startswith(first) and len(rest) > len(last) and rest.endswith(last)
