@@ -11,9 +11,9 @@ from cordis_harness.config.harness import Config, PluginSource
 from cordis_harness.core.events import CatalogChanged, Events
 from cordis_harness.discovery.consul import Consul
 from cordis_harness.discovery.etcd import EtcdDirectory
-from cordis_harness.discovery.feed import DiscoveryConfig, Reconciler
 from cordis_harness.discovery.kubernetes import Kubernetes
 from cordis_harness.discovery.listing import Directory, Listing, is_wanted
+from cordis_harness.discovery.reconciler import DiscoveryConfig, Reconciler
 from cordis_harness.registry.store import Store
 from cordis_protocol.findings import ConfigError, Finding
 from cordis_runtime import tasks
@@ -32,7 +32,7 @@ class Discovery:
     ) -> None:
         self._catalog, self._store, self._environ = catalog, store, environ
         self._new_pool = new_pool
-        self._feed: Reconciler | None = None
+        self._reconciler: Reconciler | None = None
         self._tasks: list[asyncio.Task[None]] = []
         events.subscribe(CatalogChanged, self._wake)
 
@@ -47,34 +47,36 @@ class Discovery:
         await tasks.cancel(self._tasks)
 
     def _is_plugin(self, name: str) -> bool:
-        return bool(self._feed and self._feed.is_plugin(name))
+        return bool(self._reconciler and self._reconciler.is_plugin(name))
 
     def _wake(self, _: CatalogChanged) -> None:
-        if self._feed:
-            self._feed.due.set()
+        if self._reconciler:
+            self._reconciler.due.set()
 
     def _follow(self, directory: Directory, discovery: DiscoveryConfig) -> None:
         self._stop()
-        feed = self._feed = self._feed or Reconciler(
+        reconciler = self._reconciler = self._reconciler or Reconciler(
             self._catalog, self._store, self._new_pool, discovery
         )
-        feed.discovery = discovery
-        feed.reconcile()  # at once: the new configuration may have taken a name
+        reconciler.discovery = discovery
+        reconciler.reconcile()  # at once: the new configuration may have taken a name
         contact = Contact(f"{discovery.settings.type} discovery", "known replicas go on serving")
 
         def publish(listing: Listing) -> None:
             contact.made()
-            feed.instances.listed(listing)
-            feed.due.set()
+            reconciler.instances.listed(listing)
+            reconciler.due.set()
 
-        following = contact.keep(lambda: directory.follow(publish), feed.instances.disconnected)
-        self._tasks = [tasks.spawn(following), tasks.supervise(feed.run)]
+        following = contact.keep(
+            lambda: directory.follow(publish), reconciler.instances.disconnected
+        )
+        self._tasks = [tasks.spawn(following), tasks.supervise(reconciler.run)]
 
     def _switch_off(self, config: Config) -> None:
-        if self._feed:
+        if self._reconciler:
             self._stop()
-            self._feed.clear(config)
-            self._feed = None
+            self._reconciler.clear(config)
+            self._reconciler = None
 
     def _stop(self) -> None:
         while self._tasks:

@@ -8,7 +8,7 @@ from cordis_harness.catalog.local_replicas import LocalProcesses
 from cordis_harness.catalog.pool import Pool
 from cordis_harness.config.governance import Requirements
 from cordis_harness.config.harness import Config, PluginSource
-from cordis_harness.discovery.feed import require_own_name
+from cordis_harness.discovery.reconciler import require_own_name
 from cordis_harness.policies import compliance
 from cordis_harness.processes.environment import inheritable
 from cordis_protocol.contract import Contract
