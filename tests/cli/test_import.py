@@ -9,7 +9,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
-from cordis_harness.cli.commands.import_servers import app
+from cordis_harness.cli.commands.import_servers import import_servers
+from cordis_harness.cli.common import as_app
 from cordis_harness.config.harness import ConfigFile
 from cordis_protocol.findings import ConfigError
 from tests.support.processes import cordis
@@ -24,7 +25,7 @@ class Imported:
         text = json.dumps(source) if isinstance(source, dict) else source
         file.write_bytes(text if isinstance(text, bytes) else text.encode())
         arguments = [str(file), "--env-file", str(secrets)]
-        result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+        result = CliRunner().invoke(as_app(import_servers), arguments, catch_exceptions=False)
         self.yaml, self.notes, self.directory = result.stdout, result.stderr, directory
         (directory / "harness.yaml").write_bytes(result.stdout_bytes)
 

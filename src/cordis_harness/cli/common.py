@@ -2,7 +2,7 @@
 
 import io
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -34,12 +34,20 @@ def new_app(summary: str | None = None) -> typer.Typer:
     )
 
 
-def run(app: typer.Typer, name: str, arguments: list[str]) -> None:
+def as_app(command: Callable[..., None]) -> typer.Typer:
+    if isinstance(command, typer.Typer):
+        return command
+    app = new_app()
+    app.command()(command)
+    return app
+
+
+def run(command: Callable[..., None], name: str, arguments: list[str]) -> None:
     """Runs a command. One that raises ConfigError prints its findings and exits 1."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(arguments, prog_name=name)
+        as_app(command)(arguments, prog_name=name)
     except ConfigError as error:
         for finding in error.findings:
             print_lines(f"error: {finding}", to_stderr=True)

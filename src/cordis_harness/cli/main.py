@@ -1,30 +1,30 @@
 """Picks the command, and imports only that one, so that each starts quickly."""
 
-import importlib
+import pkgutil
 import sys
 
 from cordis_protocol import __version__
 from cordis_protocol.names import did_you_mean
 
-# name: module, summary
+# name: its function (or its Typer app, if it has subcommands) under `commands`, and a summary
 COMMANDS = {
-    "serve": ("serve", "Run the gateway"),
-    "demo": ("demo", "Start a gateway with example plugins and show real calls"),
-    "check": ("check", "Check the config, contracts and pipelines"),
-    "call": ("call", "Call a method through a running gateway"),
-    "plugins": ("plugins", "List or reload a running gateway's plugins"),
-    "secret": ("secret", "Print the secret that a plugin verifies its tokens with"),
-    "run": ("run", "Run a pipeline, with live progress"),
-    "graph": ("graph", "Draw a pipeline as Mermaid"),
-    "new": ("new", "Make a new plugin"),
-    "dev": ("dev", "Run a plugin, and restart it on edits"),
-    "test": ("test", "Test a plugin against its contract"),
-    "mcp": ("mcp", "Serve a running gateway's tools over MCP on stdio"),
-    "import": ("import_servers", "Turn an mcpServers file into plugin entries"),
-    "keys": ("keys", "Make API keys, and rotate the signing key"),
-    "audit": ("audit", "Verify or query the audit log"),
-    "compliance": ("compliance", "Report what each plugin declares about its data"),
-    "k8s": ("k8s", "Render Kubernetes manifests"),
+    "serve": ("serve:serve", "Run the gateway"),
+    "demo": ("demo:demo", "Start a gateway with example plugins and show real calls"),
+    "check": ("check:check", "Check the config, contracts and pipelines"),
+    "call": ("call:call", "Call a method through a running gateway"),
+    "plugins": ("plugins:app", "List or reload a running gateway's plugins"),
+    "secret": ("secret:secret", "Print the secret that a plugin verifies its tokens with"),
+    "run": ("call:run", "Run a pipeline, with live progress"),
+    "graph": ("graph:graph", "Draw a pipeline as Mermaid"),
+    "new": ("new:new", "Make a new plugin"),
+    "dev": ("dev:dev", "Run a plugin, and restart it on edits"),
+    "test": ("test:test", "Test a plugin against its contract"),
+    "mcp": ("mcp:mcp", "Serve a running gateway's tools over MCP on stdio"),
+    "import": ("import_servers:import_servers", "Turn an mcpServers file into plugin entries"),
+    "keys": ("keys:app", "Make API keys, and rotate the signing key"),
+    "audit": ("audit:app", "Verify or query the audit log"),
+    "compliance": ("compliance:compliance", "Report what each plugin declares about its data"),
+    "k8s": ("k8s:app", "Render Kubernetes manifests"),
 }
 
 
@@ -37,7 +37,10 @@ def main(arguments: list[str] | None = None) -> None:
     elif name == "--version":
         print(__version__)
     elif name in COMMANDS:
-        _run(name, rest)
+        from cordis_harness.cli.common import run
+
+        command = pkgutil.resolve_name(f"cordis_harness.cli.commands.{COMMANDS[name][0]}")
+        run(command, f"cordis {name}", rest)
     else:
         print(f"error: there is no command {name!r}{did_you_mean(name, COMMANDS)}", file=sys.stderr)
         sys.exit(2)
@@ -49,9 +52,3 @@ def harness_core() -> None:
 
 def cordis_test() -> None:
     main(["test", *sys.argv[1:]])
-
-
-def _run(name: str, arguments: list[str]) -> None:
-    common = importlib.import_module("cordis_harness.cli.common")
-    module = importlib.import_module(f"cordis_harness.cli.commands.{COMMANDS[name][0]}")
-    common.run(module.app, f"cordis {name}", arguments)

@@ -37,7 +37,7 @@ def print_report(
     if form is Format.JSON:
         print("[", end="")
         for number, row in enumerate(rows):
-            print("," if number else "", _harmless_json(row), sep="\n  ", end="")
+            print("," if number else "", printable_json(row), sep="\n  ", end="")
         print("\n]")
     elif form is Format.CSV:
         writer = csv.writer(sys.stdout)
@@ -59,13 +59,13 @@ def _text(value: Any) -> str:
 
 
 def _csv_cell(value: Any) -> str:
-    text = _text(value)
-    text = text if text.isprintable() else printable(text)
+    text = printable(_text(value))
     return "'" + text if text.lstrip().startswith(_FORMULA_STARTS) else text
 
 
-def _harmless_json(row: Mapping[str, Any]) -> str:
-    text = json_codec.encode(row).decode()
+def printable_json(value: Any) -> str:
+    """JSON with escapes for what a terminal would not show."""
+    text = json_codec.encode(value).decode()
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in text)

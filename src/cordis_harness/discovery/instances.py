@@ -29,7 +29,7 @@ class KnownInstances:
         if self._had_outage:
             self.unconfirmed |= self._remembered or set()
         self.listing, self.is_connected, self._remembered = listing, True, None
-        self.unconfirmed = {i for i in self.unconfirmed if not self._is_listed(i)}
+        self.unconfirmed -= self._listed()
 
     def disconnected(self) -> None:
         self.unconfirmed |= self._listed()
@@ -50,6 +50,3 @@ class KnownInstances:
 
     def _listed(self) -> set[Instance]:
         return {Instance(service, a) for service, found in self.listing.items() for a in found}
-
-    def _is_listed(self, instance: Instance) -> bool:
-        return instance.address in self.listing.get(instance.service, ())

@@ -7,6 +7,7 @@ import os
 import re
 import signal
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
 
@@ -28,16 +29,11 @@ _SDK_CALL_LINE = b'"message":"call","plugin":'  # the gateway's own line says th
 _LEVELS = logging.getLevelNamesMapping()
 
 
+@dataclass(eq=False)
 class Child:
-    def __init__(
-        self,
-        process: asyncio.subprocess.Process,
-        guard: asyncio.subprocess.Process,
-        output: "asyncio.Task[None]",
-    ) -> None:
-        self.process = process
-        self._guard = guard
-        self._output = output
+    process: asyncio.subprocess.Process
+    _guard: asyncio.subprocess.Process
+    _output: asyncio.Task[None]
 
     @classmethod
     async def start(

@@ -7,14 +7,11 @@ import os
 import typer
 
 from cordis_harness.app.check import check as findings_of
-from cordis_harness.cli.common import DEFAULT_CONFIG, ConfigOption, new_app, print_lines
+from cordis_harness.cli.common import DEFAULT_CONFIG, ConfigOption, print_lines
 from cordis_harness.config.harness import Config
 from cordis_protocol.findings import ConfigError
 
-app = new_app()
 
-
-@app.command()
 def check(config: ConfigOption = DEFAULT_CONFIG) -> None:
     """Check the config, contracts and pipelines. Exits 1 on any fault."""
     logging.disable(logging.WARNING)  # the findings say it once

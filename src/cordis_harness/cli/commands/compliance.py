@@ -12,13 +12,11 @@ import typer
 from cordis_harness.app.check import surveyed
 from cordis_harness.audit.records import Record
 from cordis_harness.catalog.pool import Pool
-from cordis_harness.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, new_app, print_lines
+from cordis_harness.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_lines
 from cordis_harness.cli.reports import Format, FormatOption, print_report
 from cordis_harness.config.governance import GovernanceSettings, Requirements
 from cordis_harness.config.harness import Config
 from cordis_harness.policies.compliance import audit_fields, shortfalls
-
-app = new_app()
 
 _BASIS = "declared by the plugin, not verified"
 _TABLE = {
@@ -33,7 +31,6 @@ _TABLE = {
 _COLUMNS = (*_TABLE, "version", "audit_fields", "audit_fields_not_recorded", "basis")
 
 
-@app.command()
 def compliance(
     config: ConfigOption = DEFAULT_CONFIG,
     form: FormatOption = Format.TABLE,

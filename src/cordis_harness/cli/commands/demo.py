@@ -8,15 +8,10 @@ from typing import Annotated
 
 import typer
 
-from cordis_harness.cli.common import new_app
 from cordis_harness.cli.demo.stage import running_gateway
-from cordis_harness.cli.demo.tour import tour
-from cordis_harness.cli.demo.traffic import keep_calling
-
-app = new_app()
+from cordis_harness.cli.demo.tour import keep_calling, tour
 
 
-@app.command()
 def demo(
     keep: Annotated[
         bool, typer.Option("--keep", help="Stay up, with traffic for the dashboard.")

@@ -9,14 +9,12 @@ from typing import Annotated
 
 import typer
 
-from cordis_harness.cli.common import new_app
 from cordis_harness.cli.tester import launch
 from cordis_protocol.findings import ConfigError
 from cordis_runtime.logs import start_logging
 from cordis_runtime.serving import claim_address, stop_on_signals
 from cordis_runtime.tasks import spawn
 
-app = new_app()
 log = logging.getLogger("cordis.dev")
 
 CommandOption = Annotated[
@@ -26,7 +24,6 @@ CommandOption = Annotated[
 _SOURCES = (".py", ".yaml", ".yml", ".toml", ".js", ".mjs", ".cjs", ".ts", ".go", ".rs", ".rb")
 
 
-@app.command()
 def dev(
     directory: Annotated[Path, typer.Argument(help="The plugin's directory.")] = Path(),
     command: CommandOption = None,

@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from cordis_harness.cli.common import DEFAULT_CONFIG, ConfigOption, new_app, print_lines
+from cordis_harness.cli.common import DEFAULT_CONFIG, ConfigOption, print_lines
 from cordis_harness.cli.remote import Remote, UrlOption
 from cordis_harness.pipelines.files import PipelineFiles
 from cordis_harness.pipelines.graph import describe, mermaid
@@ -17,7 +17,6 @@ from cordis_protocol.findings import ConfigError, raise_faults
 from cordis_protocol.names import did_you_mean
 from cordis_runtime.yaml_file import YamlFile
 
-app = new_app()
 T = TypeVar("T")
 
 
@@ -27,7 +26,6 @@ class _Patterns(Settings, frozen=True, kw_only=True):
     pipelines: tuple[str, ...] = ()
 
 
-@app.command()
 def graph(
     pipeline: Annotated[str, typer.Argument(help="The pipeline's id, or its file.")],
     url: UrlOption = None,

@@ -9,15 +9,12 @@ from typing import Annotated, Any
 import typer
 from ruamel.yaml import YAML
 
-from cordis_harness.cli.common import new_app, print_lines
+from cordis_harness.cli.common import print_lines
 from cordis_harness.cli.importing.client_file import servers_in
 from cordis_harness.cli.importing.entries import Entries
 from cordis_protocol.findings import ConfigError, Finding
 
-app = new_app()
 
-
-@app.command()
 def import_servers(
     file: Annotated[Path, typer.Argument(help="A desktop client's or an editor's MCP settings.")],
     env_file: Annotated[

@@ -19,11 +19,7 @@ from cordis_protocol import __version__
 from cordis_protocol.findings import ConfigError
 
 app = new_app("Run a configuration on Kubernetes.")
-
-
-@app.callback()
-def _has_subcommands() -> None:
-    pass
+app.callback()(lambda: None)  # or Typer would make its only subcommand the command itself
 
 
 @app.command()

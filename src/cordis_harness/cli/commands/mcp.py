@@ -5,14 +5,11 @@ import sys
 
 from cordis_client import AsyncClient
 from cordis_harness.cli.arguments import ContextOption, context_of
-from cordis_harness.cli.common import DEFAULT_CONFIG, ConfigOption, new_app
+from cordis_harness.cli.common import DEFAULT_CONFIG, ConfigOption
 from cordis_harness.cli.mcp_bridge import Bridge
 from cordis_harness.cli.remote import Remote, UrlOption
 
-app = new_app()
 
-
-@app.command()
 def mcp(
     context: ContextOption = None, url: UrlOption = None, config: ConfigOption = DEFAULT_CONFIG
 ) -> None:

@@ -6,13 +6,10 @@ from typing import Annotated
 
 import typer
 
-from cordis_harness.cli.common import new_app, print_lines
+from cordis_harness.cli.common import print_lines
 from cordis_harness.cli.tester.scaffold import make_plugin
 
-app = new_app()
 
-
-@app.command()
 def new(
     name: Annotated[Path, typer.Argument(help="The plugin's name, or a path that ends in it.")],
 ) -> None:

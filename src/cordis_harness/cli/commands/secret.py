@@ -6,16 +6,13 @@ from typing import Annotated
 import typer
 
 from cordis_harness.auth.keys import Keys
-from cordis_harness.cli.common import DEFAULT_CONFIG, ConfigOption, new_app, print_lines
+from cordis_harness.cli.common import DEFAULT_CONFIG, ConfigOption, print_lines
 from cordis_harness.config.harness import ConfigFile
 from cordis_harness.config.plugin import PLUGIN_NAME, PluginConfig
 from cordis_protocol.findings import ConfigError
 from cordis_protocol.names import did_you_mean
 
-app = new_app()
 
-
-@app.command()
 def secret(
     name: Annotated[str, typer.Argument(help="The plugin's name.")],
     config: ConfigOption = DEFAULT_CONFIG,

@@ -11,7 +11,7 @@ import typer
 
 from cordis_harness.cli.arguments import ContextOption, ParamsOption, context_of, json_object
 from cordis_harness.cli.commands.dev import CommandOption, words_of
-from cordis_harness.cli.common import DEFAULT_CONFIG, new_app
+from cordis_harness.cli.common import DEFAULT_CONFIG
 from cordis_harness.cli.remote import Remote
 from cordis_harness.cli.tester import report
 from cordis_harness.cli.tester.checks import Result
@@ -22,12 +22,7 @@ from cordis_harness.config.plugin import PluginConfig
 from cordis_harness.processes.environment import inheritable
 from cordis_protocol.findings import ConfigError, Finding, read_file
 
-app = new_app()
 
-_COLOURS = {"PASS": "green", "FAIL": "red", "WARN": "yellow", "SKIP": "cyan"}
-
-
-@app.command()
 def test(
     directory: Annotated[
         Path | None, typer.Argument(help="The plugin's directory. Default: this one.")
@@ -97,9 +92,7 @@ def test(
         count=None if count == Options.count else count,
         timeout_ms=timeout_ms,
     )
-    listing = None
-    if gateway:
-        listing = partial(_capabilities, Remote(gateway, DEFAULT_CONFIG))
+    listing = partial(_capabilities, Remote(gateway, DEFAULT_CONFIG)) if gateway else None
     results: list[Result] = []
     with contextlib.closing(results_of(options, listing)) as running:
         for result in running:
@@ -107,7 +100,7 @@ def test(
                 result.detail += _note_on_withheld(result, options.environment or {})
             is_repeat = result.verdict == "SKIP" and any(r.detail == result.detail for r in results)
             results.append(result)
-            typer.echo(_headline(result))
+            typer.echo(report.headline(result))
             if not is_repeat:
                 for line in report.details(result, again, verbose=verbose or params is not None):
                     typer.echo(f"      {line}")
@@ -158,11 +151,6 @@ def _note_on_withheld(result: Result, passed_on: dict[str, str]) -> str:
     mentioned = set(re.findall(r"\w+", " ".join([result.detail, *result.log])))
     withheld = sorted(mentioned & (os.environ.keys() - passed_on.keys() - {"CORDIS_JWT_SECRET"}))
     return "".join(f"\n{name} was withheld as a secret; pass --env {name}" for name in withheld)
-
-
-def _headline(result: Result) -> str:
-    verdict = typer.style(result.verdict, fg=_COLOURS[result.verdict])
-    return f"{verdict}  {report.headline(result)}"
 
 
 def _write(path: Path, content: bytes) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import random
 import signal
 import time
 from typing import Any
@@ -11,28 +12,29 @@ from cordis_protocol import json_codec
 from cordis_protocol.findings import ConfigError
 
 _RESTART_S = 30
+_CITIES = ["Hangzhou", "Oslo", "Lisbon", "Nairobi", "Lima", "Osaka"] * 3 + ["Atlantis", "Limbo"]
 
 
 async def tour(stage: Stage) -> None:
-    _heading("A call, checked against its contract on the way in and on the way out")
+    print("\nA call, checked against its contract on the way in and on the way out")
     _show("Hangzhou", await stage.forecast(city="Hangzhou"), "success")
 
-    _heading("Bad input never reaches the plugin, and bad output never reaches the caller")
+    print("\nBad input never reaches the plugin, and bad output never reaches the caller")
     _show("unit=kelvin", await stage.forecast(city="Oslo", unit="kelvin"), "invalid_params")
     _show("Limbo", await stage.forecast(city="Limbo"), "contract_violation")
 
-    _heading("One city fails until its own breaker opens; the others still answer")
+    print("\nOne city fails until its own breaker opens; the others still answer")
     for expected in ["plugin_error"] * 3 + ["circuit_open"]:
         _show("Atlantis", await stage.forecast(city="Atlantis"), expected)
     _show("Oslo", await stage.forecast(city="Oslo"), "success")
 
-    _heading("A pipeline: two forecasts side by side, then a second plugin")
+    print("\nA pipeline: two forecasts side by side, then a second plugin")
     run = await stage.trip("Hangzhou", "Oslo")
     _show("trip", run, "success")
     for name, node in run["nodes"].items():
         print(f"  {'':<14}{name}: {node['status']} in {node['duration_ms']:.1f} ms")
 
-    _heading("A model's tool call")
+    print("\nA model's tool call")
     tools = [tool["function"]["name"] for tool in (await stage.get("/v1/tools"))["tools"]]
     forecast = next(name for name in tools if "forecast" in name)
     function = {"name": forecast, "arguments": '{"city": "Lisbon"}'}
@@ -40,8 +42,19 @@ async def tour(stage: Stage) -> None:
     messages = (await stage.post("/v1/tools/execute", {"tool_calls": calls}))["messages"]
     print(f"  {'tools':<14}{', '.join(tools)}\n  {'Lisbon':<14}{messages[0]['content']}")
 
-    _heading("The plugin is killed: answers keep coming, marked, until it has been restarted")
+    print("\nThe plugin is killed: answers keep coming, marked, until it has been restarted")
     await _kill_and_recover(stage)
+
+
+async def keep_calling(stage: Stage) -> None:
+    """Gentle traffic with some faults, so that the dashboard has something to show."""
+    while True:
+        city, luck = random.choice(_CITIES), random.random()
+        if luck < 0.3:
+            await stage.trip(random.choice(_CITIES), city)
+        else:
+            await stage.forecast(city=city, unit="kelvin" if luck > 0.97 else "celsius")
+        await asyncio.sleep(0.15)
 
 
 async def _kill_and_recover(stage: Stage) -> None:
@@ -56,10 +69,6 @@ async def _kill_and_recover(stage: Stage) -> None:
         await asyncio.sleep(0.05)
         answer = await stage.forecast(city="Hangzhou")
     _show(f"{time.monotonic() - killed:.1f} s later", answer, "success")
-
-
-def _heading(text: str) -> None:
-    print(f"\n{text}")
 
 
 def _ending(answer: Any) -> str:

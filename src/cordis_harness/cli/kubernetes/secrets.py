@@ -77,9 +77,7 @@ class Secret:
     def reference(self, place: str, text: str) -> str:
         """What stands in the gateway's configuration for a secret."""
         found = _REFERENCE.fullmatch(text)
-        if found and not found[1]:
-            self.require(found[2], f"the value of {place}")
-        return text if found else "${" + self.new_key(place, f"the value of {place}") + "}"
+        return text if found and found[1] else "${" + self.key_for(place, text) + "}"
 
     def key_for(self, place: str, text: str) -> str:
         """The key that holds the whole of a value."""

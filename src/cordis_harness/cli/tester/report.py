@@ -1,29 +1,27 @@
 """Results as text for a person, and as JUnit XML for CI."""
 
-import json
 import shlex
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from xml.etree import ElementTree
 
+import typer
+
+from cordis_harness.cli.reports import printable_json
 from cordis_harness.cli.tester.checks import Result
 from cordis_harness.cli.tester.subject import shown
-from cordis_protocol import json_codec
 from cordis_runtime.logs import printable
 
 _LOG_LINES = 8
 _MAX_PARAMS = 500
+_COLOURS = {"PASS": "green", "FAIL": "red", "WARN": "yellow", "SKIP": "cyan"}
 _JUNIT_TAGS = {"FAIL": "failure", "SKIP": "skipped", "WARN": "system-out"}
 
 
 def headline(result: Result) -> str:
     remark = f": {result.detail}" if result.verdict == "PASS" and result.detail else ""
-    return printable(result.name + remark)
-
-
-def details(result: Result, command: Sequence[str], *, verbose: bool) -> list[str]:
-    """The details of the results. `command` starts this test again."""
-    return [printable(line) for line in _details(result, command, verbose)]
+    verdict = typer.style(result.verdict, fg=_COLOURS[result.verdict])
+    return f"{verdict}  {printable(result.name + remark)}"
 
 
 def summary(results: list[Result]) -> str:
@@ -63,29 +61,25 @@ def junit(results: list[Result], suite_name: str, command: Sequence[str]) -> byt
     return document
 
 
-def _details(result: Result, command: Sequence[str], verbose: bool) -> Iterator[str]:
+def details(result: Result, command: Sequence[str], *, verbose: bool) -> list[str]:
+    """The lines under a result's headline. `command` starts this test again."""
     failure = result.failure
-    if result.verdict != "PASS":
-        yield from result.detail.splitlines()
+    lines = [] if result.verdict == "PASS" else result.detail.splitlines()
     if failure and failure.params is not None:
-        yield f"params: {shown(failure.params)}"
+        lines.append(f"params: {shown(failure.params)}")
     elif verbose and result.exchange:
-        yield result.exchange
+        lines.append(result.exchange)
     if failure or verbose:
-        yield from (f"| {line}" for line in result.log[0 if verbose else -_LOG_LINES :])
+        lines += [f"| {line}" for line in result.log[0 if verbose else -_LOG_LINES :]]
     if failure:
-        yield f"reproduce: {shlex.join([*command, *_narrowed(result)])}"
+        lines.append(f"reproduce: {shlex.join([*command, *_narrowed(result)])}")
+    return [printable(line) for line in lines]
 
 
 def _narrowed(result: Result) -> list[str]:
     failure = result.failure
     if failure and failure.method and failure.params is not None:
-        params = _pasteable(json_codec.encode(failure.params).decode())
+        params = printable_json(failure.params)
         if len(params) <= _MAX_PARAMS:
             return ["--method", failure.method, "--params", params]
     return ["--only", result.name]
-
-
-def _pasteable(text: str) -> str:
-    """The same JSON, with escapes for what a terminal would not show."""
-    return "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in text)

@@ -26,8 +26,8 @@ def unrolled(source: Any) -> Any:
     root = json_codec.decode(json_codec.encode(normal_form(source)), exact=False)
     for depth in range(_MAX_REFERENCE_DEPTH, 1, -1):
         with contextlib.suppress(_TooLarge):
-            return _Unroller(root, depth, _MAX_NODES).inline(root, ())
-    return _Unroller(root, 1, float("inf")).inline(root, ())
+            return _inlined(root, depth, _MAX_NODES)
+    return _inlined(root, 1, float("inf"))
 
 
 def merged(*schemas: Any) -> Any:
@@ -46,20 +46,16 @@ def merged(*schemas: Any) -> Any:
     return whole
 
 
-class _Unroller:
-    def __init__(self, root: Any, depth: int, nodes: float) -> None:
-        self._root = root
-        self._depth = depth
-        self._nodes_left = nodes
-
-    def inline(self, schema: Any, followed: tuple[str, ...]) -> Any:
+def _inlined(root: Any, depth: int, nodes_left: float) -> Any:
+    def inline(schema: Any, followed: tuple[str, ...]) -> Any:
+        nonlocal nodes_left
         if not isinstance(schema, dict):
             return schema
-        self._nodes_left -= bool(followed)
-        if self._nodes_left < 0:
+        nodes_left -= bool(followed)
+        if nodes_left < 0:
             raise _TooLarge
         kept = {keyword: value for keyword, value in schema.items() if keyword not in _DROPPED}
-        own = map_children(kept, lambda child: self.inline(child, followed))
+        own = map_children(kept, lambda child: inline(child, followed))
         if "prefixItems" in own:  # the generator of inputs knows only draft 7
             own = {_TUPLE.get(keyword, keyword): value for keyword, value in own.items()}
         if needs := own.pop("dependentRequired", {}) | own.pop("dependentSchemas", {}):
@@ -67,7 +63,9 @@ class _Unroller:
         reference = schema.get("$ref")
         if reference is None:
             return own
-        if len(followed) >= self._depth or followed.count(reference) >= _MAX_VISITS:
+        if len(followed) >= depth or followed.count(reference) >= _MAX_VISITS:
             return False
-        target = referred(self._root, reference, otherwise=True)
-        return merged(self.inline(target, (*followed, reference)), own)
+        target = referred(root, reference, otherwise=True)
+        return merged(inline(target, (*followed, reference)), own)
+
+    return inline(root, ())
