@@ -27,6 +27,7 @@ from cordis_harness.policies.fallback import FallbackChain, FallbackContext, is_
 MAX_ITEMS = 10_000
 MAX_GATHERED = 256 * 1024 * 1024  # bytes of results that one `for_each` may hold
 _DEFAULT_CONCURRENCY = 8
+_NO_BACKUP = "No backup ran, as both writes could take effect; see `backup_after_uncertain_write`"
 _LARGE = 64 * 1024
 
 
@@ -127,6 +128,8 @@ class NodeRunner:
             skips_backups = is_uncertain_write and not node.settings.backup_after_uncertain_write
             if fallback := await self._backup_or_cache(node, target, params, reply, skips_backups):
                 return fallback
+            if skips_backups and any(map(is_backup, node.settings.fallback_strategy)):
+                raise reply.replace({"note": _NO_BACKUP})
             raise reply
         self.wrote |= not target.idempotent
         if reply.size > _LARGE:
