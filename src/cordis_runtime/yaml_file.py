@@ -120,7 +120,7 @@ class YamlFile:
             if field is None:
                 holds_an_anchor = not place and _is_shared(node)
                 if not key.startswith("x-") and not holds_an_anchor:
-                    self._fault((*place, key), f"unknown key{did_you_mean(key, fields)}")
+                    self._fault((*place, key), f"unknown key{_key_advice(key, struct)}")
             elif not is_null(node) or _takes_any(type_options(field.type)):
                 data[key] = self._value(node, field.type, (*place, key))
         return data
@@ -168,6 +168,14 @@ class YamlFile:
 def read_contract(path: Path) -> Contract:
     file = YamlFile(path)
     return Contract(file.read(ContractSpec), file.finding)
+
+
+def _key_advice(key: str, struct: types.StructType) -> str:
+    """A struct's `ADVICE` has the right form for keys that people bring from other tools."""
+    for keys, advice in getattr(struct.cls, "ADVICE", {}).items():
+        if key in keys.split():
+            return f"; {advice}"
+    return did_you_mean(key, [field.encode_name for field in struct.fields])
 
 
 def _not_a_choice(text: str, choices: types.LiteralType, other: types.StructType | None) -> str:

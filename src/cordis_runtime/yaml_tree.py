@@ -13,7 +13,7 @@ from cordis_protocol.findings import ConfigError, Finding
 
 MAX_DEPTH = 100
 MAX_ALIASED_NODES = 200_000
-_PLAIN_TAGS = {None, "!", *(f"tag:yaml.org,2002:{name}" for name in ("str", "map", "seq"))}
+_PLAIN_TAGS = {None, *(f"tag:yaml.org,2002:{name}" for name in ("str", "map", "seq"))}
 _LOOKALIKES = {
     "\t": "a tab; indent with spaces",
     "\u00a0": "a non-breaking space; use plain spaces",
@@ -56,6 +56,10 @@ def _hint(data: bytes, line: int) -> str:
         for character, advice in _LOOKALIKES.items():
             if character in text:
                 return f" (line {number} has {advice})"
+        if "{{" in text and "$." in text:
+            return " (an expression is written $.name, without braces)"
+        if "$." in text:
+            return " (put the whole expression in quotes)"
         if "${" in text and '"${' not in text:
             return ' (inside {...} or [...], write "${VAR}" in quotes)'
     return ""
@@ -80,7 +84,8 @@ class _Builder:
         if isinstance(event, events.AliasEvent):
             node = self._alias(event.anchor, line)
         elif event.tag not in _PLAIN_TAGS:
-            raise self._error(f"the tag {event.tag} is not supported", line)
+            advice = "put text that starts with ! in quotes"
+            raise self._error(f"the tag {event.tag} is not supported; {advice}", line)
         elif isinstance(event, events.ScalarEvent):
             node = Node(
                 self._whole_characters(event.value, line),

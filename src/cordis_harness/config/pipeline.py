@@ -1,6 +1,6 @@
 """A pipeline's file."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import UNSET, Meta, field
 
@@ -9,6 +9,30 @@ from cordis_protocol.contract import Milliseconds, Settings
 
 
 class NodeSettings(Settings, frozen=True, kw_only=True):
+    ADVICE: ClassVar = {
+        "depends_on dependsOn depends dependencies needs after requires next": (
+            "a node waits for those that its expressions name; for any other order, "
+            "write `edges: [{from: A, to: B}]` beside `nodes`"
+        ),
+        "when if unless only_if": "write `condition: EXPRESSION`; the node runs when it is true",
+        "with input inputs params parameters arguments args": (
+            "write `input_mapping: {PARAM: VALUE}`"
+        ),
+        "uses run template plugin method tool action call": "write `capability: PLUGIN/METHOD`",
+        "withItems withParam with_items loop items matrix strategy": (
+            "write `for_each: LIST`, and read `$.item` in `input_mapping`"
+        ),
+        "continue-on-error continueOn ignore_errors on_error catch default": (
+            "write `fallback_strategy: skip`, or `fallback_strategy: {value: ...}`"
+        ),
+        "retry retries retry_count retryStrategy": (
+            "retries are the plugin's: set `retry_count` in its entry in the gateway's file"
+        ),
+        "output outputs register": "a node's result is `$.ID.output`, and needs no declaring",
+        "parallelism max-parallel": "write `max_concurrency`",
+        "name": "write `id`, or `description`",
+    }
+
     id: str
     """The name that expressions, edges and the report use."""
     capability: str
@@ -45,6 +69,13 @@ class EdgeSettings(Settings, frozen=True, kw_only=True):
 
 
 class PipelineSettings(Settings, frozen=True, kw_only=True):
+    ADVICE: ClassVar = {
+        "steps jobs tasks stages dag templates": "write `nodes`, a list of `{id, capability}`",
+        "input inputs params parameters arguments": "write `input_schema`, a JSON Schema",
+        "result return returns output_schema": "write `output`, with expressions",
+        "name id": "write `pipeline_id`",
+    }
+
     pipeline_id: str | None = None
     """The name that it is called by. Default: the file's stem."""
     description: str = ""
