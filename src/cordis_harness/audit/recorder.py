@@ -11,7 +11,7 @@ from cordis_harness.audit.records import Record, event
 from cordis_harness.audit.writer import Writer
 from cordis_harness.config.governance import AuditSettings
 from cordis_harness.core.call import Call, Reply, Service
-from cordis_harness.core.events import AdminAction, ContractViolated, Events, Refused
+from cordis_harness.core.events import AdminAction, ContractViolated, Events, NodeNotCalled, Refused
 from cordis_harness.core.failure import Blame, Delivery, Failure
 from cordis_harness.core.principal import LOCAL
 from cordis_harness.core.target import Target
@@ -37,6 +37,7 @@ class AuditRecorder:
     def subscribe(self, events: Events) -> None:
         events.subscribe(Refused, self._refused)
         events.subscribe(ContractViolated, self._violated)
+        events.subscribe(NodeNotCalled, self._not_called)
         events.subscribe(AdminAction, self._administered)
 
     def blockage(self) -> str | None:
@@ -165,6 +166,17 @@ class AuditRecorder:
             capability_id=violated.plugin,
             method=violated.method,
         )
+        self._writer.append(record)
+
+    def _not_called(self, ended: NodeNotCalled) -> None:
+        request, now = ended.run.request, datetime.now(UTC)
+        user_id = request.principal.user
+        record = Record(
+            0, "node", ended.status.upper(), request.trace_id, ended.run.caller.name,
+            None if user_id is None else self._hash_user(user_id),
+            ended.node.id, ended.plugin, ended.method, now, now, 0, 0, 0,
+            pipeline_id=ended.node.pipeline_id, error=ended.error,
+        )  # fmt: skip
         self._writer.append(record)
 
     def _administered(self, action: AdminAction) -> None:

@@ -18,6 +18,7 @@ STATUSES = (
     "DECLINED",
     "ERROR",
     "CANCELLED",
+    "SKIPPED",
     "STARTED",
     "CONTRACT_VIOLATION",
 )

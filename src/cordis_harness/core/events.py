@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from cordis_harness.core.call import Call
+from cordis_harness.core.call import Call, PipelineNode
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import Caller
 
@@ -32,6 +32,18 @@ class ContractViolated:
     plugin: str
     method: str
     reason: str
+
+
+@dataclass(frozen=True)
+class NodeNotCalled:
+    """A pipeline's node ended without a call, which would have had a record of its own."""
+
+    run: Call
+    node: PipelineNode
+    plugin: str
+    method: str | None
+    status: str  # the node's
+    error: str | None  # the kind, also if a fallback covered it
 
 
 @dataclass(frozen=True)
