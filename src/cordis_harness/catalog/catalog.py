@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from cordis_harness.catalog.index import Index
 from cordis_harness.catalog.plugin import Plugin, Policies
 from cordis_harness.catalog.pool import Pool
+from cordis_harness.catalog.snapshot import Snapshots
 from cordis_harness.catalog.targets import TargetFactory
 from cordis_harness.config.harness import GlobalSettings, PluginSource
 from cordis_harness.config.plugin import Tuning
@@ -43,6 +44,9 @@ class Catalog:
         self._events, self._factory, self._stacked = events, factory, stacked
         self._pipelines: list[Target] = []
         self._changed = asyncio.Event()
+        self._snapshots = Snapshots(
+            lambda: self.index, lambda: {name: p.pool for name, p in self.plugins.items()}
+        )
         self._closing: set[asyncio.Task[None]] = set()
 
     @property
@@ -70,12 +74,14 @@ class Catalog:
     def update(
         self, put: Mapping[str, tuple[PluginSource, Pool]], remove: Iterable[str] = ()
     ) -> None:
-        """A plugin that stays keeps its breakers and limits. A replaced pool drains."""
+        """A plugin that stays keeps its breakers and limits. A replaced pool outlives its runs."""
         for name in remove:
             self._retire(self.plugins.pop(name).pool)
         for name, (source, pool) in put.items():
             plugin = self.plugins.setdefault(name, Plugin(source, pool, self._policies(source)))
             if plugin.pool is not pool:
+                if plugin.source.connects_like(source):  # only its keys are new
+                    self._snapshots.move(plugin.pool, pool)
                 self._retire(plugin.pool)
             plugin.source, plugin.pool = source, pool
             plugin.quarantined = plugin.built_from = None
@@ -87,7 +93,7 @@ class Catalog:
         self._refresh(self.plugins.values())
 
     def set_pipelines(self, targets: Iterable[Target]) -> None:
-        self._pipelines = list(map(self._stacked, targets))
+        self._pipelines = [self._snapshots.pinned(self._stacked(target)) for target in targets]
         self._refresh([], always=True)
 
     async def aclose(self) -> None:
@@ -130,6 +136,6 @@ class Catalog:
 
     def _retire(self, pool: Pool) -> None:
         pool.on_change = lambda: None
-        closing = tasks.spawn(pool.close())
+        closing = tasks.spawn(self._snapshots.close_when_unused(pool))
         self._closing.add(closing)
         closing.add_done_callback(self._closing.discard)

@@ -43,7 +43,10 @@ class ReplicaChooser:
         usable: list[Replica] = []
         if self.plugin.quarantined:
             return usable
-        for replica in self.plugin.pool.ready or self.plugin.pool.last_resort:
+        pool = self.plugin.pool
+        if call.snapshot:
+            pool = call.snapshot.pools.get(self.plugin.name, pool)
+        for replica in pool.ready or pool.last_resort:
             method = replica.method(self.name)
             if method is None or (
                 replica.breaker.opened_at is not None

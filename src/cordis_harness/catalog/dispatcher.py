@@ -21,8 +21,9 @@ class Dispatcher:
         self._events = events
         self._is_cut_off = False
 
-    def find(self, name: Name, caller: Caller) -> Target:
-        return self._catalog.index.lookup(name, caller)
+    def find(self, name: Name, caller: Caller, within: Call | None = None) -> Target:
+        pinned: Target | None = within.snapshot.find(name) if within and within.snapshot else None
+        return pinned or self._catalog.index.lookup(name, caller)
 
     async def call(self, call: Call, adapt: Adapt | None = None) -> Outcome:
         """Finds the target, waits for it if it is starting, and runs its stack.
@@ -63,6 +64,10 @@ class Dispatcher:
     def _find_now(self, call: Call) -> Target | None:
         """None while a plugin that is starting may still change the answer."""
         request, catalog = call.request, self._catalog
+        if call.snapshot:
+            pinned: Target | None = call.snapshot.find(request.name)
+            if pinned:
+                return pinned
         # Whoever may call a target may call its nodes and backups through it.
         caller = call.caller if request.is_root else GATEWAY
         try:

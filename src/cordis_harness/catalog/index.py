@@ -53,6 +53,9 @@ class Index:
     def has_plugin(self, name: str) -> bool:
         return name in self._by_plugin
 
+    def of_plugin(self, name: str) -> list[Target]:
+        return self._by_plugin.get(name, [])
+
     def visible(self, caller: Caller) -> list[Target]:
         return [t for t in self.targets if t.kind != "unknown" and t.allows(caller)]
 

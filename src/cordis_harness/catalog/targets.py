@@ -14,6 +14,7 @@ from cordis_harness.core.call import Clock
 from cordis_harness.core.events import Events
 from cordis_harness.core.target import IntakeRules, Kind, Target
 from cordis_harness.policies.claims import Issuer
+from cordis_harness.policies.fallback import is_backup
 from cordis_protocol.contract import Method, MethodSpec
 from cordis_runtime.timers import Timers
 
@@ -61,8 +62,10 @@ class TargetFactory:
                 config.coerce,
                 bounds_in_params=plugin.pool.protocol == "jsonrpc",
             )
+            backups = (s.plugin or plugin.name for s in policy.fallback or () if is_backup(s))
             return PluginTarget(
                 plugin.name, method, attempts.make, idempotent, kind, rules,
+                calls=frozenset(backups),
                 owner=plugin, policy=policy, attempts=attempts,
             )  # fmt: skip
 

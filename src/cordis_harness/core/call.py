@@ -79,6 +79,7 @@ class Call(msgspec.Struct):
     progress: Progress | None = None
     span_id: str = msgspec.field(default_factory=trace.new_span_id)
 
+    snapshot: Any = None  # catalog: the `Snapshot` of the pipeline's run that it is part of
     accepted_by: tuple[Method, ...] = ()  # intake: the contracts that have passed its input
     retry_count: int = 0  # intake; the breaker allows a probe none
     shortened: bool = False  # intake, limits: the plugin gets less than its time, so is not blamed
@@ -110,7 +111,7 @@ class Call(msgspec.Struct):
             name, params, own.principal, own.context, (*own.intent_trace, via),
             own.trace_id, self.span_id, own.sampled, node, None, own.retry_count,
         )  # fmt: skip
-        return Call(request, self.caller, now, self.deadline)
+        return Call(request, self.caller, now, self.deadline, snapshot=self.snapshot)
 
 
 class Reply(msgspec.Struct, frozen=True):

@@ -38,6 +38,7 @@ class Target:
     kind: Kind = "method"
     intake: IntakeRules = IntakeRules()
     is_checked: bool = True  # false for a pipeline that names a plugin with no contract yet
+    calls: frozenset[str] = frozenset()  # the plugins and pipelines of its nodes and backups
 
     @property
     def id(self) -> str:
@@ -59,7 +60,7 @@ class Outcome(msgspec.Struct, frozen=True):
 
 
 class Dispatch(Protocol):
-    def find(self, name: Name, caller: Caller) -> Target:
-        """For reading a target's contract. Raises Failure."""
+    def find(self, name: Name, caller: Caller, within: Call | None = None) -> Target:
+        """For reading a target's contract, as a part of the call `within`. Raises Failure."""
 
     async def call(self, call: Call, adapt: Adapt | None = None) -> Outcome: ...

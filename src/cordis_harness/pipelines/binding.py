@@ -40,6 +40,7 @@ class Bound:
     result: Shape
     declared: Container[Expression]
     made_from: object = None
+    calls: frozenset[str] = frozenset()
 
     @functools.cached_property
     def target(self) -> Target:
@@ -50,7 +51,7 @@ class Bound:
         rules = IntakeRules((enforced,), (settings.timeout_ms or math.inf) / 1000)
         return Target(
             self.pipeline.id, self.method, _not_served, self.idempotent, "pipeline", rules,
-            is_checked=self.is_checked,
+            is_checked=self.is_checked, calls=self.calls,
         )  # fmt: skip
 
 
@@ -89,6 +90,7 @@ class Binder:
         findings: list[Finding] = []
         targets: dict[str, Target] = {}
         nested: dict[str, Bound] = {}
+        backups: set[str] = set()
         idempotent = True
 
         def report(place: Place, message: str, *, is_fault: bool = True) -> None:
@@ -115,6 +117,7 @@ class Binder:
             for backup_place, plugin, backup in self._backups(node, targets.get(node.id)):
                 if isinstance(backup, Failure):
                     report(backup_place, **self._missing(backup, plugin))
+                backups.add(plugin)
                 idempotent &= isinstance(backup, Target) and backup.idempotent
 
         contracts = {node: (t.id, t.method, t.idempotent) for node, t in targets.items()}
@@ -123,6 +126,7 @@ class Binder:
         if bound is None or bound.made_from != made_from:
             bound = self._checked(pipeline, targets, nested, findings, idempotent)
             bound.made_from = made_from
+            bound.calls = frozenset(backups.union(t.plugin for t in targets.values()))
         self.bound[name] = bound
         return bound
 

@@ -90,9 +90,8 @@ class NodeRunner:
         return _explained(await chain.answer(self._call, failure.kind), failure)
 
     def _target(self, node: Node) -> Target:
-        # Resolved for each call, so that a run outlives a reload.
         try:
-            return self._shared.dispatch.find(node.capability, GATEWAY)
+            return self._shared.dispatch.find(node.capability, GATEWAY, self._call)
         except Failure:
             message = f"Nothing serves {node.settings.capability!r} now"
             raise Failure("unavailable", message, retry_after_s=1) from None

@@ -1,5 +1,6 @@
 """Fallbacks: what answers when the plugin cannot."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeGuard
@@ -106,7 +107,8 @@ class FallbackChain:
         target, request, dispatch = self.target, call.request, self._shared.dispatch
         asked = request.name.split()[1] if target.kind == "unknown" else None
         try:
-            backup = find_backup(dispatch.find, step, target.plugin, asked or target.method.name)
+            find = functools.partial(dispatch.find, within=call)
+            backup = find_backup(find, step, target.plugin, asked or target.method.name)
         except Failure:
             return None
         now = self._shared.clock()
