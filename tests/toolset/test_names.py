@@ -15,7 +15,8 @@ from cordis_harness.catalog.tool_names import tool_name
         ("kb", "docs.get-one", "kb__docs__get-one"),
         ("weather-forecast", "weather.forecast", "weather-forecast"),
         ("summary", "summary", "summary"),
-        ("files", "read/all", "files__read_all___HASH"),
+        ("files", "read/all", "files__read__all"),
+        ("shop", "get_item_items__id__get", "shop__get_item_items_id_get"),
         ("天气", "查询", "tool___HASH"),
         ("p" * 60, "search", f"{'p' * 32}__search___HASH"),
     ],
@@ -29,10 +30,10 @@ def test_every_name_is_one_that_vendors_accept(plugin, method):
     assert re.fullmatch(r"[A-Za-z0-9_-]{1,51}", tool_name(plugin, method))
 
 
-def test_no_two_short_names_meet_unless_both_read_like_their_plugin():
+def test_no_two_short_names_meet_unless_one_plugins_methods_differ_only_in_punctuation():
     texts = ["".join(t) for n in range(1, 5) for t in itertools.product("a._-", repeat=n)]
     owners = {}
     for plugin, method in itertools.product([t for t in texts if t[0] in "a_"], texts):
         name = tool_name(plugin, method)
-        owner = plugin if name == plugin else (plugin, method)
+        owner = plugin if name == plugin else (plugin, re.sub("[._]", "", method))
         assert owners.setdefault(name, owner) == owner

@@ -23,6 +23,13 @@ def meta_of(call: Call, result: Reply | Failure) -> dict[str, Any]:
             meta["fallback"] = result.fallback
         if result.violation:
             meta["contract_violation"] = result.violation
+        if result.http:
+            meta["http"] = result.http
+    elif "http_headers" in result.data:
+        meta["http"] = {
+            "status": result.data["http_status"],
+            "headers": result.data["http_headers"],
+        }
     return meta
 
 

@@ -36,11 +36,12 @@ def new_pool(
         require_own_name(source, contract)
 
     is_local = bool(plugin.path or plugin.command)
+    reads_file = bool(plugin.spec and "://" not in plugin.spec)  # a large one takes a moment
     pool = Pool(
         source,
         lambda url: new_backend(source, url, settings.server.max_body_bytes, env | plugin.env),
         validate,
-        (_LONG_JOIN_S if waits_long else _JOIN_S)[is_local],
+        (_LONG_JOIN_S if waits_long else _JOIN_S)[is_local or reads_file],
     )
     if plugin.is_native and is_local:
         env["CORDIS_LOG_LEVEL"] = settings.log.level

@@ -24,6 +24,9 @@ class Backend(ABC):
     address = "local"  # what is shown for a replica that has no URL
     # Why parts of the description were left out, for `cordis check` and the dashboard.
     notes: tuple[str, ...] = ()
+    # Why calls fail though its checks pass. The plugin shows as DEGRADED, and still gets calls.
+    warning: str | None = None
+    is_describing = False  # a description is being read, which may outlast a health check
     # Set by the replica. A backend calls it on learning that its description is out of date.
     on_stale: Callable[[], None] = staticmethod(lambda: None)
 

@@ -85,4 +85,6 @@ class Plugin:
             return Status.REJECTED, f"quarantined until the next reload: {self.quarantined}"
         if slow := [replica.address for replica in self.pool.ready if replica.is_degraded(now)]:
             return Status.DEGRADED, f"P95 is far above its baseline on {', '.join(slow)}"
+        if warnings := [r.backend.warning for r in self.pool.ready if r.backend.warning]:
+            return Status.DEGRADED, warnings[0]
         return self.pool.status()

@@ -8,18 +8,18 @@ _SEPARATOR = "__"
 _WORDS = r"[A-Za-z0-9-]+(?:_[A-Za-z0-9-]+)*"
 # These hold no `__` and never have `_` at an end, so a name splits in only one way.
 _PLAIN_PLUGIN = re.compile(_WORDS)
-_PLAIN_METHOD = re.compile(rf"{_WORDS}(?:\.{_WORDS})*")
 _AS_READ = str.maketrans(".-", "__")
 _HASH_DIGITS = 8
 
 
 def tool_name(plugin: str, method: str) -> str:
-    """Only two methods of one plugin that both read like the plugin's name can share one."""
+    """Only two methods of one plugin that differ in nothing but punctuation can share one."""
     if _PLAIN_PLUGIN.fullmatch(plugin):
         if _read_the_same(plugin, method) and len(plugin) <= MAX_LENGTH:
             return plugin
-        name = plugin + _SEPARATOR + method.replace(".", _SEPARATOR)
-        if _PLAIN_METHOD.fullmatch(method) and len(name) <= MAX_LENGTH:
+        groups = [group for group in map(_readable, re.split("[./]", method)) if group]
+        name = _SEPARATOR.join([plugin, *groups])
+        if groups and method.isascii() and len(name) <= MAX_LENGTH:
             return name
     return hashed_name(plugin, method)
 

@@ -123,6 +123,7 @@ class Reply(msgspec.Struct, frozen=True):
     fallback: dict[str, Any] | None = None  # `strategy` and `cause`
     violation: str | None = None  # passed on under `on_violation: warn`
     nodes: dict[str, Any] | None = None  # a pipeline's report
+    http: Any = None  # an HTTP service's `status` and `headers`; from `for_each`, a list of them
 
     @property
     def status(self) -> str:

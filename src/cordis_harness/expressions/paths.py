@@ -33,6 +33,7 @@ class Root(enum.Enum):
     ITEM = enum.auto()
     OUTPUT = enum.auto()
     STATUS = enum.auto()
+    HTTP = enum.auto()
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +50,7 @@ class Scope:
     context: dict[str, Any]
     outputs: dict[str, Any] = field(default_factory=dict)  # not of skipped or failed nodes
     statuses: dict[str, str] = field(default_factory=dict)
+    http: dict[str, Any] = field(default_factory=dict)  # of the nodes that an HTTP service answered
     item: Any = None
     spent: int = 0  # by expressions on large values, in the units of `cost`
 
@@ -71,6 +73,8 @@ class Path:
         if name in names.nodes:
             if rest == ("status",):
                 return cls(Root.STATUS, (), name)
+            if rest[:1] == ("http",):
+                return cls(Root.HTTP, rest[1:], name)
             if rest[:1] != ("output",):
                 raise ExpressionError(
                     f"{name!r} is a node, so write `$.{name}.output` or `$.{name}.status`"
@@ -97,6 +101,10 @@ class Path:
             value = scope.context
         elif root is Root.STATUS:
             return scope.statuses[self.node]
+        elif root is Root.HTTP:
+            if self.node not in scope.outputs:
+                raise NoOutputError(self.node)
+            value = scope.http.get(self.node)
         else:
             return datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         for step in self.steps:

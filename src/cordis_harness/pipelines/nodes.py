@@ -177,6 +177,7 @@ class NodeRunner:
             sum(reply.size for reply in answered),
             fallback=next((reply.fallback for reply in answered if reply.fallback), None),
             violation=next((reply.violation for reply in answered if reply.violation), None),
+            http=[r and r.http for r in replies] if any(r.http for r in answered) else None,
         )
 
     async def _backup_or_cache(

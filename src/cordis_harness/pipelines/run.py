@@ -126,6 +126,8 @@ class _Run:
             if reply.fallback:
                 entry["fallback"] = reply.fallback
                 self._note_fallback(node, reply.fallback, error.node if error else node.id)
+            if reply.http:
+                entry["http"] = scope.http[node.id] = reply.http
             if reply.violation:
                 entry["contract_violation"] = reply.violation
                 self._violation = self._violation or f"Node {node.id!r}: {reply.violation}"

@@ -31,6 +31,8 @@ def blocks_of(reply: Reply) -> list[Block]:
     blocks = reply.content or [
         text_block(value if value and type(value) is str else json_codec.encode(value).decode())
     ]
+    if reply.http and (reply.http["headers"] or reply.http["status"] not in (200, 201, 204)):
+        blocks = [*blocks, text_block(_http_note(reply.http))]
     if reply.violation:
         caveat = f"Warning: this result breaks the tool's contract ({reply.violation})."
         blocks = [text_block(caveat), *blocks]
@@ -66,6 +68,14 @@ def text_of(block: Block) -> str:
         return str(held["text"])
     facts = (block.get("type"), held.get("mimeType"), held.get("name"), held.get("uri"))
     return f"[{shorten(' '.join(str(fact) for fact in facts if fact), 2000)}: not shown]"
+
+
+def _http_note(http: dict[str, Any]) -> str:
+    redirect = (
+        ", a redirect that was not followed" if http["status"] in (301, 302, 307, 308) else ""
+    )
+    headers = (f"{name}: {value}" for name, value in http["headers"].items())
+    return "\n".join([f"HTTP status {http['status']}{redirect}", *headers])
 
 
 def _fallback_caveat(fallback: dict[str, Any]) -> str:
