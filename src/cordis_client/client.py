@@ -14,7 +14,8 @@ import pyqwest
 from cordis_client import answers
 from cordis_client.answers import Result
 from cordis_protocol import json_codec
-from cordis_runtime.transport import DIRECT, TRANSPORT_ERRORS
+from cordis_runtime.outgoing import USER_AGENT, split_login
+from cordis_runtime.transport import DIRECT, TRANSPORT_ERRORS, connect_problem, was_turned_back
 
 Format = Literal["openai", "deepseek", "anthropic"]
 Json = dict[str, Any]
@@ -71,11 +72,11 @@ class _Base:
         `timeout_s` bounds a whole request, should the gateway itself hang.
         """
         url = url or os.environ.get("CORDIS_URL") or "127.0.0.1:8080"
-        self.url = (url if "://" in url else f"http://{url}").rstrip("/")
+        self.url, login = split_login((url if "://" in url else f"http://{url}").rstrip("/"))
         key = (key or os.environ.get("CORDIS_API_KEY", "")).strip()
         if not (key.isascii() and key.isprintable()):
             raise ValueError("the key holds a character that HTTP does not allow")
-        self._headers = {"authorization": f"Bearer {key}"} if key else {}
+        self._headers = USER_AGENT | ({"authorization": f"Bearer {key}"} if key else login)
         ca_cert = ca_cert or os.environ.get("CORDIS_CA_CERT")
         self._connect(
             tls_ca_cert=Path(ca_cert).read_bytes() if ca_cert else None,
@@ -90,20 +91,20 @@ class _Base:
 
     @contextlib.contextmanager
     def _explaining(self) -> Iterator[None]:
-        where = urlsplit(self.url).netloc.rpartition("@")[2]
+        where = urlsplit(self.url).netloc
         try:
             yield
         except BrokenPipeError:  # the reader's own, as the transport never raises it
             raise
         except ConnectionError as error:
             message = f"no gateway answers at {where}; start `cordis serve`, or set CORDIS_URL"
-            if "certificate" in str(error).lower():
-                message = f"the TLS certificate of {where} is not trusted; set CORDIS_CA_CERT"
+            if cause := connect_problem(error, "CORDIS_CA_CERT"):
+                message = f"{where} cannot be reached: {cause}"
             raise answers.no_answer(message, maybe_executed=False) from None
         except TRANSPORT_ERRORS as error:
             how = "timed out" if isinstance(error, TimeoutError) else "was lost"
             message = f"the connection to {where} {how}"
-            raise answers.no_answer(message, maybe_executed=True) from None
+            raise answers.no_answer(message, maybe_executed=not was_turned_back(error)) from None
 
 
 class Client(_Base):

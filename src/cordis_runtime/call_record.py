@@ -27,3 +27,7 @@ class CallRecord(msgspec.Struct, omit_defaults=True, gc=False):
     reason: str | None = None
     fallback: str | None = None  # the strategy
     nodes: dict[str, str] | None = None  # of a pipeline's run: the status of each
+
+
+def qualified_name(plugin: str, method: str) -> str:
+    return method if plugin == method else f"{plugin}/{method}"

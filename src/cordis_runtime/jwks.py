@@ -17,6 +17,7 @@ import jwt
 from cordis_protocol import json_codec
 from cordis_protocol.findings import ConfigError, Finding
 from cordis_runtime.http import is_loopback
+from cordis_runtime.outgoing import USER_AGENT, split_login
 from cordis_runtime.tasks import spawn
 
 log = logging.getLogger("cordis.keys")
@@ -105,7 +106,8 @@ def tls_context(ca_cert: Path | None) -> ssl.SSLContext:
 
 def fetch_json(url: str, tls: ssl.SSLContext) -> dict[str, Any]:
     """GETs a JSON object, with no redirects. Only https to another machine uses a proxy."""
-    parts = urlsplit(url)
+    url, login = split_login(url)
+    parts, request = urlsplit(url), urllib.request.Request(url, headers=USER_AGENT | login)
     opener = urllib.request.OpenerDirector()
     opener.add_handler(urllib.request.HTTPHandler())
     opener.add_handler(urllib.request.HTTPSHandler(context=tls))
@@ -113,7 +115,7 @@ def fetch_json(url: str, tls: ssl.SSLContext) -> dict[str, Any]:
     if parts.scheme == "https" and not is_loopback(parts.hostname or ""):
         opener.add_handler(urllib.request.ProxyHandler())
     try:
-        with opener.open(url, timeout=_FETCH_TIMEOUT_S) as response:
+        with opener.open(request, timeout=_FETCH_TIMEOUT_S) as response:
             if response.status != 200:
                 raise ValueError(f"it answered HTTP {response.status}")
             document = json_codec.decode(response.read(_MAX_DOCUMENT))

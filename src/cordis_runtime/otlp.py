@@ -7,10 +7,10 @@ from opentelemetry.sdk.resources import SERVICE_NAME, Resource
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
-from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
+from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags, TraceState
 
 from cordis_protocol import __version__
-from cordis_runtime.call_record import CallRecord
+from cordis_runtime.call_record import CallRecord, qualified_name
 
 _SCOPE = InstrumentationScope("cordis", __version__)
 _SAMPLED = TraceFlags(TraceFlags.SAMPLED)
@@ -45,22 +45,29 @@ class SpanSender:
             schedule_delay_millis=1000,
         )
 
-    def send(self, record: CallRecord, *, is_entry: bool = True) -> None:
+    def send(
+        self,
+        record: CallRecord,
+        name: str | None = None,
+        attributes: Mapping[str, str] | None = None,
+        tracestate: str | None = None,
+        *,
+        is_entry: bool = True,
+    ) -> None:
         """Queues a span. `is_entry`: the call came from outside this process."""
         trace_id, parent = int(record.trace_id, 16), record.parent_span_id
         ended = int(record.time.timestamp() * 1e6) * 1000
-        name = record.method if record.plugin == record.method else None
         failed = record.status == "error"
+        fields = {key: getattr(record, field) for field, key in _ATTRIBUTES.items()}
+        if failed:
+            fields["error.type"] = record.kind or str(record.code)
+        state = TraceState.from_header([tracestate]) if tracestate else None
         span = ReadableSpan(
-            name or f"{record.plugin}/{record.method}",
-            SpanContext(trace_id, int(record.span_id, 16), False, _SAMPLED),
+            name or qualified_name(record.plugin, record.method),
+            SpanContext(trace_id, int(record.span_id, 16), False, _SAMPLED, state),
             SpanContext(trace_id, int(parent, 16), is_entry, _SAMPLED) if parent else None,
             self._resource,
-            {
-                key: value
-                for field, key in _ATTRIBUTES.items()
-                if (value := getattr(record, field)) is not None
-            },
+            {k: v for k, v in fields.items() if v is not None} | dict(attributes or {}),
             kind=SpanKind.SERVER if is_entry else SpanKind.CLIENT,
             status=Status(StatusCode.ERROR, record.reason or record.kind) if failed else Status(),
             start_time=ended - int(record.duration_ms * 1e6),

@@ -1,5 +1,7 @@
-"""HTTP transports that go straight to the address that they are given."""
+"""HTTP transports that go straight to the address given, and what their errors prove."""
 
+import errno
+import re
 from typing import Any
 
 import pyqwest
@@ -23,6 +25,28 @@ TRANSPORT_ERRORS = (
     pyqwest.RemoteProtocolError,
     RuntimeError,
 )
+# How long a connection may be idle. An HTTP/1.1 server closes one without notice, the most eager
+# after a second, and a request that crosses the close cannot be told from one that ran.
+_IDLE_S = {"1.1": 0.5, "auto": 1.5, "2": 90}
+# hyper says so only if it got no connection, or got the request back from one unwritten.
+_UNWRITTEN = re.compile(
+    r"client error \((Canceled\)|ChannelClosed\)|SendRequest\): channel closed|Connect\).*cancel)"
+)
+_EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
+_CLIENT_CERTIFICATE_REFUSED = re.compile(r"fatal alert: (\w*Certificate\w*|UnknownCA)$")
+_CONNECT_PROBLEMS = {
+    "CaUsedAsEndEntity": "its TLS certificate is marked as an authority's, as `openssl req -x509` "
+    "does by default; make it again with `-addext basicConstraints=critical,CA:FALSE`",
+    "UnsupportedCertVersion": "its TLS certificate is of X.509 version 1; make it again with a "
+    "subjectAltName",
+    "not valid for name": "its TLS certificate does not have this host in its subjectAltName",
+    "certificate expired": "its TLS certificate has expired",
+    "not valid yet": "its TLS certificate is not valid yet; check both clocks",
+    "certificate": "its TLS certificate is not trusted; {setting} must hold the authority that "
+    "signed it",
+    "InvalidContentType": "it does not speak TLS; try http://",
+    "dns error": "its name does not resolve",
+}
 
 
 def new_transport(version: str = "auto", **options: Any) -> pyqwest.HTTPTransport:
@@ -31,7 +55,36 @@ def new_transport(version: str = "auto", **options: Any) -> pyqwest.HTTPTranspor
         http_version=_VERSIONS[version],
         **DIRECT,
         connect_timeout=None,
-        # Below the keep-alive of common servers, or a call could be sent into a closing socket.
-        pool_idle_timeout=90 if version == "2" else 1.5,
+        pool_idle_timeout=_IDLE_S[version],
         **options,
     )
+
+
+def was_turned_back(error: BaseException) -> bool:
+    """Whether the request certainly did not run, although the server takes connections."""
+    if isinstance(error, pyqwest.StreamError):
+        return error.code == pyqwest.StreamErrorCode.REFUSED_STREAM
+    return bool(_UNWRITTEN.match(_cause(error)))
+
+
+def is_out_of_resources(error: BaseException) -> bool:
+    """Whether this process could not open a socket."""
+    causes = tuple(f"(os error {number})" for number in _EXHAUSTED)
+    return isinstance(error, ConnectionError) and _cause(error).endswith(causes)
+
+
+def refuses_client_certificate(error: BaseException) -> bool:
+    """TLS 1.3 says so only after the handshake, but before the server has read a request."""
+    return bool(_CLIENT_CERTIFICATE_REFUSED.search(_cause(error)))
+
+
+def connect_problem(error: BaseException, ca_setting: str) -> str | None:
+    """Why no connection was made, if there is more to say than that the server is not there."""
+    cause = _cause(error) if isinstance(error, ConnectionError) else ""
+    found = (problem for sign, problem in _CONNECT_PROBLEMS.items() if sign in cause)
+    return next(found, "").format(setting=ca_setting) or None
+
+
+def _cause(error: BaseException) -> str:
+    """The error's text after the URL, which has no spaces but may hold any of a caller's words."""
+    return str(error).partition("): ")[2]

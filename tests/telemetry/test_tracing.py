@@ -53,11 +53,11 @@ def test_a_run_is_one_connected_trace(start_shop, receiver):
     edges = {(names[s.parent_span_id.hex()], names[s.span_id.hex()]) for _, s in receiver.spans}
     methods = ["toolbox/add", "toolbox/sleep", "toolbox/echo"]
     assert edges == {
-        ("caller", "cordis:briefing"),
-        *(("cordis:briefing", f"cordis:{method}") for method in methods),
-        *((f"cordis:{method}", f"toolbox:{method}") for method in methods),
+        ("caller", "cordis:invoke_workflow briefing"),
+        *(("cordis:invoke_workflow briefing", f"cordis:execute_tool {m}") for m in methods),
+        *((f"cordis:execute_tool {method}", f"toolbox:{method}") for method in methods),
     }
-    slept = [span for _, span in receiver.spans if span.name == "toolbox/sleep"]
+    slept = [span for _, span in receiver.spans if span.name.endswith("toolbox/sleep")]
     assert all(span.end_time_unix_nano - span.start_time_unix_nano > 1e8 for span in slept)
     logged = {line.get("span_id") for line in shop.log_lines()}
     assert {span.span_id.hex() for service, span in receiver.spans if service == "cordis"} <= logged
@@ -77,7 +77,9 @@ def test_sampling_errors_and_a_reload(start_gateway, receiver):
 
     assert sorted(service for service, _ in receiver.spans) == ["cordis", "toolbox"]
     for _, span in receiver.spans:
-        assert (span.name, span.status.code) == ("toolbox/fail", span.status.STATUS_CODE_ERROR)
+        assert span.name.endswith("toolbox/fail")
+        assert span.status.code == span.status.STATUS_CODE_ERROR
+        assert "error.type" in {attribute.key for attribute in span.attributes}
         assert "MARKER" not in str(span)
     assert {key for _, key in receiver.requests} == {"MARKER", None}
 

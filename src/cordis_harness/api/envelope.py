@@ -8,13 +8,14 @@ from typing import Any
 
 import python_multipart
 
+from cordis_harness.api.trace_context import incoming_trace
 from cordis_harness.core.call import Call, CallRequest, Name
 from cordis_harness.core.failure import Failure, wrong_type
 from cordis_harness.core.principal import Caller
 from cordis_harness.core.target import Adapt
 from cordis_harness.policies import intake
 from cordis_harness.policies.coerce import coerced
-from cordis_protocol import json_codec, large_json, rpc, trace
+from cordis_protocol import json_codec, large_json, rpc
 from cordis_protocol.names import did_you_mean, shorten
 from cordis_runtime.http import Request
 
@@ -61,19 +62,17 @@ def new_call(
     name: Name,
     params: Any,
     context: Any,
-    traceparent: Any = None,
+    carrier: dict[str, Any] | None = None,
 ) -> Call:
-    """The last three are as sent, and may be None. `traceparent` outranks the header."""
+    """The last three are as sent, and may be None. `carrier` outranks the trace headers."""
     if context is None:
         context = {}
     elif type(context) is not dict:
         raise wrong_type("context", "an object")
-    if type(traceparent) is not str:
-        traceparent = request.headers.get("traceparent")
-    request.trace_id, parent_span_id, sampled = trace.parse_traceparent(traceparent)
+    request.trace_id, parent_span_id, sampled, relayed = incoming_trace(request.headers, carrier)
     asked = CallRequest(
         name, as_params(params), caller.principal(context), context, (way_in,),
-        request.trace_id, parent_span_id, sampled,
+        request.trace_id, parent_span_id, sampled, None, None, None, None, relayed,
     )  # fmt: skip
     return Call(asked, caller, time.monotonic(), body_size=request.held_bytes)
 

@@ -44,7 +44,7 @@ class Backend(ABC):
     ) -> Awaitable[Reply]:
         """Raises Failure, which says whether the call ran. The caller checks the output."""
 
-    async def explain(self, error_code: str, credentials: Credentials) -> str | None:
+    async def explain(self, error_code: str, call: Call, credentials: Credentials) -> str | None:
         """The plugin's own words for the end user."""
         return None
 

@@ -10,8 +10,9 @@ from cordis_protocol.contract import Method
 
 
 class Wire:
-    def __init__(self, http: HttpClient) -> None:
+    def __init__(self, http: HttpClient, gets_baggage: bool) -> None:
         self._http = http
+        self._gets_baggage = gets_baggage
         self._url = http.url_for("/execute", "context_token=")
 
     async def call(
@@ -19,14 +20,10 @@ class Wire:
     ) -> Reply:
         body = json_codec.encode(call.request.params)
         call.input_size = len(body)
-        headers = {
-            "content-type": "application/json",
-            "traceparent": call.traceparent(),
-        }
+        headers = call.trace_headers(self._gets_baggage)
+        headers["content-type"] = "application/json"
         url = self._url + (credentials.token or "")
-        response = await self._http.open(
-            "POST", url, headers, body, credentials, call.short_deadline
-        )
+        response = await self._http.open("POST", url, headers, body, credentials, call)
         reply = await self._http.read(response)
         if not 200 <= reply.status < 300:
             raise errors.http_failure(reply)

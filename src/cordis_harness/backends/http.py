@@ -2,25 +2,36 @@
 
 import asyncio
 import contextlib
-import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
 import pyqwest
 
+from cordis_harness.backends.connections import Connections, Http1Connections, Http2Connections
+from cordis_harness.backends.name_watch import NameWatch
 from cordis_harness.config.harness import PluginSource
+from cordis_harness.core.call import Call
 from cordis_harness.core.credentials import Credentials
 from cordis_harness.core.failure import Blame, Delivery, Failure, violation
 from cordis_harness.core.secrets import secrets_of_requests
 from cordis_protocol import json_codec, large_json
 from cordis_protocol.findings import ConfigError
 from cordis_runtime.http import HttpError, inflate_aside, too_large
-from cordis_runtime.transport import TRANSPORT_ERRORS, new_transport
+from cordis_runtime.outgoing import USER_AGENT, split_login
+from cordis_runtime.transport import (
+    TRANSPORT_ERRORS,
+    connect_problem,
+    is_out_of_resources,
+    new_transport,
+    refuses_client_certificate,
+    was_turned_back,
+)
 
 _LARGE_READS_AT_ONCE = 4  # the others wait at the plugin, not in our memory
-_CERTIFICATE_REFUSED = re.compile(r"fatal alert: (\w*Certificate\w*|UnknownCA)$")
+_RESEND_WAITS_S = (0, 0.002, 0.01, 0.04)
 
 
 @dataclass(slots=True)
@@ -46,23 +57,42 @@ class HttpReply:
         return value if isinstance(value, dict) else {}
 
 
+class UnreachableError(Failure):
+    """No connection could be made."""
+
+    def __init__(self, cause: str) -> None:
+        message = f"The plugin cannot be reached: {cause}"
+        super().__init__("unavailable", message, blame=Blame.TRANSPORT)
+        self.cause = cause
+
+
 class HttpClient:
+    """Speaks to one replica. `url` is its endpoint without the login, which is sent as a header."""
+
     def __init__(self, source: PluginSource, url: str, max_reply_bytes: int) -> None:
         self._source = source
         self._max_reply_bytes = max_reply_bytes
-        headers = {name.lower(): value for name, value in source.config.headers.items()}
+        self.url, login = split_login(url)
+        login = login or _login_at(self.url, source.config.urls)
+        headers = login | {name.lower(): value for name, value in source.config.headers.items()}
         self.credentials = Credentials(headers, tuple(secrets_of_requests(headers, [url])))
         self._large_reads = asyncio.Semaphore(_LARGE_READS_AT_ONCE)
-        self.url = url
-        self._parts = urlsplit(url)
+        self._parts = urlsplit(self.url)
         self.is_tls = self._parts.scheme == "https"
+        self._trusts_system = self.is_tls and source.ca_cert is None
+        self._name = NameWatch(self._parts.hostname or "")
         self.connect(source.config.http_version)
 
     def connect(self, version: str | None = None) -> None:
         """Starts afresh: a connection to a frozen peer would otherwise be used for ever."""
-        self.version: str = version or self.version
-        self._transport = self._new_transport()
-        self._short_transport: pyqwest.HTTPTransport | None = None
+        if version:
+            self._version = "1.1" if version == "auto" and not self.is_tls else version
+        new = partial(_new_transport, self._source, self._version, self._trusts_system)
+        self._connections: Connections = (
+            Http1Connections(new, is_costly=self._trusts_system)
+            if self._version == "1.1"
+            else Http2Connections(new)
+        )
 
     def url_for(self, path: str, query: str = "") -> str:
         """Below the endpoint's own path, and keeping its query."""
@@ -76,24 +106,38 @@ class HttpClient:
         headers: Mapping[str, str] | None = None,
         body: bytes | None = None,
         credentials: Credentials | None = None,
-        short_deadline: bool = False,
+        call: Call | None = None,
     ) -> pyqwest.Response:
         """The caller reads or closes it, and passes its own read errors to `connection_failure`.
 
-        HTTP/2 servers take a burst of early resets for an attack and drop the whole connection,
-        so requests with a `short_deadline`, which are apt to be reset, have one of their own.
+        A request that certainly did not run is sent again. `call` is the one that it is made for,
+        by which callers are kept from breaking each other's connections.
         """
-        transport = self._transport
-        if short_deadline:
-            transport = self._short_transport = self._short_transport or self._new_transport()
-        if own := (credentials or self.credentials).headers:
-            headers = {**(headers or {}), **own}
-        try:
-            request = pyqwest.Request(method, url, pyqwest.Headers(headers), body)  # type: ignore[arg-type]
-            return await transport.execute(request)
-        except TRANSPORT_ERRORS as error:
-            failure = connection_failure(error)
-        raise failure.replace(blame=Blame.NOBODY) if short_deadline and failure.sent else failure
+        if self._name.is_due:
+            self._name.look_up(on_move=self.connect)
+        headers = {**USER_AGENT, **(headers or {}), **(credentials or self.credentials).headers}
+        request = pyqwest.Request(method, url, pyqwest.Headers(headers), body)  # type: ignore[arg-type]
+        resends = 0
+        while True:
+            connections = self._connections
+            transport = connections.take(call)
+            try:
+                response = await transport.execute(request)
+            except asyncio.CancelledError:
+                connections.abandoned(call)
+                raise
+            except TRANSPORT_ERRORS as error:
+                if resends == len(_RESEND_WAITS_S) or not was_turned_back(error):
+                    failure = connection_failure(error)
+                    break
+            else:
+                connections.answered(transport, response)
+                if self._version == "auto" and response.http_version != pyqwest.HTTPVersion.HTTP2:
+                    self.connect("1.1")
+                return response
+            await asyncio.sleep(_RESEND_WAITS_S[resends])
+            resends += 1
+        raise connections.lost(transport, failure) if failure.sent else failure
 
     async def send(
         self,
@@ -102,8 +146,9 @@ class HttpClient:
         headers: Mapping[str, str] | None = None,
         body: bytes | None = None,
         credentials: Credentials | None = None,
+        call: Call | None = None,
     ) -> HttpReply:
-        response = await self.open(method, url, headers, body, credentials)
+        response = await self.open(method, url, headers, body, credentials, call)
         if method == "HEAD":
             return HttpReply(response.status, response.headers, b"")
         return await self.read(response)
@@ -144,37 +189,47 @@ class HttpClient:
             if has_turn:
                 self._large_reads.release()
 
-    def _new_transport(self) -> pyqwest.HTTPTransport:
-        source = self._source
-        try:
-            return new_transport(
-                self.version,
-                tls_ca_cert=source.ca_cert,
-                tls_include_system_certs=self.is_tls and source.ca_cert is None,
-                tls_cert=source.client_cert,
-                tls_key=source.client_key,
-            )
-        except (ValueError, RuntimeError):
-            message = f"{source.config.name}: a TLS certificate or key is not usable"
-            raise ConfigError(message) from None
-
 
 def connection_failure(error: BaseException, *, answered: bool = False) -> Failure:
     """The client's own text is never passed on: it holds the URL, and so perhaps a secret."""
-    if not answered and _CERTIFICATE_REFUSED.search(str(error)):
-        message = "The plugin refuses the gateway's client certificate; see `client_cert`"
-        return Failure("unavailable", message, blame=Blame.TRANSPORT)
-    refused_stream = (
-        isinstance(error, pyqwest.StreamError)
-        and error.code == pyqwest.StreamErrorCode.REFUSED_STREAM
-    )
-    if not answered and (isinstance(error, ConnectionError) or refused_stream):
-        untrusted = "certificate" in str(error).lower()
-        cause = (
-            "its TLS certificate is not trusted" if untrusted else "it does not accept connections"
-        )
-        return Failure(
-            "unavailable", f"The plugin cannot be reached: {cause}", blame=Blame.TRANSPORT
-        )
+    if not answered:
+        if refuses_client_certificate(error):
+            return UnreachableError(
+                "it refuses the gateway's client certificate; see `client_cert`"
+            )
+        if is_out_of_resources(error):
+            return Failure("overloaded", "The gateway cannot open another connection")
+        if was_turned_back(error):
+            if isinstance(error, pyqwest.StreamError):
+                return Failure("unavailable", "The plugin takes no more requests for now")
+            message = "The plugin closes each connection before a request can be sent"
+            return Failure("unavailable", message, blame=Blame.TRANSPORT)
+        if isinstance(error, ConnectionError):
+            cause = connect_problem(error, "`ca_cert`")
+            return UnreachableError(cause or "it does not accept connections")
     message = "The connection to the plugin was lost"
     return Failure("unavailable", message, blame=Blame.TRANSPORT, delivery=Delivery.UNKNOWN)
+
+
+def _login_at(url: str, endpoints: Iterable[str]) -> dict[str, str]:
+    """The login of an endpoint at the same origin. Like `headers`, it serves any path there."""
+    origin = urlsplit(url)[:2]
+    logins = (login for bare, login in map(split_login, endpoints) if urlsplit(bare)[:2] == origin)
+    return next(logins, {})
+
+
+def _new_transport(
+    source: PluginSource, version: str, trusts_system: bool, **options: Any
+) -> pyqwest.HTTPTransport:
+    try:
+        return new_transport(
+            version,
+            tls_ca_cert=source.ca_cert,
+            tls_include_system_certs=trusts_system,
+            tls_cert=source.client_cert,
+            tls_key=source.client_key,
+            **options,
+        )
+    except (ValueError, RuntimeError):
+        message = f"{source.config.name}: a TLS certificate or key is not usable"
+        raise ConfigError(message) from None

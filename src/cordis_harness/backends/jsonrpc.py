@@ -14,8 +14,9 @@ _REQUEST_ID = 1  # HTTP already pairs each answer with its request
 
 
 class Wire:
-    def __init__(self, http: HttpClient) -> None:
+    def __init__(self, http: HttpClient, gets_baggage: bool) -> None:
         self._http = http
+        self._gets_baggage = gets_baggage
         self._url = http.url
 
     async def call(
@@ -30,15 +31,11 @@ class Wire:
         body = _message(method, params | bounds)
         # Found by subtraction, which spares large params a second encoding.
         call.input_size = len(body) - len(_message(method, bounds)) + (1 if params else 2)
-        headers = {
-            "content-type": "application/json",
-            "traceparent": call.traceparent(),
-        }
+        headers = call.trace_headers(self._gets_baggage)
+        headers["content-type"] = "application/json"
         if credentials.token:
             headers[rpc.CONTEXT_HEADER] = credentials.token
-        response = await self._http.open(
-            "POST", self._url, headers, body, credentials, call.short_deadline
-        )
+        response = await self._http.open("POST", self._url, headers, body, credentials, call)
         reply = await self._http.read(response)
         if reply.status != 200:
             raise self._failure_of_status(reply)

@@ -4,9 +4,11 @@ import time
 from collections.abc import Awaitable
 from urllib.parse import urlencode
 
+import msgspec
+
 from cordis_harness.backends import capability, jsonrpc
 from cordis_harness.backends.base import Backend, Health
-from cordis_harness.backends.http import HttpClient, HttpReply
+from cordis_harness.backends.http import HttpClient, HttpReply, UnreachableError
 from cordis_harness.backends.loose import text_of
 from cordis_harness.config.harness import PluginSource
 from cordis_harness.core.call import Call, Reply
@@ -72,16 +74,14 @@ class NativeBackend(Backend):
     ) -> Awaitable[Reply]:
         return self._wire.call(method, call, credentials, time_left_s)
 
-    async def explain(self, error_code: str, credentials: Credentials) -> str | None:
+    async def explain(self, error_code: str, call: Call, credentials: Credentials) -> str | None:
         if not self._explains:
             return None
         query = urlencode({"error_code": error_code, "context_token": credentials.token or ""})
         url, asked = self.http.url_for("/handle_error", query), time.monotonic()
         try:
-            response = await self.http.open(
-                "POST", url, None, b"", credentials, short_deadline=True
-            )
-            reply = await self.http.read(response)
+            brief = msgspec.structs.replace(call, short_deadline=True)
+            reply = await self.http.send("POST", url, None, b"", credentials, brief)
         finally:  # one that hangs is left alone until the next /describe
             self._explains = time.monotonic() - asked < _HANGING_S
         self._explains &= reply.status not in _NOT_SERVED
@@ -92,7 +92,8 @@ class NativeBackend(Backend):
 
     def _use_protocol(self, protocol: str) -> None:
         self.protocol = protocol
-        self._wire = (jsonrpc.Wire if protocol == "jsonrpc" else capability.Wire)(self.http)
+        wire = jsonrpc.Wire if protocol == "jsonrpc" else capability.Wire
+        self._wire = wire(self.http, self._source.gets_baggage)
 
     async def _get(self, path: str) -> HttpReply:
         await self._negotiate_http_version()
@@ -117,7 +118,7 @@ class NativeBackend(Backend):
         try:
             await probe.send("HEAD", probe.url_for("/"))
         except Failure as failure:
-            if not failure.sent or version == "1.1":
+            if isinstance(failure, UnreachableError) or version == "1.1":
                 raise
             await self._answers("1.1")  # raises if the peer drops any request, not just HTTP/2
             return False

@@ -110,7 +110,7 @@ class PluginLayers:
         with contextlib.suppress(Failure, TimeoutError):
             credentials = target.attempts.credentials(call, replica, method)
             async with asyncio.timeout(timeout_s):
-                said = await replica.backend.explain(code, credentials)
+                said = await replica.backend.explain(code, call, credentials)
             return said and credentials.redactor.message(said)
         return None
 

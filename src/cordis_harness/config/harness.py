@@ -69,6 +69,13 @@ class PluginSource:
     def is_discovered(self) -> bool:
         return self.context_fields is not None
 
+    @property
+    def gets_baggage(self) -> bool:
+        """Baggage often names users, so by default it stays among the operator's own plugins."""
+        if self.config.send_baggage is None:
+            return self.config.is_native and not self.is_discovered
+        return self.config.send_baggage
+
     def connects_like(self, other: "PluginSource") -> bool:
         return self._connection() == other._connection()
 

@@ -74,6 +74,8 @@ class PluginConfig(Tuning, frozen=True, kw_only=True):
     """Accepts text such as `"5"` where the input schema wants the value that it spells."""
     send_token: bool | None = None
     """Whether calls carry a context token; by default, all but `mcp` and `openapi` do."""
+    send_baggage: bool | None = None
+    """Whether it gets a caller's W3C `baggage`; by default, all but `mcp` and `openapi` do."""
     http_version: Literal["auto", "1.1", "2"] = "auto"
     """The HTTP version to speak to it."""
     headers: dict[str, str] = {}

@@ -61,6 +61,7 @@ class CallRequest(msgspec.Struct, frozen=True):
     timeout_ms: float | None = None
     retry_count: int | None = None
     breaker_key: str | None = None
+    relayed: trace.Relayed | None = None
 
     @property
     def is_root(self) -> bool:
@@ -95,8 +96,12 @@ class Call(msgspec.Struct):
     def may_have_run(self) -> bool:
         return bool(self.attempts) or self.has_children
 
-    def traceparent(self) -> str:
-        return trace.format_traceparent(self.request.trace_id, self.span_id, self.request.sampled)
+    def trace_headers(self, baggage: bool) -> dict[str, str]:
+        """The W3C headers for a backend, in a new dict. `baggage`: whether it may have that."""
+        own = self.request
+        if own.relayed:
+            return own.relayed.headers(own.trace_id, self.span_id, own.sampled, baggage)
+        return {"traceparent": trace.format_traceparent(own.trace_id, self.span_id, own.sampled)}
 
     def amend(self, **changes: Any) -> None:
         """Goes on with a changed copy of the request."""
@@ -109,7 +114,8 @@ class Call(msgspec.Struct):
         own, self.has_children = self.request, True
         request = CallRequest(
             name, params, own.principal, own.context, (*own.intent_trace, via),
-            own.trace_id, self.span_id, own.sampled, node, None, own.retry_count,
+            own.trace_id, self.span_id, own.sampled, node, None, own.retry_count, None,
+            own.relayed,
         )  # fmt: skip
         return Call(request, self.caller, now, self.deadline, snapshot=self.snapshot)
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 _SURE_WORD = (
     "key|secret|token|passw|passphrase|credential|authorization|bearer|cookie|webhook"
@@ -47,5 +47,6 @@ def secrets_of_requests(headers: Mapping[str, str], urls: Iterable[str]) -> list
     """The values of headers, less a scheme such as `Bearer`, and URLs' passwords and queries."""
     values = list(headers.values())
     for url in map(urlsplit, urls):
-        values += [url.password or "", *(p.partition("=")[2] for p in url.query.split("&"))]
+        secret = url.password or url.username or ""  # a lone name is a token
+        values += [secret, unquote(secret), *(p.partition("=")[2] for p in url.query.split("&"))]
     return [value.rpartition(" ")[2] for value in values]

@@ -7,7 +7,7 @@ import time
 from collections.abc import Awaitable, Callable, Set
 from functools import partial
 
-from cordis_harness.backends.http import HttpClient
+from cordis_harness.backends.http import HttpClient, UnreachableError
 from cordis_harness.config.harness import PluginSource
 from cordis_harness.config.plugin import PLUGIN_NAME
 from cordis_harness.core.failure import Blame, Failure
@@ -39,9 +39,11 @@ async def plugin_name(source: PluginSource, url: str) -> str | None:
                 reply = await client.send("GET", client.url_for("/describe"))
         except TimeoutError:
             raise NotUpYet("it does not answer in time") from None
+        except UnreachableError as error:
+            raise NotUpYet(error.cause) from None
         except Failure as failure:
-            if not failure.sent:
-                raise NotUpYet(failure.message.rpartition(": ")[2]) from None
+            if failure.blame is Blame.NOBODY:
+                raise NotUpYet(failure.message) from None
             if failure.blame is Blame.TRANSPORT:
                 continue  # it may speak only HTTP/2
             return None

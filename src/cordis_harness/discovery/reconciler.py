@@ -138,7 +138,8 @@ class Reconciler:
             if own := plugin.source.config.urls:  # these serve while no instance is listed
                 endpoint = urlsplit(own[0])
                 found = by_service[bindings.get(name, "")]
-                urls = {endpoint._replace(netloc=i.address).geturl(): i for i in found}
+                login = "".join(endpoint.netloc.rpartition("@")[:2])
+                urls = {endpoint._replace(netloc=login + i.address).geturl(): i for i in found}
                 self._set_urls(plugin.pool, urls or dict.fromkeys(own))
         self._bound |= bindings.keys()
 

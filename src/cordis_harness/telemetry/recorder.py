@@ -23,8 +23,10 @@ from cordis_harness.core.events import (
 from cordis_harness.core.failure import Blame, Failure
 from cordis_harness.core.target import Target
 from cordis_harness.telemetry.payloads import loggable_payloads
+from cordis_harness.telemetry.span_names import span_name
 from cordis_harness.telemetry.tally import Tally, Timeline
 from cordis_harness.telemetry.traces import Traces
+from cordis_protocol import trace
 from cordis_protocol.names import shorten
 from cordis_runtime import spans
 from cordis_runtime.call_record import CallRecord
@@ -92,8 +94,8 @@ class Recorder:
 
     def layer(self, target: Target, inner: Service) -> Service:
         async def recorded(call: Call) -> Reply:
-            if self.spans and call.request.parent_span_id is None:
-                call.amend(sampled=int(call.request.trace_id[-8:], 16) < self._sample_ratio * 2**32)
+            if self.spans or call.request.sampled:
+                self._start_span(call)
             try:
                 reply = await inner(call)
             except BaseException as error:
@@ -149,6 +151,17 @@ class Recorder:
             for gone in [key for key in tallies if (key[0], key[0]) not in names]:
                 del tallies[gone]  # type: ignore[arg-type]
 
+    def _start_span(self, call: Call) -> None:
+        """Samples a new trace. With no exporter, plugins' spans go right under the caller's."""
+        request = call.request
+        if not request.is_root:
+            return
+        if not self.spans:
+            relayed = request.relayed or trace.Relayed()
+            call.amend(relayed=msgspec.structs.replace(relayed, parent_id=request.parent_span_id))
+        elif request.parent_span_id is None:
+            call.amend(sampled=int(request.trace_id[-8:], 16) < self._sample_ratio * 2**32)
+
     def _ended(
         self, target: Target, call: Call, reply: Reply | None, error: BaseException | None
     ) -> None:
@@ -179,7 +192,9 @@ class Recorder:
         is_root = request.is_root
         self.traces.add(record, is_root, is_run)
         if self.spans and request.sampled:
-            self.spans.send(record, is_entry=is_root)
+            name, attributes = span_name(target, request)
+            state = request.relayed.tracestate if request.relayed else None
+            self.spans.send(record, name, attributes, state, is_entry=is_root)
         if log.isEnabledFor(logging.INFO if record.level == "INFO" else logging.WARNING):
             if self.logs_payloads and is_root:
                 self._log_with_payloads(record, target, call, reply)

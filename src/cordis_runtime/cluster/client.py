@@ -13,7 +13,13 @@ from cordis_protocol.findings import ConfigError, read_file
 from cordis_protocol.names import shorten
 from cordis_runtime.cluster.access import ServerAccess, address_of, read_pem
 from cordis_runtime.http import MAX_BODY_BYTES
-from cordis_runtime.transport import TRANSPORT_ERRORS, new_transport
+from cordis_runtime.outgoing import USER_AGENT, split_login
+from cordis_runtime.transport import (
+    TRANSPORT_ERRORS,
+    connect_problem,
+    new_transport,
+    refuses_client_certificate,
+)
 
 TIMEOUT_S = 3
 
@@ -78,12 +84,12 @@ class Client:
         self, method: str, path: str, body: Any, query: Mapping[str, Any] | None, timeout_s: float
     ) -> AsyncIterator[pyqwest.Response]:
         index = self._current
-        endpoint = self._access.endpoints[index]
+        endpoint, login = split_login(self._access.endpoints[index])
         url = endpoint.rstrip("/") + path + (f"?{urlencode(query)}" if query else "")
         content = None if body is None else json_codec.encode(body)
         status = None
         try:
-            headers = pyqwest.Headers(self._authorization().items())
+            headers = pyqwest.Headers((USER_AGENT | login | self._authorization()).items())
             async with (
                 asyncio.timeout(timeout_s),
                 await self._transport.execute(
@@ -104,8 +110,10 @@ class Client:
         except ConfigError as error:
             problem = f"was not asked: {error}"
         except TRANSPORT_ERRORS as error:  # their text holds the URL
-            untrusted = "certificate" in str(error).lower()
-            problem = "has a certificate that is not trusted" if untrusted else "cannot be reached"
+            cause = connect_problem(error, "`ca_cert`")
+            problem = f"cannot be reached: {cause}" if cause else "cannot be reached"
+            if refuses_client_certificate(error):
+                problem = "wants a client certificate that it trusts; see `client_cert`"
         if status is None or status >= 500:
             self._current = (index + 1) % len(self._access.endpoints)
         raise ServerError(f"{address_of(endpoint)} {problem}", status)

@@ -62,11 +62,11 @@ class ToolCalls:
 
 def _new_call(name: str, message: Message, request: Request, caller: Caller) -> Call:
     meta = message.meta
-    traceparent, context = meta.get(mcp.META_TRACEPARENT), meta.get(_CONTEXT)
+    context = meta.get(_CONTEXT)
     if (fixed := request.headers.get(mcp.CONTEXT_HEADER)) and isinstance(context, dict | None):
         context = (context or {}) | _header_context(fixed)
     arguments = message.params.get("arguments")
-    call = new_call(request, caller, "mcp", Name("tool", name), arguments, context, traceparent)
+    call = new_call(request, caller, "mcp", Name("tool", name), arguments, context, meta)
     if not meta.keys().isdisjoint(_BOUNDS):
         intake.apply_bounds(call, {bound: meta.get(key) for key, bound in _BOUNDS.items()})
     return call

@@ -19,7 +19,7 @@ from cordis_harness.config.harness import PluginSource
 from cordis_harness.core.call import Call, Reply
 from cordis_harness.core.credentials import Credentials
 from cordis_harness.core.failure import Failure, violation
-from cordis_protocol import json_codec, mcp, rpc
+from cordis_protocol import json_codec, rpc
 from cordis_protocol.contract import Method
 from cordis_protocol.findings import ConfigError
 
@@ -53,13 +53,13 @@ class McpBackend(ExistingBackend[Tool]):
     ) -> Reply:
         tool = self._route(method)
         headers = tool.headers_for(call.request.params)  # the credentials' own go with the session
-        meta = {mcp.META_TRACEPARENT: call.traceparent()}
+        meta = call.trace_headers(self._source.gets_baggage)
         if credentials.token:
             meta[TOKEN_META] = credentials.token
         arguments = msgspec.Raw(json_codec.encode(call.request.params))
         call.input_size = len(arguments)
         params = {"name": method.name, "arguments": arguments, "_meta": meta}
-        result, size = await self._link.request(CALL, params, headers, call.progress)
+        result, size = await self._link.request(CALL, params, headers, call)
         return self._reply(tool, result, size)
 
     async def close(self) -> None:

@@ -18,7 +18,7 @@ from cordis_harness.backends.mcp.link import (
     briefly,
     identify,
 )
-from cordis_harness.core.call import Progress
+from cordis_harness.core.call import Call, Progress
 from cordis_harness.core.failure import Failure, violation
 from cordis_protocol import json_codec, mcp, rpc, sse
 from cordis_runtime.transport import TRANSPORT_ERRORS
@@ -82,15 +82,17 @@ class HttpLink(Link):
         session: Session,
         request: Message,
         headers: Mapping[str, str] | None,
-        progress: Progress | None,
+        call: Call | None,
     ) -> Answer:
+        progress = call.progress if call else None
         sent_headers = {**_POST_HEADERS, **_session_headers(session), **(headers or {})}
         if session.is_modern:
             sent_headers[mcp.METHOD_HEADER] = request["method"]
         identify(request, _MODERN_ID if session.is_modern else next(self._ids), progress)
         http = self._http
         try:
-            response = await http.open("POST", http.url, sent_headers, json_codec.encode(request))
+            body = json_codec.encode(request)
+            response = await http.open("POST", http.url, sent_headers, body, None, call)
             if session.version is None:
                 session.id = response.headers.get(mcp.SESSION_HEADER)
             if _is_stream(response):

@@ -10,7 +10,7 @@ from typing import Any
 
 from cordis_harness.backends import errors
 from cordis_harness.backends.loose import members
-from cordis_harness.core.call import Progress
+from cordis_harness.core.call import Call, Progress
 from cordis_harness.core.credentials import Credentials
 from cordis_harness.core.failure import Blame, Failure, violation
 from cordis_protocol import __version__, mcp, rpc
@@ -81,7 +81,7 @@ class Link(ABC):
         session: Session,
         request: Message,
         headers: Mapping[str, str] | None,
-        progress: Progress | None,
+        call: Call | None,
     ) -> Answer:
         """Gives the request an id, sends it, and waits for the message that answers it."""
 
@@ -105,15 +105,15 @@ class Link(ABC):
         method: str,
         params: Message,
         headers: Mapping[str, str] | None = None,
-        progress: Progress | None = None,
+        call: Call | None = None,
     ) -> Answer:
         """Gives the `result`. Raises Failure."""
         session = self.session or await self.connect()
         try:
-            return await self._ask(session, method, params, headers, progress)
+            return await self._ask(session, method, params, headers, call)
         except SessionLostError:
             self._forget(session)
-        return await self._ask(await self.connect(), method, params, headers, progress)
+        return await self._ask(await self.connect(), method, params, headers, call)
 
     async def close(self) -> None:
         await asyncio.sleep(0)  # lets the last notices start on their way
@@ -126,12 +126,12 @@ class Link(ABC):
         method: str,
         params: Message,
         headers: Mapping[str, str] | None = None,
-        progress: Progress | None = None,
+        call: Call | None = None,
     ) -> Answer:
         if session.is_modern:
             params = {**params, "_meta": {**params.get("_meta", {}), **_MODERN_META}}
         request = {"jsonrpc": "2.0", "method": method, "params": params}
-        message, size = await self._exchange(session, request, headers, progress)
+        message, size = await self._exchange(session, request, headers, call)
         result = message.get("result")
         if message.get("error") is not None:
             raise self._failure(message["error"])

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from cordis_harness.backends.loose import members
 from cordis_harness.backends.mcp.link import CALL, Answer, Link, Message, Session, identify
 from cordis_harness.config.harness import PluginSource
-from cordis_harness.core.call import Progress
+from cordis_harness.core.call import Call, Progress
 from cordis_harness.core.credentials import Credentials
 from cordis_harness.core.failure import Blame, Delivery, Failure, violation
 from cordis_harness.core.secrets import secrets_of_process
@@ -183,8 +183,9 @@ class StdioLink(Link):
         session: Session,
         request: Message,
         headers: Mapping[str, str] | None,
-        progress: Progress | None,
+        call: Call | None,
     ) -> Answer:
+        progress = call.progress if call else None
         stdin = self._stdin()
         with contextlib.suppress(OSError):
             await stdin.drain()  # first, so that calls to a stuck process do not pile up unread

@@ -68,11 +68,11 @@ class OpenApiBackend(ExistingBackend[Operation]):
         url, headers, body = operation.request(call.request.params)
         if body and headers["content-type"] == JSON:
             call.input_size = operation.size_of(call.request.params, body)
-        headers["traceparent"] = call.traceparent()
+        headers |= call.trace_headers(self._source.gets_baggage)
         if credentials.token:
             headers[rpc.CONTEXT_HEADER] = credentials.token
         try:
-            answer = await self._http.send(operation.verb, url, headers, body, credentials)
+            answer = await self._http.send(operation.verb, url, headers, body, credentials, call)
         except asyncio.CancelledError:
             self._was_left_waiting = True
             raise

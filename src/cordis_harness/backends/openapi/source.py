@@ -49,7 +49,7 @@ class DocumentSource:
         self._http = None  # stays so if this fails, so that the next connection is a new one
         try:
             async with asyncio.timeout(FETCH_TIMEOUT_S):
-                reply = await http.send("GET", self._location, _ACCEPT | self._unless_changed)
+                reply = await http.send("GET", http.url, _ACCEPT | self._unless_changed)
         except TimeoutError:
             raise Failure("timeout", "Its OpenAPI document does not arrive in time") from None
         self._http = http

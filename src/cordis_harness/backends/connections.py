@@ -1,0 +1,115 @@
+"""Which connection a request goes out on, so that no request can break another's.
+
+A transport is a pool that picks a connection by itself, so they are kept apart by having several.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+from pyqwest import HTTPTransport, Response
+
+from cordis_harness.core.call import Call
+from cordis_harness.core.failure import Blame, Failure
+
+NewTransport = Callable[..., HTTPTransport]
+
+_MEMORY_S = 60  # of a server's or a caller's bad habit
+_MAX_APART = 32
+_MAX_KEPT, _MAX_KEPT_IF_COSTLY = 1024, 64
+_BETWEEN_COSTLY_S = 0.02
+_TIMER_SLACK_S = 0.05
+
+
+class Connections(Protocol):
+    """Each `take` is followed by at most one of the others."""
+
+    def take(self, call: Call | None) -> HTTPTransport: ...
+
+    def answered(self, transport: HTTPTransport, response: Response) -> None: ...
+
+    def abandoned(self, call: Call | None) -> None: ...
+
+    def lost(self, transport: HTTPTransport, failure: Failure) -> Failure:
+        """For a request that may have run. Gives the failure to raise."""
+
+
+class Http1Connections:
+    """A server may close a connection without notice, and lose the request that is on its way.
+
+    Many do so right after a 5xx. So a request has a transport to itself until its status is
+    known, and after a 5xx that transport is dropped. `is_costly`: making one loads the system's
+    certificates, which takes milliseconds.
+    """
+
+    def __init__(self, new: NewTransport, *, is_costly: bool) -> None:
+        self._new = new
+        self._single_use = new(pool_max_idle_per_host=0)  # a new connection for each request
+        self._free: list[HTTPTransport] = []
+        self._max_free = _MAX_KEPT_IF_COSTLY if is_costly else _MAX_KEPT
+        self._between_s = _BETWEEN_COSTLY_S if is_costly else 0
+        self._no_new_until = 0.0
+        self._reuses = True
+
+    def take(self, call: Call | None) -> HTTPTransport:
+        if self._free:
+            return self._free.pop()
+        if (now := time.monotonic()) < self._no_new_until:
+            return self._single_use
+        self._no_new_until, self._reuses = now + self._between_s, True
+        return self._new()
+
+    def answered(self, transport: HTTPTransport, response: Response) -> None:
+        is_sound = response.status < 500 and self._reuses and transport is not self._single_use
+        if is_sound and len(self._free) < self._max_free:
+            self._free.append(transport)
+
+    def abandoned(self, call: Call | None) -> None:
+        """Its connection closes, and no other request is on it."""
+
+    def lost(self, transport: HTTPTransport, failure: Failure) -> Failure:
+        """The server may be closing connections at times that we cannot foresee."""
+        if transport is not self._single_use:
+            self._free.clear()
+            self._no_new_until, self._reuses = time.monotonic() + _MEMORY_S, False
+        return failure
+
+
+class Http2Connections:
+    """A server takes a burst of early resets for an attack, and drops the whole connection.
+
+    So requests share one, except for those that are apt to be reset: a caller's calls with a short
+    deadline have their own, and so have the other calls of a caller that has lately left one.
+    """
+
+    def __init__(self, new: NewTransport) -> None:
+        self._new = new
+        self._shared = new()
+        # By caller and short deadline. The key None serves all who find no room.
+        self._apart: dict[tuple[str | None, bool] | None, HTTPTransport] = {}
+        self._leavers: set[str | None] = set()
+
+    def take(self, call: Call | None) -> HTTPTransport:
+        if call is None or not (call.short_deadline or call.caller.name in self._leavers):
+            return self._shared
+        own = (call.caller.name, call.short_deadline)
+        key = own if own in self._apart or len(self._apart) < _MAX_APART else None
+        if key not in self._apart:
+            self._apart[key] = self._new()
+            asyncio.get_running_loop().call_later(_MEMORY_S, self._apart.pop, key)
+        return self._apart[key]
+
+    def answered(self, transport: HTTPTransport, response: Response) -> None:
+        """The connection outlives any answer."""
+
+    def abandoned(self, call: Call | None) -> None:
+        if call is None or call.short_deadline or call.caller.name in self._leavers:
+            return
+        if time.monotonic() < call.deadline - _TIMER_SLACK_S or call.shortened:
+            self._leavers.add(name := call.caller.name)
+            asyncio.get_running_loop().call_later(_MEMORY_S, self._leavers.discard, name)
+
+    def lost(self, transport: HTTPTransport, failure: Failure) -> Failure:
+        """A connection that is kept apart may well have been dropped for its caller's resets."""
+        return failure if transport is self._shared else failure.replace(blame=Blame.NOBODY)
