@@ -116,3 +116,15 @@ def is_our_sleep(process):
         return "120.5" in process.cmdline()
     except psutil.NoSuchProcess:
         return False
+
+
+@pytest.mark.parametrize("steps", range(1, 6))
+async def test_a_start_after_a_cancelled_one_takes_over_its_launch(supervised, steps):
+    supervisor = supervised("cat", stdio_limit=1000)
+    first = asyncio.create_task(supervisor.start())
+    for _ in range(steps):
+        await asyncio.sleep(0)
+    first.cancel()
+    async with asyncio.timeout(5):
+        assert await supervisor.start()
+    assert len(supervisor.pids) == 1

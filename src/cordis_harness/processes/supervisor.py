@@ -32,6 +32,7 @@ class Supervisor:
         self._backoff = Backoff()
         self._restart_at = 0.0
         self._running: asyncio.Task[None] | None = None
+        self._launched = asyncio.Event()
         self._restarting: asyncio.Task[None] | None = None
         self._is_ending = False  # a cancellation now would cut the child's grace period short
 
@@ -39,14 +40,16 @@ class Supervisor:
         """Whether a child runs. It waits out a backoff up to `max_wait_s`. One caller at a time."""
         if self.child and not self._is_ending:
             return True
-        await self._wait()
+        if self._is_ending:
+            await self._wait()
         if self._restart_at - _now() > max_wait_s:
             return False
-        launched = asyncio.Event()
-        self.is_stopping = self._is_ending = False
-        self._running = spawn(self._run(launched))
-        self._running.add_done_callback(lambda _: launched.set())
-        await launched.wait()
+        if not self._running or self._running.done():  # else a cancelled start left it launching
+            launched = self._launched = asyncio.Event()
+            self.is_stopping = self._is_ending = False
+            self._running = spawn(self._run(launched))
+            self._running.add_done_callback(lambda _: launched.set())
+        await self._launched.wait()
         if not self.child:
             await self._wait()  # until `on_exit` has been told why
         return self.child is not None
