@@ -5,6 +5,8 @@ data_dir: ${MEETING_DATA_DIR:-.cordis}
 plugins:
   - name: asr_zh_v3
     path: asr
+    env:
+      MEETING_WHISPER_MODEL: ${MEETING_WHISPER_MODEL:-}
     max_concurrency: 2 # each holds a whole file; the others queue
 
   - name: speaker_diarization_v1

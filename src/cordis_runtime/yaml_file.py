@@ -52,7 +52,6 @@ class YamlFile:
         self, path: Path, environ: Mapping[str, str] | None = None, *, data: bytes | None = None
     ) -> None:
         self.path = path
-        self.variables: set[str] = set()  # those that the file expands
         self._environ = environ
         self._root = yaml_tree.parse(read_file(path) if data is None else data, path)
         self._faults: list[Finding] = []
@@ -155,7 +154,6 @@ class YamlFile:
             if found[0] == "${":  # left as text, it could end up as a key that anyone can read
                 self._fault(place, "write ${NAME} or ${NAME:-default}, or $${ for the text ${")
             return "${"
-        self.variables.add(name)
         value = (self._environ or {}).get(name)
         if value is None and default is None:
             self._fault(place, f"the environment variable {name} is not set")

@@ -82,14 +82,13 @@ def test_a_child_gets_its_own_secret_and_none_of_the_gateways(start_gateway):
         "OTHER": "marker",
         "OPENAI_API_KEY": "marker",
         "CORDIS_X": "marker",
-        "ORDINARY": "kept",
-        "SSH_AUTH_SOCK": "kept",
-        "PROXY_BYPASS": "kept",
+        "DATABASE_URL": "postgres://user:marker@db/x",
+        "ALL_PROXY": "http://user:marker@127.0.0.1:9",
+        "NO_PROXY": "127.0.0.1",
     }
     env |= dict.fromkeys(("DB_PASS", "MYSQL_PWD", "GITHUB_PAT", "SENTRY_DSN"), "marker")
     gateway = start_gateway(entry, env=env)
     theirs = gateway.result("inspect")["env"]
-    assert "marker" not in theirs.values()
-    assert (theirs["GIVEN"], theirs["ORDINARY"]) == ("meant", "kept")
-    assert theirs["SSH_AUTH_SOCK"] == theirs["PROXY_BYPASS"] == "kept"
+    assert "marker" not in str(theirs)
+    assert (theirs["GIVEN"], theirs["ALL_PROXY"]) == ("meant", "http://127.0.0.1:9")
     assert theirs["CORDIS_JWT_SECRET"] == gateway.cli("secret", "toolbox").stdout.strip()

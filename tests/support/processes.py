@@ -120,3 +120,10 @@ def in_background(function, *arguments, **options):
     future = pool.submit(function, *arguments, **options)
     pool.shutdown(wait=False)
     return future
+
+
+def needs_namespaces(*become):
+    """Skips even in CI, which cannot install this. `become` runs a command as another user."""
+    trial = [*become, "unshare", "--map-root-user", "--mount", "true"]
+    if not shutil.which("unshare") or subprocess.run(trial, capture_output=True).returncode:
+        pytest.skip("this system does not allow user namespaces")

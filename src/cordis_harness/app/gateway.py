@@ -94,6 +94,8 @@ class Gateway:
             self._overrides.following_the_store(),
             contextlib.aclosing(self._discovery),
         ):
+            with contextlib.suppress(OSError):  # if made later, it would not be hidden from plugins
+                self.reloader.config.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
             await self.reloader.start()
             async with tasks.supervising(self._await_start, self._autoscaler.run, self._expire):
                 yield

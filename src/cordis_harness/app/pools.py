@@ -29,7 +29,7 @@ def new_pool(
 ) -> Pool:
     """`requirements` are read anew for each contract. It `waits_long` if that holds no call up."""
     plugin, settings = source.config, config.settings
-    env = inheritable(environ, config.file.variables)
+    env = inheritable(environ)
 
     def validate(contract: Contract) -> None:
         compliance.validate(contract, requirements())

@@ -64,6 +64,7 @@ class PluginSource:
     client_cert: bytes | None = None
     client_key: bytes | None = None
     context_fields: tuple[str, ...] | None = None  # if discovered: all that its tokens may carry
+    hidden: Path | None = None  # the directory that its processes must not read
 
     @property
     def is_discovered(self) -> bool:
@@ -141,9 +142,9 @@ class Config(ConfigFile):
         contract = read_contract(plugin.contract) if plugin.contract else None
         if contract and (plugin.protocol or contract.spec.protocol) == "jsonrpc":
             contract.require_fit_for_jsonrpc()
-        return PluginSource(
-            plugin, self.directory, contract, pem("ca_cert"), pem("client_cert"), pem("client_key")
-        )
+        pems = pem("ca_cert"), pem("client_cert"), pem("client_key")
+        hidden = self.data_dir if plugin.isolate else None
+        return PluginSource(plugin, self.directory, contract, *pems, hidden=hidden)
 
 
 def _pair_problem(cert: Path, key: Path) -> str | None:

@@ -54,6 +54,8 @@ class PluginConfig(Tuning, frozen=True, kw_only=True):
     """A program and its arguments for the gateway to run, with no shell."""
     env: dict[str, str] = {}
     """Environment variables for the process that the gateway runs."""
+    isolate: bool = True
+    """Whether that process runs in namespaces that hide `data_dir` from it."""
     replicas: Annotated[int, Meta(ge=1, le=256)] = 1
     """How many processes the gateway runs."""
     protocol: Literal["jsonrpc", "capability", "mcp", "openapi"] | None = None

@@ -2,38 +2,32 @@
 
 import asyncio
 import contextlib
-import logging
 import os
-import re
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
+from io import FileIO
 from pathlib import Path
-from subprocess import DEVNULL, PIPE, STDOUT
+from subprocess import DEVNULL, PIPE
 
-from cordis_harness.core.redactor import REDACTED, Redactor
+from cordis_harness.core.redactor import Redactor
 from cordis_harness.core.secrets import secrets_of_process
-from cordis_protocol import json_codec
-from cordis_protocol.names import shorten
-from cordis_runtime.tasks import spawn
-
-log = logging.getLogger("cordis.plugin")
+from cordis_harness.processes.isolation import confinement
+from cordis_harness.processes.output import MAX_LINE, Output
+from cordis_runtime.tasks import cancel, spawn
 
 STOP_GRACE_S = 5
 _EXIT_GRACE_S = 1
-_MAX_LINE = 64 * 1024
 # Reads a pipe that only the gateway holds. It closes even on SIGKILL, and ends the child's group.
 _GUARD = 'read _; kill -TERM "-$0" && sleep 1 && kill -KILL "-$0"'
-_TOKEN_IN_URL = re.compile(r"(?<=context_token=)[\w.-]+")
-_SDK_CALL_LINE = b'"message":"call","plugin":'  # the gateway's own line says the same
-_LEVELS = logging.getLevelNamesMapping()
 
 
 @dataclass(eq=False)
 class Child:
     process: asyncio.subprocess.Process
+    output: Output
     _guard: asyncio.subprocess.Process
-    _output: asyncio.Task[None]
+    _relaying: asyncio.Task[None]
 
     @classmethod
     async def start(
@@ -44,34 +38,47 @@ class Child:
         env: Mapping[str, str],
         *,
         stdio_limit: int | None = None,
+        hidden: Path | None = None,
     ) -> "Child":
-        """Raises OSError. `stdio_limit` gives the caller stdin and stdout, and bounds a line."""
-        process = await asyncio.create_subprocess_exec(
-            *command,
-            cwd=cwd,
-            env=env,
-            stdin=PIPE if stdio_limit else DEVNULL,
-            stdout=PIPE,
-            stderr=PIPE if stdio_limit else STDOUT,
-            limit=stdio_limit or _MAX_LINE,
-            start_new_session=True,
-        )
-        try:
+        """Raises OSError. `stdio_limit` gives the caller stdin and stdout, and bounds a line.
+
+        `hidden` is a directory that the child must not read.
+        """
+        output = Output(plugin, Redactor(secrets_of_process(env, command)))
+        with contextlib.ExitStack() as ours, contextlib.ExitStack() as undo:
+            # Not the process's own pipe, which would buffer a flood up to `stdio_limit`.
+            printed, prints = _pipe(undo, ours)
+            complaint, complains = _pipe(ours, ours)
+            confined = confinement(hidden, cwd, complains.fileno())
+            process = await asyncio.create_subprocess_exec(
+                *confined,
+                *command,
+                cwd=cwd,
+                env=env,
+                stdin=PIPE if stdio_limit else DEVNULL,
+                stdout=PIPE if stdio_limit else prints,
+                stderr=prints,
+                pass_fds=[complains.fileno()] if confined else [],
+                limit=stdio_limit or MAX_LINE,
+                start_new_session=True,
+            )
+            undo.callback(_signal_group, process.pid, signal.SIGKILL)
             guard = await asyncio.create_subprocess_exec(
                 "/bin/sh", "-c", _GUARD, str(process.pid),
                 stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL,
                 env={"PATH": os.defpath}, start_new_session=True,
             )  # fmt: skip
-        except BaseException:
-            _signal_group(process.pid, signal.SIGKILL)
-            raise
-        with contextlib.suppress(AttributeError, OSError):  # the gateway's own tuning is inherited
-            if os.sched_getscheduler(process.pid) == os.SCHED_BATCH:
-                os.sched_setscheduler(process.pid, os.SCHED_OTHER, os.sched_param(0))
-        redactor = Redactor(secrets_of_process(env, command))
-        output = process.stderr if stdio_limit else process.stdout
-        assert output is not None
-        return cls(process, guard, spawn(_relay(plugin, output, redactor)))
+            undo.callback(_signal_group, guard.pid, signal.SIGKILL)
+            with contextlib.suppress(AttributeError, OSError):  # the gateway's tuning is inherited
+                if os.sched_getscheduler(process.pid) == os.SCHED_BATCH:
+                    os.sched_setscheduler(process.pid, os.SCHED_OTHER, os.sched_param(0))
+            complains.close()
+            if confined:
+                async with _reading(complaint) as stream:
+                    if reason := await stream.read():
+                        raise OSError(0, reason.decode())
+            undo.pop_all()
+        return cls(process, output, guard, spawn(_relay(printed, output)))
 
     async def close_stdin(self) -> None:
         """Asks a stdio server to exit, and gives it a moment."""
@@ -88,8 +95,9 @@ class Child:
             _signal_group(self.process.pid, signal.SIGKILL)
             _signal_group(self._guard.pid, signal.SIGKILL)
         await self._guard.wait()
-        await asyncio.wait([self._output], timeout=1)
-        self._output.cancel()
+        await asyncio.wait([self._relaying], timeout=1)
+        await cancel([self._relaying])
+        self.output.report_drops()
 
     async def _wait(self, timeout_s: float) -> None:
         with contextlib.suppress(TimeoutError):
@@ -101,30 +109,20 @@ def _signal_group(leader: int, number: signal.Signals) -> None:
         os.killpg(leader, number)
 
 
-async def _relay(plugin: str, output: asyncio.StreamReader, redactor: Redactor) -> None:
-    pending = b""
-    while chunk := await output.read(_MAX_LINE):
-        *lines, pending = (pending + chunk).split(b"\n")
-        if len(pending) > _MAX_LINE:
-            lines, pending = [*lines, pending], b""
-        for line in lines:
-            if _SDK_CALL_LINE not in line or log.isEnabledFor(logging.DEBUG):
-                _log_line(plugin, line, redactor)
-        await asyncio.sleep(0)  # a plugin that floods its output must not hold the loop
-    _log_line(plugin, pending, redactor)
+def _pipe(reader: contextlib.ExitStack, writer: contextlib.ExitStack) -> tuple[FileIO, FileIO]:
+    """A pipe's two ends, each of which is closed by the given stack."""
+    source, sink = os.pipe()
+    return reader.enter_context(FileIO(source)), writer.enter_context(FileIO(sink, "w"))
 
 
-def _log_line(plugin: str, line: bytes, redactor: Redactor) -> None:
-    text = redactor.text(_TOKEN_IN_URL.sub(REDACTED, line.decode(errors="replace").rstrip()))
-    if not text:
-        return
-    fields = {"message": shorten(text, _MAX_LINE)}
-    if text.startswith("{") and text.endswith("}"):
-        with contextlib.suppress(json_codec.JsonError):
-            fields = json_codec.decode(text.encode(), exact=False)
-    level = _LEVELS.get(str(fields.pop("level", "")).upper(), logging.INFO)
-    fields.pop("time", None)
-    message = str(fields.pop("message", ""))
-    log.log(
-        level, "%s", message, extra={"fields": {**fields, "plugin": plugin, "source": "plugin"}}
-    )
+@contextlib.asynccontextmanager
+async def _reading(pipe: FileIO) -> AsyncIterator[asyncio.StreamReader]:
+    stream, loop = asyncio.StreamReader(MAX_LINE), asyncio.get_running_loop()
+    transport, _ = await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(stream), pipe)
+    with contextlib.closing(transport):
+        yield stream
+
+
+async def _relay(pipe: FileIO, output: Output) -> None:
+    async with _reading(pipe) as stream:
+        await output.relay(stream)

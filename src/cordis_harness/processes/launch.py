@@ -24,4 +24,4 @@ async def start_plugin(
     command, directory = launch_command(source)
     command = [word.replace("{port}", str(port)) for word in command]
     address = {"CORDIS_HOST": host, "CORDIS_PORT": str(port), "PYTHONUNBUFFERED": "1"}
-    return await Child.start(name, command, directory, {**env, **address})
+    return await Child.start(name, command, directory, {**env, **address}, hidden=source.hidden)

@@ -54,7 +54,12 @@ class StdioLink(Link):
 
         async def launch() -> Child:
             return await Child.start(
-                config.name, config.command, directory, environ, stdio_limit=max_reply_bytes
+                config.name,
+                config.command,
+                directory,
+                environ,
+                stdio_limit=max_reply_bytes,
+                hidden=source.hidden,
             )
 
         self._supervisor = Supervisor(config, launch, self._serve, self._on_exit)

@@ -128,7 +128,7 @@ def _environment(secret_names: list[str]) -> dict[str, str]:
     """The plugin's environment: as under the gateway, it inherits no secrets."""
     for name in set(secret_names) - os.environ.keys():
         raise ConfigError(f"--env takes the name of a variable that is set: {name.split('=')[0]}")
-    return inheritable(os.environ, ()) | {name: os.environ[name] for name in secret_names}
+    return inheritable(os.environ) | {name: os.environ[name] for name in secret_names}
 
 
 def _capabilities(gateway: Remote) -> list[dict[str, Any]]:

@@ -50,7 +50,7 @@ async def running_gateway() -> AsyncIterator[Stage]:
         directory, port = Path(name), free_port()
         shutil.copytree(Path(__file__).with_name("project"), directory, dirs_exist_ok=True)
         command = [sys.executable, "-m", "cordis_harness", "serve"]
-        env = inheritable(os.environ, ()) | {"DEMO_PORT": str(port)}
+        env = inheritable(os.environ) | {"DEMO_PORT": str(port)}
         gateway = await Child.start("gateway", command, directory, env)
         try:
             stage = Stage(f"http://127.0.0.1:{port}", directory, pyqwest.Client(new_transport()))

@@ -1,0 +1,92 @@
+"""A script that hides a directory from a command, and then becomes that command. Linux only.
+
+    python -I -S confine.py DESCRIPTOR DIRECTORY [COMMAND ...]
+
+It writes why it failed to DESCRIPTOR, which closes when the command starts. It is a process of
+its own because the gateway has threads, and imports little because every child waits for it.
+
+The command runs in a new user namespace, which shuts it out of the /proc entries of every process
+outside. It keeps its ids, so files keep their owners. An empty mount covers the directory, and
+without CAP_SYS_ADMIN only a further namespace could touch that, where the kernel locks it.
+"""
+
+import ctypes
+import os
+import sys
+
+_CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
+_MS_RDONLY, _MS_REC, _MS_SLAVE = 0x1, 0x4000, 0x80000
+_PR_CAPBSET_DROP, _CAP_SYS_ADMIN = 24, 21
+_SIGPIPE, _SIGXFSZ = 13, 25  # Python ignores these, and the command would inherit that
+
+
+def _call(name: str, *arguments: bytes | int | None) -> None:
+    function = getattr(ctypes.CDLL(None, use_errno=True), name)
+    if function(*(ctypes.c_ulong(a) if isinstance(a, int) else a for a in arguments)) == -1:
+        raise OSError(ctypes.get_errno(), f"{name}: {os.strerror(ctypes.get_errno())}")
+
+
+def _write(path: str, text: str) -> None:
+    with open(path, "wb", buffering=0) as file:
+        file.write(text.encode())
+
+
+def _map_ids(pid: int) -> None:
+    """Maps every id to itself where that is allowed, as it is for root, and else our own."""
+    for name, own in (("uid_map", os.geteuid()), ("gid_map", os.getegid())):
+        with open(f"/proc/self/{name}", "rb") as file:
+            ranges = [[int(number) for number in line.split()] for line in file]
+        try:
+            _write(f"/proc/{pid}/{name}", "".join(f"{n} {n} {size}\n" for n, _, size in ranges))
+        except PermissionError:
+            if name == "gid_map":
+                _write(f"/proc/{pid}/setgroups", "deny")
+            _write(f"/proc/{pid}/{name}", f"{own} {own} 1")
+
+
+def _enter_namespaces() -> None:
+    """Only a process that stays outside may map more ids than its own, so a fork does that."""
+    pid, (wait, go) = os.getpid(), os.pipe()
+    if not (mapper := os.fork()):
+        status = 1
+        try:
+            os.close(go)
+            if os.read(wait, 1):
+                _map_ids(pid)
+                status = 0
+        finally:
+            os._exit(status)
+    try:
+        _call("unshare", _CLONE_NEWUSER | _CLONE_NEWNS)
+        os.write(go, b"1")
+    finally:
+        os.close(go)
+        _, status = os.waitpid(mapper, 0)
+    if status:
+        raise OSError(0, "ids cannot be mapped in a user namespace")
+
+
+def _hide(directory: str) -> None:
+    _enter_namespaces()
+    _call("mount", None, b"/", None, _MS_REC | _MS_SLAVE, None)
+    _call("mount", b"cordis", os.fsencode(directory), b"tmpfs", _MS_RDONLY, b"mode=555")
+    _call("prctl", _PR_CAPBSET_DROP, _CAP_SYS_ADMIN, 0, 0, 0)
+
+
+def main(descriptor: str, directory: str, *command: str) -> None:
+    os.set_inheritable(int(descriptor), False)
+    try:
+        with open("/proc/self/environ", "rb") as file:  # as given: Python may add to its own
+            given = (entry.partition(b"=") for entry in file.read().split(b"\0") if entry)
+        _hide(directory)
+        if command:
+            for number in (_SIGPIPE, _SIGXFSZ):
+                _call("signal", number, None)
+            os.execvpe(command[0], command, {name: value for name, _, value in given})
+    except OSError as error:
+        os.write(int(descriptor), str(error.strerror).encode())
+        sys.exit(127)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,183 @@
+"""What a child inherits, and what it can reach."""
+
+import asyncio
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+import psutil
+import pytest
+
+from cordis_harness.processes.child import Child
+from cordis_harness.processes.environment import inheritable
+from tests.support.processes import ROOT, eventually, needs, needs_namespaces
+
+NOBODY = 54_321
+ENV = {"PATH": os.defpath}
+LIBRARIES = {"PYTHONPATH": f"{ROOT / 'src'}:{sysconfig.get_path('purelib')}"}
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "inherited"),
+    [
+        ("DATABASE_URL", "postgres://db/x", None),
+        ("SSH_AUTH_SOCK", "/run/agent", None),
+        ("npm_config__authToken", "t", None),
+        ("PATH_TOKEN", "t", None),
+        ("PATH", "/opt/node@20/bin", "/opt/node@20/bin"),
+        ("LC_ALL", "C", "C"),
+        ("no_proxy", "a,b", "a,b"),
+        ("https_proxy", "http://proxy:3128", "http://proxy:3128"),
+        ("HTTPS_PROXY", "http://me:p@ss@proxy:3128/", "http://proxy:3128/"),
+        ("ALL_PROXY", "me:pass@proxy:3128", "proxy:3128"),
+        ("HTTP_PROXY", "http://me:pa/ss@proxy", None),
+        ("UV_INDEX", "https://token@a/simple b=https://u:p@b", "https://a/simple b=https://b"),
+    ],
+)
+def test_only_harmless_variables_are_inherited(name, value, inherited):
+    assert inheritable({name: value}).get(name) == inherited
+
+
+def python_of(uid):
+    """The command that runs a Python with our libraries as that user."""
+    if uid == os.getuid():
+        return [sys.executable]
+    if os.getuid():
+        pytest.skip("only root can run a gateway as another user")
+    become = [needs("setpriv"), f"--reuid={uid}", f"--regid={uid}", "--clear-groups", "env"]
+    for python in (sys.executable, "/usr/bin/python3"):
+        trial = [*become, python, "-c", "import cordis_harness.config.harness"]
+        if not subprocess.run(trial, env=ENV | LIBRARIES, capture_output=True).returncode:
+            return [*become, python]
+    return pytest.skip("no other user can read this Python and checkout")
+
+
+@pytest.fixture
+def probe(start_process):
+    """Runs a gateway with two probers, and gives its process once both have reported."""
+    project = Path(tempfile.mkdtemp())  # other users cannot enter pytest's own
+    project.chmod(0o755)
+    started = []
+
+    def run(python, owner, **second):
+        shutil.copy(Path(__file__).with_name("prober.py"), project / "main.py")
+        plugins = [{"name": "first", "path": "."}, {"name": "second", "path": ".", **second}]
+        config = {"server": {"port": 0}, "plugins": plugins}
+        (project / "harness.yaml").write_text(json.dumps(config))
+        (project / "private").touch(0o600)
+        for path in (project, project / "private"):
+            os.chown(path, owner, -1)
+        command = [*python, "-m", "cordis_harness", "serve"]
+        gateway = start_process(command, cwd=project, env=LIBRARIES | {"GATEWAYS_OWN": "marker"})
+        started.append(gateway)
+        gateway.wait_until(lambda: gateway.output.count('"probed"') == 2)
+        lines = [json.loads(line) for line in gateway.output.splitlines() if '"probed"' in line]
+        gateway.seen, gateway.project = {line["plugin"]: line for line in lines}, project
+        return gateway
+
+    yield run
+    for gateway in started:
+        gateway.stop()
+    shutil.rmtree(project)
+
+
+@pytest.mark.parametrize("uid", [0, NOBODY], ids=["root", "ordinary"])
+def test_no_way_leads_to_data_dir_unless_the_operator_says_so(probe, uid):
+    uid = os.getuid() or uid
+    python = python_of(uid)
+    needs_namespaces(*python[:-1])
+    gateway = probe(python, NOBODY if os.getuid() == 0 else uid, isolate=False)
+    assert gateway.seen["first"]["reached"] == []
+    assert gateway.seen["second"]["reached"] == gateway.seen["second"]["tried"]
+    assert (gateway.project / "made").stat().st_uid == uid
+    assert "can read data_dir" not in gateway.output
+    assert str(gateway.project) not in Path("/proc/mounts").read_text()
+    family = psutil.Process(gateway.pid).children(recursive=True)
+    gateway.kill()
+    eventually(lambda: not any(map(is_alive, family)))
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_where_the_system_forbids_it_plugins_run_and_the_gateway_says_so_once(probe):
+    needs_namespaces()
+    # A user with no id in its namespace may not make another.
+    gateway = probe(["unshare", "--user", sys.executable], os.getuid())
+    assert gateway.output.count("can read data_dir") == 1
+    assert "Operation not permitted" in gateway.output
+
+
+@pytest.fixture
+def confined(tmp_path):
+    needs_namespaces()
+    (hidden := tmp_path / "hidden").mkdir()
+
+    def start(*command, cwd=tmp_path, env=ENV, hidden=hidden):
+        return Child.start("own", command, cwd, env, stdio_limit=1 << 16, hidden=hidden)
+
+    return start
+
+
+async def outcome(starting):
+    child = await starting
+    result = await child.process.stdout.read(), await child.process.wait()
+    await child.stop()
+    return result
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["env"],
+        ["grep", "-E", "^(SigIgn|SigBlk|Uid|Gid|Umask)", "/proc/self/status"],
+        ["ls", "/proc/self/fd"],
+        ["sh", "-c", "exit 7"],
+        ["sh", "-c", "kill -USR1 $$"],
+    ],
+)
+async def test_a_confined_child_starts_and_ends_as_any_other(confined, command):
+    assert await outcome(confined(*command)) == await outcome(confined(*command, hidden=None))
+
+
+async def test_a_confined_child_gets_signals_and_cannot_read_another(confined):
+    first = await confined("sleep", "120")
+    assert await outcome(confined("cat", f"/proc/{first.process.pid}/environ")) == (b"", 1)
+    await first.stop()
+    assert first.process.returncode == -signal.SIGTERM
+
+
+async def test_a_link_to_the_directory_hides_the_directory(confined, tmp_path):
+    (tmp_path / "hidden" / "key").touch()
+    (tmp_path / "link").symlink_to("hidden")
+    assert await outcome(confined("ls", "hidden", hidden=tmp_path / "link")) == (b"", 0)
+
+
+async def test_a_start_that_fails_names_the_cause_and_leaves_nothing_open(confined, tmp_path):
+    await outcome(confined("true"))
+    before = psutil.Process().num_fds()
+    with pytest.raises(OSError, match="No such file or directory"):
+        await confined("absent")
+    with pytest.raises(OSError, match="inside data_dir"):
+        await confined("true", cwd=tmp_path / "hidden")
+    async with asyncio.timeout(30):
+        while psutil.Process().num_fds() > before:
+            await asyncio.sleep(0.01)
+
+
+def test_an_mcp_server_is_confined_too(start_gateway, tmp_path):
+    needs_namespaces()
+    command = ["sh", "-c", "echo holds: $(ls .cordis). >&2"]
+    gateway = start_gateway({"name": "files", "protocol": "mcp", "command": command}, ready=False)
+    gateway.wait_until(lambda: "holds:" in gateway.output)
+    assert "holds: ." in gateway.output
