@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterator
 from typing import Any
 
-from cordis_protocol.subschemas import HOLD_SCHEMAS, subschemas
+from cordis_protocol.subschemas import HOLD_SCHEMAS, Steps, subschemas
 
 
 def _words(text: str) -> list[str]:
@@ -17,20 +17,24 @@ _OTHER_KEYWORDS = _words("""
     minLength maxLength pattern format minItems maxItems uniqueItems minContains maxContains
     minProperties maxProperties title description default example examples deprecated readOnly
     writeOnly contentEncoding contentMediaType""")
-_KEYWORDS = [*HOLD_SCHEMAS, *_OTHER_KEYWORDS]
+KEYWORDS = [*HOLD_SCHEMAS, *_OTHER_KEYWORDS]
 _FORMATS = _words("""
     date-time date time duration email idn-email hostname idn-hostname ipv4 ipv6 uri iri
     uri-reference iri-reference uri-template uuid json-pointer relative-json-pointer regex""")
 
 
 def likely_slips(schema: Any) -> Iterator[str]:
+    return (message for _, message in placed_slips(schema))
+
+
+def placed_slips(schema: Any) -> Iterator[tuple[Steps, str]]:
     for steps, subschema in subschemas(schema):
         path = "/" + "/".join(map(str, steps))
         for key, value in subschema.items():
-            if key == "format" and isinstance(value, str):
-                yield from _typo(value, _FORMATS, path)
-            elif not key.startswith("x-"):
-                yield from _typo(key, _KEYWORDS, path)
+            is_format = key == "format" and isinstance(value, str)
+            word, known = (value, _FORMATS) if is_format else (key, KEYWORDS)
+            if not key.startswith("x-"):
+                yield from (((*steps, key), message) for message in _typo(word, known, path))
 
 
 def _typo(word: str, known: list[str], path: str) -> Iterator[str]:

@@ -17,9 +17,10 @@ if TYPE_CHECKING:
 
 LIFETIME_S = 15 * 60
 _NEVER_ISSUED = ("iat", "nbf", "iss", "sub", "aud", "jti")
-GATEWAY_CLAIMS = frozenset(
+ISSUED_CLAIMS = frozenset(
     {"trace_id", "caller", "capability", "user_intent_hash", "user_id_hash", "intent_trace", "exp"}
-).union(_NEVER_ISSUED)
+)
+GATEWAY_CLAIMS = ISSUED_CLAIMS.union(_NEVER_ISSUED)
 
 Signer = Callable[[dict[str, Any]], str]
 

@@ -6,12 +6,13 @@ import inspect
 import json
 
 from cordis_harness.core.call import Reply
+from cordis_harness.core.events import Events
 from cordis_harness.core.failure import Blame, Delivery, Failure
 from cordis_harness.core.principal import Caller
 from cordis_harness.core.target import IntakeRules, Target
 from cordis_harness.pipelines.model import Pipeline
 from cordis_harness.pipelines.registry import PipelineSet
-from cordis_harness.pipelines.run import service_of
+from cordis_harness.pipelines.run import RunContext, service_of
 from cordis_protocol.contract import Method, MethodSpec
 from cordis_protocol.findings import ConfigError, raise_faults
 from tests.support.in_process import FixedTargets, make_call
@@ -46,6 +47,7 @@ async def sleep(params):
 class Bench:
     def __init__(self, directory):
         self.calls = []
+        self.events = Events()
         self._directory = directory
         self._targets = []
         self._pipelines = {}
@@ -91,10 +93,10 @@ class Bench:
         """The Reply, or the Failure."""
         if nodes:
             self.define(*nodes, **settings)
-        served = []
+        served, shared = [], RunContext(self._served.shared, self.events, lambda user: f"#{user}")
         for bound in self.bind().values():
             raise_faults(bound.findings)
-            service = service_of(bound, self._served.shared)
+            service = service_of(bound, shared)
             served.append(dataclasses.replace(bound.target, service=service))
         self._served.serve([*self._targets, *served])
         call = make_call(given, caller=Caller("app", ["main"]), context=context, progress=progress)

@@ -139,16 +139,19 @@ async def test_an_absent_field_is_left_out_only_where_a_schema_makes_it_optional
     assert reply.value == {}
     bench.method("lists", lambda params: [], gives={"type": "array", "items": {"type": "string"}})
     assert "no item 0" in (await bench.run(node("a", "lists"), output="$.a.output[0]")).message
-    failure = await bench.run(node("a", mapping={"x": "$.nope"}))
-    assert failure.message == "Node 'a': The expression `$.nope` failed: there is no field 'nope'"
+    failure = await bench.run(node("a"), node("b", mapping={"x": "$.a.output.x"}))
+    assert (
+        failure.message == "Node 'b': The expression `$.a.output.x` failed: there is no field 'x'"
+    )
 
 
 @pytest.mark.parametrize("condition", ["$.nope > 1", "$.n", "$.n / 0 == 1", "$.n.size() > 0"])
 @on_fake_clock
 async def test_a_condition_that_fails_is_an_error_and_not_false(bench, condition):
-    failure = await bench.run(node("a", condition=condition), given={"n": 1})
-    assert (statuses(failure), failure.data["expression"]) == ({"a": "error"}, condition)
-    assert bench.calls == []
+    condition = condition.replace("$", "$.first.output")
+    failure = await bench.run(node("first", mapping={"n": 1}), node("a", condition=condition))
+    assert (statuses(failure)["a"], failure.data["expression"]) == ("error", condition)
+    assert len(bench.calls) == 1
 
 
 @on_fake_clock
@@ -265,7 +268,7 @@ async def test_the_deadline_of_a_run_ends_its_nodes_and_fixed_fallbacks_still_an
 @on_fake_clock
 async def test_a_failed_run_that_wrote_is_never_safe_to_repeat(bench):
     bench.method("write", writes=True)
-    needs_context = node("b", required_context_fields=["tenant"])
+    needs_context = node("b", condition="$.a.output == {}", required_context_fields=["tenant"])
     order = edges(("a", "b"))
     harmless = await bench.run(node("a"), needs_context, edges=order)
     assert (harmless.kind, harmless.sent, harmless.blame) == (

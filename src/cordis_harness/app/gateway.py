@@ -37,6 +37,7 @@ from cordis_harness.config.harness import Config
 from cordis_harness.core.events import Events
 from cordis_harness.core.target import Target
 from cordis_harness.pipelines.registry import Registry
+from cordis_harness.pipelines.run import RunContext
 from cordis_harness.policies.cache import ResultCache
 from cordis_harness.policies.fallback import FallbackContext
 from cordis_harness.registry.stores import new_store
@@ -73,7 +74,8 @@ class Gateway:
             self._autoscaler,
             PluginLayers(events, fallbacks, clock),
         )
-        self._loader, self._pipelines = PipelineLoader(), Registry(catalog, events, fallbacks)
+        self._loader = PipelineLoader()
+        self._pipelines = Registry(catalog, RunContext(fallbacks, events, keys.hash_user))
         self.reloader = Reloader(
             config, environ, keys, catalog, events, self._loader, self._prepare
         )

@@ -23,8 +23,10 @@ class PipelineLoader:
                 findings.append(pipelines.pop(name).file.finding(("pipeline_id",), message))
             coercing = frozenset(p.name for p in config.settings.plugins if p.coerce)
             # A file with a fault may be the pipeline that another one names.
-            may_appear = bool(config.settings.discovery) or any(f.is_fault for f in findings)
-            self._last = config, PipelineSet(pipelines, coercing, may_appear), findings
+            may_appear = bool(config.settings.discovery) or self._files.has_broken
+            may_appear = may_appear or any(f.is_fault for f in findings)
+            notes = tuple(f for f in findings if not f.is_fault)
+            self._last = config, PipelineSet(pipelines, coercing, may_appear, notes), findings
         return self._last[1:]
 
     def review(self, draft: Draft) -> list[Finding]:

@@ -13,6 +13,7 @@ from cordis_harness.auth.signing import Signing
 from cordis_harness.catalog.catalog import Catalog
 from cordis_harness.catalog.pool import Pool
 from cordis_harness.catalog.replica import Status
+from cordis_harness.catalog.review import Remark
 from cordis_harness.config.harness import Config, PluginSource
 from cordis_harness.core.events import AdminAction, CatalogChanged, Events
 from cordis_harness.core.principal import Caller
@@ -41,7 +42,8 @@ class Reloader:
         self._environ, self._keys, self._catalog, self._events = environ, keys, catalog, events
         self._loader, self._prepare = loader, prepare
         self._reviewed: dict[str, object] = {}
-        events.subscribe(CatalogChanged, self._log_late_faults)
+        self._logged: dict[str, list[Remark]] = {}
+        events.subscribe(CatalogChanged, self._log_remarks)
 
     async def start(self) -> None:
         await self._apply(self.config, wait_for_plugins=False)
@@ -128,17 +130,22 @@ class Reloader:
                 message = f"as changed, it does not come up: {reason}"
                 yield config.plugin_finding(name, message=message)
 
-    def _log_late_faults(self, _: CatalogChanged) -> None:
-        """Those that show only once a contract has arrived, or that lie in a runtime override."""
+    def _log_remarks(self, _: CatalogChanged) -> None:
+        """Notes, and faults that show late or lie in an override. Each once, while it holds."""
         plugins, draft, earlier = self._catalog.plugins, self.current_draft(), self._reviewed
         self._reviewed = {name: plugin.built_from for name, plugin in plugins.items()}
+        self._logged = {name: said for name, said in self._logged.items() if name in plugins}
         for name in draft.plugins:
-            is_new = plugins[name].targets and earlier.get(name) != self._reviewed[name]
-            for remark in draft.remarks(name) if is_new else ():
+            if not plugins[name].targets or earlier.get(name) == self._reviewed[name]:
+                continue
+            said, self._logged[name] = self._logged.get(name, []), list(draft.remarks(name))
+            for remark in (remark for remark in self._logged[name] if remark not in said):
+                text = f"{dotted(remark.place)}: {remark.message}"
+                extra = {"fields": {"plugin": name}}
                 if remark.is_fault:
-                    fault = f"{dotted(remark.place)}: {remark.message}"
-                    extra = {"fields": {"plugin": name}}
-                    log.error("a setting or runtime override has no effect: %s", fault, extra=extra)
+                    log.error("a setting or runtime override has no effect: %s", text, extra=extra)
+                else:
+                    log.warning("%s", text, extra=extra)
 
 
 def _fixed_until_restart(old: Config, new: Config) -> Iterable[Finding]:

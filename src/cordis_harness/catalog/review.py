@@ -11,6 +11,8 @@ from cordis_protocol.contract import Method
 from cordis_protocol.findings import Place
 from cordis_protocol.names import did_you_mean
 
+HOW_TO_REPEAT = "if it is safe to repeat, set `idempotent: true` in its contract or under `methods`"
+
 
 @dataclass(frozen=True)
 class Subject:
@@ -45,6 +47,7 @@ def review(
         yield Remark(("fallback",), f"backups form a loop: {' -> '.join(loop)}")
     for method in subject.methods.values():
         yield from _review_method(method, policies)
+    yield from _review_writes(subject)
 
 
 def _policies_by_place(policies: Policies) -> Iterator[tuple[Place, Policy]]:
@@ -89,14 +92,10 @@ def _backup_loop(name: str, plugins: Mapping[str, Subject]) -> list[str] | None:
 
 def _review_method(method: Method, policies: Policies) -> Iterator[Remark]:
     policy, own = policies.of_method(method), policies.set_for(method.name)
-
-    def place(field: str) -> Place:
-        return ("methods", method.name, field) if getattr(own, field) is not None else (field,)
-
     for index, step in enumerate(policy.fallback or ()):
         if problem := value_problem(step, method):
             yield Remark(
-                (*place("fallback"), index),
+                (*_place(method.name, own, "fallback"), index),
                 f"this value breaks the output schema of {method.name}: {problem}",
             )
     declared = method.input.normal.get("properties")
@@ -105,17 +104,31 @@ def _review_method(method: Method, policies: Policies) -> Iterator[Remark]:
         if declared and path[0] not in declared:
             hint = did_you_mean(path[0], declared)
             message = f"{method.name} has no param {path[0]!r}, so its calls share a breaker{hint}"
-            yield Remark((*place("circuit_breaker"), "key"), message, is_fault=False)
-    if not policy.idempotent:
-        limited = f"{method.name} is not idempotent, so this applies only to calls that did not run"
-        if policy.retry_count and (
-            own.retry_count or policies.config.retry_count or method.spec.retry_count
-        ):
-            yield Remark(place("retry_count"), limited, is_fault=False)
+            place = _place(method.name, own, "circuit_breaker")
+            yield Remark((*place, "key"), message, is_fault=False)
+
+
+def _review_writes(subject: Subject) -> Iterator[Remark]:
+    """One remark for each setting, however many methods it reaches."""
+    policies = subject.policies
+    limited: dict[tuple[Place, str], list[str]] = {}
+    for name, method in subject.methods.items():
+        policy, own = policies.of_method(method), policies.set_for(name)
+        asking = (own, policies.override, policies.config, method.spec)
+        effects = {}
+        if policy.retry_count and any(source.retry_count for source in asking):
+            effects["retry_count"] = "only calls that did not run are retried"
         if policy.fallback:
-            uses_cache = any(isinstance(s, FallbackStep) and s.cache for s in policy.fallback)
-            yield Remark(
-                place("fallback"),
-                limited + (", and nothing is cached" if uses_cache else ""),
-                is_fault=False,
-            )
+            effects["fallback"] = "this applies only to calls that did not run"
+            if any(isinstance(step, FallbackStep) and step.cache for step in policy.fallback):
+                effects["fallback"] += ", and nothing is cached"
+        for field, effect in () if policy.idempotent else effects.items():
+            limited.setdefault((_place(name, own, field), effect), []).append(name)
+    for (place, effect), names in limited.items():
+        listed = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if names[5:] else "")
+        message = f"{listed} {'are' if names[1:] else 'is'} not idempotent, so {effect}"
+        yield Remark(place, f"{message}; {HOW_TO_REPEAT}", is_fault=False)
+
+
+def _place(method: str, own: Policy, field: str) -> Place:
+    return ("methods", method, field) if getattr(own, field) is not None else (field,)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Set
 from typing import Any
 
-from cordis_harness.expressions import chunks, cost, syntax, values
+from cordis_harness.expressions import chunks, cost, habits, syntax, values
 from cordis_harness.expressions.functions import (
     FUNCTIONS,
     MACROS,
@@ -22,23 +22,28 @@ _SMALL_WEIGHT = 4096  # most expressions are cheap on such values, and need no e
 _UNBOUND = re.compile(r'No value with name "(_\d+)"')
 _STATUS_CODE = re.compile(r"^[A-Z_]+: (ERROR: <input>:\d+:\d+: )?| \[[A-Z_]+\]$")
 _SAME_TYPED = {"_==_", "_!=_", "_<_", "_<=_", "_>_", "_>=_", "_*_", "_/_", "_%_", "_-_"}
+_TIME_FORMS = {
+    "timestamp": 'write it like "2027-03-01T00:00:00Z"',
+    "duration": 'write it with h, m, s or ms, such as "48h"',
+}
 _LOGICAL = {"_&&_", "_||_", "!_"}
 
 
 class Computed:
     def __init__(self, source: str, variables: Mapping[str, Read]) -> None:
         self._source = source
-        self._variables = variables
+        self.variables = variables
         try:
             # The library's type check would refuse `ok ? "yes" : null` and `size(x) > 0.5`.
             self._program = environment().compile(source, disable_check=True)
         except RuntimeError as error:
             cause = self._cause(str(error)) + _offending_token(source, str(error))
+            cause += habits.in_syntax(source)
             raise ExpressionError(cause) from None
         except UnicodeDecodeError:  # its message was cut inside a character
             raise ExpressionError("syntax error: a backslash starts no valid escape") from None
-        self._tree = syntax.read_tree(self._program.serialize())
-        _check_names(self._tree, {*variables, *TYPE_NAMES}, 0)
+        self.tree = syntax.read_tree(self._program.serialize())
+        _check_names(self.tree, {*variables, *TYPE_NAMES}, 0)
         if self._estimate(cost.VALUE) > cost.LIMIT:
             raise ExpressionError("it would cost too much, whatever its input")
         self._cheap_when_small = self._estimate(_SMALL_WEIGHT) <= cost.LIMIT
@@ -49,22 +54,19 @@ class Computed:
                 raise ExpressionError(self._cause(str(error))) from None
 
     @property
-    def result_type(self) -> str | None:
-        match self._tree:
-            case Apply(function):
-                return RESULT_TYPES[function]
-            case Loop(start=Apply("[_]", ())):
-                return "array"
-            case Constant(kind) | Loop(start=Constant("boolean" as kind)):
-                return kind
-            case Name(name) if name in self._variables:
-                return {"size": "integer", "presence": "boolean"}.get(self._variables[name].wanted)
-        return None
+    def is_lazy(self) -> bool:
+        """Whether its result may come without a path that it names being read."""
+        return any(
+            isinstance(name, Name) and name.name in self.variables
+            for tree in syntax.walk(self.tree)
+            for part in _optional_parts(tree)
+            for name in syntax.walk(part)
+        )
 
     def expected_types(self) -> dict[Read, str]:
         """What the way that a path is used says about its type, as in `$.count > 3`."""
         expected = {}
-        for tree in syntax.walk(self._tree):
+        for tree in syntax.walk(self.tree):
             if not isinstance(tree, Apply):
                 continue
             operands, kind = tree.arguments, None
@@ -77,14 +79,14 @@ class Computed:
             if not kind or kind == "null":
                 continue
             for operand in operands:
-                if isinstance(operand, Name) and (read := self._variables.get(operand.name)):
+                if isinstance(operand, Name) and (read := self.variables.get(operand.name)):
                     expected[read] = "number" if kind == "integer" else kind
         return expected
 
     def evaluate(self, scope: Scope) -> Any:
         data, sizes, unreadable = {}, {}, {}
         needs_estimate = not self._cheap_when_small
-        for name, read in self._variables.items():
+        for name, read in self.variables.items():
             try:
                 data[name], sizes[name] = values.into_cel(read.get(scope))
                 needs_estimate = needs_estimate or sizes[name].weight > _SMALL_WEIGHT
@@ -92,7 +94,7 @@ class Computed:
                 # It matters only if the result depends on it.
                 unreadable[name] = error.with_traceback(None)
         if needs_estimate:
-            work = cost.estimate(self._tree, sizes)
+            work = cost.estimate(self.tree, sizes)
             if work > cost.LIMIT:
                 raise ExpressionError(values.TOO_COSTLY)
             scope.spent += work
@@ -112,7 +114,7 @@ class Computed:
         return values.from_cel(value)
 
     def _estimate(self, weight: int) -> int:
-        return cost.estimate(self._tree, dict.fromkeys(self._variables, cost.Size.of_any(weight)))
+        return cost.estimate(self.tree, dict.fromkeys(self.variables, cost.Size.of_any(weight)))
 
     def _cause(self, message: str) -> str:
         """The library's message, without any value that it quotes from the data."""
@@ -129,6 +131,15 @@ class Computed:
             used = re.sub(r"(?<![a-z])_|_(?![a-z])|@|64", "", message.partition(" : ")[2])
             return f"the types do not fit: {used}"
         return shorten(message[:1].lower() + message[1:])
+
+
+def _optional_parts(tree: Tree) -> tuple[Tree, ...]:
+    match tree:
+        case Apply("_&&_" | "_||_", arguments) | Apply("_?_:_", (_, *arguments)):
+            return tuple(arguments)
+        case Loop(step=step):
+            return (step,)
+    return ()
 
 
 def _offending_token(source: str, message: str) -> str:
@@ -167,8 +178,13 @@ def _check_function(call: Apply) -> None:
         arguments = "" if name == "sort" else "x, an expression of x"
         raise ExpressionError(f"write it like `list.{name}({arguments})`")
     if name not in RESULT_TYPES:
-        hint = did_you_mean(name, [*FUNCTIONS, *MACROS])
+        hint = habits.for_function(name) or did_you_mean(name, [*FUNCTIONS, *MACROS])
         raise ExpressionError(f"there is no function {name!r}{hint}")
+    match call:
+        case Apply("timestamp" | "duration", (Constant("string", text),)):
+            tried = environment().compile(f"{name}(t)", disable_check=True)
+            if tried.eval(data={"t": text.decode()}).type().name() == "ERROR":
+                raise ExpressionError(f"{text.decode()!r} is not a {name}; {_TIME_FORMS[name]}")
     if name == "matches":
         pattern = call.arguments[-1] if call.arguments else None
         if not isinstance(pattern, Constant) or pattern.type != "string":

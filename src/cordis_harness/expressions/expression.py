@@ -91,12 +91,17 @@ def compile_template(
     return Literal(given)
 
 
+def parts_of(template: Template, place: Place) -> Iterator[tuple[Place, Template]]:
+    """The template and all within it, each with its place."""
+    yield place, template
+    if isinstance(template, dict | list):
+        for key, part in template.items() if isinstance(template, dict) else enumerate(template):
+            yield from parts_of(part, (*place, key))
+
+
 def expressions_in(template: Template | None) -> Iterator[Expression]:
-    if isinstance(template, Expression):
-        yield template
-    elif isinstance(template, dict | list):
-        for part in template.values() if isinstance(template, dict) else template:
-            yield from expressions_in(part)
+    parts = () if template is None else parts_of(template, ())
+    return (part for _, part in parts if isinstance(part, Expression))
 
 
 def but_for_items(template: Template, scope: Scope) -> Template:

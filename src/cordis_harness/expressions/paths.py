@@ -7,8 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cordis_protocol.names import did_you_mean, shorten
+from cordis_protocol.token import ISSUED_CLAIMS
 
 BUILT_IN_NAMES = ("input", "context", "now", "item")
+# Under `$.context`, these are the gateway's own, whatever the caller sent.
+CLAIMS = ISSUED_CLAIMS
+STATUSES = ("success", "fallback", "skipped", "error")
 Step = str | int
 
 
@@ -29,6 +33,7 @@ class NoOutputError(ExpressionError):
 class Root(enum.Enum):
     INPUT = enum.auto()
     CONTEXT = enum.auto()
+    CLAIM = enum.auto()
     NOW = enum.auto()
     ITEM = enum.auto()
     OUTPUT = enum.auto()
@@ -52,6 +57,7 @@ class Scope:
     statuses: dict[str, str] = field(default_factory=dict)
     http: dict[str, Any] = field(default_factory=dict)  # of the nodes that an HTTP service answered
     item: Any = None
+    claims: dict[str, Any] | None = None
     spent: int = 0  # by expressions on large values, in the units of `cost`
 
 
@@ -69,7 +75,8 @@ class Path:
         if name in BUILT_IN_NAMES and (name != "item" or names.item):
             if name == "now" and rest:
                 raise ExpressionError("`$.now` is a timestamp, and has no fields")
-            return cls(Root[name.upper()], rest)
+            is_claim = name == "context" and rest and rest[0] in CLAIMS
+            return cls(Root.CLAIM if is_claim else Root[name.upper()], rest)
         if name in names.nodes:
             if rest == ("status",):
                 return cls(Root.STATUS, (), name)
@@ -99,6 +106,8 @@ class Path:
             value = scope.item
         elif root is Root.CONTEXT:
             value = scope.context
+        elif root is Root.CLAIM:
+            value = scope.claims
         elif root is Root.STATUS:
             return scope.statuses[self.node]
         elif root is Root.HTTP:

@@ -86,7 +86,8 @@ def translate(text: str, names: Names) -> tuple[str, dict[str, Read]]:
             continue
         steps, position = _steps(text, position, names, _STEP)
         if not steps and text[position : position + 1] != ".":
-            raise ExpressionError("a path starts with `$.`; for a literal `$`, write `$$`")
+            braces = ", and has no braces" if text[position : position + 1] in "{(" else ""
+            raise ExpressionError(f"a path starts with `$.`{braces}; for a literal `$`, write `$$`")
         wanted: Wanted = "value"
         if token["function"] and (closing := _CLOSING.match(text, position)):
             wanted, position = "size" if token["function"] == "size" else "presence", closing.end()

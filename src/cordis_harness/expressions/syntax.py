@@ -13,7 +13,7 @@ _CONSTANT_TYPES = {1: "null", 2: "boolean", 3: "integer", 4: "integer", 5: "numb
 @dataclass(frozen=True, slots=True)
 class Constant:
     type: str | None  # as JSON Schema names it
-    text: bytes = b""
+    text: bytes = b""  # of a whole number, only its sign if that is "-"
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +27,8 @@ class Apply:
 
     function: str
     arguments: tuple["Tree", ...]
+    is_method: bool = False
+    field: str = ""  # the one that is read, or asked about
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,9 +80,9 @@ def _tree(message: bytes) -> Tree:
         case 4:
             return Name(text(1))
         case 5:
-            return Apply("has" if own[3] else "_._", trees(1))
+            return Apply("has" if own[3] else "_._", trees(1), field=text(2))
         case 6:
-            return Apply(text(2), trees(1, 3))
+            return Apply(text(2), trees(1, 3), bool(own[1]))
         case 7:
             return Apply("[_]", trees(1))
         case 8:
@@ -91,7 +93,7 @@ def _tree(message: bytes) -> Tree:
 
 
 def _fields(message: bytes) -> defaultdict[int, list[bytes]]:
-    """A protobuf message's fields by number. Numbers are skipped, and given as empty."""
+    """A protobuf message's fields by number. Of a number, only a minus is given."""
     fields: defaultdict[int, list[bytes]] = defaultdict(list)
     position = 0
 
@@ -109,6 +111,7 @@ def _fields(message: bytes) -> defaultdict[int, list[bytes]]:
     while position < len(message):
         number, wire_type = divmod(varint(), 8)
         size = {1: 8, 5: 4}.get(wire_type) or varint()
-        fields[number].append(message[position : position + size] if wire_type == 2 else b"")
+        sign = b"-" if size >> 63 else b""
+        fields[number].append(message[position : position + size] if wire_type == 2 else sign)
         position += size if wire_type else 0
     return fields

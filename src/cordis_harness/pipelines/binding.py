@@ -1,9 +1,10 @@
 """Joins pipelines to what their nodes name: plugins' methods, and each other."""
 
 import functools
+import logging
 import math
 from collections.abc import Container, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from cordis_harness.catalog.index import Index
@@ -15,11 +16,15 @@ from cordis_harness.expressions.expression import Expression
 from cordis_harness.pipelines import input_schema
 from cordis_harness.pipelines.check import Check
 from cordis_harness.pipelines.model import Node, Pipeline
-from cordis_harness.pipelines.shapes import Shape
+from cordis_harness.pipelines.preflight import Preflight
+from cordis_harness.pipelines.shapes import ANYTHING, Shape
+from cordis_harness.pipelines.slips import slips
+from cordis_harness.pipelines.uses import uses_in
 from cordis_harness.policies.fallback import find_backup, is_backup
 from cordis_protocol.contract import Method, MethodSpec
 from cordis_protocol.findings import Finding, Place
-from cordis_protocol.schema import SchemaError
+
+log = logging.getLogger("cordis.pipelines")
 
 MAX_NESTING = 16
 _ANY_INPUT = {"type": "object"}
@@ -34,11 +39,13 @@ class Bound:
     targets: Mapping[str, Target]  # by node id, where the contract is known
     findings: list[Finding]
     faults: list[Finding]  # with those of the pipelines that it calls
-    idempotent: bool
-    is_checked: bool  # every contract is known, in nested pipelines too
-    depth: int
-    result: Shape
-    declared: Container[Expression]
+    preflight: Preflight
+    idempotent: bool = False
+    is_checked: bool = True  # every contract is known, in nested pipelines too
+    depth: int = 1
+    result: Shape = ANYTHING
+    firm_result: Shape = ANYTHING  # without what only imported schemas say
+    declared: Container[Expression] = ()
     made_from: object = None
     calls: frozenset[str] = frozenset()
 
@@ -46,7 +53,7 @@ class Bound:
     def target(self) -> Target:
         """It can be resolved and read, but not called."""
         settings = self.pipeline.settings
-        # A derived schema is only a guess, so it is shown but not enforced.
+        # A derived schema is only shown. The preflight check knows which nodes will run.
         enforced = self.method if self.pipeline.input else _method(self.pipeline, _ANY_INPUT)
         rules = IntakeRules((enforced,), (settings.timeout_ms or math.inf) / 1000)
         return Target(
@@ -90,7 +97,7 @@ class Binder:
         findings: list[Finding] = []
         targets: dict[str, Target] = {}
         nested: dict[str, Bound] = {}
-        backups: set[str] = set()
+        backups: dict[str, list[Target]] = {}
         idempotent = True
 
         def report(place: Place, message: str, *, is_fault: bool = True) -> None:
@@ -117,16 +124,25 @@ class Binder:
             for backup_place, plugin, backup in self._backups(node, targets.get(node.id)):
                 if isinstance(backup, Failure):
                     report(backup_place, **self._missing(backup, plugin))
-                backups.add(plugin)
+                else:
+                    backups.setdefault(node.id, []).append(backup)
                 idempotent &= isinstance(backup, Target) and backup.idempotent
 
-        contracts = {node: (t.id, t.method, t.idempotent) for node, t in targets.items()}
-        made_from = (pipeline, contracts, list(findings), idempotent, self._coercing)
+        contracts = {node: _contract_of(t) for node, t in targets.items()}
+        spares = [_contract_of(backup) for some in backups.values() for backup in some]
+        made_from = (pipeline, contracts, spares, list(findings), idempotent, self._coercing)
         bound = self._earlier.get(name)
         if bound is None or bound.made_from != made_from:
-            bound = self._checked(pipeline, targets, nested, findings, idempotent)
+            try:
+                bound = self._checked(pipeline, targets, nested, backups, findings)
+                bound.idempotent &= idempotent
+            except Exception:  # the other pipelines, and the plugins, go on
+                log.exception("the pipeline %s could not be checked", name)
+                bound = _broken(pipeline, targets)
             bound.made_from = made_from
-            bound.calls = frozenset(backups.union(t.plugin for t in targets.values()))
+            bound.calls = frozenset(
+                t.plugin for some in (targets.values(), *backups.values()) for t in some
+            )
         self.bound[name] = bound
         return bound
 
@@ -135,39 +151,44 @@ class Binder:
         pipeline: Pipeline,
         targets: dict[str, Target],
         nested: dict[str, Bound],
+        backups: dict[str, list[Target]],
         findings: list[Finding],
-        backups_are_idempotent: bool,
     ) -> Bound:
-        results = {
-            node: nested[node].result if node in nested else Shape.of(target.method.output.source)
-            for node, target in targets.items()
-        }
         # A derived schema is a guess, and no ground for refusing the pipeline that calls it.
         firm = {n: t for n, t in targets.items() if n not in nested or nested[n].pipeline.input}
-        check = Check(pipeline, firm, results, self._coercing)
+        results, firm_results = _results(targets, nested, backups)
+        check = firm_check = Check(pipeline, firm, results, self._coercing)
+        if results != firm_results:
+            firm_check = Check(pipeline, firm, firm_results, self._coercing)
+        findings = findings + firm_check.findings
+        findings += [replace(f, is_fault=False) for f in check.findings if f not in findings]
+        specs = [target.method.spec for target in targets.values()]
+        named = (f for s in specs for f in (*s.context_token_fields, *s.required_context_fields))
+        findings += slips(pipeline, named)
+        faults = [finding for finding in findings if finding.is_fault]
+        faults += [fault for bound in nested.values() for fault in bound.faults]
+        uses = list(uses_in(pipeline, targets, check.declared))
+        exact = {
+            node
+            for node, target in firm.items()
+            if target.plugin not in self._coercing and len(target.intake.contracts) < 2
+        }
         is_checked = len(targets) == len(pipeline.nodes) and all(
             b.is_checked for b in nested.values()
         )
-        try:
-            method = _method(
-                pipeline, pipeline.settings.input_schema or input_schema.derive(pipeline, targets)
-            )
-        except SchemaError:  # a contract in an older draft
-            method = _method(pipeline, _ANY_INPUT)
-        findings = findings + check.findings
-        faults = [finding for finding in findings if finding.is_fault]
-        faults += [fault for bound in nested.values() for fault in bound.faults]
-        are_idempotent = all(target.idempotent for target in targets.values())
+        schema = pipeline.settings.input_schema or input_schema.derive(pipeline, uses)
         return Bound(
             pipeline,
-            method,
+            _method(pipeline, schema),
             targets,
             findings,
             faults=list(dict.fromkeys(faults)),
-            idempotent=is_checked and are_idempotent and backups_are_idempotent,
+            preflight=Preflight(pipeline, uses, firm, exact),
+            idempotent=is_checked and all(target.idempotent for target in targets.values()),
             is_checked=is_checked,
             depth=1 + max((bound.depth for bound in nested.values()), default=0),
             result=check.result,
+            firm_result=firm_check.result,
             declared=check.declared,
         )
 
@@ -199,6 +220,36 @@ class Binder:
         if suggestion := failure.data.get("suggestion"):
             message += f"; {suggestion}"
         return {"message": message, "is_fault": not may_come}
+
+
+def _contract_of(target: Target) -> object:
+    return target.id, target.method, target.idempotent, len(target.intake.contracts)
+
+
+def _results(
+    targets: Mapping[str, Target], nested: Mapping[str, Bound], backups: Mapping[str, list[Target]]
+) -> tuple[dict[str, Shape], dict[str, Shape]]:
+    """The shape of each node's output; and again without imported schemas, since those drift."""
+    results, firm = {}, {}
+    for node, target in targets.items():
+        answering = [target, *backups.get(node, ())]
+        shapes = [Shape.of(one.method.output) for one in answering]
+        if node in nested:
+            shapes[0] = nested[node].result
+        results[node] = Shape({"anyOf": shapes}) if shapes[1:] else shapes[0]
+        if node in nested and nested[node].firm_result is not nested[node].result:
+            firm[node] = ANYTHING if shapes[1:] else nested[node].firm_result
+        elif not any(getattr(one.method, "imported", False) for one in answering):
+            firm[node] = results[node]
+    return results, firm
+
+
+def _broken(pipeline: Pipeline, targets: Mapping[str, Target]) -> Bound:
+    """It does not run. That is no fault of the file, so no start or reload is refused for it."""
+    note = Finding("Cordis failed to check it; see the log", pipeline.file.path, is_fault=False)
+    faults = [replace(note, is_fault=True)]
+    method = _method(pipeline, _ANY_INPUT)
+    return Bound(pipeline, method, targets, [note], faults, Preflight(pipeline, (), {}, ()))
 
 
 def _method(pipeline: Pipeline, schema: Any) -> Method:

@@ -1,23 +1,31 @@
 """Checks a pipeline against the contracts of what its nodes call."""
 
-import contextlib
 from collections.abc import Container, Mapping
-from typing import Any
 
 from msgspec import UNSET
 
+from cordis_harness.catalog.review import HOW_TO_REPEAT
 from cordis_harness.config.policy import FallbackStep
 from cordis_harness.core.target import Target
 from cordis_harness.expressions.expression import Expression, Literal, Template, expressions_in
-from cordis_harness.expressions.paths import Path, Root, json_type
+from cordis_harness.expressions.paths import CLAIMS, STATUSES, Path, Root, json_type
+from cordis_harness.expressions.source import Read
+from cordis_harness.pipelines.fallback_reads import unanswered_reads
+from cordis_harness.pipelines.inference import Inference
 from cordis_harness.pipelines.model import Node, Pipeline
 from cordis_harness.pipelines.shapes import ANYTHING, Shape, UndeclaredError, named
+from cordis_harness.pipelines.slips import near_miss
 from cordis_protocol import rpc
 from cordis_protocol.findings import Finding, Place
 from cordis_protocol.names import did_you_mean, shorten
-from cordis_protocol.schema import Schema, SchemaError
 
-_NEEDED_FOR_FIELDS = ("properties", "$defs")
+_TEXT = {"type": "string"}
+_CLAIM_TYPES = {"exp": {"type": "integer"}, "intent_trace": {"type": "array", "items": _TEXT}}
+_FIXED_SHAPES = {
+    Root.STATUS: Shape({"type": "string", "enum": list(STATUSES)}),
+    Root.NOW: Shape(_TEXT),
+    Root.CLAIM: Shape({"properties": dict.fromkeys(CLAIMS, _TEXT) | _CLAIM_TYPES}),
+}
 
 
 class Check:
@@ -36,11 +44,14 @@ class Check:
         self._pipeline = pipeline
         self._results = results
         self._item = ANYTHING
+        self._shapes: dict[Expression, Shape] = {}
         for node in pipeline.nodes.values():
             target = targets.get(node.id)
             self._check_node(node, target, coerces=bool(target and target.plugin in coercing))
         self._check_reads(pipeline.output)
         self.result = self._shape(pipeline.output)
+        takes = {name: Shape.of(target.method.input) for name, target in targets.items()}
+        self.findings += unanswered_reads(pipeline, takes, self.declared)
 
     def _report(self, place: Place, message: str, *, is_fault: bool = True) -> None:
         self.findings.append(self._pipeline.file.finding(place, message, is_fault=is_fault))
@@ -57,53 +68,68 @@ class Check:
         if target is None:
             return
         place = (*node.place, "input_mapping")
-        self._check_fit(
-            node.mapping, Shape.of(target.method.input.source), place, target.id, coerces=coerces
-        )
-        if isinstance(node.mapping, dict) and not coerces:
-            self._check_literals(node.mapping, target, place)
+        params = Shape.of(target.method.input)
+        self._check_fit(node.mapping, params, place, target.id, coerces=coerces)
+        if not coerces:
+            self._check_literals(node.mapping, params, place, target.id)
         for index, step in enumerate(node.settings.fallback_strategy):
             if isinstance(step, FallbackStep):
                 self._check_fallback(step, node, target, (*node.place, "fallback_strategy", index))
 
     def _check_reads(self, template: Template) -> None:
         for expression in expressions_in(template):
-            expected = expression.computed.expected_types() if expression.computed else {}
-            for read in expression.reads:
-                try:
-                    shape = self._at(read.path)
-                except UndeclaredError as error:
-                    problem = f"{self._source_of(read.path)} {error}"
-                else:
-                    by_name = all(isinstance(step, str) for step in read.path.steps)
-                    if expression.path and by_name and shape is not ANYTHING:
-                        self.declared.add(expression)
-                    wanted = {"array", "string", "object"} if read.wanted == "size" else set()
-                    if read.wanted == "value" and read in expected:
-                        wanted = set(Shape({"type": expected[read]}).types)
-                    if not wanted or shape.types & wanted:
-                        continue
-                    problem = f"{named(shape.types)} is used as {named(frozenset(wanted))}"
-                self._report(expression.place, f"`{shorten(expression.text, 100)}`: {problem}")
+            problems: dict[str, bool] = {}
+            if expression.computed:
+                variables = {
+                    name: self._read(read, problems)
+                    for name, read in expression.computed.variables.items()
+                }
+                inference = Inference(expression.computed.tree, variables)
+                shape, problems = inference.result, problems | inference.problems
+            else:
+                (read,) = expression.reads
+                shape = self._read(read, problems, as_declared=True)
+                if shape is not ANYTHING and all(isinstance(s, str) for s in read.path.steps):
+                    self.declared.add(expression)
+            self._shapes[expression] = shape
+            for problem, is_fault in problems.items():
+                message = f"`{shorten(expression.text, 100)}`: {problem}"
+                self._report(expression.place, message, is_fault=is_fault)
+
+    def _read(self, read: Read, problems: dict[str, bool], *, as_declared: bool = False) -> Shape:
+        path = read.path
+        try:
+            shape = self._at(path)
+        except UndeclaredError as error:
+            problems[f"{self._source_of(path)} {error}"] = True
+            shape = ANYTHING
+        if path.root is Root.OUTPUT and not path.steps and not as_declared:
+            # An expression may ask whether it is the node's fallback.
+            fixed = set(map(json_type, self._pipeline.nodes[path.node].fixed_values)) - shape.types
+            shape = Shape({"anyOf": [shape, {"type": sorted(fixed)}]}) if fixed else shape
+        if read.wanted == "size" and not shape.types & {"array", "string", "object"}:
+            problems[f"{named(shape.types)} has no size"] = True
+        kind = {"size": "integer", "presence": "boolean"}.get(read.wanted)
+        return Shape({"type": kind}) if kind else shape
 
     def _source_of(self, path: Path) -> str:
         if path.root is Root.INPUT:
             return "`input_schema`"
+        if path.root is Root.CLAIM:
+            return "the token"
         return f"the output schema of {path.node!r}" if path.node else "the schema of the items"
 
     def _at(self, path: Path) -> Shape:
         """Raises UndeclaredError."""
-        shape = ANYTHING
+        shape = _FIXED_SHAPES.get(path.root, ANYTHING)
         if path.root is Root.OUTPUT:
             shape = self._results.get(path.node, ANYTHING)
             if self._pipeline.nodes[path.node].for_each is not None:
                 shape = Shape({"type": "array", "items": shape})
         elif path.root is Root.INPUT and self._pipeline.input:
-            shape = Shape.of(self._pipeline.input.input.source)
+            shape = Shape.of(self._pipeline.input.input)
         elif path.root is Root.ITEM:
             shape = self._item
-        elif path.root in (Root.STATUS, Root.NOW):
-            shape = Shape({"type": "string"})
         for step in path.steps:
             shape = shape.member(step)
         return shape
@@ -118,11 +144,7 @@ class Check:
             return Shape({"type": "array", "items": items})
         if isinstance(template, Literal):
             return Shape({"type": json_type(template.value)})
-        if template.path:
-            with contextlib.suppress(UndeclaredError):  # reported with the other reads
-                return self._at(template.path)
-        kind = template.computed and template.computed.result_type
-        return Shape({"type": kind}) if kind else ANYTHING
+        return self._shapes[template]
 
     def _check_fit(
         self, template: Template, wanted: Shape, place: Place, taker: str, *, coerces: bool = False
@@ -131,9 +153,12 @@ class Check:
         if coerces and "string" in given.types:
             return
         if not given.types & wanted.types:
-            self._report(
-                place, f"this has {named(given.types)}; {taker} takes {named(wanted.types)}"
-            )
+            message = f"this has {named(given.types)}; {taker} takes {named(wanted.types)}"
+            if wanted.types == {"boolean"} and isinstance(template, Expression):
+                message += "; compare it, or ask `has(...)`"
+            self._report(place, message)
+        elif isinstance(template, Expression) and given.texts and wanted.texts:
+            self._check_texts(template, given, wanted, taker)
         elif isinstance(template, dict):
             self._check_keys(template, wanted, place, taker)
             for key, part in template.items():
@@ -147,6 +172,16 @@ class Check:
             if have and want and not have & want:
                 self._report(place, f"its items have {named(have)}; {taker} takes {named(want)}")
 
+    def _check_texts(self, source: Expression, given: Shape, wanted: Shape, taker: str) -> None:
+        texts = sorted(given.texts or ())
+        refusals = {text: problem for text in texts if (problem := wanted.refusal_of(text))}
+        for text, problem in refusals.items():
+            # Of an enum, a condition may keep a value from here, unless it is just misspelt.
+            is_fault = text in given.written or len(refusals) == len(texts)
+            if is_fault or near_miss(text, (wanted.texts or frozenset()) - set(texts)):
+                self._report(source.place, f"{taker} refuses this: {problem}", is_fault=is_fault)
+                return
+
     def _check_keys(
         self, given: dict[str, Template], wanted: Shape, place: Place, taker: str
     ) -> None:
@@ -155,28 +190,32 @@ class Check:
         for key in given:
             if key not in fields and key not in rpc.META_PARAMS:
                 hint = did_you_mean(key, unused)
-                if hint or wanted.is_closed:
+                if hint or wanted.is_closed or not wanted.may_have(key):
                     message = f"{taker} has no param {key!r}{hint}"
                     self._report((*place, key), message, is_fault=wanted.is_closed)
         for name in dict.fromkeys(wanted.required):
             if name not in given:
                 self._report(place, f"{taker} requires {name!r}, which is not mapped")
 
-    def _check_literals(self, mapping: dict[str, Template], target: Target, place: Place) -> None:
+    def _check_literals(self, template: Template, shape: Shape, place: Place, taker: str) -> None:
         """Limits, patterns and enums, for the params that are the same in every run."""
-        literals = {key: part.value for key, part in mapping.items() if isinstance(part, Literal)}
-        source: dict[str, Any] = target.method.input.normal
-        with contextlib.suppress(SchemaError):  # its fields refer to other parts of it
-            schema = Schema({k: source[k] for k in _NEEDED_FOR_FIELDS if k in source and literals})
-            for key, value in literals.items():
-                if (problem := schema.problem({key: value})) and problem.keyword != "type":
-                    self._report((*place, key), f"{target.id} refuses this; {problem.suggestion}")
+        if isinstance(template, Literal) and json_type(template.value) in shape.types:
+            schema = shape.validator()
+            if schema and (problem := schema.problem(template.value)):
+                advice = shape.refusal_of(template.value) if type(template.value) is str else None
+                self._report(place, f"{taker} refuses this; {advice or problem.suggestion}")
+        elif isinstance(template, dict | list):
+            for key, part in (
+                template.items() if isinstance(template, dict) else enumerate(template)
+            ):
+                if within := shape.certain(key):
+                    self._check_literals(part, within, (*place, key), taker)
 
     def _check_fallback(self, step: FallbackStep, node: Node, target: Target, place: Place) -> None:
         if step.cache and not target.idempotent:
-            message = f"{target.id} is not idempotent, so nothing is cached"
+            message = f"{target.id} is not idempotent, so nothing is cached; {HOW_TO_REPEAT}"
             self._report(place, message, is_fault=False)
-        if step.value is UNSET:
+        if step.value is UNSET or node.id not in self._results:
             return
         if node.for_each is not None and not isinstance(step.value, list):
             self._report(place, "a node with `for_each` gives a list, so this must be one")

@@ -2,6 +2,7 @@
 
 import contextlib
 import glob
+import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,11 +11,14 @@ from cordis_harness.pipelines.model import Pipeline
 from cordis_protocol.findings import ConfigError, Finding, read_file
 from cordis_runtime.yaml_file import YamlFile
 
+log = logging.getLogger("cordis.pipelines")
+
 
 class PipelineFiles:
     """Parsing is slow, so an unchanged file is not parsed again."""
 
     def __init__(self) -> None:
+        self.has_broken = False  # the last `load` left a file out, by no fault of its author
         self._compiled: dict[Path, tuple[bytes, Pipeline]] = {}
         self._parsed: dict[tuple[Path, bytes], YamlFile] = {}
 
@@ -23,7 +27,7 @@ class PipelineFiles:
         parsed = {}
         for pattern in patterns:
             for path in matching_files(config.path.parent, pattern):
-                with contextlib.suppress(ConfigError):
+                with contextlib.suppress(Exception):
                     if self._has_changed(path, text := read_file(path)):
                         parsed[path, text] = YamlFile(path, data=text)
         self._parsed = parsed
@@ -42,11 +46,18 @@ class PipelineFiles:
                 message = f"no file matches {pattern!r}"
                 findings.append(config.finding(("pipelines", index), message, is_fault=is_one_file))
         self._compiled = {p: self._compiled[p] for p in paths.values() if p in self._compiled}
+        self.has_broken = False
         for path in paths.values():
             try:
                 pipeline = self._compile(path)
             except ConfigError as error:
                 findings += error.findings
+                continue
+            except Exception:  # the other pipelines, and the plugins, go on
+                log.exception("%s could not be compiled", path)
+                message = "it is left out, as Cordis failed to compile it; see the log"
+                findings.append(Finding(message, path, is_fault=False))
+                self.has_broken = True
                 continue
             first = pipelines.setdefault(pipeline.id, pipeline)
             if first is not pipeline:

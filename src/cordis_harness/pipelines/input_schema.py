@@ -1,76 +1,39 @@
 """Derives an input schema from how a pipeline's nodes use the input.
 
-It is published to models and types a form's text fields. It is not enforced: the contracts are.
+It is published to models and types a form's text fields. `preflight` does the enforcing.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable
 from typing import Any
 
-from cordis_harness.core.target import Target
-from cordis_harness.expressions.expression import Expression, Template
 from cordis_harness.expressions.paths import Root, Step
-from cordis_harness.pipelines.model import Node, Pipeline
+from cordis_harness.pipelines.model import Pipeline
 from cordis_harness.pipelines.shapes import ANYTHING, Shape, spelled
+from cordis_harness.pipelines.uses import EACH, Use, is_reached, sure_to_run
 from cordis_protocol import json_codec
 
-# Where in the input, the shape that is wanted there, and whether the value must be there.
-_Use = tuple[tuple[Step, ...], Shape, bool]
 
-
-def derive(pipeline: Pipeline, targets: Mapping[str, Target]) -> dict[str, Any]:
+def derive(pipeline: Pipeline, uses: Iterable[Use]) -> dict[str, Any]:
     schema: dict[str, Any] = {"type": "object", "properties": {}}
-    for use in _all_uses(pipeline, targets):
-        _add(schema, *use)
+    sure = sure_to_run(pipeline, lambda _: False)
+    for use in uses:
+        node, steps, expression = use.node, use.path.steps, use.expression
+        says_nothing = steps[-1:] == (EACH,) and use.wanted is ANYTHING
+        if use.path.root is Root.INPUT and steps and not says_nothing:
+            is_read = not node or node in sure or (use.is_in_condition and is_reached(node, sure))
+            if expression and expression.computed and expression.computed.is_lazy:
+                is_read &= len(expression.reads) == 1  # of several, one may guard another
+            _add(schema, steps, use.wanted, use.is_needed and is_read)
     return schema
 
 
-def _all_uses(pipeline: Pipeline, targets: Mapping[str, Target]) -> Iterator[_Use]:
-    certain: set[Node] = set()  # the nodes that no condition can keep from running
-    for node in pipeline.order:
-        if node.condition is None and certain.issuperset(node.waits_for):
-            certain.add(node)
-    for node in pipeline.nodes.values():
-        target = targets.get(node.id)
-        wanted = Shape.of(target.method.input.source) if target else ANYTHING
-        is_reached = certain.issuperset(node.waits_for)
-        yield from _uses(node.mapping, wanted, needed=node in certain)
-        yield from _uses(node.condition, Shape({"type": "boolean"}), needed=is_reached)
-        yield from _uses(node.for_each, Shape({"type": "array"}), needed=node in certain)
-    yield from _uses(pipeline.output, ANYTHING, needed=True)
-
-
-def _uses(template: Template | None, wanted: Shape, *, needed: bool) -> Iterator[_Use]:
-    if isinstance(template, dict):
-        for key, part in template.items():
-            field = wanted.declared(key)
-            yield from _uses(
-                part, field or ANYTHING, needed=needed and (not field or key in wanted.required)
-            )
-    elif isinstance(template, list):
-        for item in template:
-            yield from _uses(item, wanted.declared(0) or ANYTHING, needed=needed)
-    elif isinstance(template, Expression) and template.path:
-        if template.path.root is Root.INPUT:
-            yield template.path.steps, wanted, needed
-    elif isinstance(template, Expression) and template.computed:
-        expected = template.computed.expected_types()
-        needed = needed and len(template.reads) == 1  # of several, one may guard another
-        for read in template.reads:
-            if read.path.root is Root.INPUT:
-                kind = expected.get(read) if read.wanted == "value" else None
-                shape = Shape({"type": kind}) if kind else ANYTHING
-                yield read.path.steps, shape, needed and read.wanted != "presence"
-
-
 def _add(schema: dict[str, Any], steps: tuple[Step, ...], wanted: Shape, needed: bool) -> None:
-    if not steps:  # the whole input is passed on
-        for name in wanted.fields:
-            field = wanted.declared(name) or ANYTHING
-            _add(schema, (name,), field, needed and name in wanted.required)
-        return
     for depth, step in enumerate(steps):
         if isinstance(step, int):
             schema.setdefault("type", "array")
+        if step == EACH and isinstance(schema.setdefault("items", {}), dict):
+            schema = schema["items"]
+            continue
         if isinstance(step, int) or (step == "length" and depth):
             return
         schema.setdefault("type", "object")

@@ -19,6 +19,8 @@ from cordis_harness.expressions.expression import (
     expressions_in,
 )
 from cordis_harness.expressions.paths import BUILT_IN_NAMES, Names, Root
+from cordis_harness.expressions.paths import Path as DataPath
+from cordis_harness.policies.fallback import fixed_value
 from cordis_protocol.contract import Method, MethodSpec
 from cordis_protocol.findings import Finding, Place, raise_faults
 from cordis_protocol.names import did_you_mean
@@ -45,6 +47,11 @@ class Node:
     def expressions(self) -> Iterator[Expression]:
         for template in (self.condition, self.for_each, self.mapping):
             yield from expressions_in(template)
+
+    @property
+    def fixed_values(self) -> list[Any]:
+        """Those that its `fallback_strategy` may answer with."""
+        return [v for v in map(fixed_value, self.settings.fallback_strategy) if v is not UNSET]
 
     def asks_status_of(self, other: str) -> bool:
         reads = self.condition.reads if self.condition else ()
@@ -73,6 +80,18 @@ class Pipeline:
         self.input = self._declared_input()
         self.output = self._output()
         raise_faults(self._faults)
+
+    def templates(self) -> Iterator[tuple[Place, Template]]:
+        for node in self.nodes.values():
+            keys = {"condition": node.condition, "for_each": node.for_each}
+            for key, template in (keys | {"input_mapping": node.mapping}).items():
+                if template is not None:
+                    yield (*node.place, key), template
+        yield ("output",), self.output
+
+    def paths(self) -> Iterator[DataPath]:
+        for _, template in self.templates():
+            yield from (read.path for one in expressions_in(template) for read in one.reads)
 
     def _fault(self, place: Place, message: str) -> None:
         self._faults.append(self.file.finding(place, message))

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cordis_harness.catalog.catalog import Catalog
-from cordis_harness.core.events import CatalogChanged, Events
+from cordis_harness.core.events import CatalogChanged
 from cordis_harness.core.target import Target
 from cordis_harness.pipelines import graph
 from cordis_harness.pipelines.binding import Binder, Bound
 from cordis_harness.pipelines.model import Pipeline
-from cordis_harness.pipelines.run import service_of
-from cordis_harness.policies.fallback import FallbackContext
+from cordis_harness.pipelines.run import RunContext, service_of
 from cordis_protocol.contract import Method
+from cordis_protocol.findings import Finding
 
 log = logging.getLogger("cordis.pipelines")
 
@@ -27,6 +27,7 @@ class PipelineSet:
     pipelines: Mapping[str, Pipeline] = field(default_factory=dict)
     coercing: frozenset[str] = frozenset()  # the plugins with `coerce: true`
     others_may_appear: bool = False
+    notes: tuple[Finding, ...] = ()  # on the files, rather than on one pipeline
 
     def bind(self, targets: Iterable[Target], earlier: Mapping[str, Bound]) -> dict[str, Bound]:
         return Binder(
@@ -56,22 +57,25 @@ def graph_of(target: Target) -> dict[str, Any]:
 
 
 class Registry:
-    def __init__(self, catalog: Catalog, events: Events, shared: FallbackContext) -> None:
+    def __init__(self, catalog: Catalog, shared: RunContext) -> None:
         self._catalog = catalog
         self._shared = shared
         self._set = PipelineSet()
         self._served: dict[Bound, Target] = {}
         self._publishing = False
         self._bound: dict[str, Bound] = {}
-        events.subscribe(CatalogChanged, lambda _: self._recheck())
+        self._logged: set[Finding] = set()
+        shared.events.subscribe(CatalogChanged, lambda _: self._recheck())
 
     def serve(self, pipelines: PipelineSet) -> None:
         self._set = pipelines
         self._recheck()
 
     def _recheck(self) -> None:
-        if self._publishing or not (self._set.pipelines or self._bound):
+        if self._publishing or not (self._set.pipelines or self._set.notes or self._bound):
             return
+        # Later, as a reload changes the plugins a moment before the pipelines.
+        asyncio.get_running_loop().call_soon(self._log_findings)
         catalog, pipelines = self._catalog, self._set
         if catalog.joining:  # such a plugin has no targets yet
             pipelines = dataclasses.replace(pipelines, others_may_appear=True)
@@ -85,11 +89,20 @@ class Registry:
                 self._publishing = False
 
     def _target(self, bound: Bound) -> Target:
-        if bound.faults:  # later, as a reload changes the plugins a moment before the pipelines
-            asyncio.get_running_loop().call_soon(self._log_faults, bound)
         service = service_of(bound, self._shared)
         return dataclasses.replace(bound.target, method=_PipelineMethod(bound), service=service)
 
-    def _log_faults(self, bound: Bound) -> None:
-        for fault in bound.faults if bound in self._served else ():
-            log.error("the pipeline %s will not run: %s", bound.pipeline.id, fault)
+    def _log_findings(self) -> None:
+        """Each once, for as long as it holds. Notes wait until the plugins have started."""
+        current = {*self._set.notes}
+        for bound in self._bound.values():
+            current.update(bound.findings, bound.faults)
+            for fault in bound.faults:
+                if fault not in self._logged:
+                    log.error("the pipeline %s will not run: %s", bound.pipeline.id, fault)
+        if self._catalog.joining:
+            self._logged |= {finding for finding in current if finding.is_fault}
+            return
+        for note in sorted(map(str, (f for f in current - self._logged if not f.is_fault))):
+            log.warning("%s", note)
+        self._logged = current

@@ -1,15 +1,29 @@
 """One run of a pipeline: which node starts when, and what becomes of an error."""
 
 import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from cordis_harness.core.call import Call, Reply, Service
+from cordis_harness.core.events import Events, NodeNotCalled
 from cordis_harness.core.failure import Delivery, Failure
 from cordis_harness.expressions.expression import LeftOutError, fill
+from cordis_harness.expressions.paths import Scope
 from cordis_harness.pipelines.binding import Bound
 from cordis_harness.pipelines.model import Node
 from cordis_harness.pipelines.nodes import NodeRunner
+from cordis_harness.pipelines.scope import scope_maker
 from cordis_harness.policies.fallback import FallbackContext
+
+
+@dataclass(frozen=True)
+class RunContext:
+    """What every run uses of the gateway."""
+
+    fallbacks: FallbackContext
+    events: Events
+    hash_user: Callable[[Any], str]
 
 
 class Report(dict[str, Any]):
@@ -26,8 +40,8 @@ class _Error(NamedTuple):
     failure: Failure
 
 
-def service_of(bound: Bound, shared: FallbackContext) -> Service:
-    pipeline = bound.pipeline
+def service_of(bound: Bound, shared: RunContext) -> Service:
+    pipeline, scope_of = bound.pipeline, scope_maker(bound, shared.hash_user)
     faults = [str(fault) for fault in bound.faults]
 
     async def serve(call: Call) -> Reply:
@@ -37,18 +51,21 @@ def service_of(bound: Bound, shared: FallbackContext) -> Service:
             raise Failure("unavailable", f"The pipeline does not fit its plugins{shown}")
         if pipeline.id in call.request.intent_trace[1:]:
             raise Failure("unavailable", "The pipeline was reached again from within itself")
+        scope = scope_of(call.request)
+        bound.preflight.check(call.request, scope)
         call.attempts = 1
-        return await _Run(bound, call, shared).result()
+        return await _Run(bound, call, scope, shared).result()
 
     return serve
 
 
 class _Run:
-    def __init__(self, bound: Bound, call: Call, shared: FallbackContext) -> None:
+    def __init__(self, bound: Bound, call: Call, scope: Scope, shared: RunContext) -> None:
         self._bound = bound
         self._call = call
-        self._clock = shared.clock
-        self._runner = NodeRunner(bound, call, shared)
+        self._clock = shared.fallbacks.clock
+        self._events = shared.events
+        self._runner = NodeRunner(bound, call, scope, shared.fallbacks)
         self._tasks = asyncio.TaskGroup()  # so a caller who leaves cancels every node
         self._arrived: dict[Node, int] = {}  # how many of those that it waits for have ended
         self._errors: dict[str, _Error] = {}  # by the node that passes each on
@@ -118,7 +135,7 @@ class _Run:
         self, node: Node, reply: Reply | None, error: _Error | None, started: float
     ) -> None:
         scope = self._runner.scope
-        entry: dict[str, Any] = {"status": "skipped"}
+        entry: dict[str, Any]
         if reply:
             entry = {"status": reply.status, "output": reply.value}
             scope.outputs[node.id] = reply.value
@@ -137,10 +154,23 @@ class _Run:
                 message = f"Not run, as the node {error.node!r} failed"
                 data = {"kind": error.failure.kind, "node": error.node}
                 entry["error"] |= {"message": message, "data": data}
+        else:
+            entry = {"status": "skipped", "reason": self._runner.skip_reasons[node]}
+        if node not in self._runner.called:
+            self._tell_not_called(node, entry["status"], error)
         entry["duration_ms"] = int((self._clock() - started) * 1e6) / 1000
         scope.statuses[node.id] = entry["status"]
         self._report[node.id] = entry
         self._report_progress(node, entry)
+
+    def _tell_not_called(self, node: Node, status: str, error: _Error | None) -> None:
+        plugin, method = node.capability.split()
+        if target := self._bound.targets.get(node.id):
+            plugin, method = target.plugin, target.method.name if target.kind == "method" else None
+        kind = error.failure.kind if error else None
+        self._events.emit(
+            NodeNotCalled(self._call, node.call_settings, plugin, method, status, kind)
+        )
 
     def _note_fallback(self, node: Node, fallback: dict[str, Any], origin: str) -> None:
         """The run tells of its first fallback, and of any doubt that a later one covers."""

@@ -40,6 +40,11 @@ def is_backup(step: Fallback) -> TypeGuard[FallbackStep]:
     return isinstance(step, FallbackStep) and bool(step.plugin or step.method)
 
 
+def fixed_value(step: Fallback) -> Any:
+    """UNSET for a backup or the cache."""
+    return _FIXED[step] if isinstance(step, str) else step.value
+
+
 def value_problem(step: Fallback, method: Method) -> Problem | None:
     """How a fixed value breaks the output schema."""
     is_value = isinstance(step, FallbackStep) and step.value is not UNSET

@@ -39,7 +39,7 @@ def layer(target: Target, inner: Service, clock: Clock) -> Service:
         else:
             call.deadline = own
         call.retry_count = rules.retry_count if asked is None else min(rules.retry_count, asked)
-        if node and (failure := _missing_context(request, node.required_context_fields)):
+        if node and (failure := missing_context(request, node.required_context_fields)):
             raise failure
         call.accepted_by = _accepting(request, contracts)
         return inner(call) if call.body_size < large_json.LARGE else after_others(call)
@@ -74,7 +74,7 @@ def refusal(request: CallRequest, method: Method) -> Failure | None:
     """Why the contract does not accept the request's context or params."""
     spec = method.spec
     if spec.required_context_fields and (
-        failure := _missing_context(request, spec.required_context_fields)
+        failure := missing_context(request, spec.required_context_fields)
     ):
         return failure
     served = spec.required_output_format
@@ -101,7 +101,7 @@ def _accepting(request: CallRequest, contracts: tuple[Method, ...]) -> tuple[Met
     return contracts
 
 
-def _missing_context(request: CallRequest, fields: Iterable[str]) -> Failure | None:
+def missing_context(request: CallRequest, fields: Iterable[str]) -> Failure | None:
     for field in fields:
         needed = "user_id" if field == "user_id_hash" else field
         if needed not in GATEWAY_CLAIMS and request.context.get(needed) is None:

@@ -1,0 +1,61 @@
+"""A node's calls for the items of a list: a few at once, with their results in order."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from cordis_harness.core.call import Reply
+from cordis_harness.core.failure import Failure
+from cordis_harness.expressions.paths import json_type
+
+MAX_ITEMS = 10_000
+MAX_GATHERED = 256 * 1024 * 1024  # bytes of results that one `for_each` may hold
+_DEFAULT_CONCURRENCY = 8
+
+
+async def call_for_each(
+    items: Any, call: Callable[[Any], Awaitable[Reply | None]], concurrency: int | None
+) -> Reply | None:
+    """None if `call` skipped every item. Raises Failure."""
+    if type(items) is not list:
+        message = f"`for_each` needs a list, and was given the type {json_type(items)}"
+        raise Failure("invalid_params", message)
+    if len(items) > MAX_ITEMS:
+        raise Failure("too_large", f"`for_each` takes at most {MAX_ITEMS:,} items")
+    replies: list[Reply | None] = [None] * len(items)
+    failures: list[Failure] = []
+    waiting = enumerate(items)
+    gathered = 0
+
+    async def work() -> None:
+        nonlocal gathered
+        for index, item in waiting:
+            if failures:
+                return
+            try:
+                reply = replies[index] = await call(item)
+                gathered += reply.size if reply else 0
+                if gathered > MAX_GATHERED:
+                    message = f"The results of `for_each` exceed {MAX_GATHERED >> 20} MiB"
+                    raise Failure("too_large", message)
+            except Failure as failure:
+                failures.append(failure.replace({"item": index}))
+            if index % 64 == 63:  # an open circuit answers without ever waiting
+                await asyncio.sleep(0)
+
+    async with asyncio.TaskGroup() as workers:
+        for _ in range(min(len(items), concurrency or _DEFAULT_CONCURRENCY)):
+            workers.create_task(work())
+    if failures:
+        replies.clear()  # the failure's traceback keeps this frame
+        raise failures[0]
+    answered = [reply for reply in replies if reply]
+    if items and not answered:
+        return None
+    return Reply(
+        [reply.value if reply else None for reply in replies],
+        sum(reply.size for reply in answered),
+        fallback=next((reply.fallback for reply in answered if reply.fallback), None),
+        violation=next((reply.violation for reply in answered if reply.violation), None),
+        http=[r and r.http for r in replies] if any(r.http for r in answered) else None,
+    )
