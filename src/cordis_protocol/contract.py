@@ -1,7 +1,9 @@
 """The one contract model, whatever its source."""
 
+import functools
 import re
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -9,6 +11,7 @@ from msgspec import Meta, Struct
 
 from cordis_protocol import json_codec, rpc
 from cordis_protocol.findings import ConfigError, Finding, Place, dotted, raise_faults, readable
+from cordis_protocol.imported import ImportedSchema
 from cordis_protocol.schema import Problem, Schema, SchemaError
 
 Milliseconds = Annotated[int, Meta(gt=0, le=86_400_000)]
@@ -82,6 +85,14 @@ class MethodSpec(Settings, frozen=True, kw_only=True):
     """Any text."""
     description: str = ""
     """What it does. Models read this."""
+    title: str | None = None
+    """A name for people, which MCP clients show."""
+    annotations: dict[str, Any] = {}
+    """MCP's hints, such as `destructiveHint: false`. Default: what `idempotent` implies."""
+    icons: tuple[dict[str, Any], ...] = ()
+    """MCP's icons, each with a `src`."""
+    meta: dict[str, Any] = {}
+    """What MCP clients get as the tool's `_meta`."""
     input_schema: Any = None
     """A JSON Schema of the params, which are an object. Required for a method."""
     output_schema: Any = None
@@ -121,11 +132,13 @@ class ContractSpec(MethodSpec, frozen=True, kw_only=True):
 
     protocol: Literal["jsonrpc", "capability", "mcp", "openapi"] | None = None
     """`/describe` says `jsonrpc` for that protocol, and nothing for `capability`."""
+    instructions: str = ""
+    """How to use its methods. MCP clients pass this on to their models."""
     methods: tuple[MethodSpec, ...] = ()
     """For several methods. Each inherits what it leaves out, bar schemas and examples."""
 
 
-_NOT_INHERITED = {"name", "input_schema", "output_schema", "examples"}
+_NOT_INHERITED = {"name", "title", "input_schema", "output_schema", "examples"}
 
 
 class Method:
@@ -136,6 +149,7 @@ class Method:
         self.name = spec.name
         self.input = _schema(spec, "input_schema")
         self.output = _schema(spec, "output_schema")
+        self.imported = isinstance(self.input, ImportedSchema)  # so it describes, and may drift
         policy = spec.data_retention_policy
         self.retention = Retention(duration=policy) if isinstance(policy, str) else policy
         try:
@@ -144,7 +158,11 @@ class Method:
             raise SchemaError(str(error), ("data_retention_policy",)) from None
         self._refuses_html = spec.output_format not in (None, "html")
 
-    def output_problem(self, value: Any) -> Problem | None:
+    @functools.cached_property
+    def digest(self) -> str:
+        return _digest(self.spec)
+
+    def output_problem(self, value: Any, quick: bool = False) -> Problem | None:
         if self._refuses_html:
             has_text_fields = isinstance(value, dict) and self.spec.output_format != "json"
             for text in value.values() if has_text_fields else [value]:
@@ -152,7 +170,7 @@ class Method:
                     promised = self.spec.output_format
                     message = f"an HTML document was sent where {promised} was promised"
                     return Problem("", message, f"answer with {promised}")
-        return self.output.problem(value)
+        return self.output.problem(value, quick)
 
     def example_inputs(self) -> list[dict[str, Any]]:
         """The params of each example, which is `{input, output?, description?}` or just those."""
@@ -174,7 +192,7 @@ class Contract:
     def __init__(self, spec: ContractSpec, locate: Locate | None = None) -> None:
         self.spec = spec
         self.name = spec.name
-        self.digest = json_codec.digest(spec)
+        self.digest = _digest(spec)
         self.methods: dict[str, Method] = {}
         self._locate = locate or (lambda place, message: Finding(f"{dotted(place)}: {message}"))
         self._places: dict[str, Place] = {}  # of each method in the file
@@ -214,9 +232,16 @@ class Contract:
         fields = {}
         for field in MethodSpec.__struct_fields__:
             value = getattr(own, field)
-            unset = field not in _NOT_INHERITED and value in (None, (), "")
+            unset = field not in _NOT_INHERITED and value in (None, (), "", {})
             fields[field] = getattr(self.spec, field) if unset else value
         self.methods[own.name] = Method(MethodSpec(**fields))
+
+
+def _digest(spec: MethodSpec) -> str:
+    """An imported schema stands for itself by its digest, which spares what it refers to."""
+    return json_codec.digest(
+        msgspec.to_builtins(spec, builtin_types=[Decimal], enc_hook=lambda schema: schema.digest)
+    )
 
 
 def _without_nulls(description: Any) -> Any:
@@ -232,6 +257,8 @@ def _without_nulls(description: Any) -> Any:
 def _schema(spec: MethodSpec, field: str) -> Schema:
     source = getattr(spec, field)
     is_input = field == "input_schema"
+    if isinstance(source, Schema):
+        return source
     if source is None:
         anything = "{type: object}" if is_input else "{}"
         raise SchemaError(f"missing; write {anything} to accept anything", (field,))

@@ -5,8 +5,10 @@ checker one value and the receiver another.
 """
 
 import codecs
+import contextlib
 import gc
 import hashlib
+import json
 import math
 import re
 from decimal import Decimal
@@ -19,6 +21,7 @@ MAX_VALUES = 10_000_000  # each takes up to 30 times its size once decoded
 _ALL_BUT_MARKS = bytes(set(range(256)) - set(b'",[{'))
 _MAX_NUMBER = 1000
 _DIGITS_A_DOUBLE_KEEPS = 15
+_STRING_OR_NON_NUMBER = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|NaN|-?Infinity', re.DOTALL)
 
 
 class JsonError(ValueError):
@@ -55,8 +58,12 @@ encode = msgspec.json.Encoder(decimal_format="number").encode
 encode_sorted = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
 
 
-def decode(data: bytes, *, exact: bool = True) -> Any:
-    """Parses JSON. With `exact`, a fraction that a double cannot hold becomes a Decimal."""
+def decode(data: bytes, *, exact: bool = True, repair: bool = False) -> Any:
+    """The value in a JSON text. With `exact`, a fraction that a double cannot hold is a Decimal.
+
+    `repair` takes what Python and JavaScript write though JSON has no such thing: NaN and Infinity
+    become null, and half of a surrogate pair becomes U+FFFD.
+    """
     data = data.removeprefix(codecs.BOM_UTF8)
     if len(data) > MAX_VALUES:
         refuse_too_many_values(data)
@@ -65,6 +72,8 @@ def decode(data: bytes, *, exact: bool = True) -> Any:
     except RecursionError:
         raise TooDeepError from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        if repair and (repaired := _STRING_OR_NON_NUMBER.sub(_repaired, data)) != data:
+            return decode(repaired, exact=exact)
         raise JsonError(_explain(error, data)) from None
     # Counting is quicker than walking only while the text is short.
     may_be_deep = len(data) > 2 * MAX_DEPTH and (
@@ -117,6 +126,16 @@ def deeper_than(value: Any, limit: int) -> bool:
 
 def digest(value: Any) -> str:
     return hashlib.sha256(encode_sorted(value)).hexdigest()
+
+
+def _repaired(found: re.Match[bytes]) -> bytes:
+    if not found[0].startswith(b'"'):
+        return b"null"
+    if b"\\ud" in found[0] or b"\\uD" in found[0]:
+        with contextlib.suppress(ValueError):
+            text = json.loads(found[0]).encode("utf-16", "surrogatepass")
+            return encode(text.decode("utf-16", "replace"))
+    return found[0]
 
 
 def _explain(error: Exception, data: bytes) -> str:

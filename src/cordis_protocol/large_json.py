@@ -27,17 +27,17 @@ async def let_others_run() -> None:
     await asyncio.sleep(0.002)
 
 
-async def decode(data: bytes) -> Any:
+async def decode(data: bytes, *, repair: bool = False) -> Any:
     """As `json_codec.decode`."""
     if len(data) < LARGE:
-        return json_codec.decode(data)
+        return json_codec.decode(data, repair=repair)
     if not json_codec.is_mostly_text(data) and data.count(b",") > _MANY_VALUES:
         json_codec.refuse_too_many_values(data)
         with contextlib.suppress(ValueError, RecursionError):  # decoding it whole names the fault
             value = await _value(data.lstrip(b" \t\r\n"), 0)
             await let_others_run()
             return value
-    value = json_codec.decode(data)
+    value = json_codec.decode(data, repair=repair)
     await let_others_run()
     return value
 

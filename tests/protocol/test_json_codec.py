@@ -64,3 +64,13 @@ def test_values_are_counted_before_they_are_built_and_text_does_not_count(monkey
     for many in ([{}] * 1200, ["", *text] * 500, [1] * 2001):
         with pytest.raises(json_codec.TooManyValuesError):
             decode(encode(many))
+
+
+def test_what_other_languages_write_is_repaired_only_when_asked():
+    data = rb'{"NaN": [NaN, -Infinity], "text": "NaN \"\\ud83d \ud83d\ude00 \ud83d"}'
+    with pytest.raises(json_codec.JsonError):
+        json_codec.decode(data)
+    assert json_codec.decode(data, repair=True) == {
+        "NaN": [None, None],
+        "text": 'NaN "\\ud83d 😀 \ufffd',
+    }

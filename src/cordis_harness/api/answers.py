@@ -21,8 +21,8 @@ def meta_of(call: Call, result: Reply | Failure) -> dict[str, Any]:
         meta["status"] = result.status
         if result.fallback:
             meta["fallback"] = result.fallback
-        if result.violation:
-            meta["contract_violation"] = result.violation
+        if result.violation or result.drift:
+            meta["contract_violation"] = result.violation or result.drift
         if result.http:
             meta["http"] = result.http
     elif "http_headers" in result.data:

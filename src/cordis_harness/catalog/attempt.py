@@ -11,10 +11,12 @@ from cordis_harness.core.call import Call, Clock, Reply
 from cordis_harness.core.credentials import Credentials
 from cordis_harness.core.events import ContractViolated, Events
 from cordis_harness.core.failure import Blame, Delivery, Failure, violation
+from cordis_harness.policies import slow_checks
 from cordis_harness.policies.blame import AttemptFacts, blame_for
 from cordis_harness.policies.claims import Mint
 from cordis_protocol import large_json, rpc
 from cordis_protocol.contract import Method
+from cordis_protocol.patterns import TooSlowError
 from cordis_runtime.timers import Timers
 
 
@@ -62,7 +64,18 @@ class Attempts:
             if transport_failed or is_probe or breaker.streak:
                 breaker.record(TRANSPORT_RULE, self.clock(), transport_failed, is_probe)
         replica.record_success(method.name, started, self.clock())
-        if problem := method.output_problem(reply.value):
+        try:
+            problem = method.output_problem(reply.value, True)
+        except TooSlowError:
+            value = reply.value
+            problem = await slow_checks.run(
+                call, lambda: method.output_problem(value), self.clock()
+            )
+        if problem and method.imported and self.policy.on_violation == "warn":
+            drift = credentials.redactor.message(f"The answer differs from its schema: {problem}")
+            self.events.emit(ContractViolated(call, self.chooser.plugin.name, method.name, drift))
+            reply = reply.replace(drift=drift)
+        elif problem:
             broken = violation(str(problem), problem.path).redacted(credentials.redactor)
             replica.load.record_failure(self.clock())
             self._report_violation(call, replica, broken)

@@ -54,7 +54,7 @@ class ReplicaChooser:
             ):
                 continue
             # A contract that arrived while the call was waiting has not seen its params yet.
-            if method in call.accepted_by or not intake.refusal(call.request, method):
+            if method in call.accepted_by or intake.accepts(call.request, method):
                 usable.append(replica)
         return usable
 

@@ -38,7 +38,7 @@ class Policies:
             self.override,
             self.config.methods.get(method.name),
             self.config,
-            declared_policy(method.spec),
+            declared_policy(method),
             self.shared,
             DEFAULT_POLICY,
         )

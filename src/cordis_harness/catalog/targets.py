@@ -66,6 +66,7 @@ class TargetFactory:
             return PluginTarget(
                 plugin.name, method, attempts.make, idempotent, kind, rules,
                 calls=frozenset(backups),
+                lists_output=policy.on_violation != "warn" or plugin.pool.protocol == "mcp",
                 owner=plugin, policy=policy, attempts=attempts,
             )  # fmt: skip
 

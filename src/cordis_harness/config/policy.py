@@ -5,7 +5,13 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec import UNSET, Meta
 
-from cordis_protocol.contract import BreakerSettings, MethodSpec, Milliseconds, RetryCount, Settings
+from cordis_protocol.contract import (
+    BreakerSettings,
+    Method,
+    Milliseconds,
+    RetryCount,
+    Settings,
+)
 
 S = TypeVar("S", bound=Settings)
 Positive = Annotated[float, Meta(ge=1e-9, le=1e15)]
@@ -67,7 +73,7 @@ class Policy(Settings, frozen=True, kw_only=True):
     rate_limit: Positive | RateLimit | None = None
     """Calls a second, over all callers; more are `rate_limited`."""
     on_violation: Literal["reject", "quarantine", "warn"] | None = None
-    """What bad output leads to. Default `reject`."""
+    """What bad output leads to. Default `reject`, or `warn` for an imported schema."""
 
 
 DEFAULT_POLICY = Policy(
@@ -82,8 +88,10 @@ DEFAULT_POLICY = Policy(
 )
 
 
-def declared_policy(spec: MethodSpec) -> Policy:
+def declared_policy(method: Method) -> Policy:
+    spec = method.spec
     return Policy(
+        on_violation="warn" if method.imported else None,
         timeout_ms=spec.timeout_ms,
         retry_count=spec.retry_count,
         idempotent=spec.idempotent,

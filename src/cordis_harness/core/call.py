@@ -130,6 +130,7 @@ class Reply(msgspec.Struct, frozen=True):
     violation: str | None = None  # passed on under `on_violation: warn`
     nodes: dict[str, Any] | None = None  # a pipeline's report
     http: Any = None  # an HTTP service's `status` and `headers`; from `for_each`, a list of them
+    drift: str | None = None  # how it differs from an imported schema; it is a success all the same
 
     @property
     def status(self) -> str:

@@ -37,6 +37,7 @@ class Target:
     idempotent: bool = False
     kind: Kind = "method"
     intake: IntakeRules = IntakeRules()
+    lists_output: bool = True  # whether its output schema may be promised to MCP clients
     is_checked: bool = True  # false for a pipeline that names a plugin with no contract yet
     calls: frozenset[str] = frozenset()  # the plugins and pipelines of its nodes and backups
 

@@ -56,6 +56,7 @@ async def call_for_each(
         [reply.value if reply else None for reply in replies],
         sum(reply.size for reply in answered),
         fallback=next((reply.fallback for reply in answered if reply.fallback), None),
+        drift=next((reply.drift for reply in answered if reply.drift), None),
         violation=next((reply.violation for reply in answered if reply.violation), None),
         http=[r and r.http for r in replies] if any(r.http for r in answered) else None,
     )

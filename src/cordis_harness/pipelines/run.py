@@ -72,6 +72,7 @@ class _Run:
         self._report = Report(dict.fromkeys(bound.pipeline.nodes))
         self._fallback: dict[str, Any] | None = None
         self._violation: str | None = None
+        self._drift: str | None = None
 
     async def result(self) -> Reply:
         pipeline = self._bound.pipeline
@@ -89,7 +90,13 @@ class _Run:
             value = None
         except Failure as failure:
             raise self._failure(failure, None) from None
-        return Reply(value, fallback=self._fallback, violation=self._violation, nodes=self._report)
+        return Reply(
+            value,
+            fallback=self._fallback,
+            violation=self._violation,
+            nodes=self._report,
+            drift=self._drift,
+        )
 
     async def _follow(self, node: Node | None) -> None:
         """Goes on with a node that this one frees, so a chain costs one task in all."""
@@ -148,6 +155,9 @@ class _Run:
             if reply.violation:
                 entry["contract_violation"] = reply.violation
                 self._violation = self._violation or f"Node {node.id!r}: {reply.violation}"
+            elif reply.drift:
+                entry["contract_violation"] = reply.drift
+                self._drift = self._drift or f"Node {node.id!r}: {reply.drift}"
         elif error:
             entry = {"status": "error", "error": error.failure.as_error()}
             if error.node != node.id:

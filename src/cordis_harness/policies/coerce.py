@@ -4,6 +4,7 @@ from collections.abc import Container
 from typing import Any
 
 from cordis_protocol import json_codec
+from cordis_protocol.patterns import TooSlowError
 from cordis_protocol.schema import Schema
 from cordis_protocol.subschemas import pointer_steps
 
@@ -17,7 +18,10 @@ def coerced(
     """Reads as JSON the strings that the schema refuses for their type, or `only` those params."""
     repaired: Any = params
     for _ in range(_MAX_REPAIRS):
-        problem = schema.problem(repaired)
+        try:
+            problem = schema.problem(repaired, quick=True)
+        except TooSlowError:
+            break
         if problem is None or problem.keyword not in _ABOUT_TYPE:
             break
         steps = pointer_steps(problem.path)

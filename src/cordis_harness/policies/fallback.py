@@ -80,7 +80,7 @@ class FallbackChain:
         self._keep_s = max(ages, default=0) if target.idempotent else 0
         if target.method.retention_s is not None:
             self._keep_s = min(self._keep_s, target.method.retention_s)
-        self._contract_digest = json_codec.digest(target.method.spec) if self._keep_s else ""
+        self._contract_digest = target.method.digest if self._keep_s else ""
 
     def remember(self, call: Call, reply: Reply) -> None:
         if self._keep_s and not reply.violation and not reply.fallback:

@@ -1,14 +1,17 @@
 """The layer that sets a call's deadline and checks its context and input, for every target."""
 
+import functools
 from collections.abc import Awaitable, Iterable
 from typing import Any
 
 from cordis_harness.core.call import Call, CallRequest, Clock, Reply, Service
 from cordis_harness.core.failure import Failure, invalid_params, wrong_type
 from cordis_harness.core.target import Target
+from cordis_harness.policies import slow_checks
 from cordis_harness.policies.coerce import coerced
 from cordis_protocol import large_json, rpc
 from cordis_protocol.contract import Method
+from cordis_protocol.patterns import TooSlowError
 from cordis_protocol.token import GATEWAY_CLAIMS
 
 _SHORT_DEADLINE_S = 1
@@ -21,6 +24,11 @@ def layer(target: Target, inner: Service, clock: Clock) -> Service:
 
     async def after_others(call: Call) -> Reply:
         await large_json.let_others_run()
+        return await inner(call)
+
+    async def checked_slowly(call: Call) -> Reply:
+        check = functools.partial(_accepting, call.request, contracts, False)
+        call.accepted_by = await slow_checks.run(call, check, clock())
         return await inner(call)
 
     def admitted(call: Call) -> Awaitable[Reply]:
@@ -41,7 +49,10 @@ def layer(target: Target, inner: Service, clock: Clock) -> Service:
         call.retry_count = rules.retry_count if asked is None else min(rules.retry_count, asked)
         if node and (failure := missing_context(request, node.required_context_fields)):
             raise failure
-        call.accepted_by = _accepting(request, contracts)
+        try:
+            call.accepted_by = _accepting(request, contracts, True)
+        except TooSlowError:
+            return checked_slowly(call)
         return inner(call) if call.body_size < large_json.LARGE else after_others(call)
 
     return admitted
@@ -70,7 +81,14 @@ def apply_bounds(call: Call, given: dict[str, Any]) -> bool:
     return True
 
 
-def refusal(request: CallRequest, method: Method) -> Failure | None:
+def accepts(request: CallRequest, method: Method) -> bool:
+    try:
+        return not _refusal(request, method, True)
+    except TooSlowError:
+        return False
+
+
+def _refusal(request: CallRequest, method: Method, quick: bool) -> Failure | None:
     """Why the contract does not accept the request's context or params."""
     spec = method.spec
     if spec.required_context_fields and (
@@ -85,15 +103,17 @@ def refusal(request: CallRequest, method: Method) -> Failure | None:
             path="/context/required_output_format",
             suggestion=f"ask for {served!r}",
         )
-    problem = method.input.problem(request.params)
+    problem = method.input.problem(request.params, quick)
     return invalid_params(problem) if problem else None
 
 
-def _accepting(request: CallRequest, contracts: tuple[Method, ...]) -> tuple[Method, ...]:
+def _accepting(
+    request: CallRequest, contracts: tuple[Method, ...], quick: bool
+) -> tuple[Method, ...]:
     """Raises the first one's refusal if none accepts the request."""
-    first = refusal(request, contracts[0])
+    first = _refusal(request, contracts[0], quick)
     if len(contracts) > 1:
-        others = tuple(method for method in contracts[1:] if not refusal(request, method))
+        others = tuple(method for method in contracts[1:] if not _refusal(request, method, quick))
         if others or not first:
             return others if first else (contracts[0], *others)
     if first:

@@ -1,0 +1,178 @@
+"""A schema imported from an MCP server or an OpenAPI document: a description, and no contract.
+
+Formats are not asserted, a value may fit several `oneOf` branches, and a mistake costs only its
+keyword. Nothing is compiled before it is needed, and only so much stays compiled.
+"""
+
+import functools
+import re
+import threading
+import weakref
+from collections import deque
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from cordis_protocol import json_codec
+from cordis_protocol.repair import repaired
+from cordis_protocol.schema import Schema
+from cordis_protocol.subschemas import map_children
+from cordis_protocol.validator import SchemaError, Validator
+
+MAX_COMPILED_BYTES = 8 << 20  # of schemas' text; compiled, they take several times that
+_REFERENCE = re.compile(rb'"\$ref":"#/\$defs/([\w.-]+)')
+
+
+class Definitions:
+    """The schemas that a document's methods share, held once.
+
+    Each is in normal form, and is referred to as `#/$defs/NAME`. `schemas` may be lazy.
+    """
+
+    def __init__(self, schemas: Mapping[str, Any], digest: str) -> None:
+        self.digest = digest
+        self.notes: dict[str, list[str]] = {}  # of those that were repaired
+        self._schemas = schemas
+        self._prepared: dict[str, tuple[Any, list[str]]] = {}
+
+    def reached_from(self, schema: Any) -> dict[str, Any]:
+        reached: dict[str, Any] = {}
+        for name in (waiting := _references(schema)):
+            if name not in reached:
+                if name not in self._prepared:
+                    self._prepare(name, _relaxed(self._schemas.get(name, {})))
+                reached[name], references = self._prepared[name]
+                waiting += references
+        return reached
+
+    def repair(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self.notes:
+                schema, self.notes[name] = _repaired_alone(self._prepared[name][0])
+                self._prepare(name, schema)
+
+    def _prepare(self, name: str, schema: Any) -> None:
+        self._prepared[name] = schema, _references(schema)
+
+
+class ImportedSchema(Schema):
+    """`source` may be anything. With `definitions` it is in normal form, and has no `$defs`."""
+
+    def __init__(
+        self, source: Any, definitions: Definitions | None = None, *, is_input: bool = False
+    ) -> None:
+        self._source = {} if source is None else source
+        self._definitions, self._is_input = definitions, is_input
+        self._repaired: Any = None
+        self._notes: list[str] = []
+
+    @property
+    def source(self) -> Any:
+        """As it was written, less its mistakes."""
+        if self._definitions:
+            return self._validator.published
+        if self._repaired is None:
+            self._repaired, self._notes = repaired(self._root())
+        return self._repaired
+
+    @property
+    def published(self) -> Any:
+        return self.source
+
+    @property
+    def normal(self) -> Any:
+        return self._validator.published
+
+    @property
+    def notes(self) -> list[str]:
+        """What is ignored, and why."""
+        self.source  # noqa: B018 (they are found on the way)
+        return self._notes
+
+    @functools.cached_property
+    def digest(self) -> str:
+        return json_codec.digest([self._source, self._definitions and self._definitions.digest])
+
+    @functools.cached_property
+    def _validator(self) -> Validator:  # type: ignore[override]
+        try:
+            if self._definitions:
+                validator = self._with_definitions(self._definitions)
+            else:
+                validator = _lenient(_relaxed(_lenient(self.source).normal))
+        except SchemaError as error:
+            self._notes = [*self._notes, f"it is not checked, as it is {error}"]
+            validator = _lenient({"type": "object"} if self._is_input else {})
+        _compiled.add(self, validator.size)
+        return validator
+
+    def _root(self) -> Any:
+        source = self._source
+        if not self._is_input or (isinstance(source, dict) and source.get("type") == "object"):
+            return source
+        return {**source, "type": "object"} if isinstance(source, dict) else {"type": "object"}
+
+    def _with_definitions(self, definitions: Definitions) -> Validator:
+        def compiled(root: Any) -> Validator:
+            reached = definitions.reached_from(root)
+            return _lenient({**root, "$defs": reached} if reached else root)
+
+        root, own_notes = _relaxed(self._root()), list[str]()
+        try:
+            validator = compiled(root)
+        except SchemaError:
+            root, own_notes = _repaired_alone(root)
+            definitions.repair(definitions.reached_from(root))
+            validator = compiled(root)
+        names = definitions.reached_from(root) if definitions.notes else ()
+        shared = [f"{name}: {note}" for name in names for note in definitions.notes.get(name, ())]
+        self._notes = own_notes + shared
+        return validator
+
+
+class _CompiledSchemas:
+    """Drops the oldest validators past the limit. One that is still in use is compiled again."""
+
+    def __init__(self) -> None:
+        self._entries: deque[tuple[weakref.ref[ImportedSchema], int]] = deque()
+        self._size = 0
+        self._lock = threading.Lock()  # listings are made in threads
+
+    def add(self, schema: ImportedSchema, size: int) -> None:
+        with self._lock:
+            while self._entries and self._size + size > MAX_COMPILED_BYTES:
+                reference, freed = self._entries.popleft()
+                self._size -= freed
+                if oldest := reference():
+                    vars(oldest).pop("_validator", None)
+            self._entries.append((weakref.ref(schema), size))
+            self._size += size
+
+
+_compiled = _CompiledSchemas()
+_lenient = functools.partial(Validator, asserts_formats=False)
+
+
+def _references(schema: Any) -> list[str]:
+    return [name.decode() for name in dict.fromkeys(_REFERENCE.findall(json_codec.encode(schema)))]
+
+
+def _repaired_alone(schema: Any) -> tuple[Any, list[str]]:
+    """For one whose definitions are elsewhere."""
+    if not isinstance(schema, dict):
+        return repaired(schema)
+    whole, notes = repaired({**schema, "$defs": {name: {} for name in _references(schema)}})
+    return {key: value for key, value in whole.items() if key != "$defs"}, notes
+
+
+def _relaxed(schema: Any) -> Any:
+    def relax(inner: Any) -> Any:
+        if not isinstance(inner, dict):
+            return inner
+        inner = map_children(inner, relax)
+        if "oneOf" in inner and "anyOf" not in inner:
+            inner["anyOf"] = inner.pop("oneOf")
+        elif "oneOf" in inner:
+            inner["allOf"] = [{"anyOf": inner.pop("oneOf")}, {"allOf": inner.get("allOf", [{}])}]
+        return inner
+
+    return relax(schema) if b'"oneOf"' in json_codec.encode(schema) else schema

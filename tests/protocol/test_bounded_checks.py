@@ -1,0 +1,104 @@
+"""Inputs whose check or explanation would never end, if either were unbounded."""
+
+import jsonschema_rs
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cordis_protocol import explainer, patterns
+from cordis_protocol.schema import Schema
+from cordis_protocol.validator import TOO_SLOW
+
+
+def operators(tag):
+    nodes = [
+        {
+            "type": "object",
+            "properties": {"args": {"items": {"$ref": "#"}}, "op": tag(f"op{n}")},
+        }
+        for n in range(8)
+    ]
+    return Schema({"anyOf": [{"type": "integer"}, *nodes]})
+
+
+def nested(depth, leaf):
+    return {"args": [nested(depth - 1, leaf)], "op": "op7"} if depth else leaf
+
+
+def test_a_recursive_union_is_explained_down_to_its_leaf(monkeypatch):
+    monkeypatch.setattr(explainer, "_BUDGET_S", 60)
+    schema = operators(lambda name: {"const": name})
+    assert schema.problem(nested(40, 2)) is None
+    assert schema.problem(nested(40, "2")).path == "/args/0" * 40
+
+
+def test_a_union_whose_branches_all_fit_is_explained_at_its_top():
+    problem = operators(lambda name: {"type": "string"}).problem(nested(40, "2"))
+    assert (problem.path, problem.keyword) == ("", "anyOf")
+
+
+@pytest.mark.parametrize("keyword", ["anyOf", "oneOf", "allOf"])
+@pytest.mark.parametrize("value", ["x", {"a": 1}, {"a": 1, "z": "x"}])
+def test_a_schema_that_doubles_at_each_step(keyword, value):
+    steps = {f"d{n}": {keyword: [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(40)}
+    properties = {"a": {"$ref": "#/$defs/d0"}, "z": {"type": "integer"}}
+    definitions = steps | {"d40": {"type": "integer"}}
+    schema = Schema({"type": "object", "properties": properties, "$defs": definitions})
+    assert (schema.problem(value) is None) == (value == {"a": 1} and keyword != "oneOf")
+
+
+def test_fitting_two_branches_of_one_of_is_named():
+    assert "more than one" in Schema({"oneOf": [{}, {}]}).problem(1).message
+
+
+def test_unevaluated_properties_still_sees_the_branch_that_fits():
+    branches = [{"properties": {name: {"type": "integer"}}, "required": [name]} for name in "ab"]
+    schema = Schema({"anyOf": branches, "unevaluatedProperties": False})
+    assert "'c'" in schema.problem({"a": 1, "c": 1}).message
+    assert "'a'" not in schema.problem({"a": 1, "c": 1}).message
+
+
+def test_a_quadratic_pattern_runs_out_of_its_budget(monkeypatch):
+    monkeypatch.setattr(patterns, "FULL_S", 0.05)
+    schema = Schema({"not": {"pattern": r"(?=.*\d)[a-z]"}})
+    assert schema.problem("a" * 1_000_000) == TOO_SLOW  # and is not taken for a mismatch
+    with pytest.raises(patterns.TooSlowError):
+        schema.problem("a" * 1_000_000, quick=True)
+
+
+def test_a_long_text_may_fit_a_pattern_that_backtracks():
+    schema = Schema({"pattern": r"^(?:(?!\.\.).)*$"})
+    assert schema.problem("a" * 200_000) is None
+    assert schema.problem("a" * 200_000 + "..").keyword == "pattern"
+
+
+@given(
+    st.sampled_from(
+        [r"^(?=\d)\w+$", r"^(?!a)[^$]\$?$", r"(.)\1", r"(?<=a)\p{L}", r"^(?!\W)[\w\]]*$"]
+    ),
+    st.text("a1é٣$]\n", max_size=3),
+)
+def test_patterns_that_backtrack_mean_what_they_do_to_the_validator(pattern, text):
+    expected = jsonschema_rs.is_valid({"pattern": pattern}, text)
+    assert Schema({"pattern": pattern}).accepts(text) == expected
+
+
+@pytest.mark.parametrize(
+    ("params", "suggestion"),
+    [
+        ({"id": 1, "body": {}, "labels": []}, "move 'labels' into 'body'"),
+        ({"id": 1, "labels": []}, "move 'labels' into 'body'"),
+        (
+            {"id": 1, "body": {}, "zzz": 1},
+            "'zzz' is not supported here; the fields are 'id', 'body'",
+        ),
+    ],
+)
+def test_a_suggestion_never_drops_what_the_caller_meant_to_send(params, suggestion):
+    schema = {
+        "properties": {"id": {}, "body": {"anyOf": [{"$ref": "#/$defs/issue"}, {"type": "array"}]}},
+        "required": ["body"],
+        "additionalProperties": False,
+        "$defs": {"issue": {"type": "object", "properties": {"labels": {}}}},
+    }
+    assert Schema(schema).problem(params).suggestion == suggestion

@@ -1,0 +1,85 @@
+import pytest
+
+from cordis_protocol import imported, json_codec
+from cordis_protocol.contract import Contract, ContractSpec, MethodSpec
+from cordis_protocol.imported import Definitions, ImportedSchema
+from cordis_protocol.schema import DRAFT_7
+
+NUMBER = {"type": "integer"}
+
+
+def test_a_valid_schema_is_published_unchanged_and_checked_leniently():
+    both = {"oneOf": [NUMBER, {"type": "number"}]}
+    source = {"$schema": DRAFT_7, "properties": {"n": both, "at": {"format": "time"}}}
+    schema = ImportedSchema(source)
+    assert (schema.published, schema.notes) == (source, [])
+    assert schema.problem({"n": 1, "at": "07:30:00"}) is None
+    assert schema.problem({"n": "1"}).path == "/n"
+
+
+@pytest.mark.parametrize(
+    ("odd", "place"),
+    [
+        ({"type": "string", "required": True}, "properties.odd.required"),
+        ({"type": "object", "properties": []}, "properties.odd.properties"),
+        ({"type": "str"}, "properties.odd.type"),
+        ({"pattern": "(?<"}, "properties.odd.pattern"),
+        ({"patternProperties": {"(": {}}}, "properties.odd.patternProperties"),
+        ({"items": {"minimum": "1"}}, "properties.odd.items.minimum"),
+        ({"anyOf": [None]}, "properties.odd.anyOf[0]"),
+        ({"$ref": "#/definitions/gone"}, "properties.odd.$ref"),
+        ({"$ref": "https://example.com/s.json"}, "properties.odd.$ref"),
+        ({"description": None}, "properties.odd.description"),
+        ("string", "properties.odd"),
+        ({"required": ["a", "a"], "minimum": 0, "exclusiveMinimum": True}, None),
+    ],
+)
+@pytest.mark.parametrize("draft", [{}, {"$schema": "https://json-schema.org/draft/2020-12/schema"}])
+def test_a_mistake_costs_only_its_keyword(odd, place, draft):
+    source = {**draft, "properties": {"odd": odd, "n": NUMBER}, "required": ["n"]}
+    before = json_codec.encode(source)
+    schema = ImportedSchema(source, is_input=True)
+    assert [note.partition(" ")[0] for note in schema.notes] == ([place] if place else [])
+    assert [schema.accepts(params) for params in ({"n": 1}, {"n": "1"}, {})] == [True, False, False]
+    assert ("odd" in schema.published["properties"], json_codec.encode(source)) == (True, before)
+
+
+@pytest.mark.parametrize("source", [None, [], "object", True, {}, {"$schema": "urn:own"}])
+def test_any_input_schema_describes_an_object(source):
+    schema = ImportedSchema(source, is_input=True)
+    assert (schema.published, schema.accepts({"a": 1})) == ({"type": "object"}, True)
+
+
+def shared():
+    schemas = {
+        "Pet": {"properties": {"owner": {"$ref": "#/$defs/User"}, "age": {"minimum": "0"}}},
+        "User": {"properties": {"id": NUMBER, "pet": {"$ref": "#/$defs/Pet"}}},
+        "Unused": NUMBER,
+    }
+    return Definitions(schemas, "v1")
+
+
+def test_definitions_are_shared_and_repaired_once():
+    definitions = shared()
+    pet, user = (ImportedSchema({"$ref": f"#/$defs/{n}"}, definitions) for n in ("Pet", "User"))
+    assert pet.problem({"owner": {"id": "x"}}).path == "/owner/id"
+    assert pet.source["$defs"].keys() == {"Pet", "User"}
+    assert pet.source["$defs"]["User"] is user.source["$defs"]["User"]
+    assert [note.partition(" is")[0] for note in user.notes] == ["Pet: properties.age.minimum"]
+
+
+def test_a_contract_changes_with_its_definitions():
+    def digest(version):
+        schema = ImportedSchema({"$ref": "#/$defs/Pet"}, Definitions({}, version))
+        method = MethodSpec(name="m", input_schema=schema, output_schema=schema)
+        return Contract(ContractSpec(name="p", methods=(method,))).digest
+
+    assert digest("v1") == digest("v1") != digest("v2")
+
+
+def test_only_so_much_stays_compiled(monkeypatch):
+    monkeypatch.setattr(imported, "MAX_COMPILED_BYTES", 1000)
+    schemas = [ImportedSchema({"description": "x" * 400, "const": n}) for n in range(10)]
+    for _ in range(2):
+        assert [schema.accepts(3) for schema in schemas] == [n == 3 for n in range(10)]
+    assert sum("_validator" in vars(schema) for schema in schemas) == 2
