@@ -13,6 +13,7 @@ from cordis_protocol.subschemas import subschemas
 
 MODERN = "2026-07-28"
 LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")  # newest first
+ASSUMED = "2025-03-26"  # for a client that names no revision
 
 META_VERSION = "io.modelcontextprotocol/protocolVersion"
 META_CLIENT_CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
@@ -20,12 +21,15 @@ META_CLIENT_INFO = "io.modelcontextprotocol/clientInfo"
 META_SERVER_INFO = "io.modelcontextprotocol/serverInfo"
 META_SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
 META_PROGRESS_TOKEN = "progressToken"
+# Keys that describe one exchange, and so are not relayed.
+HOP_META_PREFIXES = ("io.modelcontextprotocol/", "cordis/")
 
 VERSION_HEADER = "mcp-protocol-version"
 METHOD_HEADER = "mcp-method"
 NAME_HEADER = "mcp-name"
 PARAM_HEADER_PREFIX = "mcp-param-"
 SESSION_HEADER = "mcp-session-id"
+LAST_EVENT_HEADER = "last-event-id"
 ACCEPT = "application/json, text/event-stream"
 # On an input property, it asks clients to repeat the argument in an `Mcp-Param-` header.
 HEADER_KEYWORD = "x-mcp-header"
@@ -37,6 +41,7 @@ LIST_CHANGED = "notifications/tools/list_changed"
 HEADER_MISMATCH = -32020
 MISSING_CAPABILITY = -32021
 UNSUPPORTED_VERSION = -32022
+URL_ELICITATION_REQUIRED = -32042  # 2025-11-25 only
 
 # Header name: the names that lead from the arguments to its value.
 Mirrored = dict[str, tuple[str | int, ...]]
@@ -75,6 +80,12 @@ def mirrored_params(input_schema: Any) -> Mirrored:
                 return {}
             mirrored[header] = steps[1::2]
     return mirrored
+
+
+def misuses_header_keyword(input_schema: Any) -> bool:
+    """Clients of the modern era must then leave the tool out, over HTTP."""
+    has_keyword = any(HEADER_KEYWORD in schema for _, schema in subschemas(input_schema))
+    return has_keyword and not mirrored_params(input_schema)
 
 
 def param_headers(mirrored: Mirrored, arguments: Any) -> dict[str, str]:

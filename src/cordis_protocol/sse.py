@@ -30,7 +30,10 @@ class Parser:
     """A parser for events of up to `limit` bytes. It drops comments and events with no data."""
 
     def __init__(self, limit: int) -> None:
+        self.last_id = ""  # of the last whole event: where the stream can be resumed
+        self.retry_ms: int | None = None  # how long the server wants a client to wait first
         self._limit = limit
+        self._id = ""
         self._line = bytearray()  # not ended yet
         self._data = bytearray()
         self._name = b""
@@ -55,11 +58,16 @@ class Parser:
         line, self._line = self._line.rstrip(b"\r\n").removeprefix(codecs.BOM_UTF8), bytearray()
         if not line:
             event = Event(self._name.decode(errors="replace") or "message", bytes(self._data[:-1]))
-            self._name, self._data = b"", bytearray()
+            self._name, self._data, self.last_id = b"", bytearray(), self._id
             return event if event.data else None
         field, _, value = line.partition(b":")
+        value = value.removeprefix(b" ")
         if field == b"data":
-            self._data += value.removeprefix(b" ") + b"\n"
+            self._data += value + b"\n"
         elif field == b"event":
-            self._name = bytes(value.removeprefix(b" "))
+            self._name = bytes(value)
+        elif field == b"id":
+            self._id = value.decode(errors="replace")
+        elif field == b"retry" and value.isdigit() and len(value) < 10:
+            self.retry_ms = int(value)
         return None

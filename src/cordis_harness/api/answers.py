@@ -23,6 +23,8 @@ def meta_of(call: Call, result: Reply | Failure) -> dict[str, Any]:
             meta["fallback"] = result.fallback
         if result.violation or result.drift:
             meta["contract_violation"] = result.violation or result.drift
+        if result.result_meta:
+            meta["result_meta"] = result.result_meta
         if result.http:
             meta["http"] = result.http
     elif "http_headers" in result.data:

@@ -94,8 +94,8 @@ class ChatRoutes:
             result = (await self.dispatcher.call(call, restore if may_be_strict else None)).result
         meta = answers.meta_of(call, result)
         if isinstance(result, Failure):
-            text = wording.text_block(wording.failure_text(result))
-            return Answer(wanted.id, [text], True, meta | {"error": result.as_error()})
+            blocks = wording.failure_blocks(result)
+            return Answer(wanted.id, blocks, True, meta | {"error": result.as_error()})
         blocks = wording.blocks_of(result)
         if result.size >= large_json.LARGE:
             await large_json.let_others_run()

@@ -34,7 +34,7 @@ class FrontDoor:
         self._events = events
 
     async def handle(self, request: Request) -> Response | None:
-        caller = None
+        caller = route = None
         method = request.scope.method
         try:
             if (
@@ -78,6 +78,8 @@ class FrontDoor:
         trace_id = trace_id_of(request)
         if not failure.sent:  # else its call has been recorded
             self._events.emit(Refused(caller, failure, trace_id))
+        if route and route.refusal:
+            return route.refusal(failure)
         body = {"error": failure.as_error(), "meta": {"trace_id": trace_id, "status": "error"}}
         return answers.response_of(failure, body)
 

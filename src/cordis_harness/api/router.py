@@ -5,12 +5,14 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from cordis_harness.auth.access import Access
+from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import Caller
 from cordis_runtime.http import Request, Response
 
 # Returns None after streaming its answer. A Failure that it raises is answered, and recorded as
 # a refusal, by the front door; so it answers the failures of targets itself.
 Handler = Callable[[Request, Caller], Awaitable[Response | None]]
+Refusal = Callable[[Failure], Response]
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +21,7 @@ class Route:
     path: str  # `{name}` stands for one segment
     access: Access
     handler: Handler
+    refusal: Refusal | None = None  # if the path's protocol has errors of its own form
 
 
 class Router:
@@ -27,8 +30,15 @@ class Router:
         self._fixed: dict[tuple[str, str], Route] = {}
         self._patterns: list[tuple[re.Pattern[str], Route]] = []
 
-    def add(self, method: str, path: str, access: Access, handler: Handler) -> None:
-        route = Route(method, path, access, handler)
+    def add(
+        self,
+        method: str,
+        path: str,
+        access: Access,
+        handler: Handler,
+        refusal: Refusal | None = None,
+    ) -> None:
+        route = Route(method, path, access, handler, refusal)
         self.routes.append(route)
         if "{" in path:
             pattern = re.sub(r"\\\{(\w+)\\\}", r"(?P<\1>[^/]+)", re.escape(path))

@@ -118,6 +118,8 @@ class Attempts:
             replica.latency[self.chooser.name].record(elapsed_s, now)
         if error.kind == "contract_violation":
             self._report_violation(call, replica, error)
+        if blame is Blame.REQUEST and error.maybe_executed and self.policy.idempotent:
+            return error.replace(delivery=Delivery.DECLINED)  # only a write leaves a doubt
         return error.replace(blame=blame)
 
     def _report_violation(self, call: Call, replica: Replica, failure: Failure) -> None:

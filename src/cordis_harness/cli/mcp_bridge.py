@@ -86,17 +86,19 @@ class Bridge:
                 case {"error": {"code": mcp.HEADER_MISMATCH}}:
                     await self._learn_mirrored_params()
                     answer = await self._post(sent)
-                case {"result": {"protocolVersion": _}} if not self._following:
-                    self._following = True
-                    opened = asyncio.Event()
-                    self._start(self._follow_notices(opened), endless=True)
-                    await opened.wait()
+                case {"result": {"protocolVersion": str(revision)}}:
+                    self._headers[mcp.VERSION_HEADER] = revision
+                    if not self._following:
+                        self._following = True
+                        opened = asyncio.Event()
+                        self._start(self._follow_notices(opened), endless=True)
+                        await opened.wait()
         except GatewayError as error:
             doubt = "; the call may have run" if error.maybe_executed else ""
             self._write(rpc.error_message(request_id, rpc.INTERNAL_ERROR, f"{error}{doubt}"))
             return
-        if isinstance(answer, dict):  # a refusal before routing has no request id
-            answer = {"jsonrpc": "2.0", "id": request_id} | answer
+        if isinstance(answer, dict):  # a refusal before the body is read has no request id
+            answer = {"jsonrpc": "2.0"} | answer | {"id": request_id}
             answer.pop("meta", None)
         if answer is not None:
             self._write(json_codec.encode(answer))

@@ -131,6 +131,7 @@ class Reply(msgspec.Struct, frozen=True):
     nodes: dict[str, Any] | None = None  # a pipeline's report
     http: Any = None  # an HTTP service's `status` and `headers`; from `for_each`, a list of them
     drift: str | None = None  # how it differs from an imported schema; it is a success all the same
+    result_meta: dict[str, Any] | None = None  # an MCP tool's own `_meta`
 
     @property
     def status(self) -> str:

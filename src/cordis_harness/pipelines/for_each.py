@@ -7,6 +7,7 @@ from typing import Any
 from cordis_harness.core.call import Reply
 from cordis_harness.core.failure import Failure
 from cordis_harness.expressions.paths import json_type
+from cordis_harness.pipelines import attachments
 
 MAX_ITEMS = 10_000
 MAX_GATHERED = 256 * 1024 * 1024  # bytes of results that one `for_each` may hold
@@ -52,7 +53,7 @@ async def call_for_each(
     answered = [reply for reply in replies if reply]
     if items and not answered:
         return None
-    return Reply(
+    whole = Reply(
         [reply.value if reply else None for reply in replies],
         sum(reply.size for reply in answered),
         fallback=next((reply.fallback for reply in answered if reply.fallback), None),
@@ -60,3 +61,4 @@ async def call_for_each(
         violation=next((reply.violation for reply in answered if reply.violation), None),
         http=[r and r.http for r in replies] if any(r.http for r in answered) else None,
     )
+    return attachments.gathered(whole, answered)

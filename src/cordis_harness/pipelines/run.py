@@ -10,6 +10,7 @@ from cordis_harness.core.events import Events, NodeNotCalled
 from cordis_harness.core.failure import Delivery, Failure
 from cordis_harness.expressions.expression import LeftOutError, fill
 from cordis_harness.expressions.paths import Scope
+from cordis_harness.pipelines import attachments
 from cordis_harness.pipelines.binding import Bound
 from cordis_harness.pipelines.model import Node
 from cordis_harness.pipelines.nodes import NodeRunner
@@ -73,6 +74,7 @@ class _Run:
         self._fallback: dict[str, Any] | None = None
         self._violation: str | None = None
         self._drift: str | None = None
+        self._with_content: dict[str, Reply] = {}  # by node
 
     async def result(self) -> Reply:
         pipeline = self._bound.pipeline
@@ -90,13 +92,16 @@ class _Run:
             value = None
         except Failure as failure:
             raise self._failure(failure, None) from None
-        return Reply(
+        reply = Reply(
             value,
             fallback=self._fallback,
             violation=self._violation,
             nodes=self._report,
             drift=self._drift,
         )
+        if self._with_content:
+            return attachments.of_run(reply, pipeline.output, self._with_content)
+        return reply
 
     async def _follow(self, node: Node | None) -> None:
         """Goes on with a node that this one frees, so a chain costs one task in all."""
@@ -147,6 +152,8 @@ class _Run:
             entry = {"status": reply.status, "output": reply.value}
             scope.outputs[node.id] = reply.value
             self._report.size += reply.size
+            if reply.content is not None:
+                self._with_content[node.id] = reply
             if reply.fallback:
                 entry["fallback"] = reply.fallback
                 self._note_fallback(node, reply.fallback, error.node if error else node.id)

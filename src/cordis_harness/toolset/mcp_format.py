@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from cordis_harness.core import content
 from cordis_harness.core.call import Reply
 from cordis_harness.core.failure import Failure
 from cordis_harness.toolset import wording
@@ -12,6 +13,8 @@ from cordis_harness.toolset.tools import Tool
 from cordis_protocol import json_codec, mcp
 from cordis_protocol.contract import Method
 from cordis_protocol.subschemas import subschemas
+
+_STRUCTURE_SINCE = "2025-06-18"
 
 
 def listing(tool: Tool, modern: bool) -> msgspec.Raw:
@@ -27,17 +30,37 @@ def listing(tool: Tool, modern: bool) -> msgspec.Raw:
     return msgspec.Raw(json_codec.encode(entry))
 
 
-def success(method: Method, reply: Reply, modern: bool) -> dict[str, Any]:
-    result: dict[str, Any] = {"content": wording.blocks_of(reply), "isError": False}
-    if (reply.fallback or reply.violation) and not method.output.accepts(reply.value):
-        result["isError"] = True  # a client would refuse it, and the model would never learn why
-    elif type(reply.value) is dict or _lists_output(method, modern):
-        result["structuredContent"] = reply.value
+def success(method: Method, reply: Reply, revision: str) -> dict[str, Any]:
+    value, blocks, modern = reply.value, reply.content, revision == mcp.MODERN
+    if reply.fallback and not method.output.accepts(value):
+        # A client would refuse it, and the model would never learn why.
+        return {"content": wording.blocks_of(reply), "isError": True}
+    is_text = blocks is not None and type(value) is str and value == content.text_in(blocks)
+    if type(value) is dict or not modern:
+        is_structured = type(value) is dict
+    elif is_text:
+        is_structured = _lists_output(method, modern) and method.output.accepts(value)
+    else:
+        is_structured = blocks is not None or _lists_output(method, modern)
+    gets_value = is_text or (is_structured and revision >= _STRUCTURE_SINCE)
+    result = {"content": wording.blocks_of(reply, beside_value=gets_value), "isError": False}
+    if is_structured:
+        result["structuredContent"] = value
     return result
 
 
-def error(failure: Failure) -> dict[str, Any]:
-    return {"content": [wording.text_block(wording.failure_text(failure))], "isError": True}
+def error(method: Method | None, failure: Failure, revision: str) -> dict[str, Any]:
+    details = failure.data.get("details")
+    is_structured = bool(
+        "content" in failure.data
+        and type(details) is dict
+        and revision >= _STRUCTURE_SINCE
+        and method
+        and method.output.accepts(details)  # some clients check it even in an error
+    )
+    blocks = wording.failure_blocks(failure, beside_details=is_structured)
+    result = {"content": blocks, "isError": True}
+    return result | {"structuredContent": details} if is_structured else result
 
 
 def _lists_output(method: Method, modern: bool) -> bool:

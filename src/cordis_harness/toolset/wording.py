@@ -3,12 +3,14 @@
 import math
 from typing import Any
 
+from cordis_harness.core import content
 from cordis_harness.core.call import Reply
 from cordis_harness.core.failure import Failure
 from cordis_protocol import json_codec
 from cordis_protocol.names import shorten
 
-Block = dict[str, Any]  # an MCP content block
+Block = content.Block
+text_block = content.text_block
 
 _SOURCES = {
     "plugin": "It comes from a backup.",
@@ -21,16 +23,13 @@ _ADVICE = {
 _MAYBE_RAN = "The call may have run. If it changes anything, check before repeating it."
 
 
-def text_block(text: str) -> Block:
-    return {"type": "text", "text": text}
-
-
-def blocks_of(reply: Reply) -> list[Block]:
-    """The result, after any caveat about it."""
-    value = reply.value
-    blocks = reply.content or [
-        text_block(value if value and type(value) is str else json_codec.encode(value).decode())
-    ]
+def blocks_of(reply: Reply, *, beside_value: bool = False) -> list[Block]:
+    """The result, after any caveat about it. `beside_value`: the reader gets the value too."""
+    blocks = reply.content
+    if blocks is None or not (blocks or beside_value):
+        blocks = [content.block_of(reply.value)]
+    elif not (beside_value or content.holds(blocks, reply.value)):
+        blocks = [*blocks, content.block_of(reply.value)]
     if reply.http and (reply.http["headers"] or reply.http["status"] not in (200, 201, 204)):
         blocks = [*blocks, text_block(_http_note(reply.http))]
     if reply.violation:
@@ -41,23 +40,38 @@ def blocks_of(reply: Reply) -> list[Block]:
     return blocks
 
 
-def failure_text(failure: Failure) -> str:
+def failure_blocks(failure: Failure, *, beside_details: bool = False) -> list[Block]:
+    """A tool's own account of its error goes whole, before what the gateway has to add."""
     data = failure.data
+    blocks: list[Block] | None = data.get("content")
+    if not blocks:
+        return [text_block(failure_text(failure))]
+    has_details = beside_details or content.holds(blocks, data.get("details"))
+    notes = [f"This is the error of the step {data['node']!r}."] if "node" in data else []
+    notes += _notes(failure.replace({"details": None}) if has_details else failure)
+    return [*blocks, text_block("\n".join(notes))] if notes else blocks
+
+
+def failure_text(failure: Failure) -> str:
     code = f", code {failure.code}" if failure.kind == "plugin_error" else ""
-    lines = [f"{failure.message} ({failure.kind}{code})"]
+    return "\n".join([f"{failure.message} ({failure.kind}{code})", *_notes(failure)])
+
+
+def _notes(failure: Failure) -> list[str]:
+    data, lines = failure.data, []
     if "suggestion" in data:
         lines.append(f"Suggestion: {data['suggestion']}")
     if "user_message" in data:
         lines.append(f"For the user: {data['user_message']}")
     if "details" in data:
-        lines.append(f"Details: {shorten(json_codec.encode(data['details']).decode(), 2000)}")
+        lines.append(f"Details: {json_codec.encode(data['details']).decode()}")
     if failure.kind in _ADVICE:
         lines.append(_ADVICE[failure.kind])
     if failure.maybe_executed:
         lines.append(_MAYBE_RAN)
     elif failure.retry_after_s is not None:
         lines.append(f"Try again in {max(1, math.ceil(failure.retry_after_s))} s.")
-    return "\n".join(lines)
+    return lines
 
 
 def text_of(block: Block) -> str:
@@ -66,7 +80,10 @@ def text_of(block: Block) -> str:
     held = inner if isinstance(inner, dict) else block
     if isinstance(held.get("text"), str):
         return str(held["text"])
-    facts = (block.get("type"), held.get("mimeType"), held.get("name"), held.get("uri"))
+    kind = block.get("type")
+    if kind not in ("image", "audio", "resource"):  # such as a link, which is all words
+        return json_codec.encode(block).decode()
+    facts = (kind, held.get("mimeType"), held.get("uri"))
     return f"[{shorten(' '.join(str(fact) for fact in facts if fact), 2000)}: not shown]"
 
 

@@ -112,7 +112,7 @@ def test_a_plugins_error_is_a_result_that_no_record_calls_a_success(workshop):
     [
         ("odd__down-fits", "is a fallback", {"total": 0}),
         ("odd__down-unfit", "is a fallback", None),
-        ("odd__lax", "breaks the tool's contract", None),
+        ("odd__lax", "breaks the tool's contract", {"total": "many"}),
     ],
 )
 def test_the_model_is_told_of_any_doubt(workshop, name, says, structure):

@@ -53,22 +53,23 @@ LOST = ("unavailable", Blame.TRANSPORT, True)
     ("answer", "expected"),
     [
         (says("no", isError=True), REFUSAL),
-        ({"resultType": "input_required", "requestState": "x"}, REFUSAL),
+        ({"resultType": "input_required", "inputRequests": {"a": {}}}, REFUSAL),
+        ({"resultType": "task", "taskId": "t"}, VIOLATION),
         (rpc_error(-32602), REFUSAL),
         (rpc_error(-32021), REFUSAL),
         (Raw(400, rpc_error(-32000, "no such session").body), REFUSAL),
         (Raw(403), REFUSAL),
-        (rpc_error(-32603), FAULT),
-        (rpc_error(-32092), FAULT),  # it means "did not run" only to Cordis's own plugins
-        (Raw(500, rpc_error(-32602).body), FAULT),
+        (rpc_error(-32603), REFUSAL),
+        (Raw(500, rpc_error(-32603).body | {"id": None}), FAULT),
+        (Raw(503, rpc_error(-32603).body), FAULT),
         (Raw(429), ("rate_limited", Blame.NOBODY, False)),
         (DROP, LOST),
         (events({"method": "notifications/message"}), LOST),
-        (Raw(307, headers={"location": "/elsewhere"}), VIOLATION),
+        (Raw(307, headers={"location": "http://127.0.0.1:1/elsewhere"}), VIOLATION),
         (Raw(200, BOMB, {"content-encoding": "gzip"}), VIOLATION),
         (Raw(200, b"data: " + b"x" * 1_100_000, EVENT_STREAM), VIOLATION),
-        (Raw(200, b"data: {\n\n", EVENT_STREAM), VIOLATION),
-        (Raw(200, {"jsonrpc": "2.0", "id": 9, "result": {}}), VIOLATION),
+        (Raw(200, b'data: {"jsonrpc"\n\n', EVENT_STREAM), VIOLATION),
+        (Raw(200, {"jsonrpc": "2.0", "id": 999, "result": {}}), VIOLATION),
         (Raw(200, [1]), VIOLATION),
         ({"content": [{"type": "text"}]}, VIOLATION),
         ({"content": "text"}, VIOLATION),
@@ -216,7 +217,7 @@ async def test_a_servers_own_requests_are_answered(drive, serve):
 
 
 @pytest.mark.parametrize(
-    ("status", "advice"), [(401, "`headers`"), (404, "/mcp"), (405, "SSE"), (307, "slash")]
+    ("status", "advice"), [(401, "`headers`"), (404, "/mcp"), (405, "SSE"), (302, "`endpoint`")]
 )
 async def test_a_failed_handshake_says_what_to_check(drive, serve, status, advice):
     server = serve(Scripted(lambda seen: Raw(status)))
@@ -293,6 +294,7 @@ async def test_a_hung_process_is_replaced(drive, monkeypatch):
     while not up.stale:
         with contextlib.suppress(TimeoutError, Failure):
             await up.backend.health()
+        await asyncio.sleep(0.02)
     assert (await up.call("repeat", {"json": '"back"'})).value == "back"
 
 

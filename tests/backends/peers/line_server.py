@@ -1,4 +1,4 @@
-"""An MCP server on stdio with no SDK, to misbehave: `line_server.py modern|legacy`."""
+"""An MCP server on stdio with no SDK, to misbehave: `line_server.py modern|legacy|pingless`."""
 
 import json
 import sys
@@ -33,7 +33,8 @@ for line in sys.stdin:
     elif method == "tools/call":
         given = params["arguments"]
         time.sleep(given.get("sleep", 0))
+        print(given.get("noise", "").replace("ID", str(request["id"])), end="")
         text = json.loads(given["json"]) * given.get("times", 1)
         answer(request, {"content": [{"type": "text", "text": text}]}, given.get("id_first", True))
-    else:
+    elif sys.argv[1] != "pingless":
         answer(request, {})

@@ -5,12 +5,15 @@ from typing import Any
 import msgspec
 
 from cordis_harness.api import answers
+from cordis_harness.api.mcp import sessions
 from cordis_harness.core.failure import Failure
 from cordis_protocol import __version__, mcp, rpc
 from cordis_protocol.names import shorten
 from cordis_runtime.http import Response
 
 SERVER_INFO = {"name": "cordis", "version": __version__}
+# MCP reserves the range of the gateway's own codes, so over MCP those are moved out of it.
+_RESERVED, _SHIFT = range(-32099, mcp.UNSUPPORTED_VERSION), 1000
 
 
 class Message(msgspec.Struct):
@@ -19,6 +22,7 @@ class Message(msgspec.Struct):
     params: dict[str, Any]
     meta: dict[str, Any]
     modern: bool
+    revision: str
 
     def result(self, result: dict[str, Any]) -> bytes:
         if self.modern:
@@ -31,6 +35,8 @@ def error_response(sent: Any, failure: Failure) -> Response:
     """`sent` is what the client sent, however malformed."""
     request_id = sent.get("id") if type(sent) is dict else None
     error = failure.as_error()
+    if failure.code in _RESERVED:
+        error["code"] += _SHIFT
     if "suggestion" in failure.data:  # clients show only the message
         error["message"] += f"; {failure.data['suggestion']}"
     known_id = request_id if type(request_id) in (str, int) else None
@@ -62,7 +68,8 @@ def read(sent: Any, headers: Any) -> Message:
         _check_modern(method, params, meta, version, headers)
     elif not modern and version is not None and version not in mcp.LEGACY:
         raise _unsupported(version, [mcp.MODERN, *mcp.LEGACY])
-    return Message(request_id, method, params, meta, modern)
+    revision = mcp.MODERN if modern else version or sessions.revision_of(headers)
+    return Message(request_id, method, params, meta, modern, revision)
 
 
 def check_mirrored(mirrored: mcp.Mirrored, arguments: Any, headers: Any) -> None:

@@ -1,5 +1,6 @@
 """Takes each HTTP request on `/mcp` to the method that answers it."""
 
+import functools
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,7 +9,7 @@ from cordis_harness.api.front import trace_id_of
 from cordis_harness.api.mcp import messages, sessions
 from cordis_harness.api.mcp.messages import SERVER_INFO, Message
 from cordis_harness.api.mcp.sessions import Session, Sessions
-from cordis_harness.api.mcp.streams import Notices, ProgressStream, event
+from cordis_harness.api.mcp.streams import CallStream, Heartbeat, Notices, event
 from cordis_harness.api.mcp.tool_calls import ToolCalls
 from cordis_harness.api.router import Router
 from cordis_harness.auth.access import Access
@@ -37,11 +38,14 @@ class McpRoutes:
     calls: ToolCalls
     notices: Notices
     sessions: Sessions = field(default_factory=Sessions)
+    heartbeat: Heartbeat = field(default_factory=Heartbeat)
 
     def add_to(self, router: Router) -> None:
-        router.add("POST", "/mcp", Access.CALL, self._post)
-        router.add("GET", "/mcp", Access.CALL, self._get)
-        router.add("DELETE", "/mcp", Access.CALL, self._delete)
+        refusal = functools.partial(messages.error_response, None)
+        for path in ("/mcp", "/mcp/"):
+            router.add("POST", path, Access.CALL, self._post, refusal)
+            router.add("GET", path, Access.CALL, self._get, refusal)
+            router.add("DELETE", path, Access.CALL, self._delete, refusal)
 
     async def _post(self, request: Request, caller: Caller) -> Response | None:
         sent = None
@@ -109,14 +113,11 @@ class McpRoutes:
         may_stream: bool,
     ) -> Response | None:
         token = message.meta.get(mcp.META_PROGRESS_TOKEN)
-        stream = None
-        if (
-            isinstance(token, str | int)
-            and may_stream
-            and sse.CONTENT_TYPE in request.headers.get("accept", "")
-        ):
-            stream = ProgressStream(request, token)
-        progress = stream.report if stream else None
+        stream = progress = None
+        if may_stream and sse.CONTENT_TYPE in request.headers.get("accept", ""):
+            stream = CallStream(request, token)
+            progress = stream.report if isinstance(token, str | int) else None
+            self.heartbeat.add(stream)
         answering = self.calls.answer(message, request, caller, progress)
         try:
             if session:  # such a client cancels by saying so, and any other by leaving
@@ -131,6 +132,7 @@ class McpRoutes:
         finally:
             if stream:
                 stream.close()
+                self.heartbeat.remove(stream)
         return response or _CANCELLED
 
     async def _describe(self, message: Message, caller: Caller) -> Response:
@@ -148,14 +150,15 @@ class McpRoutes:
                 result |= _NOT_CACHED
             case "initialize", False:
                 asked = message.params.get("protocolVersion")
+                revision = asked if asked in mcp.LEGACY else mcp.LEGACY[0]
                 result = {
-                    "protocolVersion": asked if asked in mcp.LEGACY else mcp.LEGACY[0],
+                    "protocolVersion": revision,
                     "capabilities": _CAPABILITIES,
                     "serverInfo": SERVER_INFO,
                 }
                 headers = [
                     *headers,
-                    (mcp.SESSION_HEADER, sessions.new_id()),
+                    (mcp.SESSION_HEADER, sessions.new_id(revision)),
                     ("access-control-expose-headers", mcp.SESSION_HEADER),
                 ]
             case "ping", False:

@@ -1,4 +1,4 @@
-"""Legacy sessions. An id only tells one client's requests from another's.
+"""Legacy sessions. An id only tells one client's requests from another's, and names its revision.
 
 Nothing is stored for a session while it is idle, so an id outlives a restart and works on any of
 several gateways.
@@ -7,7 +7,7 @@ several gateways.
 import asyncio
 import secrets
 from collections.abc import Awaitable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import Caller
@@ -22,8 +22,14 @@ _MAX_ID = 128
 _MAX_ENDED = 10_000
 
 
-def new_id() -> str:
-    return secrets.token_hex(16)
+def new_id(revision: str) -> str:
+    return f"{secrets.token_hex(16)}.{revision}"
+
+
+def revision_of(headers: Any) -> str:
+    """For a client that does not repeat it in a header, as the older ones do not."""
+    revision: str = headers.get(mcp.SESSION_HEADER, "").partition(".")[2]
+    return revision if revision in mcp.LEGACY else mcp.ASSUMED
 
 
 class Sessions:

@@ -1,4 +1,4 @@
-"""What is sent as events: a call's progress, and notices that the list of tools has changed."""
+"""What is sent as events: a call's signs of life, and notices that the tools have changed."""
 
 import asyncio
 import contextlib
@@ -20,6 +20,7 @@ from cordis_runtime import tasks
 from cordis_runtime.http import Request
 
 _KEEP_ALIVE_S = 15
+_BEAT_S = 5
 _MAX_PROGRESS_QUEUED = 256
 
 
@@ -27,13 +28,14 @@ def event(method: str, params: dict[str, Any]) -> bytes:
     return sse.encode(json_codec.encode(mcp.notification(method, params)))
 
 
-class ProgressStream:
-    """It starts with the first report, so a call that reports nothing is answered as plain JSON.
+class CallStream:
+    """A call's answer as events. Only progress or a long wait starts it; else the answer is JSON.
 
     A slow reader misses older reports, and never holds the call back.
     """
 
-    def __init__(self, request: Request, token: str | int) -> None:
+    def __init__(self, request: Request, token: str | int | None) -> None:
+        self._is_quiet = False  # nothing was sent since the last beat
         self._request = request
         self._token = token
         self._last: Any = None
@@ -59,6 +61,12 @@ class ProgressStream:
             params["message"] = shorten(update["message"], 2000)
         self._put(event("notifications/progress", params))
 
+    def beat(self) -> None:
+        if self._is_quiet and not self._closed:
+            self._put(sse.KEEP_ALIVE)
+        else:
+            self._is_quiet = True
+
     async def finish(self, answer: bytes) -> None:
         self._closed = True
         self._put(sse.encode(answer))
@@ -71,6 +79,7 @@ class ProgressStream:
             self._flushing.cancel()
 
     def _put(self, data: bytes) -> None:
+        self._is_quiet = False
         self._queued.append(data)
         self._send = self._send or self._request.stream(sse.HEADERS)
         if self._flushing is None or self._flushing.done():
@@ -80,6 +89,34 @@ class ProgressStream:
         with contextlib.suppress(RSGIProtocolClosed):
             while self._queued:
                 await send(self._queued.popleft())
+
+
+class Heartbeat:
+    """Keeps proxies from cutting a long, silent call. One timer serves all calls."""
+
+    def __init__(self) -> None:
+        self._streams: set[CallStream] = set()
+        self._is_armed = False
+
+    def add(self, stream: CallStream) -> None:
+        self._streams.add(stream)
+        if not self._is_armed:
+            self._arm()
+
+    def remove(self, stream: CallStream) -> None:
+        self._streams.remove(stream)
+
+    def _arm(self) -> None:
+        self._is_armed = True
+        asyncio.get_running_loop().call_later(_BEAT_S, self._beat)
+
+    def _beat(self) -> None:
+        self._is_armed = False
+        if self._streams:
+            self._arm()
+        for stream in self._streams:
+            with contextlib.suppress(RSGIProtocolClosed):
+                stream.beat()
 
 
 class Notices:

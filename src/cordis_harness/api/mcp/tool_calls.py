@@ -5,7 +5,7 @@ from typing import Any
 
 from cordis_harness.api import answers
 from cordis_harness.api.envelope import new_call, parse_json
-from cordis_harness.api.mcp import messages
+from cordis_harness.api.mcp import messages, revisions
 from cordis_harness.api.mcp.messages import Message
 from cordis_harness.core.call import Call, Name, Progress, Reply
 from cordis_harness.core.failure import Failure, wrong_type
@@ -43,10 +43,11 @@ class ToolCalls:
 
         outcome = await self.dispatch.call(call, check_headers if message.modern else None)
         result, target = outcome.result, outcome.target
-        meta = {"cordis/meta": answers.meta_of(call, result)}
+        own = answers.meta_of(call, result)
+        meta = {**own.pop("result_meta", {}), "cordis/meta": own}
         if isinstance(result, Reply):
             assert target
-            answer = mcp_format.success(target.method, result, message.modern)
+            answer = mcp_format.success(target.method, result, message.revision)
             if result.size >= large_json.LARGE:
                 await large_json.let_others_run()  # it is about to be encoded again
         elif target is None and result.kind in ("not_found", "invalid_request"):
@@ -55,7 +56,10 @@ class ToolCalls:
                 result = result.replace(code=rpc.INVALID_PARAMS, status=200)
             return messages.error_response({"id": message.id}, result)
         else:
-            answer, meta["cordis/error"] = mcp_format.error(result), result.as_error()
+            answer = mcp_format.error(target.method if target else None, result, message.revision)
+            meta |= result.data.get("result_meta", {})
+            meta["cordis/error"] = result.replace({"content": None, "result_meta": None}).as_error()
+        answer["content"] = revisions.fitted(answer["content"], message.revision)
         answer["_meta"] = meta
         return Response(200, message.result(answer), JSON_HEADERS)
 

@@ -1,30 +1,35 @@
 """The `mcp` backend: one call is one `tools/call`."""
 
 import asyncio
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
 
-from cordis_harness.backends import errors
 from cordis_harness.backends.base import Health
 from cordis_harness.backends.existing import FETCH_TIMEOUT_S, ExistingBackend
 from cordis_harness.backends.http import HttpClient
 from cordis_harness.backends.mcp.http_link import HttpLink
-from cordis_harness.backends.mcp.link import CALL, Link, Message
+from cordis_harness.backends.mcp.link import CALL, LIST, Link, Message
+from cordis_harness.backends.mcp.pace import Pace
+from cordis_harness.backends.mcp.results import reply_of
 from cordis_harness.backends.mcp.stdio_link import StdioLink
 from cordis_harness.backends.mcp.tools import Tool, offer_of
 from cordis_harness.backends.offer import Offer
 from cordis_harness.config.harness import PluginSource
 from cordis_harness.core.call import Call, Reply
 from cordis_harness.core.credentials import Credentials
-from cordis_harness.core.failure import Failure, violation
+from cordis_harness.core.failure import Blame, Failure
 from cordis_protocol import json_codec, rpc
 from cordis_protocol.contract import Method
 from cordis_protocol.findings import ConfigError
 
 TOKEN_META = "cordis/token"
 _MAX_PAGES = 1000
+_MAX_TTL_S = 3600
+_CHECKS_TO_A_LISTING = 5
+_SIGNS_OF_A_STALE_LIST = (rpc.METHOD_NOT_FOUND, rpc.INVALID_PARAMS)
 
 
 class McpBackend(ExistingBackend[Tool]):
@@ -43,9 +48,18 @@ class McpBackend(ExistingBackend[Tool]):
             else StdioLink(source, environ, max_reply_bytes, self._changed)
         )
         self.credentials = self._link.credentials
+        # Asking a process of our own costs nobody anything, so only a remote server is paced.
+        interval_s = source.config.health_check.interval_ms / 1000 if url else 0
+        self._checks, self._listings = Pace(interval_s), Pace(interval_s * _CHECKS_TO_A_LISTING)
+        self._problem: Failure | ConfigError | None = None  # holds until the next check is due
+        self._changes = 0
+        self._link.on_doubt = self._checks.hasten
 
     async def health(self) -> Health:
-        await self._link.check(self._timeout_s)
+        if self._problem or self._checks.is_due:
+            with self._backing_off():
+                await self._link.check(self._timeout_s)
+            self._checks.record("alive")
         return Health()
 
     async def call(
@@ -59,42 +73,63 @@ class McpBackend(ExistingBackend[Tool]):
         arguments = msgspec.Raw(json_codec.encode(call.request.params))
         call.input_size = len(arguments)
         params = {"name": method.name, "arguments": arguments, "_meta": meta}
-        result, size = await self._link.request(CALL, params, headers, call)
-        return self._reply(tool, result, size)
+        try:
+            result, size = await self._link.complete(CALL, params, headers, call)
+        except BaseException as error:
+            if not isinstance(error, Failure) or error.blame is not Blame.REQUEST:
+                self._checks.hasten()
+            elif error.code in _SIGNS_OF_A_STALE_LIST:
+                self._listings.hasten()
+            raise
+        return reply_of(
+            result, size, has_output_schema=tool.has_output_schema, text_is_json=tool.text_is_json
+        )
 
     async def close(self) -> None:
         await super().close()
         await self._link.close()
 
     def _changed(self) -> None:
+        self._changes += 1
+        self._listings.hasten()
+        self._checks.hasten()
         self.on_stale()
 
-    def _reply(self, tool: Tool, result: Message, size: int) -> Reply:
-        if result.get("resultType", "complete") != "complete":
-            raise _refusal("The tool asks its client for more input, which the gateway cannot give")
-        content = result.get("content") or []
-        if type(content) is not list or not all(map(_is_block, content)):
-            raise violation("its `content` is not a list of content blocks")
-        value = result.get("structuredContent")
-        if result.get("isError"):
-            raise _refusal(_text(content) or "The tool reported an error", value)
-        # Some servers write null for "none", so it is a value only where a schema allows it.
-        if value is None and not (tool.has_output_schema and "structuredContent" in result):
-            value = _text(content)
-            if tool.text_is_json:
-                try:
-                    value = json_codec.decode(value.encode())
-                except json_codec.JsonError as error:
-                    raise violation(f"its text is not JSON ({error})") from None
-        return Reply(value, size, content or None)
+    @contextlib.contextmanager
+    def _backing_off(self) -> Iterator[None]:
+        """A server that keeps turning the gateway away is asked ever less often."""
+        if self._problem and not self._checks.is_due:
+            raise self._problem.with_traceback(None)
+        try:
+            yield
+        except (Failure, ConfigError) as error:
+            self._listings.hasten()  # it may come back as another version
+            self._checks.hasten()
+            is_only_busy = self._offer and getattr(error, "kind", None) == "rate_limited"
+            holds = self._is_http and self._link.is_reachable and not is_only_busy
+            self._problem = error if holds else None
+            if holds:
+                self._checks.record("refusing", getattr(error, "retry_after_s", None) or 0)
+            raise
+        self._problem = None
 
     async def _read_offer(self) -> Offer[Tool]:
-        await self._link.connect()
-        try:
-            async with asyncio.timeout(FETCH_TIMEOUT_S):
-                tools = await self._list_tools()
-        except TimeoutError:
-            raise Failure("timeout", "The MCP server does not list its tools in time") from None
+        if self._offer and not self._listings.is_due:
+            return self._offer
+        with self._backing_off():
+            changes = self._changes
+            await self._link.connect()
+            try:
+                async with asyncio.timeout(FETCH_TIMEOUT_S):
+                    tools, ttl_s = await self._list(LIST, "tools")
+            except TimeoutError:
+                raise Failure("timeout", "The MCP server does not list its tools in time") from None
+            offer = await self._offer_of(tools)
+        if changes == self._changes:  # else this list may be out of date already
+            self._listings.record(offer.contract.digest, ttl_s)
+        return offer
+
+    async def _offer_of(self, tools: list[Any]) -> Offer[Tool]:
         session = await self._link.connect()
         uses_headers = self._is_http and session.is_modern
         listed = (json_codec.encode(tools), session.greeting, uses_headers)
@@ -106,33 +141,27 @@ class McpBackend(ExistingBackend[Tool]):
         self._listed = listed
         return offer
 
-    async def _list_tools(self) -> list[Any]:
-        tools: list[Any] = []
+    async def _list(self, method: str, key: str) -> tuple[list[Any], float]:
+        """The items of every page, and for how many seconds the server says that they hold."""
+        items: list[Any] = []
         params: Message = {}
-        total_size = 0
+        cursors: list[Any] = [None]
+        total_size, ttl_s = 0, float(_MAX_TTL_S)
         for _ in range(_MAX_PAGES):
-            page, size = await self._link.request("tools/list", params)
+            page, size = await self._link.request(method, params)
             total_size += size
-            if not isinstance(page.get("tools"), list):
-                raise ConfigError("its answer to tools/list has no list of `tools`")
+            listed, cursor, ttl_ms = page.get(key), page.get("nextCursor"), page.get("ttlMs")
+            if not isinstance(listed, list):
+                raise ConfigError(f"its answer to {method} has no list of `{key}`")
             if total_size > self._max_reply_bytes:
-                raise ConfigError(f"its list of tools is over {self._max_reply_bytes} bytes")
-            tools += page["tools"]
-            cursor = page.get("nextCursor")
-            if cursor is None or cursor == params.get("cursor"):
-                return tools
+                raise ConfigError(f"its list of {key} is over {self._max_reply_bytes} bytes")
+            ttl_s = min(ttl_s, ttl_ms / 1000 if isinstance(ttl_ms, int | float) else 0)
+            if listed and listed == items[: len(listed)]:  # it has begun again
+                return items, ttl_s
+            items += listed
+            # Only the modern era says that an empty cursor is a real one.
+            if cursor in cursors or (cursor == "" and not (await self._link.connect()).is_modern):
+                return items, ttl_s
+            cursors.append(cursor)
             params = {"cursor": cursor}
-        raise ConfigError(f"its list of tools has more than {_MAX_PAGES} pages")
-
-
-def _is_block(block: Any) -> bool:
-    kind = block.get("type") if type(block) is dict else None
-    return type(block.get("text")) is str if kind == "text" else type(kind) is str
-
-
-def _text(content: list[Message]) -> str:
-    return "\n".join([block["text"] for block in content if block["type"] == "text"])
-
-
-def _refusal(message: str, details: Any = None) -> Failure:
-    return errors.plugin_error(message, refused=True, code=rpc.INVALID_PARAMS, details=details)
+        raise ConfigError(f"its list of {key} has more than {_MAX_PAGES} pages")

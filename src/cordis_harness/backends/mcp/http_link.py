@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Mapping
+from urllib.parse import urljoin, urlsplit
 
 import pyqwest
 
@@ -10,6 +11,7 @@ from cordis_harness.backends import errors
 from cordis_harness.backends.http import HttpClient, HttpReply, connection_failure
 from cordis_harness.backends.loose import members
 from cordis_harness.backends.mcp.link import (
+    LIST,
     Answer,
     Link,
     Message,
@@ -17,15 +19,19 @@ from cordis_harness.backends.mcp.link import (
     SessionLostError,
     briefly,
     identify,
+    is_answer,
 )
 from cordis_harness.core.call import Call, Progress
 from cordis_harness.core.failure import Failure, violation
-from cordis_protocol import json_codec, mcp, rpc, sse
+from cordis_protocol import json_codec, mcp, sse
 from cordis_runtime.transport import TRANSPORT_ERRORS
 
-_MODERN_ID = 1  # with no session, HTTP alone pairs each answer with its request
+_MAX_REDIRECTS = 3
+_RESUME_AFTER_MS, _MIN_RESUME_AFTER_MS = 1000, 10
+_MAX_FAILED_RESUMPTIONS = 2
 _POST_HEADERS = {"content-type": "application/json", "accept": mcp.ACCEPT}
 _OTHER_ERA = (400, 404, 405)  # how a server answers the handshake or session of the other era
+_OUTAGES = (401, 408, 429)  # they say nothing about the request, whatever their body holds
 _ADVICE = {
     401: "check the credentials in `headers`",
     403: "check the credentials in `headers`",
@@ -42,13 +48,14 @@ class HttpLink(Link):
     ) -> None:
         super().__init__(on_change)
         self._http = http
+        self._url = http.url  # or where that has redirected to
         self._max_reply_bytes = max_reply_bytes
         self.credentials = http.credentials
 
     async def check(self, timeout_s: float) -> None:
         session = await self.connect()
         try:
-            await self._ping()
+            await self._probe(timeout_s)
         except Failure as failure:
             if failure.data.get("http_status") in _OTHER_ERA:
                 self._forget(session)
@@ -61,10 +68,11 @@ class HttpLink(Link):
         session = self.session
         await super().close()
         if session and session.id:
-            await briefly(self._http.send("DELETE", self._http.url, _session_headers(session)))
+            await briefly(self._http.send("DELETE", self._url, _session_headers(session)))
 
     async def _open(self) -> Session:
         self._http.connect()
+        self._url = self._http.url
         try:
             with contextlib.suppress(Failure):  # legacy servers refuse it in many ways
                 return await self._discover()
@@ -72,7 +80,7 @@ class HttpLink(Link):
         except Failure as failure:
             advice = _ADVICE.get(failure.data.get("http_status", 0))
             if failure.kind == "contract_violation":
-                advice = "check the path of `endpoint`, and its final slash"
+                advice = "check `endpoint`"
             if advice:
                 raise failure.replace(message=f"{failure.message}; {advice}") from None
             raise
@@ -88,78 +96,182 @@ class HttpLink(Link):
         sent_headers = {**_POST_HEADERS, **_session_headers(session), **(headers or {})}
         if session.is_modern:
             sent_headers[mcp.METHOD_HEADER] = request["method"]
-        identify(request, _MODERN_ID if session.is_modern else next(self._ids), progress)
-        http = self._http
+        identify(request, next(self._ids), progress)
         try:
-            body = json_codec.encode(request)
-            response = await http.open("POST", http.url, sent_headers, body, None, call)
+            response = await self._send("POST", sent_headers, json_codec.encode(request), call)
             if session.version is None:
                 session.id = response.headers.get(mcp.SESSION_HEADER)
             if _is_stream(response):
-                message, size = await self._follow(session, response, progress)
-            else:
-                reply = await http.read(response)
-                if reply.status != 200:
-                    raise self._failure_of_status(session, reply)
-                message, size = reply.json(), len(reply.body)
+                return await self._await_answer(session, response, request["id"], progress)
+            reply = await self._http.read(response)
+            if reply.status != 200:
+                if await self._has_lost(session, request, reply):
+                    raise SessionLostError
+                raise self._failure_of_status(reply, request["id"])
         except asyncio.CancelledError:
             if not session.is_modern:  # where hanging up does not mean cancel
                 self._abandon(session, request)
             raise
+        message = reply.json()
         if type(message) is not dict or message.get("jsonrpc") != "2.0":
             raise violation("its answer is not a JSON-RPC 2.0 object")
-        if message.get("id") != request["id"] and "error" not in message:
-            raise violation("its answer has another request's `id`")
-        return message, size
+        if not _answers(message, request["id"]):
+            raise violation("its answer has no `result`, or another request's `id`")
+        return message, len(reply.body)
 
     async def _tell(self, session: Session, message: Message) -> None:
         headers = {**_POST_HEADERS, **_session_headers(session)}
-        reply = await self._http.send("POST", self._http.url, headers, json_codec.encode(message))
+        reply = await self._http.read(await self._send("POST", headers, json_codec.encode(message)))
         if not 200 <= reply.status < 300:
-            raise self._failure_of_status(session, reply)
+            raise self._failure_of_status(reply)
 
     async def _listen(self, session: Session) -> None:
         if session.is_modern:
             await super()._listen(session)
-            return
-        headers = {"accept": sse.CONTENT_TYPE, **_session_headers(session)}
-        response = await self._http.open("GET", self._http.url, headers)
+        else:
+            response = await self._get_stream(session, {})
+            await self._follow(session, response, sse.Parser(self._max_reply_bytes), None, None)
+
+    async def _send(
+        self,
+        verb: str,
+        headers: Mapping[str, str],
+        body: bytes | None = None,
+        call: Call | None = None,
+    ) -> pyqwest.Response:
+        self.is_reachable = False
+        for _ in range(_MAX_REDIRECTS):
+            url = self._url
+            response = await self._http.open(verb, url, headers, body, None, call)
+            self.is_reachable = True
+            if not (300 < response.status < 309 and (moved := _redirected(url, response))):
+                return response
+            await response.aclose()
+            self._url = moved
+        raise violation("it redirects in a circle")
+
+    async def _get_stream(self, session: Session, headers: Mapping[str, str]) -> pyqwest.Response:
+        headers = {"accept": sse.CONTENT_TYPE, **_session_headers(session), **headers}
+        response = await self._send("GET", headers)
         if not _is_stream(response):
-            raise self._failure_of_status(session, await self._http.read(response))
-        await self._follow(session, response, None)
+            raise self._failure_of_status(await self._http.read(response))
+        return response
+
+    async def _await_answer(
+        self,
+        session: Session,
+        response: pyqwest.Response | None,
+        request_id: int,
+        progress: Progress | None,
+    ) -> Answer:
+        """A legacy server that numbers its events may hang up, to be asked for the rest."""
+        last_id, retry_ms, failed = "", _RESUME_AFTER_MS, 0
+        while True:
+            parser = sse.Parser(self._max_reply_bytes)
+            if response and (
+                answer := await self._follow(session, response, parser, request_id, progress)
+            ):
+                return answer
+            last_id, retry_ms = parser.last_id or last_id, parser.retry_ms or retry_ms
+            failed = 0 if response else failed + 1
+            can_resume = last_id and last_id.isprintable() and not session.is_modern
+            if not can_resume or failed >= _MAX_FAILED_RESUMPTIONS:
+                raise connection_failure(EOFError(), answered=True)
+            await asyncio.sleep(max(retry_ms, _MIN_RESUME_AFTER_MS) / 1000)
+            try:
+                response = await self._get_stream(session, {mcp.LAST_EVENT_HEADER: last_id})
+            except Failure:  # it says nothing on whether the call has run
+                response = None
 
     async def _follow(
-        self, session: Session, response: pyqwest.Response, progress: Progress | None
-    ) -> Answer:
-        """Reads an event stream up to the first answer."""
-        parser = sse.Parser(self._max_reply_bytes)
+        self,
+        session: Session,
+        response: pyqwest.Response,
+        parser: sse.Parser,
+        request_id: int | None,
+        progress: Progress | None,
+    ) -> Answer | None:
+        """Reads an event stream up to the request's answer. None if it ends before that."""
         try:
             async for chunk in response.content:
                 for event in parser.feed(chunk):
-                    if event.name != "message":
-                        continue
-                    message = members(json_codec.decode(event.data))
-                    if "method" not in message:
+                    message = _message_in(event)
+                    if "method" in message:
+                        await self._react(session, message, progress)
+                    elif request_id and _answers(message, request_id):
                         self._spawn(briefly(_finish(response)))
                         return message, len(event.data)
-                    await self._react(session, message, progress)
-            raise EOFError
+        except TRANSPORT_ERRORS:
+            pass
         except BaseException as error:
             await response.aclose()
             if isinstance(error, json_codec.JsonError | sse.EventTooLargeError):
                 raise violation(f"its answer was refused: {error}") from None
-            if isinstance(error, (EOFError, *TRANSPORT_ERRORS)):
-                raise connection_failure(error, answered=True) from None
             raise
+        await response.aclose()
+        return None
 
-    def _failure_of_status(self, session: Session, reply: HttpReply) -> Failure:
+    async def _has_lost(self, session: Session, request: Message, reply: HttpReply) -> bool:
+        """True only for answers that no tool can cause, since the request is then sent again."""
+        body = reply.json_object()
+        if session.is_modern:
+            code = members(body, "error").get("code")
+            return reply.status == 400 and code == mcp.UNSUPPORTED_VERSION
+        if not (session.id and session.version) or reply.status not in (400, 404):
+            return False
+        if reply.status == 404 or request["method"] == LIST:
+            return True
+        # The protocol asks for 404, but many servers answer 400, each in words of its own. The
+        # fault lies with the session, and not this request, if a harmless one fares no better.
+        try:
+            await self._ask(session, LIST, {})
+        except Failure as failure:
+            return isinstance(failure, SessionLostError)
+        return False
+
+    def _failure_of_status(self, reply: HttpReply, request_id: int | None = None) -> Failure:
         body = reply.json_object()
         error = members(body, "error") if body.get("jsonrpc") == "2.0" else {}
-        if _turned_away(session, reply.status, error):
-            return SessionLostError()
-        if error and reply.status >= 400 and reply.status != 429:
+        # A 500 that names no request comes from the server's plumbing, and not from a tool.
+        is_tools_own = reply.status == 500 and request_id and body.get("id") == request_id
+        if error and (is_tools_own or (400 <= reply.status < 500 and reply.status not in _OUTAGES)):
             return self._failure(error, reply.status)
         return errors.http_failure(reply)
+
+
+def _answers(message: Message, request_id: int) -> bool:
+    """A server that could not read a request cannot name it in its error."""
+    is_bare_error = message.get("error") is not None and "jsonrpc" in message
+    return is_answer(message) and (
+        message.get("id") in (request_id, str(request_id)) or is_bare_error
+    )
+
+
+def _message_in(event: sse.Event) -> Message:
+    """Empty for a heartbeat, whatever its form. Raises JsonError for a broken message."""
+    if event.name != "message":
+        return {}
+    try:
+        return members(json_codec.decode(event.data))
+    except json_codec.JsonError:
+        if b'"jsonrpc"' in event.data:
+            raise
+        return {}
+
+
+def _redirected(url: str, response: pyqwest.Response) -> str | None:
+    """Where to send the same request again. That is never another origin."""
+    try:
+        old, new = urlsplit(url), urlsplit(urljoin(url, response.headers.get("location", "")))
+    except ValueError:
+        return None
+    # A server behind a proxy names the wrong scheme or host, though it only wants a final slash.
+    is_slash = new.path != old.path and new.path.rstrip("/") == old.path.rstrip("/")
+    is_same_origin = (new.scheme, new.netloc) == (old.scheme, old.netloc)
+    keeps_request = response.status in (307, 308)
+    if (is_slash and response.status != 303) or (is_same_origin and keeps_request):
+        return old._replace(path=new.path, query=new.query or old.query).geturl()
+    return None
 
 
 def _session_headers(session: Session) -> dict[str, str]:
@@ -172,15 +284,6 @@ def _session_headers(session: Session) -> dict[str, str]:
 def _is_stream(response: pyqwest.Response) -> bool:
     content_type = response.headers.get("content-type", "")
     return response.status == 200 and content_type.lower().startswith(sse.CONTENT_TYPE)
-
-
-def _turned_away(session: Session, status: int, error: Message) -> bool:
-    """Only answers that no tool can cause, since the request is then sent again."""
-    if session.is_modern:
-        return status == 400 and error.get("code") == mcp.UNSUPPORTED_VERSION
-    # The protocol asks for 404, but servers copied from the TypeScript examples answer thus.
-    unknown = error.get("code") == rpc.SERVER_ERROR and "session" in str(error).lower()
-    return bool(session.id and session.version) and (status == 404 or (status == 400 and unknown))
 
 
 async def _finish(response: pyqwest.Response) -> None:

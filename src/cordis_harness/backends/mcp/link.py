@@ -3,16 +3,18 @@
 import asyncio
 import contextlib
 import itertools
+import random
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from cordis_harness.backends import errors
 from cordis_harness.backends.loose import members
+from cordis_harness.backends.mcp.results import refusal_of
 from cordis_harness.core.call import Call, Progress
 from cordis_harness.core.credentials import Credentials
-from cordis_harness.core.failure import Blame, Failure, violation
+from cordis_harness.core.failure import Blame, Delivery, Failure, violation
 from cordis_protocol import __version__, mcp, rpc
 from cordis_runtime import tasks
 
@@ -20,17 +22,16 @@ Message = dict[str, Any]
 Answer = tuple[Message, int]  # with its size in bytes
 
 CALL = "tools/call"
+LIST = "tools/list"
 _CLIENT = {"name": "cordis", "version": __version__}
 _MODERN_META = {
     mcp.META_VERSION: mcp.MODERN,
     mcp.META_CLIENT_CAPABILITIES: {},
     mcp.META_CLIENT_INFO: _CLIENT,
 }
-_RESOURCE_NOT_FOUND = -32002
-# These lie among JSON-RPC's server errors, but are about one request.
-_REFUSALS = (mcp.HEADER_MISMATCH, mcp.MISSING_CAPABILITY, _RESOURCE_NOT_FOUND)
 _COURTESY_S = 2
-_FIRST_RELISTEN_S, _MAX_RELISTEN_S = 0.5, 30
+_FIRST_PING_S = 1
+_FIRST_ROUND_PAUSE_S, _MAX_ROUND_PAUSE_S = 0.05, 1
 
 
 @dataclass(eq=False)
@@ -41,6 +42,7 @@ class Session:
     version: str | None = None
     id: str | None = None  # given by a legacy HTTP server
     greeting: Message = field(default_factory=dict)  # the server's answer to the handshake
+    probe: str | None = None  # the method that shows it to be alive, once that is known
 
     @property
     def announces_changes(self) -> bool:
@@ -59,12 +61,14 @@ class Link(ABC):
 
     handshake_timeout_s: float
     credentials: Credentials
+    is_reachable = True  # false while no request gets as far as the server
 
     def __init__(self, on_change: Callable[[], None]) -> None:
         self.session: Session | None = None
+        self.on_doubt: Callable[[], None] = lambda: None  # the server may have gone
         self._on_change = on_change
         self._ids = itertools.count(1)
-        self._opening: asyncio.Task[Session | str] | None = None
+        self._opening: asyncio.Task[Session | Failure] | None = None
         self._listening: asyncio.Task[None] | None = None
         self._tasks: set[asyncio.Task[Any]] = set()
 
@@ -96,8 +100,8 @@ class Link(ABC):
         if self._opening is None or self._opening.done():
             self._opening = self._spawn(self._handshake())
         outcome = await asyncio.shield(self._opening)
-        if isinstance(outcome, str):
-            raise Failure("unavailable", outcome, blame=Blame.TRANSPORT)
+        if isinstance(outcome, Failure):
+            raise outcome.replace()  # a copy for each who waits
         return outcome
 
     async def request(
@@ -114,6 +118,32 @@ class Link(ABC):
         except SessionLostError:
             self._forget(session)
         return await self._ask(await self.connect(), method, params, headers, call)
+
+    async def complete(
+        self,
+        method: str,
+        params: Message,
+        headers: Mapping[str, str] | None = None,
+        call: Call | None = None,
+    ) -> Answer:
+        """As `request`, but through every round that the server asks for. The caller bounds it."""
+        result, size = await self.request(method, params, headers, call)
+        pause_s = _FIRST_ROUND_PAUSE_S
+        while (kind := result.get("resultType") or "complete") != "complete":
+            state = result.get("requestState")
+            if kind != "input_required":
+                raise violation(f"its answer has the unknown `resultType` {kind!r}")
+            if result.get("inputRequests") or type(state) is not str:
+                message = "The tool asks its client for more input, which the gateway cannot give"
+                raise refusal_of({"code": rpc.INVALID_PARAMS, "message": message})
+            await asyncio.sleep(pause_s)
+            pause_s = min(pause_s * 2, _MAX_ROUND_PAUSE_S)
+            try:
+                again = {**params, "requestState": state}
+                result, size = await self.request(method, again, headers, call)
+            except Failure as failure:  # the earlier rounds have run, whatever became of this one
+                raise failure.replace(delivery=Delivery.UNKNOWN) from None
+        return result, size
 
     async def close(self) -> None:
         await asyncio.sleep(0)  # lets the last notices start on their way
@@ -140,29 +170,30 @@ class Link(ABC):
         return result, size
 
     def _failure(self, error: Any, http_status: int | None = None) -> Failure:
-        code = members(error).get("code")
-        if code == mcp.HEADER_MISMATCH:
+        if members(error).get("code") == mcp.HEADER_MISMATCH:
             self._on_change()
-        refused = True if code in _REFUSALS else http_status < 500 if http_status else None
-        return errors.rpc_failure(error, refused=refused, http_status=http_status)
+        return refusal_of(error, http_status)
 
-    async def _handshake(self) -> Session | str:
+    async def _handshake(self) -> Session | Failure:
         """The session, or why there is none."""
         try:
             async with asyncio.timeout(self.handshake_timeout_s):
                 session = await self._open()
         except TimeoutError:
-            return f"The MCP handshake timed out after {self.handshake_timeout_s:.0f} s"
+            message = f"The MCP handshake timed out after {self.handshake_timeout_s:.0f} s"
+            return Failure("unavailable", message, blame=Blame.TRANSPORT)
         except Failure as failure:
             prefix = "" if failure.kind == "unavailable" else "The MCP handshake failed: "
-            return self.credentials.redactor.message(prefix + failure.message)
+            message = self.credentials.redactor.message(prefix + failure.message)
+            wait_s = failure.retry_after_s
+            return Failure("unavailable", message, blame=Blame.TRANSPORT, retry_after_s=wait_s)
         self.session = session
         if session.announces_changes:
             self._listening = self._spawn(self._keep_listening(session))
         return session
 
     async def _discover(self) -> Session:
-        session = Session(is_modern=True, version=mcp.MODERN)
+        session = Session(is_modern=True, version=mcp.MODERN, probe="server/discover")
         session.greeting, _ = await self._ask(session, "server/discover", {})
         versions = session.greeting.get("supportedVersions")
         if not isinstance(versions, list) or mcp.MODERN not in versions:
@@ -179,14 +210,27 @@ class Link(ABC):
         await self._tell(session, mcp.notification("notifications/initialized", {}))
         return session
 
-    async def _ping(self) -> None:
+    async def _probe(self, timeout_s: float) -> None:
+        """Asks for any sign of life. Some servers never answer a ping, but all list their tools."""
         session = await self.connect()
+        if session.probe is None:
+            try:
+                async with asyncio.timeout(min(timeout_s / 2, _FIRST_PING_S)):
+                    await self._expect_answer("ping")
+            except (TimeoutError, Failure):
+                pass
+            else:
+                session.probe = "ping"
+                return
+        await self._expect_answer(session.probe or LIST)
+        session.probe = session.probe or LIST
+
+    async def _expect_answer(self, method: str) -> None:
         try:
-            await self.request("server/discover" if session.is_modern else "ping", {})
+            await self.request(method, {})
         except Failure as failure:
             answered_in_mcp = failure.kind == "plugin_error" and "http_status" not in failure.data
-            has_no_ping = failure.code == rpc.METHOD_NOT_FOUND and not session.is_modern
-            if not (answered_in_mcp or has_no_ping or failure.kind == "rate_limited"):
+            if not (answered_in_mcp or failure.kind == "rate_limited"):
                 raise
 
     def _forget(self, session: Session) -> None:
@@ -197,16 +241,18 @@ class Link(ABC):
             self._on_change()
 
     async def _keep_listening(self, session: Session) -> None:
-        """Only hastens news: the tools are listed every few seconds anyway."""
-        wait = _FIRST_RELISTEN_S
+        """Only hastens news: the tools are listed from time to time anyway."""
+        backoff = tasks.Backoff(first_s=0.5, max_s=300, stable_s=30)
         while True:
+            started = time.monotonic()
             try:
                 await self._listen(session)
             except Failure as failure:
                 if failure.blame is Blame.REQUEST:
                     return
-            await asyncio.sleep(wait)
-            wait = min(wait * 2, _MAX_RELISTEN_S)
+            self.on_doubt()
+            wait_s = backoff.after(time.monotonic() - started)
+            await asyncio.sleep(wait_s * random.uniform(0.8, 1.2))
 
     async def _listen(self, session: Session) -> None:
         if session.is_modern:
@@ -221,7 +267,7 @@ class Link(ABC):
             outcome = {"result": {}} if method == "ping" else {"error": refusal}
             with contextlib.suppress(Failure):  # it says nothing about the call in progress
                 await self._tell(session, {"jsonrpc": "2.0", "id": message["id"], **outcome})
-        elif method == "notifications/tools/list_changed":
+        elif method == mcp.LIST_CHANGED:
             self._on_change()
         elif method == "notifications/progress" and progress:
             told = members(message, "params")
@@ -243,6 +289,11 @@ class Link(ABC):
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
+
+
+def is_answer(message: Message) -> bool:
+    """Servers also send heartbeats and logs, some of them JSON with an `id`."""
+    return "method" not in message and ("result" in message or "error" in message)
 
 
 def identify(request: Message, request_id: int, progress: Progress | None) -> None:

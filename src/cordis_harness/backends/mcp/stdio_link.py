@@ -9,7 +9,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from cordis_harness.backends.loose import members
-from cordis_harness.backends.mcp.link import CALL, Answer, Link, Message, Session, identify
+from cordis_harness.backends.mcp.link import (
+    CALL,
+    Answer,
+    Link,
+    Message,
+    Session,
+    identify,
+    is_answer,
+)
 from cordis_harness.config.harness import PluginSource
 from cordis_harness.core.call import Call, Progress
 from cordis_harness.core.credentials import Credentials
@@ -22,7 +30,7 @@ from cordis_protocol import json_codec, mcp
 log = logging.getLogger("cordis.plugin")
 
 _MAX_SILENT_WAIT_S = 0.5  # a longer pause before a restart is reported, not sat out
-_HUNG_AFTER_S = 60
+_HUNG_AFTER_S = 30
 _EDGE_BYTES = 100
 # SDKs write the id first or last, so it can be found in a line that cannot be read.
 _ID_AT_START = re.compile(rb'\s*\{\s*(?:"jsonrpc":\s*"2.0",\s*)?"id":\s*(\d+),\s*"(?!method)')
@@ -34,6 +42,15 @@ class _Waiting:
     answer: asyncio.Future[Answer]
     progress: Progress | None
     is_call: bool
+    id: int
+
+
+@dataclass(slots=True)
+class _Silence:
+    """It begins with a probe, and ends with the answer to any request."""
+
+    first_id: int
+    unexcused_since: float
 
 
 class StdioLink(Link):
@@ -68,31 +85,32 @@ class StdioLink(Link):
         self.credentials = Credentials(secrets=tuple(secrets_of_process(environ, config.command)))
         self._waiting: dict[int, _Waiting] = {}
         self._problem = "Its process is not running"
-        self._silent_since: float | None = None  # the first ping that went unanswered
+        self._silence: _Silence | None = None
 
     async def check(self, timeout_s: float) -> None:
-        """Many servers do one thing at a time, so one that is busy with a call is let be."""
+        """Many servers do one thing at a time, so one that is busy with a call is let be.
+
+        Only a call from before it fell silent excuses it. Later ones just queue up behind that.
+        """
         await self.connect()
-        if self._is_busy:
-            return
-        try:
-            async with asyncio.timeout(timeout_s):
-                await self._ping()
-        except TimeoutError:
-            if self._is_busy:
+        if self._silence is None:
+            silence = self._silence = _Silence(next(self._ids), time.monotonic())
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(timeout_s):
+                    await self._probe(timeout_s)
+            if self._silence is not silence:
                 return
-            self._silent_since = self._silent_since or time.monotonic()
-            if time.monotonic() - self._silent_since > _HUNG_AFTER_S:
-                self._supervisor.replace()
-            raise
+        silence = self._silence
+        if any(call.is_call and call.id < silence.first_id for call in self._waiting.values()):
+            silence.unexcused_since = time.monotonic()
+            return
+        if time.monotonic() - silence.unexcused_since > _HUNG_AFTER_S:
+            self._supervisor.replace()
+        raise TimeoutError
 
     async def close(self) -> None:
         await super().close()
         await self._supervisor.stop()
-
-    @property
-    def _is_busy(self) -> bool:
-        return any(waiting.is_call for waiting in self._waiting.values())
 
     async def _open(self) -> Session:
         if not await self._supervisor.start(_MAX_SILENT_WAIT_S):
@@ -145,7 +163,6 @@ class StdioLink(Link):
                 continue
             except (asyncio.IncompleteReadError, OSError):
                 return
-            self._silent_since = None
             if start_of_long_line:
                 cause = f"it is larger than the limit of {self._max_reply_bytes} bytes"
                 self._refuse(start_of_long_line + line[-_EDGE_BYTES:], cause)
@@ -157,14 +174,19 @@ class StdioLink(Link):
         try:
             message = members(json_codec.decode(line))
         except json_codec.JsonError as error:
-            self._refuse(line, str(error))
+            # A progress bar ends its text with a bare carriage return, so a message may follow.
+            pieces = line.strip().split(b"\r")
+            if len(pieces) == 1:
+                self._refuse(line, str(error))
+            else:
+                await self._receive(pieces[-1])
             return
         if "method" in message:
             token = members(message, "params").get(mcp.META_PROGRESS_TOKEN)
             waiting = self._waiting.get(token) if type(token) is int else None
             session = self.session or Session(is_modern=False)
             await self._react(session, message, waiting.progress if waiting else None)
-        elif type(message.get("id")) is int:
+        elif is_answer(message) and type(message.get("id")) is int:
             self._settle(message["id"], (message, len(line)))
 
     def _refuse(self, line: bytes, cause: str) -> None:
@@ -175,6 +197,7 @@ class StdioLink(Link):
             log.debug("a line on its stdout is not MCP", extra=self._log_fields)
 
     def _settle(self, request_id: int, outcome: Answer | Failure) -> None:
+        self._silence = None
         waiting = self._waiting.pop(request_id, None)
         if waiting is None or waiting.answer.done():
             return
@@ -200,7 +223,9 @@ class StdioLink(Link):
         identify(request, request_id, progress)
         answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
         stdin.write(json_codec.encode(request) + b"\n")
-        self._waiting[request_id] = _Waiting(answer, progress, request["method"] == CALL)
+        self._waiting[request_id] = _Waiting(
+            answer, progress, request["method"] == CALL, request_id
+        )
         try:
             return await answer
         except asyncio.CancelledError:

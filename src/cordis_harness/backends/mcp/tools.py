@@ -38,10 +38,12 @@ def offer_of(
             continue
         try:
             spec = _method(name, tool)
+            if uses_headers and mcp.misuses_header_keyword(tool.get("inputSchema")):
+                raise UnusableError(f"its `{mcp.HEADER_KEYWORD}` breaks the rules of MCP")
             route = Tool(
                 {mcp.NAME_HEADER: mcp.encode_header(name)} if uses_headers else {},
-                mcp.mirrored_params(spec.input_schema) if uses_headers else {},
-                bool(spec.output_schema),
+                mcp.mirrored_params(tool.get("inputSchema")) if uses_headers else {},
+                bool(tool.get("outputSchema")),
                 any(fnmatchcase(name, pattern) for pattern in source.config.json_text),
             )
             builder.add(spec, route)
