@@ -33,6 +33,7 @@ class Attempts:
 
     def __post_init__(self) -> None:
         self._timeout_s = (self.policy.attempt_timeout_ms or math.inf) / 1000
+        self._usual_s = (self.policy.timeout_ms or 0) / 1000
 
     async def make(self, call: Call) -> Reply:
         started = self.clock()
@@ -49,6 +50,10 @@ class Attempts:
         is_probe = breaker.opened_at is not None and breaker.admit()
         transport_failed = None
         load.in_flight += 1
+        # A caller who leaves early does not shorten the time that the plugin may work.
+        due = started + self._usual_s if call.shortened else call.deadline
+        if due > replica.busy_until:
+            replica.busy_until = due
         try:
             with self.timers.after(allowed_s):
                 reply = await replica.backend.call(method, call, credentials, allowed_s)

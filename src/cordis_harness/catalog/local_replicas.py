@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
+from functools import partial
 
 from cordis_harness.catalog.pool import Pool
 from cordis_harness.processes.child import Child
@@ -54,7 +55,11 @@ class LocalProcesses:
 
         async def serve(child: Child) -> None:
             url = f"http://127.0.0.1:{port}"
-            pool.add(url).pid = child.process.pid
+            replica = pool.add(url)
+            replica.pid, replica.on_hung = (
+                child.process.pid,
+                partial(self.replace, child.process.pid),
+            )
             try:
                 await child.process.wait()
             finally:

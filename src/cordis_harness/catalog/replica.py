@@ -28,6 +28,7 @@ _DESCRIBE_EVERY_CHECKS = 5
 _DESCRIBE_TIMEOUT_S = 30
 _QUICK_CHECK_S = 0.2  # between checks that would confirm a change, and after a lost call
 _MAX_RECHECK_S = 1.0  # while down
+_HUNG_AFTER = 3  # times the unanswered checks that take it out
 
 
 class Status(enum.StrEnum):
@@ -60,6 +61,8 @@ class Replica:
         self.served_at = 0.0  # on the clock: its last result
         self.answered_at = 0.0  # and its last answer of any kind
         self.only_slow = False  # it is out, but only because its checks time out
+        self.on_hung: Callable[[], None] = lambda: None  # for whoever can replace it
+        self.busy_until = 0.0  # the latest deadline of the calls sent since it was last idle
         self.load = PeakEwma()
         self.breaker = Breaker()  # counts transport failures only
         self.latency: defaultdict[str, LatencyWatch] = defaultdict(LatencyWatch)  # by method
@@ -68,6 +71,9 @@ class Replica:
         self._on_change = on_change
         self._streak = 0  # checks in a row that disagree with the status
         self._has_served = False
+        self._silent_after = 0.0  # the answer that its latest silence followed
+        self._silent_checks = 0  # that have timed out since
+        self._excused_until = 0.0
         self._checks_until_describe = 0
         self._due = asyncio.Event()
         backend.on_stale = self.describe_soon
@@ -140,6 +146,7 @@ class Replica:
     async def _check(self) -> None:
         before = (self.status, self.reason, self.contract)
         timed_out = False
+        was_idle, busy_until = not self.load.in_flight, self.busy_until
         problem: str | None
         try:
             if self._checks_until_describe <= 0 or self.status is not Status.READY:
@@ -165,11 +172,25 @@ class Replica:
             self._update_status("The plugin could not be checked; see the gateway's log")
         else:
             self.answered_at = time.monotonic()
+            if was_idle and self.busy_until == busy_until:
+                self.busy_until = 0.0
             self._update_status(problem)
         self.only_slow = timed_out and self._has_served and self.status is Status.UNHEALTHY
         self.checked_at = time.time()
         if before != (self.status, self.reason, self.contract):
             self._on_change(self)
+        if timed_out and self._has_served:
+            self._note_silence()
+
+    def _note_silence(self) -> None:
+        """A call from before the silence may be what keeps it busy. Later ones only wait."""
+        if self._silent_after != self.answered_at:
+            self._silent_after, self._silent_checks = self.answered_at, 0
+            self._excused_until = self.busy_until
+        self._silent_checks += 1
+        is_long = self._silent_checks >= _HUNG_AFTER * self._checks.unhealthy_after
+        if is_long and time.monotonic() > self._excused_until:
+            self.on_hung()
 
     def _update_status(self, problem: str | None) -> None:
         """The status changes only after several checks in a row, so that it does not flap."""
