@@ -13,20 +13,12 @@ import jwt
 import psutil
 import pytest
 
-from cordis_harness.audit.verify import verify
-from cordis_harness.auth.keys import Keys
+from tests.support.audit_chain import is_intact
 from tests.support.audit_log import audit_files, audit_records
 from tests.support.fake_plugin import FakePlugin, Raw, rpc_error
 from tests.support.gateway import Gateway, kind
 from tests.support.processes import cordis
 from tests.support.steady_calls import steady_calls, wait_for_more
-
-
-def is_intact(data_dir):
-    key = Keys.of_master(data_dir, {}).audit_key().public_key()
-    verdict = verify(data_dir / "audit", key)
-    assert verdict.is_intact, verdict.findings
-    return True
 
 
 def records_of(gateway, response):
@@ -171,6 +163,22 @@ def test_keyless_local_refusals_are_bounded(start_gateway, plugin):
     [counts] = audit_records(gateway.data_dir, action_type="refusals")
     assert len(audit_records(gateway.data_dir, action_type="refusal")) == 60
     assert counts["detail"] == {"not_found": 40}
+
+
+def test_a_keys_flood_of_refusals_is_counted_under_its_name_and_hides_no_other(
+    start_gateway, plugin
+):
+    keys = [{"name": name, "key": name, "rate_limit": 0.001} for name in ("loud", "quiet")]
+    gateway = start_gateway(plugin.entry(), auth={"keys": keys}, key="loud")
+    statuses = [gateway.call("work").status_code for _ in range(201)]
+    assert statuses == [200] + [429] * 200
+    forbidden = gateway.http.post("/api/v1/reload")
+    other = [gateway.call("work", headers={"authorization": "Bearer quiet"}) for _ in range(2)]
+    gateway.stop()
+    [counts] = audit_records(gateway.data_dir, action_type="refusals")
+    assert (counts["caller"], counts["detail"]) == ("loud", {"rate_limited": 140})
+    assert len(audit_records(gateway.data_dir, caller="loud", error="rate_limited")) == 60
+    assert records_of(gateway, forbidden) and records_of(gateway, other[1])
 
 
 def test_an_intent_is_on_record_before_the_plugin_acts(start_gateway, fake_plugin):

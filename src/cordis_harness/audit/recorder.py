@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
@@ -13,12 +13,11 @@ from cordis_harness.config.governance import AuditSettings
 from cordis_harness.core.call import Call, Reply, Service
 from cordis_harness.core.events import AdminAction, ContractViolated, Events, NodeNotCalled, Refused
 from cordis_harness.core.failure import Blame, Delivery, Failure
-from cordis_harness.core.principal import LOCAL
 from cordis_harness.core.target import Target
 from cordis_harness.policies.compliance import audit_fields
 from cordis_protocol import json_codec
 
-_MAX_KEYLESS_REFUSALS = 60  # recorded one by one between two checkpoints
+_MAX_REFUSALS = 60  # of one caller and kind, recorded one by one between two checkpoints
 
 _from_timestamp = datetime.fromtimestamp
 
@@ -30,9 +29,9 @@ class AuditRecorder:
         self.settings = settings
         self._writer = writer
         self._hash_user = hash_user
-        self._counted: Counter[str] = Counter()
+        self._counted: defaultdict[str | None, Counter[str]] = defaultdict(Counter)  # by caller
         self._counting_since = datetime.now(UTC)
-        self._keyless_refusals = 0
+        self._recorded: Counter[tuple[str | None, str]] = Counter()
 
     def subscribe(self, events: Events) -> None:
         events.subscribe(Refused, self._refused)
@@ -53,7 +52,7 @@ class AuditRecorder:
             if self.settings.intent and not target.idempotent and not self.blockage():
                 writer.append(describe(call, "STARTED", 0))
             if writer.problem and (reason := self.blockage()):
-                self._counted["audit_unavailable"] += 1
+                self._counted[call.caller.name]["audit_unavailable"] += 1
                 raise Failure("unavailable", reason, retry_after_s=1)
             try:
                 reply = await inner(call)
@@ -71,13 +70,12 @@ class AuditRecorder:
         return recorded
 
     def write_counts(self) -> None:
-        if self._counted:
-            counts = dict(self._counted)
-            since = self._counting_since
-            self._writer.append(event("refusals", "REFUSED", None, start_time=since, detail=counts))
+        for caller, counts in self._counted.items():
+            fields = {"start_time": self._counting_since, "detail": dict(counts)}
+            self._writer.append(event("refusals", "REFUSED", caller, **fields))
         self._counted.clear()
         self._counting_since = datetime.now(UTC)
-        self._keyless_refusals = 0
+        self._recorded.clear()
 
     def _describer(self, target: Target) -> Callable[[Call, str, int], Record]:
         plugin = target.plugin
@@ -118,12 +116,8 @@ class AuditRecorder:
 
     def _failed(self, call: Call, record: Record, error: BaseException) -> None:
         has_answer = isinstance(error, Failure) and bool(call.attempts or error.nodes)
-        if (
-            call.caller is LOCAL
-            and record.status == "REFUSED"
-            and not (has_answer or call.request.node)
-        ):
-            self._append_keyless(record)
+        if record.status == "REFUSED" and not (has_answer or call.request.node):
+            self._append_refusal(record)
         elif not self._writer.append(record) and has_answer:
             self._withhold_answer()
 
@@ -134,23 +128,22 @@ class AuditRecorder:
 
     def _refused(self, refusal: Refused) -> None:
         failure, caller = refusal.failure, refusal.caller
-        if caller is None or self._writer.problem:
-            self._counted[failure.kind] += 1
+        if caller is None:
+            self._counted[None][failure.kind] += 1
             return
         record = event(
             "refusal", "REFUSED", caller.name, trace_id=refusal.trace_id, error=failure.kind
         )
-        if caller is LOCAL:
-            self._append_keyless(record)
-        else:
-            self._writer.append(record)
+        self._append_refusal(record)
 
-    def _append_keyless(self, record: Record) -> None:
-        self._keyless_refusals += 1
-        if self._keyless_refusals <= _MAX_KEYLESS_REFUSALS:
-            self._writer.append(record)
+    def _append_refusal(self, record: Record) -> None:
+        """Each kind has its own limit, so that a flood of one does not hide another."""
+        caller, kind = record.caller, record.error or ""
+        if self._writer.problem or self._recorded[caller, kind] >= _MAX_REFUSALS:
+            self._counted[caller][kind] += 1
         else:
-            self._counted[record.error or ""] += 1
+            self._recorded[caller, kind] += 1
+            self._writer.append(record)
 
     def _violated(self, violated: ContractViolated) -> None:
         """The reason is left out: it may quote the answer."""

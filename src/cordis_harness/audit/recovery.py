@@ -6,6 +6,7 @@ import os
 import secrets
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
@@ -24,6 +25,7 @@ class ChainEnd:
     segment: Segment | None = None  # the file to go on in
     torn_bytes: int = 0
     damage: str | None = None
+    written_by: datetime | None = None  # no record is later; kept up only while writing fails
 
 
 def find_end(directory: Path, key: Ed25519PublicKey) -> ChainEnd:
@@ -38,13 +40,16 @@ def find_end(directory: Path, key: Ed25519PublicKey) -> ChainEnd:
         end.damage = f"{HEAD_FILE} was missing or not genuine"
         opening = segments[-1].opening()
         end.chain, end.first_seq = opening.chain if opening else end.chain, segments[0].first_seq
-    elif head and head.seq and not _holds(segments, head):
+    elif head and head.seq >= head.first_seq and not _holds(segments, head):
         end.damage = f"record {head.seq}, the last that was signed, was missing or changed"
     elif head and head.kind == "final" and place and place[0] > head.seq:
         end.damage = f"records were added after record {head.seq}, while no gateway ran"
     if place and place[0] >= end.seq:
         end.seq, end.hash = place
         end.segment = segments[-1] if segments[-1].plain.exists() else None
+    if head and segments:
+        changed = datetime.fromtimestamp(segments[-1].path.stat().st_mtime, UTC)
+        end.written_by = max(head.time, changed)
     return end
 
 

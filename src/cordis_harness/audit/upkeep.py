@@ -2,18 +2,18 @@
 
 import asyncio
 import contextlib
-import itertools
+import errno
 import logging
 import os
 import shutil
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from datetime import UTC, datetime
 
 import msgspec
 
 from cordis_harness.audit.checkpoints import HEAD_FILE, Checkpoint, Kind
 from cordis_harness.audit.records import event
+from cordis_harness.audit.retention import first_to_keep
 from cordis_harness.audit.segments import UNREADABLE, Segment, segments_in
 from cordis_harness.audit.writer import Writer
 from cordis_harness.config.governance import AuditSettings
@@ -27,6 +27,7 @@ _SYNC_EVERY_S = 0.5
 _TIDY_EVERY_S = 60
 _MAX_SEGMENT_S = 86_400
 _MAX_BETWEEN_CHECKPOINTS = 10_000
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
 class Upkeep:
@@ -44,12 +45,13 @@ class Upkeep:
         self._signed: tuple[int, int] | None = None  # the first and last record of the head
         self._checkpoint_seq, self._checkpoint_at = 0, time.monotonic()
         self._syncing = asyncio.Lock()
+        self._tidying = asyncio.Lock()
         self._stopping = asyncio.Event()
         self._untidy = asyncio.Event()
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Opens the log and maintains it. Raises ConfigError, unless calls may go on without it."""
+        """Opens the log and maintains it. Raises ConfigError if calls could never go on."""
         writer = self._writer
         with contextlib.closing(writer):
             try:
@@ -59,7 +61,9 @@ class Upkeep:
                 fault = Finding(
                     f"the audit log cannot be opened: {writer.problem}", writer.directory
                 )
-                if self._settings().on_failure == "refuse":
+                settings = self._settings()
+                will_recover = settings.retention_s and getattr(error, "errno", 0) in _NO_ROOM
+                if settings.on_failure == "refuse" and not will_recover:
                     raise ConfigError(fault) from None
                 log.error("%s", fault)
             jobs = [
@@ -77,10 +81,10 @@ class Upkeep:
     async def tick(self) -> None:
         writer, settings = self._writer, self._settings()
         try:
-            await self._replace_if_gone()
             if writer.problem:
                 await self._resume()
                 log.warning("the audit log can be written again")
+            await self._replace_if_gone()
             if (
                 time.monotonic() - self._checkpoint_at >= settings.checkpoint_interval_s
                 or writer.end.seq - self._checkpoint_seq >= _MAX_BETWEEN_CHECKPOINTS
@@ -100,41 +104,58 @@ class Upkeep:
 
     async def tidy(self) -> None:
         writer, settings = self._writer, self._settings()
-        if not writer.is_open:
-            return
+        writer.save_clock()
         try:
-            if settings.retention_s:
-                await self._delete_expired(settings.retention_s)
-            async with self._syncing:  # so that no rotation is half done
-                closed = self._closed_segments()
-            for segment in closed:
-                if segment.plain.exists() and not self._stopping.is_set():
-                    await asyncio.to_thread(segment.compress)
+            async with self._tidying:
+                if not writer.problem:
+                    await self._delete_and_compress()
         except UNREADABLE as error:
             log.error("old audit files could not be compressed or deleted: %s", error)
         with contextlib.suppress(OSError):
             if (free := shutil.disk_usage(writer.directory).free) < settings.low_disk_bytes:
                 log.warning("only %d MiB is free for the audit log", free >> 20)
 
+    async def _delete_and_compress(self) -> None:
+        if expired := self._expire():
+            await self.sync()  # the new start is signed first, so the rest always verifies
+            for segment in expired:
+                await asyncio.to_thread(segment.delete)
+        async with self._syncing:  # so that no rotation is half done
+            closed = self._closed_segments()
+        for segment in closed:
+            if segment.plain.exists() and not self._stopping.is_set():
+                await asyncio.to_thread(segment.compress)
+
     async def _open(self) -> None:
         writer = self._writer
-        writer.claim()
-        end = writer.end
-        if end.damage:
-            log.error("the audit log is damaged: %s; see `cordis audit verify`", end.damage)
-        else:  # no longer final
+        end, damage = writer.end, writer.end.damage
+        if not damage:  # no longer final
             await self._store_head(writer.checkpoint("head"), end.segment)
         writer.open(end.segment)
+        if damage:
+            log.error("the audit log is damaged: %s; see `cordis audit verify`", damage)
         self._checkpoint_seq = end.seq
         if end.torn_bytes:
             writer.append(event("recovery", detail={"torn_bytes": end.torn_bytes}))
-        self._untidy.set()
 
     async def _resume(self) -> None:
         """Makes the log writable, at the start or after a failure. Raises OSError."""
         writer = self._writer
-        if not writer.is_open:
-            await self._open()
+        is_emptied = writer.end.first_seq > writer.end.seq > 0  # no file shows its end any more
+        if not (writer.is_open or is_emptied):
+            writer.claim()
+        try:
+            await self._catch_up()
+        except OSError as error:
+            if error.errno not in _NO_ROOM or not await self._make_room():
+                raise
+            await self._catch_up()
+        self._untidy.set()
+
+    async def _catch_up(self) -> None:
+        writer = self._writer
+        await (self._replace_if_gone() if writer.is_open else self._open())
+        await self.sync()  # before the held records take what room there is
         writer.write_held()
         await self.sync()
         writer.write_held()
@@ -142,8 +163,6 @@ class Upkeep:
 
     async def _replace_if_gone(self) -> None:
         writer = self._writer
-        if not writer.is_open:
-            return
         in_use, path = os.fstat(writer.descriptor), writer.segment.plain
         if path.exists() and os.path.samestat(in_use, path.stat()):
             return
@@ -177,7 +196,7 @@ class Upkeep:
 
     def _segment_is_done(self, settings: AuditSettings) -> bool:
         writer = self._writer
-        age_s = (datetime.now(UTC) - writer.opened_at).total_seconds()
+        age_s = (writer.clock.earliest() - writer.opened_at).total_seconds()
         max_age_s = min(_MAX_SEGMENT_S, settings.retention_s or _MAX_SEGMENT_S)
         is_due = writer.size >= settings.segment_bytes or age_s >= max_age_s
         return is_due and writer.end.seq > writer.segment.first_seq
@@ -194,23 +213,37 @@ class Upkeep:
             await self._store_head(writer.checkpoint("head"), writer.descriptor)
         self._untidy.set()
 
-    async def _delete_expired(self, retention_s: float) -> None:
-        """Deletes old segments. The new start is signed first, so the rest always verifies."""
-        writer, now = self._writer, datetime.now(UTC)
-        first_seq = writer.end.first_seq
-        for _, following in itertools.pairwise([*self._closed_segments(), writer.segment]):
-            opening = following.opening()
-            if opening is None or (now - opening.time).total_seconds() < retention_s:
-                break
-            first_seq = max(first_seq, following.first_seq)
+    def _expire(self) -> list[Segment]:
+        """Moves the log's start past what has expired, and gives the files before it."""
+        writer, retention_s = self._writer, self._settings().retention_s
+        if not retention_s:
+            return []
+        first_seq = first_to_keep(writer, retention_s)
         if first_seq > writer.end.first_seq:
             removed = {"from_seq": writer.end.first_seq, "to_seq": first_seq - 1}
-            writer.append(event("retention", detail=removed))
             writer.end.first_seq = first_seq
-        if expired := [s for s in self._closed_segments() if s.first_seq < first_seq]:
-            await self.sync()
+            writer.append(event("retention", detail=removed))
+        return [s for s in segments_in(writer.directory) if s.first_seq < first_seq]
+
+    async def _make_room(self) -> bool:
+        """Deletes what has expired before the new start is signed, which itself takes room.
+
+        After a crash in between, the next deletion signs that start.
+        """
+        writer = self._writer
+        async with self._tidying:
+            expired = self._expire()
             for segment in expired:
                 await asyncio.to_thread(segment.delete)
+        if expired and writer.is_open:
+            if writer.segment in expired:
+                os.ftruncate(writer.descriptor, 0)
+                await self._rotate()
+        elif expired:
+            if writer.end.segment in expired:
+                writer.end.segment = None
+            await self._open()
+        return bool(expired)
 
     def _closed_segments(self) -> list[Segment]:
         writer = self._writer
@@ -230,7 +263,10 @@ class Upkeep:
 
     async def _finish(self) -> None:
         writer = self._writer
+        writer.save_clock()
         try:
+            if not writer.is_open:
+                raise OSError(0, writer.problem)
             writer.write_held()
             writer.problem = None
             self._checkpoint()

@@ -5,12 +5,13 @@ import fcntl
 import logging
 import os
 from collections import deque
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from cordis_harness.audit.checkpoints import Checkpoint, Kind
+from cordis_harness.audit.clock import SteadyClock
 from cordis_harness.audit.records import FORMAT, Record, chained, event
 from cordis_harness.audit.recovery import ChainEnd, find_end
 from cordis_harness.audit.segments import Segment, private
@@ -41,18 +42,26 @@ class Writer:
         self._torn = 0  # bytes of a failed line that are still in the file
         self._lock = -1
         self.end = ChainEnd()
+        self.clock = SteadyClock()
 
     def claim(self) -> None:
         """Locks the directory for this process and finds the chain's end. Raises OSError."""
         self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         if self._lock < 0:
             self._lock = private(self.directory / ".lock", os.O_RDWR | os.O_CREAT)
+            self.clock.resume(os.fstat(self._lock).st_mtime)
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             message = "another gateway is using this data_dir; give each its own"
             raise ConfigError(Finding(message, self.directory.parent)) from None
         self.end = find_end(self.directory, self._key.public_key())
+
+    def save_clock(self) -> None:
+        """Leaves the believed time for the next start, on the lock file: that takes no room."""
+        now = self.clock.believed()
+        with contextlib.suppress(OSError):
+            os.utime(self._lock, (now, now))
 
     def open(self, segment: Segment | None = None) -> None:
         """Opens `segment` or a new one, and writes a checkpoint. Raises OSError.
@@ -72,8 +81,8 @@ class Writer:
             self.descriptor, self.size, self._torn = before
             raise
         self.end.damage = None
-        opening = segment.opening()
-        self.segment, self.opened_at = segment, opening.time if opening else datetime.now(UTC)
+        opening, now = segment.opening(), self.clock.earliest()
+        self.segment, self.opened_at = segment, min(opening.time, now) if opening else now
 
     def append(self, record: Record) -> bool:
         """Appends a record, and says whether it has reached the operating system."""
@@ -92,6 +101,7 @@ class Writer:
     def fail(self, error: OSError) -> None:
         if self.problem is None:
             log.error("the audit log in %s cannot be written: %s", self.directory, error.strerror)
+            self.end.written_by = self.clock.latest()
         self.problem = error.strerror or "unknown error"
 
     def write_held(self) -> None:
@@ -120,10 +130,13 @@ class Writer:
             first_seq=end.first_seq,
             seq=end.seq,
             hash=end.hash.decode(),
-            time=datetime.now(UTC),
+            time=self.clock.latest(),  # retention goes by it, so it must not be early
             key=self._key.public_key().public_bytes_raw().hex(),
             damage=end.damage,
         ).signed(self._key)
+
+    def has_signed(self, checkpoint: Checkpoint) -> bool:
+        return checkpoint.is_signed_by(self._key.public_key())
 
     def write_checkpoint(self) -> None:
         """Appends a checkpoint. It signs the previous record, so is never held. Raises OSError."""
@@ -158,5 +171,7 @@ class Writer:
             raise
         self.size += written
         end.seq, end.hash = record.seq, digest
+        if self.problem:
+            end.written_by = self.clock.latest()
         if record.caller != _OWN:
             self.latest_news = record.seq
