@@ -16,6 +16,7 @@ DEADLINE_EXCEEDED = -32091
 TOKEN_REFUSED = -32092
 
 CONTEXT_HEADER = "cordis-context"
+PROGRESS = "progress"  # the one notification, which comes before the answer in an event stream
 META_PARAMS = ("timeout_ms", "retry_count", "circuit_breaker_key")
 
 

@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
-from cordis_harness.api import answers
+from cordis_harness.api import answers, streamed
 from cordis_harness.api.envelope import Envelope
 from cordis_harness.api.router import Router
 from cordis_harness.auth.access import Access
@@ -38,8 +38,10 @@ class CallRoutes:
         for path, envelope in (("/v1/plugins/call", _BY_BODY), (TOOL_PATH, _BY_PATH)):
             router.add("POST", path, Access.CALL, functools.partial(self._call, envelope))
 
-    async def _call(self, envelope: Envelope, request: Request, caller: Caller) -> Response:
+    async def _call(self, envelope: Envelope, request: Request, caller: Caller) -> Response | None:
         call, adapt = await envelope.read(request, caller)
+        if streamed.wants_events(request):
+            return await streamed.with_progress(request, call, self.dispatch.call(call, adapt))
         result = (await self.dispatch.call(call, adapt)).result
         response = answers.response_of(result, answers.body_of(call, result))
         if len(response.body) >= large_json.LARGE:

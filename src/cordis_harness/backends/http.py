@@ -71,7 +71,7 @@ class HttpClient:
 
     def __init__(self, source: PluginSource, url: str, max_reply_bytes: int) -> None:
         self._source = source
-        self._max_reply_bytes = max_reply_bytes
+        self.max_reply_bytes = max_reply_bytes
         self.url, login = split_login(url)
         login = login or _login_at(self.url, source.config.urls)
         headers = login | {name.lower(): value for name, value in source.config.headers.items()}
@@ -154,7 +154,7 @@ class HttpClient:
         return await self.read(response)
 
     async def read(self, response: pyqwest.Response) -> HttpReply:
-        limit, headers = self._max_reply_bytes, response.headers
+        limit, headers = self.max_reply_bytes, response.headers
         declared = headers.get("content-length", "")
         expected = int(declared) if declared.isdecimal() else -1
         chunks: list[Any] = []

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cordis_harness.backends import errors
+from cordis_harness.backends import errors, jsonrpc_progress
 from cordis_harness.backends.http import HttpClient, HttpReply
 from cordis_harness.core.call import Call, Reply
 from cordis_harness.core.credentials import Credentials
@@ -35,8 +35,14 @@ class Wire:
         headers["content-type"] = "application/json"
         if credentials.token:
             headers[rpc.CONTEXT_HEADER] = credentials.token
+        if progress := call.progress:
+            headers["accept"] = jsonrpc_progress.ACCEPT
         response = await self._http.open("POST", self._url, headers, body, credentials, call)
-        reply = await self._http.read(response)
+        if progress and jsonrpc_progress.is_stream(response):
+            limit = self._http.max_reply_bytes
+            reply = await jsonrpc_progress.read(response, limit, progress, credentials.redactor)
+        else:
+            reply = await self._http.read(response)
         if reply.status != 200:
             raise self._failure_of_status(reply)
         message = reply.json()

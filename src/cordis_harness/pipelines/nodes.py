@@ -9,6 +9,7 @@ from cordis_harness.core.principal import GATEWAY
 from cordis_harness.core.target import Target
 from cordis_harness.expressions.expression import LeftOutError, Template, but_for_items, fill
 from cordis_harness.expressions.paths import ExpressionError, NoOutputError, Scope, json_type
+from cordis_harness.pipelines import progress
 from cordis_harness.pipelines.binding import Bound
 from cordis_harness.pipelines.for_each import call_for_each
 from cordis_harness.pipelines.model import Node
@@ -91,6 +92,9 @@ class NodeRunner:
                 return None
         pipeline_id, now = node.call_settings.pipeline_id, self._shared.clock()
         call = self._call.child(pipeline_id, node.capability, params, now, node.call_settings)
+        if report := self._call.progress:
+            node_count = len(self._bound.pipeline.nodes)
+            call.progress = progress.of_node(report, node.id, self.scope.statuses, node_count)
         outcome = await self._shared.dispatch.call(call)
         reply = outcome.result
         if outcome.target:

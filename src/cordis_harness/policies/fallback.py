@@ -121,6 +121,8 @@ class FallbackChain:
             return None
         name = Name("method", backup.plugin, backup.method.name)
         child = call.child(target.id, name, request.params, now, request.node)
+        if backup.allows(call.caller):
+            child.progress = call.progress
         result = (await dispatch.call(child)).result
         if isinstance(result, Reply):
             if backup.allows(call.caller):
