@@ -11,7 +11,8 @@ import h2.errors
 from cordis_runtime.serving import free_port
 from tests.support.gateway import TOOLBOX, kind
 from tests.support.h2_plugin import H2Plugin
-from tests.support.processes import at_once, eventually, in_background, needs
+from tests.support.nginx import nginx_command
+from tests.support.processes import at_once, eventually, in_background
 
 
 def counted(gateway, name):
@@ -67,17 +68,9 @@ def test_goaway_with_calls_in_flight_fails_none_and_repeats_none(
     start_gateway, start_process, fake_plugin, tmp_path
 ):
     plugin, port = fake_plugin(), free_port()
-    paths = "".join(
-        f"{n}_temp_path {tmp_path};" for n in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-    )
-    (tmp_path / "nginx.conf").write_text(
-        f"""daemon off; master_process off; pid {tmp_path}/pid; events {{}}
-        http {{ {paths} access_log off; keepalive_requests 100;
-        server {{ listen 127.0.0.1:{port} http2; location / {{ proxy_pass {plugin.url}; }} }} }}"""
-    )
-    nginx = start_process(
-        [needs("nginx"), "-e", "stderr", "-c", tmp_path / "nginx.conf"], port=port
-    )
+    server = f"""server {{ listen 127.0.0.1:{port} http2; keepalive_requests 100;
+        location / {{ proxy_pass {plugin.url}; }} }}"""
+    nginx = start_process(nginx_command(tmp_path, server), port=port)
     gateway = start_gateway({"name": "behind", "endpoint": nginx.url})
     gateway.wait_for("behind")
     assert at_once(lambda n: gateway.result("work", {"n": n})["n"], range(1000), 32) == list(

@@ -7,6 +7,7 @@ import threading
 
 import h2.config
 import h2.connection
+import h2.errors
 import h2.events
 import h2.settings
 
@@ -18,6 +19,7 @@ class H2Plugin:
 
     def __init__(self, max_streams):
         self.started, self.reset = [], []
+        self.turn_away = []  # what to do with the next requests, in place of an answer
         self._max_streams = max_streams
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
@@ -48,6 +50,13 @@ class H2Plugin:
                     elif isinstance(event, h2.events.DataReceived):
                         bodies[stream] += event.data
                         connection.acknowledge_received_data(event.flow_controlled_length, stream)
+                    elif isinstance(event, h2.events.StreamEnded) and self.turn_away:
+                        if not self._turn_away(connection, stream, self.turn_away.pop()):
+                            peer.sendall(connection.data_to_send())
+                            peer.shutdown(socket.SHUT_WR)
+                            while peer.recv(65536):
+                                pass
+                            return
                     elif isinstance(event, h2.events.StreamEnded):
                         self._answer(connection, stream, headers[stream], bodies[stream])
                     elif isinstance(event, h2.events.StreamReset) and b"hang" in bodies.get(
@@ -55,6 +64,17 @@ class H2Plugin:
                     ):
                         self.reset.append(event.error_code)
                 peer.sendall(connection.data_to_send())
+
+    def _turn_away(self, connection, stream, how):
+        """Gives whether the connection stays open."""
+        if how.startswith("go away"):
+            connection.close_connection(
+                last_stream_id=max(stream - 2, 0) if how == "go away" else stream
+            )
+            return False
+        codes = h2.errors.ErrorCodes
+        connection.reset_stream(stream, codes.REFUSED_STREAM if how == "refuse" else codes.NO_ERROR)
+        return True
 
     def _answer(self, connection, stream, headers, body):
         if b"hang" in body:

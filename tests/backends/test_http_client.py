@@ -1,0 +1,196 @@
+"""What every request carries, where it goes, and what is said when it cannot be sent."""
+
+import asyncio
+import base64
+import json
+import os
+import resource
+import ssl
+import subprocess
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from cordis_client import Client, GatewayError
+from cordis_harness.backends.http import HttpClient
+from cordis_harness.config.harness import PluginSource
+from cordis_harness.config.plugin import PluginConfig
+from cordis_harness.core.failure import Blame, Failure
+from cordis_protocol import __version__
+from cordis_runtime import jwks
+from cordis_runtime.cluster import client as cluster
+from cordis_runtime.cluster.access import ServerAccess
+from cordis_runtime.serving import free_port
+from tests.support.fake_plugin import DROP, Raw
+from tests.support.h2_plugin import H2Plugin
+from tests.support.nginx import nginx_command
+from tests.support.processes import eventually, missing, needs
+from tests.support.upstreams import Scripted, ScriptedMcp
+
+LOGIN, PASSWORD = "ann:p%40ss%3Aword", "p@ss:word"
+BASIC = base64.b64encode(f"ann:{PASSWORD}".encode()).decode()
+DOCUMENT = {
+    "openapi": "3.1.0",
+    "info": {"title": "t", "version": "1"},
+    "paths": {"/work": {"post": {"operationId": "work", "responses": {"200": {}}}}},
+}
+
+
+def client_for(url, ca_cert=None, **settings):
+    config = msgspec.convert({"name": "up", **settings}, PluginConfig)
+    return HttpClient(PluginSource(config, Path(), ca_cert=ca_cert), url, 1000)
+
+
+def with_login(url):
+    return url.replace("://", f"://{LOGIN}@")
+
+
+@pytest.fixture
+def scripted(request):
+    def start(*arguments, kind=Scripted, **options):
+        server = kind(*arguments, **options)
+        request.addfinalizer(server.stop)
+        return server
+
+    return start
+
+
+def test_every_backend_names_the_gateway_and_sends_its_urls_login(
+    start_gateway, fake_plugin, scripted
+):
+    echo = Raw(400, {"detail": f"Basic {BASIC} is ann with {PASSWORD}"})
+    native, mcp = fake_plugin(lambda _: echo), scripted(lambda _: echo, kind=ScriptedMcp)
+    service = scripted(lambda seen: DOCUMENT if seen.verb == "GET" else echo)
+    gateway = start_gateway(
+        native.entry("native", endpoint=with_login(native.url)),
+        mcp.entry("mcp", endpoint=with_login(mcp.url)),
+        service.entry("service", protocol="openapi", endpoint=with_login(service.url)),
+        log={"level": "debug"},
+    )
+    said = ""
+    for name in ("native", "mcp", "service"):
+        gateway.wait_for(name)
+        response = gateway.call(plugin=name)
+        assert "Basic [redacted] is ann with [redacted]" in response.text
+        said += response.text + json.dumps(gateway.capability(name))
+    for seen in (*native.hits, *mcp.seen, *service.seen):
+        assert seen.headers["user-agent"] == f"cordis/{__version__}"
+        assert seen.headers["authorization"] == f"Basic {BASIC}"
+    assert not [text for text in (BASIC, PASSWORD, LOGIN) if text in said + gateway.output]
+
+
+async def test_so_does_every_other_client(scripted):
+    server = scripted(lambda _: {"tools": []})
+    url = with_login(server.url)
+    await cluster.Client(ServerAccess(endpoints=(url,))).request("GET", "/")
+    await asyncio.to_thread(jwks.fetch_json, url, jwks.tls_context(None))
+    await asyncio.to_thread(Client(url).tools)
+    sent = [(seen.headers["user-agent"], seen.headers["authorization"]) for seen in server.seen]
+    assert sent == [(f"cordis/{__version__}", f"Basic {BASIC}")] * 3
+
+
+async def test_the_operators_headers_outrank_both(scripted):
+    server, own = scripted(), {"User-Agent": "mine", "Authorization": "Bearer mine"}
+    client = client_for(with_login(server.url), headers=own)
+    await client.send("GET", client.url)
+    assert [server.seen[0].headers[name.lower()] for name in own] == list(own.values())
+
+
+def self_signed(directory, *options):
+    cert, key = directory / "cert.pem", directory / "key.pem"
+    command = [needs("openssl"), "req", "-x509", "-nodes", "-subj", "/CN=127.0.0.1"]
+    command += ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-out", cert]
+    subprocess.run([*command, "-keyout", key, *options], check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(cert, key)
+    return cert, context
+
+
+NO_AUTHORITY = ("-addext", "basicConstraints=critical,CA:FALSE")
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"), [((), " ".join(NO_AUTHORITY)), (NO_AUTHORITY, "subjectAltName")]
+)
+async def test_every_client_names_what_is_wrong_with_a_certificate(
+    scripted, tmp_path, options, advice
+):
+    cert, context = self_signed(tmp_path, *options)
+    url = scripted(tls=context).url
+    with pytest.raises(Failure, match=advice):
+        await client_for(url, cert.read_bytes()).send("GET", url)
+    with pytest.raises(cluster.ServerError, match=advice):
+        await cluster.Client(ServerAccess(endpoints=(url,), ca_cert=cert)).request("GET", "/")
+    with pytest.raises(GatewayError, match=advice):
+        await asyncio.to_thread(Client(url, ca_cert=cert).tools)
+
+
+async def test_a_certificate_made_as_advised_works(scripted, tmp_path):
+    cert, context = self_signed(tmp_path, *NO_AUTHORITY, "-addext", "subjectAltName=IP:127.0.0.1")
+    url = scripted(tls=context).url
+    assert (await client_for(url, cert.read_bytes()).send("GET", url)).status == 200
+
+
+async def test_words_in_a_url_cannot_pass_for_the_cause_of_an_error(scripted):
+    server = scripted(lambda _: DROP)
+    path = "/certificate/): client error (Canceled)"
+    with pytest.raises(Failure) as lost:
+        await client_for(server.url).send("POST", server.url + path)
+    assert (lost.value.maybe_executed, len(server.seen)) == (True, 1)
+    closed = f"http://127.0.0.1:{free_port()}"
+    with pytest.raises(Failure, match="does not accept connections"):
+        await client_for(closed).send("POST", closed + path)
+
+
+async def test_a_plugin_is_not_blamed_when_the_gateway_has_no_socket_left(scripted):
+    url = scripted().url
+    await client_for(url).send("GET", url)  # starts the transport's threads
+    client, limits = client_for(url), resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
+    try:
+        with pytest.raises(Failure) as raised:
+            await client.send("POST", url)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert (raised.value.blame, raised.value.sent) == (Blame.NOBODY, False)
+
+
+@pytest.mark.parametrize("how", ["refuse", "go away"])
+async def test_a_stream_that_was_turned_away_is_sent_again(scripted, how):
+    plugin = scripted(10, kind=H2Plugin)
+    client, body = client_for(plugin.url, http_version="2"), b'{"params": 1}'
+    plugin.turn_away = [how] * 4  # more than the transport tries by itself
+    assert (await client.send("POST", plugin.url, None, body)).json()["result"] == 1
+    plugin.turn_away = [how] * 1000
+    with pytest.raises(Failure) as raised:
+        await client.send("POST", plugin.url, None, body)
+    assert (raised.value.blame, raised.value.sent) == (Blame.NOBODY, False)
+
+
+@pytest.mark.parametrize("how", ["reset", "go away after it"])
+async def test_a_stream_that_the_server_may_have_read_is_not(scripted, how):
+    plugin = scripted(10, kind=H2Plugin)
+    plugin.turn_away = [how] * 2
+    with pytest.raises(Failure) as raised:
+        await client_for(plugin.url, http_version="2").send("POST", plugin.url, None, b"{}")
+    assert (raised.value.maybe_executed, plugin.turn_away) == (True, [how])
+
+
+def test_calls_follow_a_name_to_its_new_address(tmp_path, start_process, start_gateway):
+    wrapper = next(Path("/usr/lib").glob("*/libnss_wrapper.so"), None) or missing(
+        "libnss-wrapper is not installed"
+    )
+    hosts, port = tmp_path / "hosts", free_port()
+    answer = {"status": "UP", "name": "work", "protocol": "jsonrpc", "jsonrpc": "2.0", "id": 1}
+    answer |= {"input_schema": {"type": "object"}, "output_schema": {}, "result": "$server_addr"}
+    listen = "".join(f"listen 127.0.0.{n}:{port} http2;" for n in (1, 2))
+    server = f"server {{ {listen} return 200 '{json.dumps(answer)}'; }}"
+    start_process(nginx_command(tmp_path, server), port=port)
+    hosts.write_text("127.0.0.1 plugin.test\n")
+    os.utime(hosts, (0, 0))  # it is read again when its time changes, in whole seconds
+    env = {"LD_PRELOAD": str(wrapper), "NSS_WRAPPER_HOSTS": str(hosts)}
+    gateway = start_gateway({"name": "moving", "endpoint": f"http://plugin.test:{port}"}, env=env)
+    assert gateway.result("work") == "127.0.0.1"
+    hosts.write_text("127.0.0.2 plugin.test\n")
+    eventually(lambda: gateway.result("work") == "127.0.0.2", timeout=15, interval=0.1)
