@@ -116,6 +116,7 @@ def test_where_the_system_forbids_it_plugins_run_and_the_gateway_says_so_once(pr
     gateway = probe(["unshare", "--user", sys.executable], os.getuid())
     assert gateway.output.count("can read data_dir") == 1
     assert "Operation not permitted" in gateway.output
+    assert not {"environ", "root", "cwd", "fd"} & set(gateway.seen["first"]["reached"])
 
 
 @pytest.fixture
@@ -181,3 +182,13 @@ def test_an_mcp_server_is_confined_too(start_gateway, tmp_path):
     gateway = start_gateway({"name": "files", "protocol": "mcp", "command": command}, ready=False)
     gateway.wait_until(lambda: "holds:" in gateway.output)
     assert "holds: ." in gateway.output
+
+
+async def test_a_child_cannot_uncover_it_for_the_next_by_moving_its_parent(confined, tmp_path):
+    (hidden := tmp_path / "parent" / "data").mkdir(parents=True)
+    (hidden / "key").touch()
+    assert await outcome(confined("mv", "parent", "moved", hidden=hidden)) == (b"", 0)
+    assert await outcome(confined("ls", "moved/data", hidden=hidden)) == (b"", 0)
+    hidden.mkdir(parents=True)
+    (hidden / "newer-key").touch()
+    assert await outcome(confined("find", "-type", "f", hidden=hidden)) == (b"", 0)

@@ -1,12 +1,12 @@
-"""A script that hides a directory from a command, and then becomes that command. Linux only.
+"""A script that hides directories from a command, and then becomes that command. Linux only.
 
-    python -I -S confine.py DESCRIPTOR DIRECTORY [COMMAND ...]
+    python -I -S confine.py DESCRIPTOR DIRECTORY... -- [COMMAND...]
 
 It writes why it failed to DESCRIPTOR, which closes when the command starts. It is a process of
 its own because the gateway has threads, and imports little because every child waits for it.
 
 The command runs in a new user namespace, which shuts it out of the /proc entries of every process
-outside. It keeps its ids, so files keep their owners. An empty mount covers the directory, and
+outside. It keeps its ids, so files keep their owners. An empty mount covers each directory, and
 without CAP_SYS_ADMIN only a further namespace could touch that, where the kernel locks it.
 """
 
@@ -66,19 +66,21 @@ def _enter_namespaces() -> None:
         raise OSError(0, "ids cannot be mapped in a user namespace")
 
 
-def _hide(directory: str) -> None:
+def _hide(directories: tuple[str, ...]) -> None:
     _enter_namespaces()
     _call("mount", None, b"/", None, _MS_REC | _MS_SLAVE, None)
-    _call("mount", b"cordis", os.fsencode(directory), b"tmpfs", _MS_RDONLY, b"mode=555")
+    for directory in directories:
+        _call("mount", b"cordis", os.fsencode(directory), b"tmpfs", _MS_RDONLY, b"mode=555")
     _call("prctl", _PR_CAPBSET_DROP, _CAP_SYS_ADMIN, 0, 0, 0)
 
 
-def main(descriptor: str, directory: str, *command: str) -> None:
+def main(descriptor: str, *words: str) -> None:
+    directories, command = words[: words.index("--")], words[words.index("--") + 1 :]
     os.set_inheritable(int(descriptor), False)
     try:
         with open("/proc/self/environ", "rb") as file:  # as given: Python may add to its own
             given = (entry.partition(b"=") for entry in file.read().split(b"\0") if entry)
-        _hide(directory)
+        _hide(directories)
         if command:
             for number in (_SIGPIPE, _SIGXFSZ):
                 _call("signal", number, None)

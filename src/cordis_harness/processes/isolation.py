@@ -1,8 +1,11 @@
 """Hides a directory from a child process, where the operating system allows it."""
 
+import contextlib
+import ctypes
 import errno
 import functools
 import logging
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -10,20 +13,34 @@ from pathlib import Path
 log = logging.getLogger("cordis.gateway")
 
 _SCRIPT = Path(__file__).with_name("confine.py")
+_PR_SET_DUMPABLE = 4
 
 
 def confinement(hidden: Path | None, cwd: Path, descriptor: int) -> list[str]:
     """The words to put before a command. If they fail, `descriptor` is told why. Raises OSError."""
-    if not (hidden and hidden.is_dir() and _is_possible()):
+    if not (hidden and _is_possible() and (places := _places_of(hidden))):
         return []
-    if cwd.resolve().is_relative_to(hidden.resolve()):
+    if any(cwd.resolve().is_relative_to(place) for place in places):
         reason = "it would run inside data_dir, which is hidden from it; move one of the two"
         raise OSError(errno.EACCES, reason)
-    return _words(descriptor, hidden.resolve())
+    return _words(descriptor, places)
 
 
-def _words(descriptor: int, hidden: Path) -> list[str]:
-    return [sys.executable, "-I", "-S", str(_SCRIPT), str(descriptor), str(hidden)]
+def _words(descriptor: int, places: list[str]) -> list[str]:
+    return [sys.executable, "-I", "-S", str(_SCRIPT), str(descriptor), *places, "--"]
+
+
+def _places_of(directory: Path) -> list[str]:
+    """Where it is, and where it went if a child has moved one of its parents."""
+    places = {os.path.realpath(directory)}
+    with contextlib.suppress(FileNotFoundError):
+        places.add(os.readlink(f"/proc/self/fd/{_held_open(directory)}"))
+    return sorted(filter(os.path.isdir, places), reverse=True)  # an inner one first
+
+
+@functools.cache
+def _held_open(directory: Path) -> int:
+    return os.open(directory, os.O_RDONLY)
 
 
 @functools.cache
@@ -31,10 +48,12 @@ def _is_possible() -> bool:
     """Tried once. From then on, a child that cannot be confined is not started."""
     reason = "this takes Linux"
     if sys.platform == "linux":
-        trial = subprocess.run(_words(1, _SCRIPT.parent), capture_output=True, check=False)
+        trial = subprocess.run(_words(1, [str(_SCRIPT.parent)]), capture_output=True, check=False)
         if trial.returncode == 0:
             return True
         cause = trial.stdout.decode() or f"status {trial.returncode}"
         reason = f"this system does not allow user namespaces ({cause})"
+        # The next best: this closes the gateway's /proc entries to the processes of its own user.
+        ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, ctypes.c_ulong(0))
     log.warning("the plugins that the gateway runs can read data_dir, with its keys: %s", reason)
     return False
