@@ -29,8 +29,8 @@ class JsonError(ValueError):
 
 
 class TooManyValuesError(JsonError):
-    def __init__(self) -> None:
-        super().__init__(f"JSON has more than {MAX_VALUES:,} values")
+    def __init__(self, what: str = f"JSON has more than {MAX_VALUES:,} values") -> None:
+        super().__init__(what)
 
 
 class TooDeepError(JsonError):

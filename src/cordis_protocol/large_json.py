@@ -4,7 +4,7 @@ A thread would not help: the decoder keeps the interpreter's lock until it is do
 """
 
 import asyncio
-import contextlib
+import itertools
 from typing import Any
 
 import msgspec
@@ -12,12 +12,12 @@ import msgspec
 from cordis_protocol import json_codec
 
 LARGE = 2 * 1024 * 1024
+MAX_KEYS = 250_000  # in one object, which cannot be built, copied or freed in pieces
 _PIECE = 2 * 1024 * 1024
 _ITEMS_AT_ONCE = 40_000
 _MANY_VALUES = 200_000  # time goes with the number of values; long strings are quick
 _MAX_SPLIT_DEPTH = 8  # each level scans the text again
 
-_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
@@ -33,8 +33,13 @@ async def decode(data: bytes, *, repair: bool = False) -> Any:
         return json_codec.decode(data, repair=repair)
     if not json_codec.is_mostly_text(data) and data.count(b",") > _MANY_VALUES:
         json_codec.refuse_too_many_values(data)
-        with contextlib.suppress(ValueError, RecursionError):  # decoding it whole names the fault
+        try:
             value = await _value(data.lstrip(b" \t\r\n"), 0)
+        except json_codec.TooManyValuesError:
+            raise
+        except (ValueError, RecursionError):
+            pass  # decoding it whole names the fault
+        else:
             await let_others_run()
             return value
     value = json_codec.decode(data, repair=repair)
@@ -48,8 +53,28 @@ async def _value(text: bytes, depth: int) -> Any:
         return await _values(_items(text), depth)
     if text.startswith(b"{") and depth < _MAX_SPLIT_DEPTH:
         members = _members(text)
-        return dict(zip(members, await _values(list(members.values()), depth), strict=True))
+        values = await _values(list(members.values()), depth)
+        return dict(zip(map(str, members), values, strict=True))
     return _piece(text, depth)
+
+
+class _Key(str):
+    """A type of our own, so that the decoder shows us each key."""
+
+
+def _members(text: bytes) -> dict[_Key, msgspec.Raw]:
+    count = itertools.count(1)
+
+    def counted(_: type, key: str) -> _Key:
+        if next(count) > MAX_KEYS:
+            raise OverflowError  # which the decoder lets through
+        return _Key(key)
+
+    try:
+        return msgspec.json.decode(text, type=dict[_Key, msgspec.Raw], dec_hook=counted)
+    except OverflowError:
+        message = f"a JSON object has more than {MAX_KEYS:,} keys"
+        raise json_codec.TooManyValuesError(message) from None
 
 
 async def _values(texts: list[msgspec.Raw], depth: int) -> list[Any]:

@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from tests.support.gateway import TOOLBOX, kind
+from tests.support.processes import in_background
 
 CALL = "/v1/plugins/call"
 
@@ -179,3 +180,19 @@ def test_a_failed_call_leaves_no_data_behind(start_gateway, method):
     for _ in range(25):
         assert gateway.call(method, params).status_code in (404, 422)
     assert memory().rss - before < 150_000_000
+
+
+def test_a_slow_pattern_is_matched_while_other_calls_go_on(fake_plugin, start_gateway):
+    def taking(pattern):
+        return {"type": "object", "properties": {"text": {"pattern": pattern}}}
+
+    fitting = taking(r"^(?:(?!\.\.).)*$")
+    path = fake_plugin(input_schema=fitting, output_schema=fitting)
+    quadratic = fake_plugin(input_schema=taking(r"(?=.*\d)[a-z]"))
+    gateway = start_gateway(path.entry("path"), quadratic.entry("quadratic"))
+    long = {"text": "a" * 500_000}
+    assert gateway.result(params=long, plugin="path") == long
+    slow = in_background(gateway.call, params=long, plugin="quadratic")
+    assert kind(gateway.call(params=long, plugin="quadratic", timeout_ms=300)) == "timeout"
+    assert "too long to match" in slow.result().json()["error"]["message"]
+    assert not quadratic.hits

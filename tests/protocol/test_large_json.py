@@ -67,3 +67,13 @@ async def test_other_tasks_run_while_many_values_are_decoded():
 
 def test_a_form_feed_is_not_white_space(all_is_large):
     assert_same_as_whole(b"\f[1, 2]")
+
+
+@on_fake_clock
+async def test_an_object_with_too_many_keys_is_refused_before_it_is_built():
+    def document(keys):
+        return json_codec.encode({"rows": dict.fromkeys(map(str, range(keys)), 0)})
+
+    assert len((await large_json.decode(document(large_json.MAX_KEYS)))["rows"]) == 250_000
+    with pytest.raises(json_codec.TooManyValuesError, match="250,000 keys"):
+        await large_json.decode(document(large_json.MAX_KEYS + 1))

@@ -128,12 +128,14 @@ def test_a_secret_beside_odd_keywords_is_never_logged(schemas):
 
 def test_a_chain_of_references_may_be_longer_than_the_stack():
     chain = {f"n{n}": {"$ref": f"#/$defs/n{n + 1}"} for n in range(1000)} | {"n1000": {}}
-    assert Shape.of({"type": "object", "$ref": "#/$defs/n0", "$defs": chain}).types == {"object"}
+    assert Shape.of(Schema({"type": "object", "$ref": "#/$defs/n0", "$defs": chain})).types == {
+        "object"
+    }
 
 
 def test_a_schema_that_cannot_be_embedded_is_listed_as_open(caplog):
     broken, sound = (tool_of({"type": "object"}, name) for name in ("broken", "sound"))
-    broken.method.input.normal = {"const": object()}
+    broken.method.input = SimpleNamespace(source={}, normal={"const": object()})
     listed = json_codec.decode(json_codec.encode(openapi_format.document([broken, sound])))
     assert listed["components"]["schemas"]["broken.input"] == {}
     assert listed["components"]["schemas"]["sound.input"] == {"type": "object"}
