@@ -18,7 +18,7 @@ import msgspec
 
 MAX_DEPTH = 128
 MAX_VALUES = 10_000_000  # each takes up to 30 times its size once decoded
-_ALL_BUT_MARKS = bytes(set(range(256)) - set(b'",[{'))
+_ALL_BUT_MARKS = bytes(set(range(256)) - set(b'",[]{}'))
 _MAX_NUMBER = 1000
 _DIGITS_A_DOUBLE_KEEPS = 15
 _STRING_OR_NON_NUMBER = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|NaN|-?Infinity', re.DOTALL)
@@ -65,8 +65,8 @@ def decode(data: bytes, *, exact: bool = True, repair: bool = False) -> Any:
     become null, and half of a surrogate pair becomes U+FFFD.
     """
     data = data.removeprefix(codecs.BOM_UTF8)
-    if len(data) > MAX_VALUES:
-        refuse_too_many_values(data)
+    if len(data) > MAX_VALUES and _has_too_many_values(data):
+        raise TooManyValuesError
     try:
         value = decode_trusted(data) if exact else _floats(data)
     except RecursionError:
@@ -90,27 +90,36 @@ def is_mostly_text(data: bytes) -> bool:
     return any((found := data.find(b",", found + 1)) < 0 for _ in range(1000))
 
 
-def refuse_too_many_values(data: bytes) -> None:
-    """Counts separators and openings, before anything is built."""
-
-    def count(text: bytes) -> int:
-        return len(text) - len(text.translate(None, b",[{"))
-
-    if is_mostly_text(data) or count(data) <= MAX_VALUES:
-        return
+def structure(data: bytes) -> tuple[bytes, bool]:
+    """The commas and brackets outside strings, and whether the text ends within a string."""
     unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
-    if unescaped.count(b'"') > 4 * MAX_VALUES:
-        raise TooManyValuesError
-    marks = unescaped.translate(None, _ALL_BUT_MARKS).replace(b'""', b"")
-    if count(b"".join(marks.split(b'"')[::2])) > MAX_VALUES:  # those outside strings
-        raise TooManyValuesError
+    parts = unescaped.translate(None, _ALL_BUT_MARKS).replace(b'""', b"").split(b'"')
+    return b"".join(parts[::2]), len(parts) % 2 == 0
 
 
-def has_more_values(value: Any, limit: int) -> bool:
-    level = [value]
-    while level and (limit := limit - len(level)) >= 0:
-        level = gc.get_referents(*(item for item in level if type(item) in (dict, list)))
-    return limit < 0
+def count_values(structure: bytes) -> int:
+    """An empty list or object counts twice."""
+    return len(structure) - len(structure.translate(None, b",[{"))
+
+
+def syntax_error(data: bytes) -> JsonError | None:
+    """Found without building any value."""
+    data = data.removeprefix(codecs.BOM_UTF8)
+    try:
+        msgspec.json.decode(data, type=msgspec.Raw)
+    except RecursionError:
+        return TooDeepError()
+    except msgspec.DecodeError as error:
+        return JsonError(_explain(error, data))
+    return None
+
+
+def _has_too_many_values(data: bytes) -> bool:
+    if is_mostly_text(data) or count_values(data) <= MAX_VALUES:
+        return False
+    # Splitting at so many quotes would itself take too much memory.
+    quotes = data.count(b'"') - data.count(b'\\"')
+    return quotes > 4 * MAX_VALUES or count_values(structure(data)[0]) > MAX_VALUES
 
 
 def deeper_than(value: Any, limit: int) -> bool:

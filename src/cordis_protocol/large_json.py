@@ -1,24 +1,27 @@
 """Handles a large document without holding up the other calls on the event loop.
 
-A thread would not help: the decoder keeps the interpreter's lock until it is done.
+A thread would not help: the decoder keeps the interpreter's lock until it is done. So the text is
+cut at commas, each piece is made a document by opening and closing the brackets around it, and the
+containers that a cut divided are joined again.
 """
 
 import asyncio
-import itertools
+import re
+import secrets
+from collections.abc import Iterator
 from typing import Any
-
-import msgspec
 
 from cordis_protocol import json_codec
 
 LARGE = 2 * 1024 * 1024
-MAX_KEYS = 250_000  # in one object, which cannot be built, copied or freed in pieces
-_PIECE = 2 * 1024 * 1024
-_ITEMS_AT_ONCE = 40_000
-_MANY_VALUES = 200_000  # time goes with the number of values; long strings are quick
-_MAX_SPLIT_DEPTH = 8  # each level scans the text again
-
-_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
+MAX_KEYS = 250_000  # in one object, which cannot be copied, encoded or freed in pieces
+_PIECE = 1024 * 1024
+_REST_OF_STRING = re.compile(rb'(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_UP_TO_COMMA = re.compile(rb'(?:[^",]++|"%b)*+' % _REST_OF_STRING.pattern, re.DOTALL)
+# These stand first and last in each container that was cut. No sender can know them.
+_HEAD, _TAIL = secrets.token_hex(16), secrets.token_hex(16)
+_OPENING = {ord("["): b"[", ord("{"): b'{"%b":' % _HEAD.encode()}
+_CLOSING = {ord("["): b',"%b"]' % _TAIL.encode(), ord("{"): b',"%b":0}' % _TAIL.encode()}
 
 
 async def let_others_run() -> None:
@@ -31,72 +34,80 @@ async def decode(data: bytes, *, repair: bool = False) -> Any:
     """As `json_codec.decode`."""
     if len(data) < LARGE:
         return json_codec.decode(data, repair=repair)
-    if not json_codec.is_mostly_text(data) and data.count(b",") > _MANY_VALUES:
-        json_codec.refuse_too_many_values(data)
-        try:
-            value = await _value(data.lstrip(b" \t\r\n"), 0)
-        except json_codec.TooManyValuesError:
-            raise
-        except (ValueError, RecursionError):
-            pass  # decoding it whole names the fault
-        else:
-            await let_others_run()
-            return value
-    value = json_codec.decode(data, repair=repair)
-    await let_others_run()
-    return value
-
-
-async def _value(text: bytes, depth: int) -> Any:
-    await let_others_run()
-    if text.startswith(b"[") and depth < _MAX_SPLIT_DEPTH:
-        return await _values(_items(text), depth)
-    if text.startswith(b"{") and depth < _MAX_SPLIT_DEPTH:
-        members = _members(text)
-        values = await _values(list(members.values()), depth)
-        return dict(zip(map(str, members), values, strict=True))
-    return _piece(text, depth)
-
-
-class _Key(str):
-    """A type of our own, so that the decoder shows us each key."""
-
-
-def _members(text: bytes) -> dict[_Key, msgspec.Raw]:
-    count = itertools.count(1)
-
-    def counted(_: type, key: str) -> _Key:
-        if next(count) > MAX_KEYS:
-            raise OverflowError  # which the decoder lets through
-        return _Key(key)
-
-    try:
-        return msgspec.json.decode(text, type=dict[_Key, msgspec.Raw], dec_hook=counted)
-    except OverflowError:
-        message = f"a JSON object has more than {MAX_KEYS:,} keys"
-        raise json_codec.TooManyValuesError(message) from None
-
-
-async def _values(texts: list[msgspec.Raw], depth: int) -> list[Any]:
-    """The children of a container that has `depth` others around it."""
-    values: list[Any] = []
-    for start in range(0, len(texts), _ITEMS_AT_ONCE):
-        values += await _batch(texts[start : start + _ITEMS_AT_ONCE], depth)
-    return values
-
-
-async def _batch(texts: list[msgspec.Raw], depth: int) -> list[Any]:
-    if sum(map(len, texts)) <= _PIECE:
+    if json_codec.is_mostly_text(data):  # time goes with the number of values
+        value = json_codec.decode(data, repair=repair)
         await let_others_run()
-        return list(_piece(json_codec.encode(texts), depth))
-    if len(texts) == 1:
-        return [await _value(bytes(texts[0]), depth + 1)]
-    half = len(texts) // 2
-    return await _batch(texts[:half], depth) + await _batch(texts[half:], depth)
+        return value
+    try:
+        return await _in_pieces(data, repair)
+    except (json_codec.TooManyValuesError, json_codec.TooDeepError):
+        raise
+    except json_codec.JsonError as error:  # its place is one in the piece
+        raise json_codec.syntax_error(data) or error from None
 
 
-def _piece(text: bytes, depth: int) -> Any:
-    value = json_codec.decode_trusted(text)
-    if json_codec.deeper_than(value, json_codec.MAX_DEPTH - depth):
-        raise json_codec.TooDeepError
-    return value
+async def _in_pieces(data: bytes, repair: bool) -> Any:
+    cuts, count = [], 0
+    for end, brackets, values in _cuts(data):  # all counted before anything is built
+        cuts.append((end, brackets))
+        if (count := count + values) > json_codec.MAX_VALUES:
+            raise json_codec.TooManyValuesError
+        await let_others_run()
+    document, start, before = None, 0, b""
+    unfinished: list[Any] = []
+    for end, after in cuts:
+        opening = b"".join(_OPENING[bracket] for bracket in before) + b"0" * bool(start)
+        closing = b"".join(_CLOSING[bracket] for bracket in reversed(after))
+        piece = json_codec.decode(b"".join((opening, data[start:end], closing)), repair=repair)
+        document = document if start else piece
+        unfinished = _join(piece, unfinished, len(after))
+        start, before = end, after
+        await let_others_run()
+    return document
+
+
+def _cuts(data: bytes) -> Iterator[tuple[int, bytes, int]]:
+    """Where each piece ends, the brackets that are open there, and how many values it has."""
+    start, brackets = 0, b""
+    while start < len(data):
+        end = found if (found := data.find(b",", start + _PIECE)) >= 0 else len(data)
+        marks, is_in_string = json_codec.structure(data[start:end])
+        if is_in_string:
+            end = _UP_TO_COMMA.match(data, _REST_OF_STRING.match(data, end).end()).end()  # type: ignore[union-attr]
+            marks, _ = json_codec.structure(data[start:end])
+        brackets += marks.replace(b",", b"")
+        for _ in range(json_codec.MAX_DEPTH):
+            if brackets == (brackets := brackets.replace(b"[]", b"").replace(b"{}", b"")):
+                break
+        if end == len(data) or brackets.strip(b"[{"):  # decoding it will say what is wrong
+            brackets = b""
+        if len(brackets) > json_codec.MAX_DEPTH:
+            raise json_codec.TooDeepError
+        yield end, brackets, json_codec.count_values(marks)
+        start = end
+
+
+def _join(piece: Any, earlier: list[Any], depth: int) -> list[Any]:
+    """Adds a piece to the containers that the last cut divided, and gives those of the next."""
+    later = [piece][:depth]
+    for level in range(depth):
+        container = later[level]
+        container.pop(_TAIL if type(container) is dict else -1)
+        if level + 1 < depth:  # of a repeated key, the last is not the last in order
+            children = container.values() if type(container) is dict else container
+            later.append(next(filter(_is_unfinished, reversed(children))))
+    for level, whole in enumerate(earlier):
+        if level < depth and later[level] is piece:
+            later[level] = whole
+        rest, piece = piece, piece.pop(_HEAD if type(piece) is dict else 0)
+        if type(whole) is list:
+            whole.extend(rest)
+        else:
+            whole.update(rest)
+            if len(whole) > MAX_KEYS:
+                raise json_codec.TooManyValuesError(f"an object has more than {MAX_KEYS:,} keys")
+    return later
+
+
+def _is_unfinished(value: Any) -> bool:
+    return _TAIL in value if type(value) is dict else type(value) is list and value[-1:] == [_TAIL]

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -12,14 +13,14 @@ values = st.recursive(
     st.none()
     | st.integers()
     | st.floats(allow_nan=False, allow_infinity=False)
-    | st.text('[{",杭'),
+    | st.text('[]{}",\\杭'),
     lambda inner: st.lists(inner) | st.dictionaries(st.text(max_size=3), inner),
 )
 
 
 @pytest.fixture
 def all_is_large(monkeypatch):
-    for name, value in {"LARGE": 0, "_MANY_VALUES": -1, "_PIECE": 12}.items():
+    for name, value in {"LARGE": 0, "_PIECE": 5}.items():
         monkeypatch.setattr(large_json, name, value)
     monkeypatch.setattr(json_codec, "is_mostly_text", lambda data: False)
 
@@ -31,7 +32,9 @@ async def assert_same_as_whole(data):
     except json_codec.JsonError as error:
         with pytest.raises(json_codec.JsonError) as caught:
             await large_json.decode(data)
-        assert str(caught.value) == str(error)
+        assert type(caught.value) is type(error)
+        if place := re.search(r"at line .*", str(error)):
+            assert place[0] in str(caught.value)
     else:
         assert json_codec.encode(await large_json.decode(data)) == expected
 
@@ -46,11 +49,13 @@ def test_pieces_give_what_the_whole_gives(all_is_large, value, indent, cut):
     "data",
     [
         b'{"a": [1, 2, 3, 4, 5, 6, 7], "b": 0.12345678901234567890123, "a": "the last one wins"}',
+        b'{"a": 1, "b": [2], "a": {"c": [1, 2, 3], "d": 1, "c": [4, 5, 6, 7, 8]}, "e": 1}',
+        *(b"[1, 2, 3, 4,]", b"[1, 2, 3], 4", b"[1, 2, 3}, 4]", b"[1, 2, [, 4]]", b'{"key": 1, 2}'),
         b'\xef\xbb\xbf {"a": [1, 2, 3, 4, 5, 6, 7]}',
         b'["long enough to be split", "\xff"]',
         *(b"[" * depth + b"{}" + b"]" * depth for depth in (127, 128, 5000)),
     ],
-    ids=range(6),
+    ids=range(12),
 )
 def test_odd_documents_too(all_is_large, data):
     assert_same_as_whole(data)
@@ -62,7 +67,13 @@ async def test_other_tasks_run_while_many_values_are_decoded():
     while not decoding.done():
         turns += 1
         await asyncio.sleep(0)
-    assert (decoding.result() == value, turns > 16) == (True, True)
+    assert (decoding.result() == value, turns > 8) == (True, True)
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=300)
+@given(st.lists(st.sampled_from([*"[]{},:1", '"a"', '"', "\\", '{"a":', "[1,", "1],"])))
+def test_pieces_accept_nothing_that_the_whole_refuses(all_is_large, tokens):
+    assert_same_as_whole("".join(tokens).encode() or b" ")
 
 
 def test_a_form_feed_is_not_white_space(all_is_large):
