@@ -73,14 +73,22 @@ class YamlFile:
 
     def finding(self, place: Place, message: str, *, is_fault: bool = True) -> Finding:
         """A message about the value at `place`, on the line of the nearest node that exists."""
+        prefix = f"{dotted(place)}: " if place else ""
+        return Finding(prefix + message, self.path, self._nearest(place).line, is_fault)
+
+    def is_blank(self, place: Place) -> bool:
+        """Whether a key is there with nothing after it, which YAML reads as null."""
+        node = self._nearest(place)
+        return node.plain and node.value == ""
+
+    def _nearest(self, place: Place) -> Node:
         node = self._root
         for step in place:
             if isinstance(node.value, dict) and step in node.value:
                 node = node.value[str(step)]
             elif isinstance(node.value, list) and isinstance(step, int) and step < len(node.value):
                 node = node.value[step]
-        prefix = f"{dotted(place)}: " if place else ""
-        return Finding(prefix + message, self.path, node.line, is_fault)
+        return node
 
     def _relative_path(self, wanted: type, value: Any) -> Any:
         if wanted is object:
@@ -170,10 +178,12 @@ def read_contract(path: Path) -> Contract:
 
 def _key_advice(key: str, struct: types.StructType) -> str:
     """A struct's `ADVICE` has the right form for keys that people bring from other tools."""
-    for keys, advice in getattr(struct.cls, "ADVICE", {}).items():
+    advice = getattr(struct.cls, "ADVICE", {})
+    for keys, form in advice.items():
         if key in keys.split():
-            return f"; {advice}"
-    return did_you_mean(key, [field.encode_name for field in struct.fields])
+            return f"; {form}"
+    names = [field.encode_name for field in struct.fields]
+    return did_you_mean(key, names) or (f"; the keys here are {', '.join(names)}" if advice else "")
 
 
 def _not_a_choice(text: str, choices: types.LiteralType, other: types.StructType | None) -> str:

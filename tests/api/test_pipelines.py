@@ -13,6 +13,7 @@ import pytest
 from cordis_protocol import sse
 from cordis_runtime.serving import free_port
 from tests.pipelines.bench import edges, node, object_of
+from tests.support.audit_log import audit_records
 from tests.support.gateway import TOOLBOX, Gateway, kind
 
 ADMIN, NARROW = "admin-key-0123456789abcdef0123456789", "narrow-key-0123456789abcdef012345678"
@@ -41,6 +42,27 @@ PIPELINES = {
     "claims": {
         "nodes": [node("a", "inspect", required_context_fields=["team"])],
         "output": "$.a.output.claims",
+    },
+    "signed": {
+        "nodes": [node("a", "inspect", condition="has($.context.user_id_hash)")],
+        "output": {
+            "token": "$.a.output.claims",
+            "read": [
+                f"$.context.{name}"
+                for name in ("trace_id", "caller", "user_id_hash", "user_intent_hash")
+            ],
+            "whole": "$.context",
+        },
+    },
+    "idle": {
+        "nodes": [
+            node("skips", condition="false"),
+            node("none", for_each=[]),
+            node("bad", "fail", {"code": -32001, "message": "no"}),
+            node("stopped"),
+            node("covers", fallback_strategy="skip"),
+        ],
+        "edges": edges(("bad", "stopped"), ("stopped", "covers")),
     },
     "strict": {"input_schema": object_of("n", n="integer"), "nodes": [node("a")]},
 }
@@ -389,3 +411,48 @@ def test_the_documented_example(start_gateway, tmp_path):
         trip=pipeline.replace("now: $.home.output.condition", "now: $.home.output.conditions"),
     )
     assert gateway.cli("check").stdout == fault
+
+
+def test_expressions_read_the_tokens_claims_and_never_a_callers_copy(gateway):
+    forged = dict.fromkeys(["trace_id", "caller", "user_id_hash", "user_intent_hash"], "forged")
+    context = forged | {"user_id": "li", "user_intent": "pay"}
+    answer = run(gateway, "signed", context=context).json()
+    result = answer["result"]
+    assert result["read"] == [result["token"][name] for name in forged]
+    assert result["read"][:2] == [answer["meta"]["trace_id"], "admin"]
+    assert result["whole"] == {"user_id": "li", "user_intent": "pay"}
+    assert run(gateway, "signed", context=forged).json()["nodes"]["a"]["status"] == "skipped"
+
+
+def test_a_node_that_makes_no_call_has_an_audit_record_too(gateway):
+    trace_id = run(gateway, "idle").json()["meta"]["trace_id"]
+    records = audit_records(gateway.data_dir, trace_id=trace_id, action_type="node")
+    assert sorted((r["node_id"], r["method"], r["status"]) for r in records) == [
+        ("bad", "fail", "ERROR"),
+        ("covers", "echo", "FALLBACK"),
+        ("none", "echo", "SUCCESS"),
+        ("skips", "echo", "SKIPPED"),
+        ("stopped", "echo", "ERROR"),
+    ]
+
+
+def test_serve_logs_each_note_once_even_if_the_contract_is_late(
+    start_gateway, fake_plugin, tmp_path
+):
+    port = free_port()
+    late = {"name": "late", "endpoint": f"http://127.0.0.1:{port}", "retry_count": 2}
+    flow = {"nodes": [node("a", "late", {"txet": "Dear $.name"})]}
+    gateway = start_gateway(
+        late | {"fallback": [{"cache": {}}]}, pipelines=write(tmp_path, flow=flow)
+    )
+    fake_plugin(port=port, input_schema=object_of(text="string"))
+    gateway.wait_for("late")
+    assert gateway.reload().status_code == gateway.reload().status_code == 200
+    gateway.stop()
+    for note in (
+        "retry_count: work is not idempotent, so only calls that did not run are retried; if",
+        "nothing is cached; if it is safe to repeat, set `idempotent: true`",
+        "'$.name' is sent as it is written",
+        "did you mean 'text'?",
+    ):
+        assert gateway.output.count(note) == 1, note

@@ -463,3 +463,34 @@ async def test_a_backup_follows_an_uncertain_write_only_if_its_author_says_so(be
     )
     assert (reply.value, len(bench.calls)) == (("charged", 2) if is_safe else ("unknown", 1))
     assert reply.fallback["maybe_executed"]
+
+
+@on_fake_clock
+async def test_a_skipped_node_says_why(bench):
+    bench.method("needs", takes=object_of("x", x={}))
+    reply = await bench.run(
+        node("b", condition="$.n > 1"),
+        node("c", condition="$.b.output.x > 0"),
+        node("d", for_each="$.b.output.x"),
+        node("e", "needs", {"x": "$.b.output.x"}, on_skipped_input="skip"),
+        given={"n": 1},
+    )
+    assert [entry["reason"] for entry in reply.nodes.values()] == [
+        "The condition `$.n > 1` is false",
+        "The condition `$.b.output.x > 0` cannot hold: the node 'b' has no output",
+        "`$.b.output.x` reads a node that was skipped",
+        "`x` comes from a node that was skipped",
+    ]
+
+
+@on_fake_clock
+async def test_a_refused_param_is_traced_to_its_expression(bench):
+    bench.method("may_give", gives=object_of(text={}))
+    bench.method("needs", takes=object_of("transcript", transcript="string"))
+    reader = node("c", "needs", {"transcript": "$.b.output.text"})
+    absent = await bench.run(node("b", "may_give"), reader)
+    assert absent.message.endswith("it comes from `$.b.output.text`, which is absent")
+    assert "`condition: has($.b.output.text)`" in absent.data["suggestion"]
+    assert (await bench.run(SKIPPED, reader)).message.endswith("a node that was skipped")
+    wrong = await bench.run(node("b", mapping={"text": 1}), reader)
+    assert wrong.message.endswith("it comes from `$.b.output.text`")

@@ -1,10 +1,10 @@
 """An expression that is more than a path, compiled once by the CEL library."""
 
 import re
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
-from cordis_harness.expressions import chunks, cost, habits, syntax, values
+from cordis_harness.expressions import chunks, cost, habits, overloads, syntax, values
 from cordis_harness.expressions.functions import (
     FUNCTIONS,
     MACROS,
@@ -12,7 +12,7 @@ from cordis_harness.expressions.functions import (
     TYPE_NAMES,
     environment,
 )
-from cordis_harness.expressions.paths import ExpressionError, Scope
+from cordis_harness.expressions.paths import JSON_TYPES, ExpressionError, Scope
 from cordis_harness.expressions.source import Read
 from cordis_harness.expressions.syntax import Apply, Constant, Loop, Name, Tree
 from cordis_protocol.names import did_you_mean, shorten
@@ -82,6 +82,24 @@ class Computed:
                 if isinstance(operand, Name) and (read := self.variables.get(operand.name)):
                     expected[read] = "number" if kind == "integer" else kind
         return expected
+
+    def workable_types(self) -> dict[Read, set[str]]:
+        """The types that a path's value can have, for what is done with it to work."""
+        workable = {read: set(JSON_TYPES) for read in self.variables.values()}
+
+        def narrow(operand: Tree, types: Iterable[str]) -> None:
+            if isinstance(operand, Name) and (read := self.variables.get(operand.name)):
+                workable[read].intersection_update(types if read.wanted == "value" else JSON_TYPES)
+
+        for tree in syntax.walk(self.tree):
+            if isinstance(tree, Loop):
+                narrow(tree.over, ("array", "object"))
+            elif isinstance(tree, Apply) and tree.function in FUNCTIONS and not tree.field:
+                for index, operand in enumerate(tree.arguments):
+                    narrow(operand, overloads.taken_at(tree, index))
+        for read, types in workable.items():
+            types &= {"array", "object", "string"} if read.wanted == "size" else types
+        return workable
 
     def evaluate(self, scope: Scope) -> Any:
         data, sizes, unreadable = {}, {}, {}

@@ -12,6 +12,7 @@ from cordis_protocol.token import ISSUED_CLAIMS
 BUILT_IN_NAMES = ("input", "context", "now", "item")
 # Under `$.context`, these are the gateway's own, whatever the caller sent.
 CLAIMS = ISSUED_CLAIMS
+JSON_TYPES = frozenset(("null", "boolean", "integer", "number", "string", "array", "object"))
 STATUSES = ("success", "fallback", "skipped", "error")
 Step = str | int
 

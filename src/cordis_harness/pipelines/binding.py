@@ -17,6 +17,7 @@ from cordis_harness.pipelines import input_schema
 from cordis_harness.pipelines.check import Check
 from cordis_harness.pipelines.model import Node, Pipeline
 from cordis_harness.pipelines.preflight import Preflight
+from cordis_harness.pipelines.schema_slips import schema_slips
 from cordis_harness.pipelines.shapes import ANYTHING, Shape
 from cordis_harness.pipelines.slips import slips
 from cordis_harness.pipelines.uses import uses_in
@@ -157,14 +158,14 @@ class Binder:
         # A derived schema is a guess, and no ground for refusing the pipeline that calls it.
         firm = {n: t for n, t in targets.items() if n not in nested or nested[n].pipeline.input}
         results, firm_results = _results(targets, nested, backups)
-        check = firm_check = Check(pipeline, firm, results, self._coercing)
+        check = firm_check = Check(pipeline, firm, backups, results, self._coercing)
         if results != firm_results:
-            firm_check = Check(pipeline, firm, firm_results, self._coercing)
+            firm_check = Check(pipeline, firm, backups, firm_results, self._coercing)
         findings = findings + firm_check.findings
         findings += [replace(f, is_fault=False) for f in check.findings if f not in findings]
         specs = [target.method.spec for target in targets.values()]
         named = (f for s in specs for f in (*s.context_token_fields, *s.required_context_fields))
-        findings += slips(pipeline, named)
+        findings += [*schema_slips(pipeline), *slips(pipeline, named)]
         faults = [finding for finding in findings if finding.is_fault]
         faults += [fault for bound in nested.values() for fault in bound.faults]
         uses = list(uses_in(pipeline, targets, check.declared))

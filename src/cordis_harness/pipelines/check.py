@@ -14,10 +14,9 @@ from cordis_harness.pipelines.fallback_reads import unanswered_reads
 from cordis_harness.pipelines.inference import Inference
 from cordis_harness.pipelines.model import Node, Pipeline
 from cordis_harness.pipelines.shapes import ANYTHING, Shape, UndeclaredError, named
-from cordis_harness.pipelines.slips import near_miss
 from cordis_protocol import rpc
 from cordis_protocol.findings import Finding, Place
-from cordis_protocol.names import did_you_mean, shorten
+from cordis_protocol.names import did_you_mean, near_miss, shorten
 
 _TEXT = {"type": "string"}
 _CLAIM_TYPES = {"exp": {"type": "integer"}, "intent_trace": {"type": "array", "items": _TEXT}}
@@ -35,6 +34,7 @@ class Check:
         self,
         pipeline: Pipeline,
         targets: Mapping[str, Target],
+        backups: Mapping[str, list[Target]],
         results: Mapping[str, Shape],
         coercing: Container[str],
     ) -> None:
@@ -45,9 +45,11 @@ class Check:
         self._results = results
         self._item = ANYTHING
         self._shapes: dict[Expression, Shape] = {}
+        self._coercing = coercing
         for node in pipeline.nodes.values():
-            target = targets.get(node.id)
-            self._check_node(node, target, coerces=bool(target and target.plugin in coercing))
+            self._check_node(node, targets.get(node.id))
+            for backup in backups.get(node.id, ()):
+                self._check_backup(node, backup)
         self._check_reads(pipeline.output)
         self.result = self._shape(pipeline.output)
         takes = {name: Shape.of(target.method.input) for name, target in targets.items()}
@@ -56,7 +58,7 @@ class Check:
     def _report(self, place: Place, message: str, *, is_fault: bool = True) -> None:
         self.findings.append(self._pipeline.file.finding(place, message, is_fault=is_fault))
 
-    def _check_node(self, node: Node, target: Target | None, *, coerces: bool) -> None:
+    def _check_node(self, node: Node, target: Target | None) -> None:
         self._item = ANYTHING
         for key, wanted in (("condition", "boolean"), ("for_each", "array")):
             if (template := getattr(node, key)) is not None:
@@ -67,14 +69,23 @@ class Check:
         self._check_reads(node.mapping)
         if target is None:
             return
-        place = (*node.place, "input_mapping")
-        params = Shape.of(target.method.input)
-        self._check_fit(node.mapping, params, place, target.id, coerces=coerces)
-        if not coerces:
-            self._check_literals(node.mapping, params, place, target.id)
+        self._check_params(node, target, target.id)
         for index, step in enumerate(node.settings.fallback_strategy):
             if isinstance(step, FallbackStep):
                 self._check_fallback(step, node, target, (*node.place, "fallback_strategy", index))
+
+    def _check_params(self, node: Node, target: Target, taker: str) -> None:
+        place, params = (*node.place, "input_mapping"), Shape.of(target.method.input)
+        coerces = target.plugin in self._coercing
+        self._check_fit(node.mapping, params, place, taker, coerces=coerces)
+        if not coerces:
+            self._check_literals(node.mapping, params, place, taker)
+
+    def _check_backup(self, node: Node, backup: Target) -> None:
+        """It gets the node's params, and may well ignore some."""
+        before = len(self.findings)
+        self._check_params(node, backup, f"the backup {backup.id}")
+        self.findings[before:] = [f for f in self.findings[before:] if f.is_fault]
 
     def _check_reads(self, template: Template) -> None:
         for expression in expressions_in(template):
@@ -164,6 +175,8 @@ class Check:
             for key, part in template.items():
                 if field := wanted.declared(key):
                     self._check_fit(part, field, (*place, key), taker, coerces=coerces)
+                    if key not in wanted.required:
+                        self._check_optional(part, key)
         elif isinstance(template, list) and (items := wanted.declared(0)):
             for index, item in enumerate(template):
                 self._check_fit(item, items, (*place, index), taker, coerces=coerces)
@@ -171,6 +184,14 @@ class Check:
             have, want = ((shape.declared(0) or ANYTHING).types for shape in (given, wanted))
             if have and want and not have & want:
                 self._report(place, f"its items have {named(have)}; {taker} takes {named(want)}")
+
+    def _check_optional(self, source: Template, param: str) -> None:
+        """A misspelt field of an undeclared input would just leave its param out, in every run."""
+        if isinstance(source, Expression) and source.path and not self._pipeline.input:
+            name = source.text.removeprefix("$.")
+            if name.isidentifier() and near_miss(name, [param]):
+                message = f"did you mean `$.{param}`? If not, write `$.input.{name}`"
+                self._report(source.place, message, is_fault=False)
 
     def _check_texts(self, source: Expression, given: Shape, wanted: Shape, taker: str) -> None:
         texts = sorted(given.texts or ())

@@ -106,7 +106,8 @@ class Inference:
             items = self._item(first).types
             if not items & Shape({"type": wanted}).types:
                 self._fault(f"`{function}` takes items of the type {wanted}, not {named(items)}")
-        kind = RESULT_TYPES[function]
+        is_count = function == "length" and "object" not in first.types
+        kind = "integer" if is_count else RESULT_TYPES[function]
         return self._some(kind) if kind in (None, "array") else Shape({"type": kind})
 
     def _sum(self, function: str, left: Shape, right: Shape) -> Shape:

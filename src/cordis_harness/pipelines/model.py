@@ -122,6 +122,9 @@ class Pipeline:
             context_fields=settings.context_token_fields,
         )
         condition = self._once(settings.condition, names, (*place, "condition"))
+        for key in ("condition", "for_each"):
+            if self.file.is_blank((*place, key)):
+                self._fault((*place, key), "this is empty; give it an expression, or remove it")
         if isinstance(condition, list | dict):
             self._fault((*place, "condition"), "expected an expression; put it in quotes")
         condition = condition if isinstance(condition, Expression) else None

@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from cordis_harness.expressions.paths import Step, json_type
+from cordis_harness.expressions.paths import JSON_TYPES, Step, json_type
 from cordis_protocol import json_codec
 from cordis_protocol.names import did_you_mean
 from cordis_protocol.schema import Schema
 from cordis_protocol.subschemas import IN_PLACE, applicable, referred
 
-_ALL_TYPES = frozenset(("null", "boolean", "integer", "number", "string", "array", "object"))
 _MAY_APPLY = IN_PLACE - {"if", "not"}
 _WRITTEN = "(written)"
 _MAX_DEPTH = 100  # a chain of references may be longer than the stack
@@ -125,7 +124,9 @@ class Shape:
             return ANYTHING if "object" in types else Shape({"type": "integer"})
         if ("array" if isinstance(step, int) else "object") not in types:
             what = f"item {step}" if isinstance(step, int) else f"field {step!r}"
-            raise UndeclaredError(f"has {named(types)} there, which has no {what}")
+            form = f"`[{step}]`" if str(step).isdigit() else f"`.map(x, x.{step})` or `[0].{step}`"
+            advice = f"; write {form}" if "array" in types else ""
+            raise UndeclaredError(f"has {named(types)} there, which has no {what}{advice}")
         if isinstance(step, str) and not self.may_have(step):
             fields = self.fields
             hint = _by_words(step, fields) or did_you_mean(step, fields)
@@ -162,8 +163,8 @@ class Shape:
     def _types(self, known: dict[int, frozenset[str]], depth: int) -> frozenset[str]:
         schema = self.schema
         if not isinstance(schema, dict) or id(schema) in known or depth > _MAX_DEPTH:
-            return known.get(id(schema), _ALL_TYPES)
-        types = known[id(schema)] = _ALL_TYPES
+            return known.get(id(schema), JSON_TYPES)
+        types = known[id(schema)] = JSON_TYPES
         if own := schema.get("type"):
             types = frozenset([own] if isinstance(own, str) else own)
             types |= {"integer"} if "number" in types else set()

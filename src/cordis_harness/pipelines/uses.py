@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from cordis_harness.core.target import Target
 from cordis_harness.expressions.expression import Expression, Template
-from cordis_harness.expressions.paths import Path, Root
+from cordis_harness.expressions.paths import JSON_TYPES, Path, Root
 from cordis_harness.pipelines.model import Node, Pipeline
 from cordis_harness.pipelines.shapes import ANYTHING, Shape
 from cordis_protocol import rpc
@@ -79,12 +79,16 @@ def _uses(template: Template | None, use: Use, declared: Container[Expression]) 
             for name in () if path.steps else use.wanted.fields:  # it is passed on whole
                 yield replace(_field(use, name), path=replace(path, steps=(name,)))
     elif isinstance(template, Expression) and template.computed:
-        expected = template.computed.expected_types()
+        expected, workable = template.computed.expected_types(), template.computed.workable_types()
         for read in template.reads:
             if path := _given(read.path, use.node):
                 kind = expected.get(read) if read.wanted == "value" else None
                 shape = Shape({"type": kind}) if kind else ANYTHING
-                yield Use(use.node, shape, shape, read.wanted != "presence", False, path, template)
+                enforced = shape
+                if not kind and workable[read] and workable[read] != JSON_TYPES:
+                    enforced = Shape({"type": sorted(workable[read])})
+                is_needed = read.wanted != "presence"
+                yield Use(use.node, shape, enforced, is_needed, False, path, template)
 
 
 def _field(use: Use, key: str) -> Use:

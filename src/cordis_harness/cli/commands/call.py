@@ -102,6 +102,8 @@ def _line(event: dict[str, Any]) -> str:
     line = f"[{event['ended']:>{len(total)}}/{total}] {event['status']:<8} {event['node']}"
     if event["status"] not in ("running", "skipped"):
         line += f"  {event['duration_ms']:.0f} ms"
+    if reason := event.get("reason"):
+        line += f"  {reason}"
     fallback = event.get("fallback", {})
     if fallback:
         line += f"  {fallback.get('backup', fallback['strategy'])} after {fallback['cause']}"
