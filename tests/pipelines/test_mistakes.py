@@ -5,6 +5,7 @@ import re
 import pytest
 
 from cordis_harness.pipelines import binding, files
+from cordis_protocol.imported import ImportedSchema
 from cordis_runtime.yaml_file import YamlFile
 from tests.pipelines.bench import edges, node, object_of, statuses
 from tests.pipelines.shop import GIVEN, ORDER, add_shop
@@ -159,6 +160,8 @@ def test_text_that_is_meant_is_left_alone(bench, value):
     [
         "$.input.item.sku",
         "$.context.tenant",
+        "(has($.tier) ? $.tier : 'none') == $.buyer.output.tier",
+        "($.flag ? $.buyer.output.tier : 'none') == 'none'",
         "[$.cents / 100.0, double($.a) / $.b, int($.a / $.b), $.a * 1.0 / 3]",
         "$.stock.output.map(r, $.now).exists(t, t > $.now - duration('1h'))",
         "($.flag ? $.now : timestamp($.at)) < $.now",
@@ -252,3 +255,24 @@ def test_a_file_whose_compiling_raises_is_left_out_alone(bench, monkeypatch, tmp
     config = YamlFile(tmp_path / "harness", data=b"")
     pipelines, (note,) = files.PipelineFiles().load(config, ["*.yaml"])
     assert (list(pipelines), note.file.stem, note.is_fault) == (["good"], "bad", False)
+
+
+@on_fake_clock
+async def test_what_only_an_imported_output_schema_speaks_against_is_a_note(bench):
+    bench.method(
+        "tool",
+        lambda params: {"state": "draft", "added": "x"},
+        takes=ImportedSchema(object_of("to", to={"type": "string", "format": "email"})),
+        gives=ImportedSchema(object_of(state={"enum": ["open"]})),
+    )
+    tool = node("t", "tool", {"to": "$.to"}, fallback_strategy={"value": {"state": "none"}})
+    bench.define(node("t", "tool", {"to": "li"}), id="inner")
+    for source in (tool | {"fallback_strategy": None}, node("t", "inner")):
+        reader = node(
+            "r", mapping={"v": "$.t.output.added"}, condition="$.t.output.state == 'draft'"
+        )
+        assert [f.is_fault for f in bench.findings(source, reader)] == [False, False]
+        assert (await bench.run(given={"to": "not an address"})).value == {"v": "x"}
+    assert [f.is_fault for f in bench.findings(tool)] == [False]
+    misspelt = with_condition("$.t.status == 'succes'")
+    assert [f.is_fault for f in bench.findings(node("t", "tool"), misspelt)] == [True, True]

@@ -81,7 +81,7 @@ class PipelineSettings(Settings, frozen=True, kw_only=True):
     description: str = ""
     """What it does. Models read this."""
     input_schema: Any = None
-    """A JSON Schema that the input must match before any node runs."""
+    """A JSON Schema that the input must match. Top-level defaults are filled in."""
     required_context_fields: tuple[str, ...] = ()
     """Context fields without which a run is refused before any node starts."""
     timeout_ms: Milliseconds | None = None

@@ -15,6 +15,7 @@ from cordis_harness.core.target import IntakeRules, Target
 from cordis_harness.expressions.expression import Expression
 from cordis_harness.pipelines import input_schema
 from cordis_harness.pipelines.check import Check
+from cordis_harness.pipelines.fallback_reads import unanswered_reads
 from cordis_harness.pipelines.model import Node, Pipeline
 from cordis_harness.pipelines.preflight import Preflight
 from cordis_harness.pipelines.schema_slips import schema_slips
@@ -163,6 +164,8 @@ class Binder:
             firm_check = Check(pipeline, firm, backups, firm_results, self._coercing)
         findings = findings + firm_check.findings
         findings += [replace(f, is_fault=False) for f in check.findings if f not in findings]
+        takes = {node: Shape.of(target.method.input) for node, target in firm.items()}
+        findings += unanswered_reads(pipeline, takes, check.declared)
         specs = [target.method.spec for target in targets.values()]
         named = (f for s in specs for f in (*s.context_token_fields, *s.required_context_fields))
         findings += [*schema_slips(pipeline), *slips(pipeline, named)]
@@ -240,7 +243,7 @@ def _results(
         results[node] = Shape({"anyOf": shapes}) if shapes[1:] else shapes[0]
         if node in nested and nested[node].firm_result is not nested[node].result:
             firm[node] = ANYTHING if shapes[1:] else nested[node].firm_result
-        elif not any(getattr(one.method, "imported", False) for one in answering):
+        elif not any(one.method.imported for one in answering):
             firm[node] = results[node]
     return results, firm
 

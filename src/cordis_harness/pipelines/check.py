@@ -10,7 +10,6 @@ from cordis_harness.core.target import Target
 from cordis_harness.expressions.expression import Expression, Literal, Template, expressions_in
 from cordis_harness.expressions.paths import CLAIMS, STATUSES, Path, Root, json_type
 from cordis_harness.expressions.source import Read
-from cordis_harness.pipelines.fallback_reads import unanswered_reads
 from cordis_harness.pipelines.inference import Inference
 from cordis_harness.pipelines.model import Node, Pipeline
 from cordis_harness.pipelines.shapes import ANYTHING, Shape, UndeclaredError, named
@@ -52,8 +51,6 @@ class Check:
                 self._check_backup(node, backup)
         self._check_reads(pipeline.output)
         self.result = self._shape(pipeline.output)
-        takes = {name: Shape.of(target.method.input) for name, target in targets.items()}
-        self.findings += unanswered_reads(pipeline, takes, self.declared)
 
     def _report(self, place: Place, message: str, *, is_fault: bool = True) -> None:
         self.findings.append(self._pipeline.file.finding(place, message, is_fault=is_fault))

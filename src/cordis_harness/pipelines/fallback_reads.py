@@ -41,21 +41,15 @@ def _readers(
     pipeline: Pipeline, source: Node, takes: Mapping[str, Shape], declared: Container[Expression]
 ) -> Iterator[tuple[Node | None, Expression, bool]]:
     """Each expression that nothing guards, and whether an absent value makes it fail."""
-
-    def unless_declared(expression: Expression) -> bool:
-        return expression not in declared
-
     for node in source.then:
-        guards = [n.condition for n in _linked(node, "waits_for") if n is not node]
+        guards = [earlier.condition for earlier in _linked(node, "waits_for")]
         if node.settings.fallback_strategy or any(_asks(g, source) for g in guards):
-            continue
-        if node.condition and _asks(node.condition, source):
             continue
         if node.condition:
             yield node, node.condition, True
         for expression in expressions_in(node.for_each):
             if not _asks(expression, source):
-                yield node, expression, unless_declared(expression)
+                yield node, expression, expression not in declared
         for keys, part in parts_of(node.mapping, ()) if node.id in takes else ():
             if isinstance(part, Expression) and not _asks(part, source):
                 holder: Shape | None = takes[node.id]
@@ -65,12 +59,12 @@ def _readers(
                 yield node, part, is_required or bool(part.computed)
     for expression in expressions_in(pipeline.output):
         if not _asks(expression, source):
-            yield None, expression, unless_declared(expression)
+            yield None, expression, expression not in declared
 
 
 def _asks(expression: Expression | None, source: Node) -> bool:
     """Whether it can tell that the node fell back."""
-    return bool(expression) and any(
+    return any(
         read.path.node == source.id and (read.wanted == "presence" or not read.path.steps)
         for read in (expression.reads if expression else ())
     )

@@ -153,11 +153,10 @@ class Inference:
                 self._fault(f"{named(left.types)} is used as {named(right.types)}")
             return
         for one, other in ((left, right), (right, left)):
-            # Where both are written out, each may well have values that the other lacks.
-            if not other.written or (len(one.written) == 1 and len(other.written) > 1):
-                for text in one.written:
-                    if problem := other.refusal_of(text):
-                        self.problems[problem] = not other.written
+            # Of two lists that are written out, each may well have values that the other lacks.
+            if _is_written(one) and not (_is_written(other) and one.written[1:]):
+                for problem in filter(None, map(other.refusal_of, one.written)):
+                    self.problems[problem] = not _is_written(other)
 
     def _require_logical(self, shapes: Sequence[Shape]) -> None:
         for shape in shapes:
@@ -204,3 +203,8 @@ class Inference:
 
     def _fault(self, message: str) -> None:
         self.problems[message] = True
+
+
+def _is_written(shape: Shape) -> bool:
+    """Whether it can only be text that the author wrote out."""
+    return bool(shape.written) and shape.texts == frozenset(shape.written)

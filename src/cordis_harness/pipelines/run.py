@@ -42,14 +42,11 @@ class _Error(NamedTuple):
 
 
 def service_of(bound: Bound, shared: RunContext) -> Service:
+    if bound.faults:
+        return _refusing(str(bound.faults[0]))
     pipeline, scope_of = bound.pipeline, scope_maker(bound, shared.hash_user)
-    faults = [str(fault) for fault in bound.faults]
 
     async def serve(call: Call) -> Reply:
-        if faults:
-            # They name files and other plugins.
-            shown = f": {faults[0]}" if call.caller.unrestricted else "; see the gateway's log"
-            raise Failure("unavailable", f"The pipeline does not fit its plugins{shown}")
         if pipeline.id in call.request.intent_trace[1:]:
             raise Failure("unavailable", "The pipeline was reached again from within itself")
         scope = scope_of(call.request)
@@ -58,6 +55,15 @@ def service_of(bound: Bound, shared: RunContext) -> Service:
         return await _Run(bound, call, scope, shared).result()
 
     return serve
+
+
+def _refusing(fault: str) -> Service:
+    async def refuse(call: Call) -> Reply:
+        # A fault names files and other plugins.
+        shown = f": {fault}" if call.caller.unrestricted else "; see the gateway's log"
+        raise Failure("unavailable", f"The pipeline does not fit its plugins{shown}")
+
+    return refuse
 
 
 class _Run:
