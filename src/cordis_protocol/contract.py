@@ -144,8 +144,9 @@ _NOT_INHERITED = {"name", "title", "input_schema", "output_schema", "examples"}
 class Method:
     """One method's contract, ready to enforce. `spec` includes what it inherits from its plugin."""
 
-    def __init__(self, spec: MethodSpec) -> None:
+    def __init__(self, spec: MethodSpec, instructions: str = "") -> None:
         self.spec = spec
+        self.instructions = instructions  # its plugin's
         self.name = spec.name
         self.input = _schema(spec, "input_schema")
         self.output = _schema(spec, "output_schema")
@@ -234,7 +235,7 @@ class Contract:
             value = getattr(own, field)
             unset = field not in _NOT_INHERITED and value in (None, (), "", {})
             fields[field] = getattr(self.spec, field) if unset else value
-        self.methods[own.name] = Method(MethodSpec(**fields))
+        self.methods[own.name] = Method(MethodSpec(**fields), self.spec.instructions)
 
 
 def _digest(spec: MethodSpec) -> str:

@@ -41,10 +41,10 @@ class HttpReply:
     body: bytes
     decoded: Any = None  # a large body's JSON, which was read in pieces
 
-    def json(self) -> Any:
+    def json(self, *, repair: bool = False) -> Any:
         """Raises `contract_violation` for anything else."""
         try:
-            return json_codec.decode(self.body) if self.decoded is None else self.decoded
+            return self.decoded or json_codec.decode(self.body, repair=repair)
         except json_codec.JsonError as error:
             raise violation(f"its answer is not JSON ({error})") from None
 

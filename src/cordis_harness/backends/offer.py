@@ -28,6 +28,7 @@ class Offer(Generic[Route]):
 
 class OfferBuilder(Generic[Route]):
     def __init__(self, source: PluginSource) -> None:
+        self.instructions = ""  # the server's, for models
         self._source = source
         self._specs: dict[str, MethodSpec] = {}
         self._routes: dict[str, Route] = {}
@@ -50,6 +51,10 @@ class OfferBuilder(Generic[Route]):
 
     def leave_out(self, name: str, reason: object) -> None:
         self._notes.append(f"{shorten(name)}: {shorten(str(reason), 500)}")
+
+    def note(self, name: str, remark: str) -> None:
+        """About one that is served."""
+        self._notes.append(f"{shorten(name)}: {remark}")
 
     def build(self, description: object, version: object) -> Offer[Route]:
         """Raises ConfigError if nothing is left. The operator's `contract` outranks the server."""
@@ -86,6 +91,7 @@ class OfferBuilder(Generic[Route]):
             description=description,
             version=version,
             protocol=config.protocol,
+            instructions=self.instructions,
             methods=methods,
         )
         try:

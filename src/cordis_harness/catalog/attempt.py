@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from cordis_harness.catalog.chooser import ReplicaChooser
 from cordis_harness.catalog.replica import TRANSPORT_RULE, Replica
 from cordis_harness.config.policy import Policy
+from cordis_harness.core import content
 from cordis_harness.core.call import Call, Clock, Reply
 from cordis_harness.core.credentials import Credentials
 from cordis_harness.core.events import ContractViolated, Events
@@ -87,6 +88,8 @@ class Attempts:
             if self.policy.on_violation != "warn":
                 raise broken
             reply = reply.replace(violation=broken.message)
+        elif reply.content and self.policy.on_violation != "warn" and method.output.source:
+            reply = reply.replace(content=content.only_checked(reply.content, reply.value))
         if reply.size >= large_json.LARGE:
             await large_json.let_others_run()
         return reply

@@ -23,6 +23,7 @@ from cordis_harness.pipelines.shapes import ANYTHING, Shape
 from cordis_harness.pipelines.slips import slips
 from cordis_harness.pipelines.uses import uses_in
 from cordis_harness.policies.fallback import find_backup, is_backup
+from cordis_protocol import hints
 from cordis_protocol.contract import Method, MethodSpec
 from cordis_protocol.findings import Finding, Place
 
@@ -183,7 +184,7 @@ class Binder:
         schema = pipeline.settings.input_schema or input_schema.derive(pipeline, uses)
         return Bound(
             pipeline,
-            _method(pipeline, schema),
+            _method(pipeline, schema, _hints(targets, backups) if is_checked else {}),
             targets,
             findings,
             faults=list(dict.fromkeys(faults)),
@@ -256,12 +257,18 @@ def _broken(pipeline: Pipeline, targets: Mapping[str, Target]) -> Bound:
     return Bound(pipeline, method, targets, [note], faults, Preflight(pipeline, (), {}, ()))
 
 
-def _method(pipeline: Pipeline, schema: Any) -> Method:
+def _hints(targets: dict[str, Target], backups: dict[str, list[Target]]) -> dict[str, Any]:
+    called = [t for some in (targets.values(), *backups.values()) for t in some]
+    return hints.combined([target.method.spec.annotations for target in called])
+
+
+def _method(pipeline: Pipeline, schema: Any, annotations: dict[str, Any] | None = None) -> Method:
     description = pipeline.settings.description or f"Runs {', '.join(list(pipeline.nodes)[:20])}."
     return Method(
         MethodSpec(
             name=pipeline.id,
             description=description,
+            annotations=annotations or {},
             input_schema=schema,
             output_schema={},
             required_context_fields=pipeline.settings.required_context_fields,

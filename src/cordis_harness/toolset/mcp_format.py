@@ -8,7 +8,8 @@ import msgspec
 from cordis_harness.core import content
 from cordis_harness.core.call import Reply
 from cordis_harness.core.failure import Failure
-from cordis_harness.toolset import wording
+from cordis_harness.core.target import Target
+from cordis_harness.toolset import mcp_labels, wording
 from cordis_harness.toolset.tools import Tool
 from cordis_protocol import json_codec, mcp
 from cordis_protocol.contract import Method
@@ -20,18 +21,18 @@ _STRUCTURE_SINCE = "2025-06-18"
 def listing(tool: Tool, modern: bool) -> msgspec.Raw:
     entry = {
         "name": tool.name,
-        "title": tool.target.id,
         "description": tool.description,
         "inputSchema": _input_schema(tool),
-        "annotations": {"idempotentHint": tool.target.idempotent},
+        **mcp_labels.of_tool(tool.target),
     }
-    if _lists_output(tool.method, modern):
+    if _lists_output(tool.target, modern):
         entry["outputSchema"] = _without_boolean_properties(tool.method.output.published)
     return msgspec.Raw(json_codec.encode(entry))
 
 
-def success(method: Method, reply: Reply, revision: str) -> dict[str, Any]:
-    value, blocks, modern = reply.value, reply.content, revision == mcp.MODERN
+def success(target: Target, reply: Reply, revision: str) -> dict[str, Any]:
+    method, value, blocks = target.method, reply.value, reply.content
+    modern = revision == mcp.MODERN
     if reply.fallback and not method.output.accepts(value):
         # A client would refuse it, and the model would never learn why.
         return {"content": wording.blocks_of(reply), "isError": True}
@@ -39,9 +40,9 @@ def success(method: Method, reply: Reply, revision: str) -> dict[str, Any]:
     if type(value) is dict or not modern:
         is_structured = type(value) is dict
     elif is_text:
-        is_structured = _lists_output(method, modern) and method.output.accepts(value)
+        is_structured = _lists_output(target, modern) and method.output.accepts(value)
     else:
-        is_structured = blocks is not None or _lists_output(method, modern)
+        is_structured = blocks is not None or _lists_output(target, modern)
     gets_value = is_text or (is_structured and revision >= _STRUCTURE_SINCE)
     result = {"content": wording.blocks_of(reply, beside_value=gets_value), "isError": False}
     if is_structured:
@@ -63,8 +64,8 @@ def error(method: Method | None, failure: Failure, revision: str) -> dict[str, A
     return result | {"structuredContent": details} if is_structured else result
 
 
-def _lists_output(method: Method, modern: bool) -> bool:
-    schema = method.output.source
+def _lists_output(target: Target, modern: bool) -> bool:
+    schema = target.lists_output and target.method.output.source
     return bool(schema) and isinstance(schema, dict) and (modern or schema.get("type") == "object")
 
 

@@ -68,5 +68,6 @@ class Toolset:
 
 
 def _digest(tool: Tool) -> str:
-    schemas = tool.method.input.digest, tool.method.output.digest
-    return json_codec.digest([tool.name, tool.description, tool.target.idempotent, *schemas])
+    return json_codec.digest(
+        [tool.name, tool.target.idempotent, tool.target.lists_output, tool.method.digest]
+    )

@@ -99,21 +99,31 @@ async def test_text_is_parsed_only_where_the_operator_says(drive, serve):
     assert (await failure_of(up.call("search", {"text": "none"}))).kind == "contract_violation"
 
 
-async def test_odd_tools_are_left_out_with_a_reason(drive, serve):
-    odd = [
-        tool("has space"),
-        tool("good"),
-        tool("remote", inputSchema={"$ref": "file:///nowhere.json"}),
-        tool("list", inputSchema={"type": "array"}),
+async def test_a_slip_in_a_schema_costs_only_its_keyword(drive, serve):
+    def properties(**named):
+        return {"type": "object", "properties": named}
+
+    slips = [
+        tool("remote", inputSchema=properties(a={"$ref": "file:///nowhere.json"})),
         tool("typo", outputSchema={"type": "text"}),
-        {"name": "bare"},
-        7,
+        tool("flag", inputSchema=properties(a={"type": "string", "required": True})),
+        tool("php", inputSchema={"type": "object", "properties": []}),
+        tool("dialect", inputSchema=properties(a={"type": "string", "pattern": "(["})),
     ]
-    server = serve(ScriptedMcp(tools=[tool("good"), tool("untyped", inputSchema={}), *odd]))
+    harmless = [
+        tool("null", inputSchema=None),
+        {"name": "bare"},
+        tool("twice", inputSchema={"type": "object", "required": ["a", "a"]}),
+    ]
+    server = serve(ScriptedMcp(tools=[*slips, *harmless, tool("has space"), tool("typo"), 7]))
     server.page_size = 2
     up = await drive(**server.entry())
-    assert list(up.methods) == ["good", "untyped"]
-    assert len(up.backend.notes) == len(odd)
+    assert list(up.methods) == [*(one["name"] for one in slips + harmless), "has_space"]
+    assert {one["name"] for one in slips} <= {note.partition(":")[0] for note in up.backend.notes}
+    assert up.methods["flag"].input.problem({"a": 1})
+    for name in up.methods:
+        await up.call(name, {"a": "x"})
+    assert server.seen[-1].json["params"]["name"] == "has space"
 
 
 async def test_include_exclude_and_idempotence(drive, serve):
@@ -267,7 +277,9 @@ async def test_stdio_servers_of_one_era_only(drive, era):
 
 
 @pytest.mark.parametrize("id_first", [True, False])
-@pytest.mark.parametrize("asked", [{"json": '"x"', "times": 3_000_000}, {"json": "NaN"}])
+@pytest.mark.parametrize(
+    "asked", [{"json": '"x"', "times": 3_000_000}, {"json": "[" * 200 + "]" * 200}]
+)
 async def test_an_unreadable_line_fails_its_own_call_only(drive, asked, id_first):
     up = await drive(**line_server("legacy"))
     failure, reply = await asyncio.gather(

@@ -16,7 +16,7 @@ from cordis_harness.auth.access import Access
 from cordis_harness.core.events import Events, Refused
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import Caller
-from cordis_harness.toolset import mcp_format
+from cordis_harness.toolset import mcp_format, mcp_labels
 from cordis_harness.toolset.tools import Toolset
 from cordis_protocol import mcp, sse
 from cordis_protocol.names import shorten
@@ -147,7 +147,7 @@ class McpRoutes:
                 result |= _NOT_CACHED if modern else {}
             case "server/discover", True:
                 result = {"supportedVersions": [mcp.MODERN], "capabilities": _CAPABILITIES}
-                result |= _NOT_CACHED
+                result |= _NOT_CACHED | await self._instructions(caller)
             case "initialize", False:
                 asked = message.params.get("protocolVersion")
                 revision = asked if asked in mcp.LEGACY else mcp.LEGACY[0]
@@ -155,6 +155,7 @@ class McpRoutes:
                     "protocolVersion": revision,
                     "capabilities": _CAPABILITIES,
                     "serverInfo": SERVER_INFO,
+                    **await self._instructions(caller),
                 }
                 headers = [
                     *headers,
@@ -169,6 +170,11 @@ class McpRoutes:
                 failure = Failure("not_found", unknown, status=404 if modern else 200)
                 return messages.error_response({"id": message.id}, failure)
         return Response(200, message.result(result), headers)
+
+    async def _instructions(self, caller: Caller) -> dict[str, str]:
+        await self.toolset.visible(caller)  # which waits for plugins that are starting
+        targets = (tool.target for tool in self.toolset.by_name().values())
+        return mcp_labels.instructions(targets, caller)
 
     async def _listen(self, message: Message, request: Request, caller: Caller) -> None:
         wanted = message.params.get("notifications")

@@ -47,7 +47,7 @@ class ToolCalls:
         meta = {**own.pop("result_meta", {}), "cordis/meta": own}
         if isinstance(result, Reply):
             assert target
-            answer = mcp_format.success(target.method, result, message.revision)
+            answer = mcp_format.success(target, result, message.revision)
             if result.size >= large_json.LARGE:
                 await large_json.let_others_run()  # it is about to be encoded again
         elif target is None and result.kind in ("not_found", "invalid_request"):

@@ -72,7 +72,7 @@ class McpBackend(ExistingBackend[Tool]):
             meta[TOKEN_META] = credentials.token
         arguments = msgspec.Raw(json_codec.encode(call.request.params))
         call.input_size = len(arguments)
-        params = {"name": method.name, "arguments": arguments, "_meta": meta}
+        params = {"name": tool.name, "arguments": arguments, "_meta": meta}
         try:
             result, size = await self._link.complete(CALL, params, headers, call)
         except BaseException as error:

@@ -112,7 +112,7 @@ class HttpLink(Link):
             if not session.is_modern:  # where hanging up does not mean cancel
                 self._abandon(session, request)
             raise
-        message = reply.json()
+        message = reply.json(repair=True)
         if type(message) is not dict or message.get("jsonrpc") != "2.0":
             raise violation("its answer is not a JSON-RPC 2.0 object")
         if not _answers(message, request["id"]):
@@ -252,7 +252,7 @@ def _message_in(event: sse.Event) -> Message:
     if event.name != "message":
         return {}
     try:
-        return members(json_codec.decode(event.data))
+        return members(json_codec.decode(event.data, repair=True))
     except json_codec.JsonError:
         if b'"jsonrpc"' in event.data:
             raise

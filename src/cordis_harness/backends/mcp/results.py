@@ -59,7 +59,7 @@ def reply_of(
         value = content.text_in(blocks)
         if text_is_json:
             try:
-                value = json_codec.decode(value.encode())
+                value = json_codec.decode(value.encode(), repair=True)
             except json_codec.JsonError as error:
                 raise violation(f"its text is not JSON ({error})") from None
     return Reply(value, size, blocks, result_meta=meta)

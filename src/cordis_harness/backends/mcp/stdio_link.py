@@ -172,7 +172,7 @@ class StdioLink(Link):
 
     async def _receive(self, line: bytes) -> None:
         try:
-            message = members(json_codec.decode(line))
+            message = members(json_codec.decode(line, repair=True))
         except json_codec.JsonError as error:
             # A progress bar ends its text with a bare carriage return, so a message may follow.
             pieces = line.strip().split(b"\r")

@@ -5,16 +5,18 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from cordis_harness.backends.existing import require_short
-from cordis_harness.backends.loose import members, text_of
+from cordis_harness.backends.loose import items_of, members, text_of
 from cordis_harness.backends.mcp.link import Message
 from cordis_harness.backends.offer import Offer, OfferBuilder, UnusableError
 from cordis_harness.config.harness import PluginSource
-from cordis_protocol import mcp
+from cordis_protocol import hints, mcp
 from cordis_protocol.contract import MethodSpec
+from cordis_protocol.imported import ImportedSchema
 
 
 @dataclass(frozen=True, slots=True)
 class Tool:
+    name: str  # the server's, which a method's name cannot always be
     headers: dict[str, str]
     mirrored: mcp.Mirrored
     has_output_schema: bool
@@ -41,29 +43,38 @@ def offer_of(
             if uses_headers and mcp.misuses_header_keyword(tool.get("inputSchema")):
                 raise UnusableError(f"its `{mcp.HEADER_KEYWORD}` breaks the rules of MCP")
             route = Tool(
+                name,
                 {mcp.NAME_HEADER: mcp.encode_header(name)} if uses_headers else {},
                 mcp.mirrored_params(tool.get("inputSchema")) if uses_headers else {},
                 bool(tool.get("outputSchema")),
                 any(fnmatchcase(name, pattern) for pattern in source.config.json_text),
             )
             builder.add(spec, route)
+            for key, schema in (("input", spec.input_schema), ("output", spec.output_schema)):
+                for note in schema.notes:
+                    builder.note(name, f"its {key} schema: {note}")
         except UnusableError as reason:
             builder.leave_out(name, reason)
     server = members(greeting, "serverInfo") or members(greeting, "_meta", mcp.META_SERVER_INFO)
-    return builder.build(server.get("description") or server.get("title"), server.get("version"))
+    about = server.get("description") or server.get("title")
+    builder.instructions = text_of(greeting.get("instructions"))
+    return builder.build(about, server.get("version"))
 
 
 def _method(name: str, tool: Message) -> MethodSpec:
     if members(tool, "execution").get("taskSupport") == "required":
         raise UnusableError("it runs only as an MCP task")
-    schema, output = tool.get("inputSchema"), tool.get("outputSchema")
-    if isinstance(schema, dict) and "type" not in schema:
-        schema = {"type": "object", **schema}  # which is all that MCP allows
+    annotations = members(tool, "annotations")
+    title = text_of(tool.get("title")) or None
     return MethodSpec(
-        name=name,
-        description=text_of(tool.get("description")) or text_of(tool.get("title")),
-        input_schema=schema,
-        output_schema={} if output is None else output,
+        name="_".join(name.split()),
+        title=title,
+        description=text_of(tool.get("description")) or title or "",
+        annotations=annotations,
+        icons=tuple(map(members, items_of(tool.get("icons")))),
+        meta=members(tool, "_meta"),
+        input_schema=ImportedSchema(tool.get("inputSchema"), is_input=True),
+        output_schema=ImportedSchema(tool.get("outputSchema")),
         # `idempotentHint` is not enough: a fallback could then answer for a write that failed.
-        idempotent=members(tool, "annotations").get("readOnlyHint") is True,
+        idempotent=annotations.get(hints.READ_ONLY) is True,
     )
