@@ -48,6 +48,8 @@ class BreakerSettings(Settings, frozen=True, kw_only=True):
     """How long it stays open before one probe goes through. Default 10000."""
     window_size_seconds: Annotated[float, Meta(gt=0)] | None = None
     """The time over which a share is counted. Default 60."""
+    sensitivity: Annotated[float, Meta(ge=0.1, le=10)] | None = None
+    """How steeply calls are diverted from a replica whose P95 rises. Default 0.2."""
 
     def __post_init__(self) -> None:
         if self.key and re.search("[{}]", KEY_FIELD.sub("", self.key)):

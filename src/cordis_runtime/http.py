@@ -7,19 +7,21 @@ import zlib
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl
 
 from granian.rsgi import RSGIReadError
 
 from cordis_protocol import json_codec
 
+if TYPE_CHECKING:
+    from cordis_runtime.memory import Hold
+
 MAX_BODY_BYTES = 64 * 1024 * 1024
 JSON_HEADERS = [("content-type", "application/json")]
 BODY_STALL_S = 10
-ANSWER_STALL_S = 60
-ANSWER_STALL_WHEN_FULL_S = 3  # while more than `max_bytes_in_flight` are held
-_ANSWER_PIECE = 512 * 1024
+ANSWER_PIECE = 256 * 1024
+_COUNTED_FROM = 4096  # a body or a piece of a stream that is shorter is not worth it
 _READ_WHOLE_BELOW = 64 * 1024
 _MAX_DISCARDED = 16 * 1024 * 1024
 _INFLATED_AT_ONCE = 256 * 1024
@@ -43,20 +45,14 @@ def json_response(value: Any, status: int = 200) -> Response:
     return Response(status, json_codec.encode(value), JSON_HEADERS)
 
 
-@dataclass(slots=True)
-class BodyLimits:
-    max_body_bytes: int = MAX_BODY_BYTES
-    max_bytes_in_flight: int = 8 * MAX_BODY_BYTES
-    bytes_in_flight: int = 0
-
-
 class Request:
     __slots__ = (
-        "_limits", "_protocol", "cut_off", "headers", "held_bytes", "path_params", "read_by",
-        "reply_headers", "scope", "survives_disconnect", "trace_id", "writer", "writing_since",
+        "_max_body_bytes", "_protocol", "body_size", "cut_off", "headers", "hold", "path_params",
+        "read_by", "reply_headers", "scope", "survives_disconnect", "trace_id", "writer",
+        "writing_since",
     )  # fmt: skip
 
-    def __init__(self, scope: Any, protocol: Any, limits: BodyLimits) -> None:
+    def __init__(self, scope: Any, protocol: Any, hold: "Hold", max_body_bytes: int) -> None:
         self.scope = scope
         self.headers = scope.headers
         self.path_params: dict[str, str] = {}
@@ -65,11 +61,12 @@ class Request:
         self.survives_disconnect = False
         self.cut_off = False  # it is being cancelled because the server can wait no longer
         self.writer: Any = None  # a stream ends when this is freed, so nothing else may hold it
-        self.held_bytes = 0
+        self.hold = hold
+        self.body_size = 0
         self.read_by = 0.0  # while a body is awaited: when its sender counts as stalled
         self.writing_since = 0.0  # while a piece of the answer waits for its reader
         self._protocol = protocol
-        self._limits = limits
+        self._max_body_bytes = max_body_bytes
 
     @property
     def query(self) -> dict[str, str]:
@@ -83,9 +80,10 @@ class Request:
         length = int(self.headers.get("content-length", -1))
         self.read_by = time.monotonic() + BODY_STALL_S
         try:
-            if 0 <= length <= _READ_WHOLE_BELOW and length <= self._limits.max_body_bytes:
+            if 0 <= length <= _READ_WHOLE_BELOW and length <= self._max_body_bytes:
                 body: bytes = await self._protocol.read()
-                self._hold(length)
+                if length > _COUNTED_FROM:
+                    self.hold.take(length)
             else:
                 body = await self._read_in_chunks(length)
         except RSGIReadError:
@@ -99,8 +97,9 @@ class Request:
         finally:
             self.read_by = 0.0
         if encoding := self.headers.get("content-encoding"):
-            body = await inflate_aside(body, encoding, self._limits.max_body_bytes)
-            self._hold(len(body))
+            body = await inflate_aside(body, encoding, self._max_body_bytes)
+            self.hold.take(len(body))
+        self.body_size = len(body)
         return body
 
     def stream(
@@ -111,24 +110,25 @@ class Request:
         return self._send
 
     async def send_in_pieces(self, response: Response) -> None:
-        """Handed over whole, a large answer would be held, uncounted, for a reader that stalls."""
-        self._limits.bytes_in_flight -= self.held_bytes  # the request's body is done with
-        self.held_bytes = 0
+        """The server tells when a stream has left it, but never when a whole answer has."""
         headers = [*response.headers, ("content-length", str(len(response.body)))]
-        await self.stream(headers, response.status)(response.body)
+        self.stream(headers, response.status)
+        await self._send(response.body, split_from=1)
 
-    async def _send(self, data: bytes) -> None:
-        self._limits.bytes_in_flight += len(data)
+    async def _send(self, data: bytes, split_from: int = _COUNTED_FROM) -> None:
+        # The server takes a piece only when the one before has left, so the last is a single byte.
+        end = len(data) - (len(data) > split_from)
         try:
-            for start in range(0, len(data), _ANSWER_PIECE):
+            for start in range(0, end, ANSWER_PIECE):
                 self.writing_since = time.monotonic()
-                await self.writer.write_bytes(data[start : start + _ANSWER_PIECE])
+                await self.writer.write_bytes(data[start : min(start + ANSWER_PIECE, end)])
+            if end < len(data):
+                await self.writer.write_bytes(data[end:])
         finally:
             self.writing_since = 0.0
-            self._limits.bytes_in_flight -= len(data)
 
     async def _read_in_chunks(self, declared: int) -> bytes:
-        limit = self._limits.max_body_bytes
+        limit = self._max_body_bytes
         reader = self._protocol.reader()
         chunks: list[bytes] = []
         size, done = 0, False
@@ -143,28 +143,17 @@ class Request:
                 )
                 chunks.append(chunk)
                 size += len(chunk)
-                self._hold(len(chunk))
+                self.hold.take(2 * len(chunk))  # joining them makes a copy
             if max(size, declared) > limit:
                 raise too_large(limit)
         except HttpError:
             chunks.clear()
+            self.hold.add(-self.hold.size)
             if not done and "expect" not in self.headers:
                 await _discard(reader)
             raise
+        self.hold.add(-size)
         return b"".join(chunks)
-
-    def _hold(self, size: int) -> None:
-        limits = self._limits
-        self.held_bytes += size
-        limits.bytes_in_flight += size
-        # Small requests pass even then, so large uploads cannot shut them out.
-        if (
-            limits.bytes_in_flight > limits.max_bytes_in_flight
-            and self.held_bytes > _READ_WHOLE_BELOW
-        ):
-            limits.bytes_in_flight -= self.held_bytes
-            self.held_bytes = 0
-            raise HttpError(503, f"more than {limits.max_bytes_in_flight} bytes are in flight")
 
 
 async def _discard(reader: Any) -> None:

@@ -5,6 +5,7 @@ import signal
 import socket
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Coroutine
 from pathlib import Path
 from typing import Any
@@ -17,23 +18,23 @@ from granian.server.embed.asyncio import Server as Granian
 
 from cordis_protocol.findings import ConfigError
 from cordis_runtime import tasks, tuning
+from cordis_runtime.connections import Connections
 from cordis_runtime.deferred import Deferred
-from cordis_runtime.http import (
-    ANSWER_STALL_S,
-    ANSWER_STALL_WHEN_FULL_S,
-    BodyLimits,
-    Request,
-    Response,
-)
+from cordis_runtime.http import ANSWER_PIECE, Request, Response
+from cordis_runtime.memory import Budget, Hold
 
 Handler = Callable[[Request], Awaitable[Response | None]]
 
+ANSWER_STALL_S = 60
+ANSWER_STALL_WHEN_FULL_S = 3
+_SLOWEST_SHARED_READ = 16 << 20  # bytes a second, of streams that take turns on one connection
 _HTTP2 = HTTP2Settings(
     max_concurrent_streams=1024,
     initial_stream_window_size=4 << 20,
     initial_connection_window_size=64 << 20,
     max_frame_size=1 << 20,
     max_headers_size=256 << 10,
+    max_send_buffer_size=1,  # so that a stream takes no piece until the one before has left
 )
 
 
@@ -45,12 +46,13 @@ class Server:
         handler: Handler,
         host: str,
         port: int,
-        limits: BodyLimits | None = None,
+        budget: Budget | None = None,
         tls: tuple[Path, Path] | None = None,
     ) -> None:
         self.host, self.port = claim_address(host, port)
         self._claim = _hold_claim(self.host, self.port)
-        self.limits = limits or BodyLimits()
+        self._budget = budget or Budget()
+        self._connections = Connections(self.port)
         self.active: dict[Request, asyncio.Task[Any]] = {}
         self._handler = handler
         self._loop = asyncio.get_running_loop()
@@ -81,6 +83,7 @@ class Server:
         serving = tasks.spawn(self._granian.serve(), expected=(Exception,))
         serving.add_done_callback(lambda _: stop.set())
         sweeping = tasks.supervise(self._end_stalled)
+        shedding = tasks.supervise(lambda: self._connections.keep_files_free(self._busy_peers))
         await stop.wait()
         if serving.done():
             serving.result()
@@ -97,21 +100,25 @@ class Server:
                 task.cancel()
             await asyncio.wait(left, timeout=1)
         sweeping.cancel()
+        shedding.cancel()
         # Lets the last answers leave. An unresponsive idle client would hold this for ever.
         await asyncio.wait([serving], timeout=2)
 
     async def _handle(self, scope: Any, protocol: Any) -> None:
-        request = Request(scope, protocol, self.limits)
+        budget = self._budget
+        request = Request(scope, protocol, Hold(budget), budget.max_body_bytes)
         self.active[request] = asyncio.current_task(self._loop)  # type: ignore[assignment]
         self._unwatched.add(request, protocol)
         try:
             response = await self._handler(request)
+            if request.writer:
+                await self._until_read(request)
         finally:
             del self.active[request]
             request.writer = None
             if self._unwatched.pending.pop(request, None) is None:
                 self._watches.pop(request).cancel()
-            self.limits.bytes_in_flight -= request.held_bytes
+            request.hold.close()
         if response is None:
             return
         headers = response.headers
@@ -121,6 +128,14 @@ class Server:
             protocol.write_bytes(response.status, headers, response.body)
         else:
             protocol.write(response.status, headers)
+
+    async def _until_read(self, request: Request) -> None:
+        """Ends a streamed answer. The request stays in flight until the last of it has left."""
+        if protocol := self._unwatched.pending.pop(request, None):
+            self._watches[request] = protocol.watch()
+        request.survives_disconnect = True
+        request.writer, request.writing_since = None, time.monotonic()
+        await self._watches[request]
 
     def _cancel_on_disconnect(self, request: Request, protocol: Any) -> None:
         def on_disconnect(_: object) -> None:
@@ -135,14 +150,27 @@ class Server:
         while True:
             await asyncio.sleep(1)
             now = time.monotonic()
-            is_full = self.limits.bytes_in_flight > self.limits.max_bytes_in_flight
-            patience = ANSWER_STALL_WHEN_FULL_S if is_full else ANSWER_STALL_S
+            writers: defaultdict[str, list[Request]] = defaultdict(list)
             for request, task in self.active.items():
                 if 0 < request.read_by < now:
                     task.cancel()
-                elif request.writer and 0 < request.writing_since < now - patience:
-                    request.writer.abort()  # so that the reader cannot take a part for the whole
-                    task.cancel()
+                elif request.writing_since:
+                    writers[request.scope.client].append(request)
+            if stalled := {peer for peer, on in writers.items() if self._is_stalled(peer, on, now)}:
+                await self._connections.reset(stalled)  # nothing less frees what HTTP/2 has taken
+
+    def _is_stalled(self, peer: str, writers: list[Request], now: float) -> bool:
+        """Whether a connection reads none of its answers, and has had its time."""
+        silent_s = now - max(request.writing_since for request in writers)
+        if any(self._budget.is_pressed_by(request.hold) for request in writers):
+            turn_s = len(writers) * ANSWER_PIECE / _SLOWEST_SHARED_READ
+            return silent_s > ANSWER_STALL_WHEN_FULL_S + min(turn_s, ANSWER_STALL_WHEN_FULL_S)
+        # A proxy's connection may carry the calls of others too.
+        return silent_s > ANSWER_STALL_S and peer not in self._busy_peers()
+
+    def _busy_peers(self) -> set[str]:
+        """The connections with a request that waits for us, and not for its client."""
+        return {r.scope.client for r in self.active if not (r.read_by or r.writing_since)}
 
 
 def claim_address(host: str, port: int) -> tuple[str, int]:

@@ -125,3 +125,14 @@ async def test_an_error_in_the_gateway_is_an_outcome_that_says_the_call_was_sent
     stack.backends[0].failure = ZeroDivisionError
     failure = await stack.call()
     assert (failure.kind, failure.status, failure.maybe_executed) == ("internal_error", 500, True)
+
+
+@pytest.mark.parametrize(("breaker", "share"), [({}, 0.73), ({"sensitivity": 0.4}, 0.88)])
+@on_fake_clock
+async def test_the_sensitivity_sets_how_much_is_diverted(breaker, share):
+    stack = await Stack(circuit_breaker=breaker)
+    for stack.backends[0].delay_s in (0.1, 0.5):
+        for _ in range(200):
+            await stack.call()
+    watch = stack.plugin.pool.ready[0].latency["m"]
+    assert watch.diverted_share(now()) == pytest.approx(share, abs=0.01)

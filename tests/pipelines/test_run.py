@@ -10,6 +10,7 @@ import pytest
 
 from cordis_harness.core.call import Reply
 from cordis_harness.core.failure import Blame, Failure
+from cordis_runtime import memory
 from tests.pipelines.bench import Bench, broken, edges, node, object_of, statuses
 from tests.support.virtual_time import now, on_fake_clock
 
@@ -444,9 +445,11 @@ async def test_in_random_graphs_each_node_runs_once_and_in_its_turn(tmp_path, se
 
 @on_fake_clock
 async def test_for_each_stops_when_its_results_grow_too_large(bench):
+    memory.work_for(memory.Hold(memory.Budget()))
     bench.method("large", lambda params: Reply("", 100 << 20), writes=True)
     each = node("a", "large", for_each="$.items", max_concurrency=1)
     assert (await bench.run(each, given={"items": [0, 1]})).value == ["", ""]
+    memory.work_for(memory.Hold(memory.Budget()))
     failure = await bench.run(each, given={"items": [0] * 50})
     assert (failure.kind, failure.data["item"]) == ("too_large", 2)
     assert failure.maybe_executed

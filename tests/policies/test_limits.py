@@ -67,3 +67,12 @@ async def test_a_rate_limit_allows_its_burst_then_its_rate():
     limiter.configure(Policy(rate_limit=RateLimit(per_second=2, burst=3)))  # as a reload does
     await asyncio.sleep(0.5)
     assert [await call() for _ in range(2)] == ["ok", "rate_limited"]
+
+
+@on_fake_clock
+async def test_no_caller_takes_the_whole_queue():
+    limiter, call = limited(max_concurrency=1, max_queue=10)
+    started, flood = now(), [call(takes_s=1, caller="rude") for _ in range(11)]
+    assert (await call(takes_s=1, caller="good"), now() - started) == ("ok", 3)
+    assert await asyncio.gather(*flood) == ["ok"] * 10 + ["overloaded"]
+    assert (limiter.running, limiter.queued) == (0, 0)

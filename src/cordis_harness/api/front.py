@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import random
 from collections.abc import Sized
 
 from granian.rsgi import RSGIProtocolClosed
@@ -10,17 +11,20 @@ from cordis_harness.api import answers
 from cordis_harness.api.router import Router
 from cordis_harness.auth.access import Access, Gate, authorize
 from cordis_harness.core.events import Events, Refused
-from cordis_harness.core.failure import Delivery, Failure
+from cordis_harness.core.failure import Delivery, Failure, failure_of
 from cordis_harness.core.principal import Caller
+from cordis_harness.policies.admission import Admission
 from cordis_protocol import trace
-from cordis_protocol.large_json import LARGE
 from cordis_protocol.names import did_you_mean
-from cordis_runtime.http import HttpError, Request, Response
+from cordis_runtime import memory
+from cordis_runtime.http import ANSWER_PIECE, HttpError, Request, Response
 
 log = logging.getLogger("cordis.api")
 
 _NOBODY = Caller("nobody", allow=())
-_KINDS_OF_STATUS = {413: "too_large", 503: "overloaded"}
+_FOLLOW_EVERY = 512 * 1024  # bytes of answers, on average
+_ANSWER_OVERHEAD = 1024
+_PIECES_TAKEN = 6  # that the server copies before the reader has read any
 _METHODS = ("GET", "POST", "PATCH", "DELETE")
 
 
@@ -29,12 +33,15 @@ class FrontDoor:
     max_in_flight: int
     in_flight: Sized = ()
 
-    def __init__(self, router: Router, events: Events) -> None:
+    def __init__(self, router: Router, events: Events, admission: Admission) -> None:
         self._router = router
         self._events = events
+        self.admission = admission
+        self._until_followed = 0.0
 
     async def handle(self, request: Request) -> Response | None:
-        caller = route = None
+        caller = route = counted = None
+        requests = self.admission.requests
         method = request.scope.method
         try:
             if (
@@ -51,23 +58,28 @@ class FrontDoor:
             caller = await self.gate.authenticate(request, route.access)
             if route.access is not Access.CALL:  # operators still get in when the gateway is full
                 authorize(caller, route.access)
-            elif len(self.in_flight) > self.max_in_flight:
-                raise Failure("overloaded", "The gateway is full", retry_after_s=1)
+            else:
+                name = request.hold.caller = caller.name
+                if requests.used > requests.calm:
+                    self.admission.check_caller(name)
+                requests.add(counted := name, 1)
+                memory.work_for(request.hold)
             response = await route.handler(request, caller)
-            if response is None or len(response.body) < LARGE or method == "HEAD":
+            if response is None:
+                return None
+            size = len(response.body)
+            self._until_followed -= size + _ANSWER_OVERHEAD
+            if self._until_followed > 0 and size < memory.SMALL:
                 return response
-            await request.send_in_pieces(response)
-            return None
+            return await self._deliver(request, response)
         except RSGIProtocolClosed:  # the reader of a streamed answer has left
             return None
         except Failure as refusal:
             failure = refusal.detached()
         except HttpError as error:
-            kind = _KINDS_OF_STATUS.get(error.status, "invalid_request")
-            retry_after_s = 1 if kind == "overloaded" else None
-            failure = Failure(
-                kind, str(error).capitalize(), status=error.status, retry_after_s=retry_after_s
-            )
+            failure = failure_of(error)
+            if request.trace_id:  # its call has ended, and it is the answer that finds no room
+                failure = failure.replace(delivery=Delivery.UNKNOWN, retry_after_s=None)
         except asyncio.CancelledError:
             if not request.cut_off or request.writer:
                 raise
@@ -75,6 +87,9 @@ class FrontDoor:
         except Exception:
             log.exception("a request failed unexpectedly")
             failure = _interrupted(request, "internal_error", "Internal error")
+        finally:
+            if counted:
+                requests.add(counted, -1)
         trace_id = trace_id_of(request)
         if not failure.sent:  # else its call has been recorded
             self._events.emit(Refused(caller, failure, trace_id))
@@ -82,6 +97,25 @@ class FrontDoor:
             return route.refusal(failure)
         body = {"error": failure.as_error(), "meta": {"trace_id": trace_id, "status": "error"}}
         return answers.response_of(failure, body)
+
+    async def _deliver(self, request: Request, response: Response) -> Response | None:
+        """Keeps an answer in the budget until it is read, or gives it back to be sent whole.
+
+        Following a small answer costs a good part of its call. So while there is room, only a
+        random sample of them is followed, and each counts for those that were not.
+        """
+        size, hold, quota = len(response.body), request.hold, self.admission.budget.bytes
+        is_sampled = self._until_followed <= 0
+        is_due = is_sampled or size >= _FOLLOW_EVERY or quota.used > quota.calm
+        if not (is_due and size) or request.scope.method == "HEAD":
+            return response
+        held = size + min(size, _PIECES_TAKEN * ANSWER_PIECE)
+        hold.take(held - hold.size)  # all else that it held is done with
+        if is_sampled:
+            self._until_followed = random.expovariate(1 / _FOLLOW_EVERY)
+            hold.add(max(_FOLLOW_EVERY - held, 0))
+        await request.send_in_pieces(response)
+        return None
 
     def _allow_cross_origin(self, request: Request) -> bool:
         origin = request.headers.get("origin", "")

@@ -42,5 +42,7 @@ class MonitoringRoutes:
         from cordis_harness.telemetry import metrics  # its library would slow the start
 
         plugins = list(self.catalog.plugins.values())
-        text = await metrics.exposition(self.recorder, plugins, self.front.in_flight)
+        text = await metrics.exposition(
+            self.recorder, plugins, self.front.in_flight, self.front.admission.budget.held
+        )
         return Response(200, text, [("content-type", metrics.CONTENT_TYPE)])

@@ -38,20 +38,20 @@ from cordis_harness.core.events import Events
 from cordis_harness.core.target import Target
 from cordis_harness.pipelines.registry import Registry
 from cordis_harness.pipelines.run import RunContext
+from cordis_harness.policies.admission import Admission
 from cordis_harness.policies.cache import ResultCache
 from cordis_harness.policies.fallback import FallbackContext
 from cordis_harness.registry.stores import new_store
 from cordis_harness.telemetry.recorder import Recorder
 from cordis_harness.toolset.tools import Toolset
 from cordis_runtime import tasks
-from cordis_runtime.http import BodyLimits
 from cordis_runtime.logs import LogWriter
 
 
 class Gateway:
     def __init__(self, config: Config, environ: Mapping[str, str], log_writer: LogWriter) -> None:
         self.stopping = asyncio.Event()  # endless streams must end when this is set
-        self.limits = BodyLimits(config.settings.server.max_body_bytes)
+        self.admission = Admission(config.settings.server.max_body_bytes)
         self._environ = environ
         self._has_started = False
         self._bucket_of = new_buckets()
@@ -72,7 +72,7 @@ class Gateway:
             self._telemetry,
             self._audit.recorder if self._audit else None,
             self._autoscaler,
-            PluginLayers(events, fallbacks, clock),
+            PluginLayers(events, fallbacks, clock, admission=self.admission),
         )
         self._loader = PipelineLoader()
         self._pipelines = Registry(catalog, RunContext(fallbacks, events, keys.hash_user))
@@ -83,7 +83,7 @@ class Gateway:
         self._overrides = Overrides(self.reloader, catalog, store, events)
         self._discovery = Discovery(catalog, store, events, environ, self.reloader.new_pool)
         self.router = Router()
-        self.front = FrontDoor(self.router, events)
+        self.front = FrontDoor(self.router, events, self.admission)
         self._add_routes(events)
 
     @contextlib.asynccontextmanager
@@ -135,7 +135,7 @@ class Gateway:
         def commit() -> None:
             logging.getLogger("cordis").setLevel(settings.log.level.upper())
             self.front.gate, self.front.max_in_flight = gate, settings.server.max_requests_in_flight
-            self.limits.max_bytes_in_flight = settings.server.max_bytes_in_flight
+            self.admission.configure(settings.server, settings.governance.priority)
             self._telemetry.configure(settings.log, settings.tracing, self._environ)
             if self._audit:
                 self._audit.recorder.settings = settings.audit

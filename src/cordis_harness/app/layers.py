@@ -26,6 +26,7 @@ def layers(
         # Rules that read the checked input go here: no fallback can answer for what they refuse.
         for_plugins(plugin.fallback),  # outside the breaker: it answers while the circuit is open
         for_plugins(plugin.breaker),  # outside retries: it counts calls, not attempts
+        for_plugins(plugin.shares),  # outside the queue, whose calls hold memory too
         for_plugins(plugin.limits),  # outside retries: a call keeps its slot between attempts
         for_plugins(plugin.retries),  # outside the attempt, so that a second can go elsewhere
     ]

@@ -27,7 +27,7 @@ async def serve(config: Config, environ: Mapping[str, str]) -> None:
     gateway = Gateway(config, environ, start_logging(config.settings.log.level))
     serving.stop_on_signals(gateway.stopping)
     tls = (settings.tls_cert, settings.tls_key) if settings.tls_cert and settings.tls_key else None
-    server = serving.Server(gateway.front.handle, host, port, gateway.limits, tls)
+    server = serving.Server(gateway.front.handle, host, port, gateway.admission.budget, tls)
     gateway.front.in_flight = server.active
     url = url_of(server.host, server.port, "https" if tls else "http")
 

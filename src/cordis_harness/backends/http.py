@@ -12,6 +12,7 @@ import pyqwest
 
 from cordis_harness.backends.connections import Connections, Http1Connections, Http2Connections
 from cordis_harness.backends.name_watch import NameWatch
+from cordis_harness.backends.reading import STREAM_WINDOW, Reading
 from cordis_harness.config.harness import PluginSource
 from cordis_harness.core.call import Call
 from cordis_harness.core.credentials import Credentials
@@ -20,6 +21,7 @@ from cordis_harness.core.secrets import secrets_of_requests
 from cordis_protocol import json_codec, large_json
 from cordis_protocol.findings import ConfigError
 from cordis_runtime.http import HttpError, inflate_aside, too_large
+from cordis_runtime.memory import SMALL
 from cordis_runtime.outgoing import USER_AGENT, split_login
 from cordis_runtime.transport import (
     TRANSPORT_ERRORS,
@@ -30,7 +32,6 @@ from cordis_runtime.transport import (
     was_turned_back,
 )
 
-_LARGE_READS_AT_ONCE = 4  # the others wait at the plugin, not in our memory
 _RESEND_WAITS_S = (0, 0.002, 0.01, 0.04)
 
 
@@ -76,7 +77,6 @@ class HttpClient:
         login = login or _login_at(self.url, source.config.urls)
         headers = login | {name.lower(): value for name, value in source.config.headers.items()}
         self.credentials = Credentials(headers, tuple(secrets_of_requests(headers, [url])))
-        self._large_reads = asyncio.Semaphore(_LARGE_READS_AT_ONCE)
         self._parts = urlsplit(self.url)
         self.is_tls = self._parts.scheme == "https"
         self._trusts_system = self.is_tls and source.ca_cert is None
@@ -158,27 +158,34 @@ class HttpClient:
         declared = headers.get("content-length", "")
         expected = int(declared) if declared.isdecimal() else -1
         chunks: list[Any] = []
-        size, has_turn = 0, False
+        size, room = 0, None
         try:
             if expected <= limit:
                 async for chunk in response.content:
                     chunks.append(chunk)
                     size += len(chunk)
+                    if size >= SMALL or expected >= SMALL:
+                        room = room or Reading(self._source.config.name)
+                        await room.expect(max(size, expected))
                     if size == expected or size > limit:  # spares a wait for the end of the stream
                         break
-                    if size >= large_json.LARGE and not has_turn:
-                        has_turn = await self._large_reads.acquire()
             if expected > limit or size > limit:
                 raise too_large(limit)
             reply = HttpReply(response.status, headers, b"".join(chunks))
             if encoding := headers.get("content-encoding"):
+                room = room or Reading(self._source.config.name)
+                await room.expect_inflated(size, limit)
                 reply.body = await inflate_aside(reply.body, encoding, limit)
+            if room:
+                await room.decode(reply.body)
             if len(reply.body) >= large_json.LARGE:
                 chunks.clear()
                 with contextlib.suppress(json_codec.JsonError):  # it need not be JSON
                     reply.decoded = await large_json.decode(reply.body)
             return reply
         except BaseException as error:
+            if room:
+                room.end(drop=True)
             await response.aclose()
             if isinstance(error, HttpError):
                 raise violation(f"its answer was refused: {error}") from None
@@ -186,8 +193,8 @@ class HttpClient:
                 raise connection_failure(error, answered=True) from None
             raise
         finally:
-            if has_turn:
-                self._large_reads.release()
+            if room:
+                room.end()
 
 
 def connection_failure(error: BaseException, *, answered: bool = False) -> Failure:
@@ -224,6 +231,7 @@ def _new_transport(
     try:
         return new_transport(
             version,
+            http2_settings=pyqwest.HTTP2Settings(stream_window_size=STREAM_WINDOW),
             tls_ca_cert=source.ca_cert,
             tls_include_system_certs=trusts_system,
             tls_cert=source.client_cert,

@@ -15,9 +15,11 @@ from cordis_harness.core.failure import Blame, Delivery, Failure, violation
 from cordis_harness.policies import slow_checks
 from cordis_harness.policies.blame import AttemptFacts, blame_for
 from cordis_harness.policies.claims import Mint
+from cordis_harness.policies.latency import SENSITIVITY
 from cordis_protocol import large_json, rpc
 from cordis_protocol.contract import Method
 from cordis_protocol.patterns import TooSlowError
+from cordis_runtime import memory
 from cordis_runtime.timers import Timers
 
 
@@ -35,6 +37,8 @@ class Attempts:
     def __post_init__(self) -> None:
         self._timeout_s = (self.policy.attempt_timeout_ms or math.inf) / 1000
         self._usual_s = (self.policy.timeout_ms or 0) / 1000
+        breaker = self.policy.circuit_breaker
+        self._sensitivity = (breaker and breaker.sensitivity) or SENSITIVITY
 
     async def make(self, call: Call) -> Reply:
         started = self.clock()
@@ -69,7 +73,7 @@ class Attempts:
             load.in_flight -= 1
             if transport_failed or is_probe or breaker.streak:
                 breaker.record(TRANSPORT_RULE, self.clock(), transport_failed, is_probe)
-        replica.record_success(method.name, started, self.clock())
+        replica.record_success(method.name, started, self.clock(), self._sensitivity)
         try:
             problem = method.output_problem(reply.value, True)
         except TooSlowError:
@@ -116,14 +120,14 @@ class Attempts:
         facts = AttemptFacts(
             elapsed_s=elapsed_s,
             allowed_s=allowed_s,
-            shortened=call.shortened and ends_at_deadline,
+            shortened=(call.shortened and ends_at_deadline) or memory.current().root.has_waited,
             input_size=call.input_size or call.body_size,
             has_other_replica=bool(others),
             replica_is_stuck=replica.is_stuck(others, started, now),
         )
         blame = blame_for(error, facts)
         if error.kind == "timeout" and blame is not Blame.NOBODY:
-            replica.latency[self.chooser.name].record(elapsed_s, now)
+            replica.latency[self.chooser.name].record(elapsed_s, now, self._sensitivity)
         if error.kind == "contract_violation":
             self._report_violation(call, replica, error)
         if blame is Blame.REQUEST and error.maybe_executed and self.policy.idempotent:

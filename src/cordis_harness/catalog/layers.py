@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import random
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cordis_harness.catalog.replica import Replica
 from cordis_harness.catalog.targets import PluginTarget
@@ -13,6 +13,7 @@ from cordis_harness.core.call import Call, Clock, Reply, Service
 from cordis_harness.core.events import BreakerChanged, Events
 from cordis_harness.core.failure import Blame, Failure
 from cordis_harness.core.target import Layer, Target
+from cordis_harness.policies.admission import Admission, priority_of
 from cordis_harness.policies.breaker import BreakerRule
 from cordis_harness.policies.fallback import (
     FallbackChain,
@@ -43,6 +44,7 @@ class PluginLayers:
     fallbacks: FallbackContext
     clock: Clock
     random: Callable[[], float] = random.random
+    admission: Admission = field(default_factory=Admission)
 
     def user_message(self, target: PluginTarget, inner: Service) -> Service:
         async def explained(call: Call) -> Reply:
@@ -76,6 +78,15 @@ class PluginLayers:
         template = KeyTemplate(key or name.replace("{", "(").replace("}", ")"))
         plugin.breakers[name].configure(BreakerRule.of(settings), template)
         return plugin.breakers[name].wrap(inner, self.clock)
+
+    def shares(self, target: PluginTarget, inner: Service) -> Service:
+        plugin, admission = target.owner, self.admission
+        return admission.wrap(
+            inner,
+            plugin.name,
+            lambda: plugin.limiter.running + plugin.limiter.queued,
+            lambda: target.policy.priority or priority_of(target.method, admission.priorities),
+        )
 
     def limits(self, target: PluginTarget, inner: Service) -> Service:
         """A method's own limits apply within its plugin's, which all its methods share."""

@@ -82,10 +82,10 @@ class Replica:
     def method(self, name: str) -> Method | None:
         return self.contract.methods.get(name) if self.contract else None
 
-    def record_success(self, method: str, started: float, now: float) -> None:
+    def record_success(self, method: str, started: float, now: float, sensitivity: float) -> None:
         self.answered_at = self.served_at = now
         self.load.record(now - started, now)
-        self.latency[method].record(now - started, now)
+        self.latency[method].record(now - started, now, sensitivity)
 
     def record_failure(self, failure: Failure, started: float, now: float) -> None:
         if failure.kind == "timeout":

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta
 
-from cordis_harness.config.policy import Count, Positive, RateLimit
+from cordis_harness.config.policy import Count, Positive, Priority, RateLimit
 from cordis_harness.core.principal import GATEWAY
 from cordis_protocol.contract import Settings, duration_seconds
 from cordis_runtime.http import is_loopback
@@ -174,8 +174,17 @@ class TokenSettings(Settings, frozen=True, kw_only=True):
     """Raise it to rotate the signing keys of several gateways. Default: by `cordis keys rotate`."""
 
 
+class PrioritySettings(Settings, frozen=True, kw_only=True):
+    certificates: dict[str, Priority] = {}
+    """The priority that each certificate gives, as in `{GDPR: high}`. The highest counts."""
+    without_resources: Literal["low", "normal"] = "normal"
+    """The priority of a method with no such certificate, and no `resource_requirements`."""
+
+
 class GovernanceSettings(Settings, frozen=True, kw_only=True):
     require: Requirements = Requirements()
     """What a plugin must declare in order to be served."""
+    priority: PrioritySettings = PrioritySettings()
+    """The priority of methods whose plugin sets none."""
     tokens: TokenSettings = TokenSettings()
     """How context tokens are signed."""

@@ -15,6 +15,7 @@ from cordis_protocol.contract import (
 
 S = TypeVar("S", bound=Settings)
 Positive = Annotated[float, Meta(ge=1e-9, le=1e15)]
+Priority = Literal["low", "normal", "high"]
 Count = Annotated[int, Meta(gt=0, le=10**15)]
 
 
@@ -72,6 +73,8 @@ class Policy(Settings, frozen=True, kw_only=True):
     """Calls that may wait for a turn; more are `overloaded`. Default 1024."""
     rate_limit: Positive | RateLimit | None = None
     """Calls a second, over all callers; more are `rate_limited`."""
+    priority: Priority | None = None
+    """When the gateway is nearly full, the lowest is refused first. Default: by `governance`."""
     on_violation: Literal["reject", "quarantine", "warn"] | None = None
     """What bad output leads to. Default `reject`, or `warn` for an imported schema."""
 

@@ -8,6 +8,7 @@ from typing import Any, Final
 from cordis_harness.core.redactor import Redactor
 from cordis_protocol import rpc
 from cordis_protocol.schema import Problem
+from cordis_runtime.http import HttpError
 
 
 class Blame(enum.Enum):
@@ -129,6 +130,13 @@ class Failure(Exception):
 
 def _frozen(data: Mapping[str, Any]) -> Mapping[str, Any]:
     return MappingProxyType({key: value for key, value in data.items() if value is not None})
+
+
+def failure_of(error: HttpError) -> Failure:
+    kind = {413: "too_large", 503: "overloaded"}.get(error.status, "invalid_request")
+    message, retry_after_s = str(error), 1 if kind == "overloaded" else None
+    message = message[:1].upper() + message[1:]
+    return Failure(kind, message, status=error.status, retry_after_s=retry_after_s)
 
 
 def invalid_params(problem: Problem) -> Failure:

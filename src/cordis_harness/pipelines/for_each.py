@@ -10,7 +10,6 @@ from cordis_harness.expressions.paths import json_type
 from cordis_harness.pipelines import attachments
 
 MAX_ITEMS = 10_000
-MAX_GATHERED = 256 * 1024 * 1024  # bytes of results that one `for_each` may hold
 _DEFAULT_CONCURRENCY = 8
 
 
@@ -26,19 +25,13 @@ async def call_for_each(
     replies: list[Reply | None] = [None] * len(items)
     failures: list[Failure] = []
     waiting = enumerate(items)
-    gathered = 0
 
     async def work() -> None:
-        nonlocal gathered
         for index, item in waiting:
             if failures:
                 return
             try:
-                reply = replies[index] = await call(item)
-                gathered += reply.size if reply else 0
-                if gathered > MAX_GATHERED:
-                    message = f"The results of `for_each` exceed {MAX_GATHERED >> 20} MiB"
-                    raise Failure("too_large", message)
+                replies[index] = await call(item)
             except Failure as failure:
                 failures.append(failure.replace({"item": index}))
             if index % 64 == 63:  # an open circuit answers without ever waiting

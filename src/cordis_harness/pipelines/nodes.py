@@ -9,7 +9,7 @@ from cordis_harness.core.principal import GATEWAY
 from cordis_harness.core.target import Target
 from cordis_harness.expressions.expression import LeftOutError, Template, but_for_items, fill
 from cordis_harness.expressions.paths import ExpressionError, NoOutputError, Scope, json_type
-from cordis_harness.pipelines import progress
+from cordis_harness.pipelines import progress, results
 from cordis_harness.pipelines.binding import Bound
 from cordis_harness.pipelines.for_each import call_for_each
 from cordis_harness.pipelines.model import Node
@@ -56,7 +56,7 @@ class NodeRunner:
     def run(self, node: Node) -> Awaitable[Reply | None]:
         """Raises Failure."""
         if node.for_each is None:
-            return self._call_once(node, node.mapping)
+            return results.kept(self._call_once(node, node.mapping), is_item=False)
         return self._call_for_each(node, node.for_each)
 
     async def fallback(self, node: Node, failure: Failure, *, was_called: bool) -> Reply | None:
@@ -122,7 +122,7 @@ class NodeRunner:
 
         def call(item: Any) -> Awaitable[Reply | None]:
             self.scope.item = item  # it is read before anything is awaited
-            return self._call_once(node, mapping)
+            return results.kept(self._call_once(node, mapping), is_item=True)
 
         return await call_for_each(items, call, node.settings.max_concurrency)
 

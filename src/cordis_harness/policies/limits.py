@@ -29,18 +29,17 @@ class TokenBucket:
 
 
 class Limiter:
-    """Outlives reloads, so a changed limit counts the calls that are already running."""
+    """Outlives reloads, so a changed limit counts the calls that are already running.
+
+    Callers take turns in the queue, and when it is full the one with most of it gives way.
+    """
 
     def __init__(self) -> None:
-        self.running = 0
+        self.running = self.queued = 0
         self.max_running: float = math.inf
         self._max_queued = 0
-        self._queue: OrderedDict[asyncio.Future[None], None] = OrderedDict()
+        self._lines: dict[str, OrderedDict[asyncio.Future[bool], None]] = {}  # by caller
         self._bucket: TokenBucket | None = None
-
-    @property
-    def queued(self) -> int:
-        return len(self._queue)
 
     def configure(self, policy: Policy) -> None:
         self.max_running = policy.max_concurrency or math.inf
@@ -61,23 +60,27 @@ class Limiter:
                 return await inner(call)
             finally:
                 self.running -= 1
-                if self._queue:
+                if self.queued:
                     self._admit_queued()
 
         return limited
 
     async def _wait_for_turn(self, call: Call, clock: Clock) -> None:
-        if len(self._queue) >= self._max_queued:
-            raise Failure("overloaded", "The plugin is busy and its queue is full", retry_after_s=1)
-        turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._queue[turn] = None
+        caller = call.caller.name
+        if self.queued >= self._max_queued and not self._make_way_for(caller):
+            raise _queue_is_full()
+        turn: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self._lines.setdefault(caller, OrderedDict())[turn] = None
+        self.queued += 1
         queued_at = clock()
         try:
             async with asyncio.timeout(call.deadline - queued_at):
-                await turn
+                if not await turn:
+                    raise _queue_is_full()
         except (TimeoutError, asyncio.CancelledError) as error:
-            self._queue.pop(turn, None)
-            if not turn.cancelled():  # its turn came in the same instant: pass that on
+            if turn.cancelled():
+                self._leave(caller, turn)
+            elif turn.result():  # its turn came in the same instant: pass that on
                 self.running -= 1
                 self._admit_queued()
             if isinstance(error, TimeoutError):
@@ -88,8 +91,30 @@ class Limiter:
             call.shortened = True
 
     def _admit_queued(self) -> None:
-        while self._queue and self.running < self.max_running:
-            turn, _ = self._queue.popitem(last=False)
+        while self.queued and self.running < self.max_running:
+            caller = next(iter(self._lines))
+            line = self._lines[caller] = self._lines.pop(caller)  # it goes to the back
+            self._leave(caller, turn := next(iter(line)))
             if not turn.cancelled():
                 self.running += 1
-                turn.set_result(None)
+                turn.set_result(True)
+
+    def _make_way_for(self, caller: str) -> bool:
+        longest = max(self._lines, key=lambda name: len(self._lines[name]), default=caller)
+        if len(self._lines.get(longest, ())) <= len(self._lines.get(caller, ())) + 1:
+            return False
+        self._leave(longest, turn := next(reversed(self._lines[longest])))
+        if not turn.cancelled():
+            turn.set_result(False)
+        return True
+
+    def _leave(self, caller: str, turn: asyncio.Future[bool]) -> None:
+        if (line := self._lines.get(caller)) and turn in line:
+            del line[turn]
+            self.queued -= 1
+            if not line:
+                del self._lines[caller]
+
+
+def _queue_is_full() -> Failure:
+    return Failure("overloaded", "The plugin is busy and its queue is full", retry_after_s=1)

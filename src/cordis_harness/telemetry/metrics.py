@@ -50,6 +50,7 @@ _FAMILIES = {
     "pipeline_node_duration_seconds": ("pipeline node", "Time of a node that was not skipped."),
     "refused_requests_total": ("kind", "Requests turned away before they reached any method."),
     "requests_in_flight": ("", "Requests that the gateway is serving."),
+    "bytes_in_flight": ("", "Memory that those requests hold, as the budget counts it."),
     "tasks": ("", "Tasks on the event loop. Steady growth is a leak."),
     "log_lines_dropped_total": ("", "Log lines lost because their reader was slow."),
     "build_info": ("version", "Always 1."),
@@ -62,7 +63,9 @@ _DETAILS = {
 }
 
 
-async def exposition(recorder: Recorder, plugins: Sequence[Plugin], in_flight: Sized) -> bytes:
+async def exposition(
+    recorder: Recorder, plugins: Sequence[Plugin], in_flight: Sized, held_bytes: int
+) -> bytes:
     scrape = _Scrape(recorder)
     now = time.monotonic()
     for plugin in plugins:
@@ -70,6 +73,7 @@ async def exposition(recorder: Recorder, plugins: Sequence[Plugin], in_flight: S
     for kind, count in recorder.refused.items():
         scrape.add("refused_requests_total", count, kind)
     scrape.add("requests_in_flight", len(in_flight))
+    scrape.add("bytes_in_flight", held_bytes)
     scrape.add("tasks", len(asyncio.all_tasks()))
     scrape.add("log_lines_dropped_total", recorder.writer.dropped)
     scrape.add("build_info", 1, __version__)

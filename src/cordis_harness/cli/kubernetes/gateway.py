@@ -8,6 +8,7 @@ from cordis_harness.cli.kubernetes.parts import Manifest, Options, pod
 from cordis_harness.cli.kubernetes.portable import Portable
 from cordis_harness.cli.kubernetes.secrets import Secret
 from cordis_harness.cli.kubernetes.text import to_yaml
+from cordis_harness.policies.admission import memory_limit
 from cordis_protocol import json_codec
 from cordis_protocol.findings import ConfigError
 from cordis_runtime.yaml_file import VARIABLE
@@ -37,7 +38,7 @@ def gateway_manifests(
         "env": _environment(config_map["data"]["harness.yaml"], secret),
         "resources": {
             "requests": {"cpu": "500m", "memory": "256Mi"},
-            "limits": {"memory": f"{512 + 3 * (server.max_bytes_in_flight >> 20)}Mi"},
+            "limits": {"memory": f"{memory_limit(server) >> 20}Mi"},
         },
         "readinessProbe": {"httpGet": http | {"path": "/ready"}, "periodSeconds": 2},
         "livenessProbe": {"httpGet": http | {"path": "/health"}, "timeoutSeconds": 5},

@@ -1,0 +1,121 @@
+"""Who is let in when the gateway is nearly full: shares of memory and requests, and priority."""
+
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from cordis_harness.config.governance import PrioritySettings
+from cordis_harness.config.policy import Priority
+from cordis_harness.config.server import ServerSettings
+from cordis_harness.core.call import Call, Reply, Service
+from cordis_harness.core.failure import Failure
+from cordis_protocol.contract import Method, Resources
+from cordis_runtime import memory
+from cordis_runtime.http import MAX_BODY_BYTES
+from cordis_runtime.memory import CALLER_WEIGHT, Budget, Quota
+
+
+class _Shares(NamedTuple):
+    """What calls of one priority may have, of the memory and of the requests in flight."""
+
+    part: float  # of the whole
+    caller: float  # a caller's share, as a multiple of what is still free in that part
+    plugin: float  # less, so that a caller whose plugin hangs can still call the others
+
+
+_SHARES: dict[Priority, _Shares] = {
+    "low": _Shares(0.65, 5, 3),
+    "normal": _Shares(0.97, 5, 3),
+    "high": _Shares(1, CALLER_WEIGHT, 6),
+}
+# So that one caller gets exactly `max_requests_in_flight` for one plugin of normal priority.
+_REQUESTS_FACTOR = (1 + 1 / _SHARES["normal"].plugin) / _SHARES["normal"].part - 1e-9
+_IDLE_BYTES = 256 << 20  # the program, its catalog, the cache of results and queues of records
+_REQUEST_BYTES = 24 * 1024 + memory.ALLOWANCE  # a request's task, frames and connection
+_FRAGMENTATION = 1.25
+
+
+class Admission:
+    def __init__(self, max_body_bytes: int = MAX_BODY_BYTES) -> None:
+        self.budget = Budget(max_body_bytes)
+        self.requests = Quota(0)
+        self.priorities = PrioritySettings()
+        self.configure(ServerSettings(), self.priorities)
+
+    def configure(self, settings: ServerSettings, priorities: PrioritySettings) -> None:
+        self.priorities = priorities
+        self.budget.bytes.resize(settings.max_bytes_in_flight)
+        self.requests.resize(settings.max_requests_in_flight * _REQUESTS_FACTOR)
+
+    def check_caller(self, caller: str) -> None:
+        """For a request that is not counted yet. Raises Failure."""
+        if not self.requests.has_room(self.requests.by_caller.get(caller, 0), 0, CALLER_WEIGHT):
+            raise _full("this caller")
+
+    def wrap(
+        self,
+        inner: Service,
+        plugin: str,
+        calls: Callable[[], int],
+        priority: Callable[[], Priority],
+    ) -> Service:
+        """Holds a plugin to its shares. `calls` gives how many of its calls run or wait."""
+        budget, requests, size = self.budget, self.requests, self.budget.bytes
+
+        async def counted(call: Call) -> Reply:
+            hold = memory.current().root
+            # A run that has begun is not refused halfway, and its nodes are no requests.
+            if not (hold.budget and call.request.is_root):
+                return await inner(call)
+            own = 0 if hold is budget.oversize else max(hold.size - memory.ALLOWANCE, 0)
+            level, caller = priority(), hold.caller
+            needs_memory = own or level == "low" or budget.has_waiting(caller, plugin)
+            if not _is_within(requests, level, caller, calls(), 1) or (
+                needs_memory
+                and not _is_within(size, level, caller, budget.by_plugin.get(plugin, 0), own)
+            ):
+                raise _full("calls of low priority" if level == "low" else "this plugin")
+            own = min(own, hold.size - hold.attributed)  # one request may make many calls
+            hold.attributed += own
+            budget.attribute(plugin, own)
+            try:
+                return await inner(call)
+            finally:
+                hold.attributed -= own
+                budget.attribute(plugin, -own)
+
+        def admitted(call: Call) -> Awaitable[Reply]:
+            is_calm = requests.used < requests.calm and size.used < size.calm
+            return inner(call) if is_calm and call.body_size < memory.SMALL else counted(call)
+
+        return admitted
+
+
+def priority_of(method: Method, rules: PrioritySettings) -> Priority:
+    """What `governance` gives a method whose plugin sets no `priority`."""
+    held = {name.casefold() for name in method.spec.compliance_certificates}
+    if given := [value for name, value in rules.certificates.items() if name.casefold() in held]:
+        return max(given, key=_SHARES.__getitem__)
+    is_declared = method.spec.resource_requirements not in (None, Resources())
+    return "normal" if is_declared else rules.without_resources
+
+
+def memory_limit(settings: ServerSettings) -> int:
+    """The most bytes that a gateway with these settings can come to."""
+    return int(
+        _IDLE_BYTES
+        + settings.max_requests_in_flight * _REQUESTS_FACTOR * _REQUEST_BYTES
+        + settings.max_bytes_in_flight * _FRAGMENTATION
+        + memory.max_oversize(settings.max_body_bytes, settings.max_bytes_in_flight)
+    )
+
+
+def _is_within(quota: Quota, level: Priority, caller: str, plugin_has: int, own: int) -> bool:
+    """Judged as things stood before this call, whose `own` amount the quota already counts."""
+    shares, caller_has = _SHARES[level], quota.by_caller.get(caller, 0)
+    return quota.has_room(caller_has, -own, shares.caller, shares.part) and quota.has_room(
+        min(plugin_has + own, quota.used), -own, shares.plugin, shares.part
+    )
+
+
+def _full(whom: str) -> Failure:
+    return Failure("overloaded", f"The gateway is too full for {whom}", retry_after_s=1)

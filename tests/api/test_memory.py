@@ -1,0 +1,219 @@
+"""The memory budget, shares and priority, through a real gateway."""
+
+import contextlib
+import gzip
+import json
+import resource
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.fake_plugin import Raw
+from tests.support.gateway import Gateway, kind
+from tests.support.metrics import Metrics
+from tests.support.processes import at_once, eventually, in_background
+from tests.support.rude_clients import CALL, ask_without_reading, begin_call, is_open
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc and TCP_INFO")
+
+MB = 1_000_000
+GOOD, RUDE = "good-key-0123456789abcdef", "rude-key-0123456789abcdef"
+AS_RUDE = {"authorization": f"Bearer {RUDE}"}
+AUTH = {"keys": [{"name": "good", "key": GOOD, "admin": True}, {"name": "rude", "key": RUDE}]}
+LIMITS = {"max_body_bytes": 4 * MB, "max_bytes_in_flight": 40 * MB}
+PLUGIN = """
+from cordis_sdk import CordisPlugin
+
+plugin = CordisPlugin("text")
+
+@plugin.method(idempotent=True)
+async def text(size: int) -> str:
+    return "a" * size
+
+plugin.run()
+"""
+TEXT = {"id": "one", "capability": "text/text", "input_mapping": {"size": MB}}
+EACH = {"id": "all", "for_each": "$.items", "input_mapping": {}}
+PIPELINES = {
+    "large": {"nodes": [TEXT]},
+    "small": {"nodes": [TEXT], "output": {"done": True}},
+    "flat": {"nodes": [EACH | TEXT]},
+    "nested": {"nodes": [EACH | {"capability": "large"}]},
+    "sifted": {"nodes": [EACH | {"capability": "small"}]},
+}
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("memory")
+    (directory / "plugin.py").write_text(PLUGIN)
+    for name, pipeline in PIPELINES.items():
+        (directory / f"{name}.yaml").write_text(json.dumps(pipeline))
+    config = {
+        "plugins": [{"name": "text", "path": "plugin.py"}],
+        "pipelines": [f"{name}.yaml" for name in PIPELINES],
+        "server": LIMITS,
+        "auth": AUTH,
+    }
+    gateway = Gateway(directory, config, key=GOOD)
+    yield gateway
+    gateway.stop()
+
+
+@pytest.fixture
+def gateway(shared):
+    """Each test must leave the budget empty."""
+    yield shared
+    eventually(lambda: held(shared) == 0)
+    assert "Traceback" not in shared.output
+
+
+def held(gateway):
+    return Metrics(gateway)("bytes_in_flight")
+
+
+@contextlib.contextmanager
+def growing_at_most(gateway, size):
+    process = Path(f"/proc/{gateway.popen.pid}")
+
+    def peak():
+        return int((process / "status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
+
+    (process / "clear_refs").write_text("5")  # the peak starts again
+    before = peak()
+    yield
+    assert peak() - before < size
+
+
+def rows(size):
+    return [{"a": n % 1000, "b": "xy"} for n in range(size // 21)]
+
+
+@pytest.mark.parametrize(
+    ("size", "count", "window"),
+    [(1_900_000, 100, 65_535), (2_200_000, 100, 1 << 30), (100_000, 1000, 0)],
+)
+def test_a_silent_reader_is_bounded_and_cut_off(gateway, size, count, window):
+    body = {"method": "text", "params": {"size": size}}
+    with (
+        growing_at_most(gateway, 80 * MB),
+        ask_without_reading(gateway.port, RUDE, body, count, window=window) as silent,
+    ):
+        eventually(lambda: held(gateway) > 10 * MB)
+        assert len(gateway.result("text", {"size": 100_000})) == 100_000
+        eventually(lambda: not is_open(silent))
+
+
+def test_unread_answers_count_however_small_they_are(gateway):
+    body = {"method": "text", "params": {"size": 500}}
+    with contextlib.ExitStack() as stack:
+        for _ in range(8):
+            stack.enter_context(ask_without_reading(gateway.port, RUDE, body, 500, window=0))
+            eventually(lambda: Metrics(gateway)("plugin_calls_in_flight") == 0)
+        eventually(lambda: held(gateway) > 0)
+
+
+def test_more_answers_than_fit_wait_for_their_turn(gateway):
+    with growing_at_most(gateway, 80 * MB):
+        sizes = at_once(lambda _: len(gateway.result("text", {"size": 3 * MB})), range(48), 48)
+    assert list(sizes) == [3 * MB] * 48
+
+
+@pytest.mark.parametrize("target", ["flat", "nested"])
+def test_gathered_results_are_bounded_however_they_are_nested(gateway, target):
+    assert gateway.result(None, {"items": [0] * 10}, target=target) == ["a" * MB] * 10
+    with growing_at_most(gateway, 80 * MB):
+        assert kind(gateway.call(None, {"items": [0] * 600}, target=target)) == "too_large"
+
+
+def test_what_a_nested_run_does_not_give_back_is_freed(gateway):
+    with growing_at_most(gateway, 60 * MB):
+        assert gateway.result(None, {"items": [0] * 150}, target="sifted") == [{"done": True}] * 150
+
+
+def test_queued_input_counts_as_decoded_and_leaves_room_for_others(start_gateway, fake_plugin):
+    slow, quick = fake_plugin(lambda _: slow.hang()), fake_plugin(lambda _: {})
+    entries = slow.entry("slow", max_concurrency=1), quick.entry("quick")
+    gateway = start_gateway(*entries, server=LIMITS, auth=AUTH, key=GOOD)
+    body = json.dumps({"plugin": "slow", "params": {"rows": rows(100_000)}}).encode()
+    with growing_at_most(gateway, 80 * MB), contextlib.ExitStack() as stack:
+        calls = [stack.enter_context(begin_call(gateway.port, RUDE, body)) for _ in range(150)]
+        assert calls[-1].recv(100).split()[1] == b"503"
+        eventually(lambda: Metrics(gateway)("requests_in_flight") < 30)
+        for headers in (None, AS_RUDE):
+            assert gateway.result(None, {"x": "a" * 100_000}, plugin="quick", headers=headers) == {}
+    eventually(lambda: held(gateway) == 0)
+
+
+def test_the_largest_body_passes_although_it_outweighs_the_budget(start_gateway, fake_plugin):
+    limits = {"max_body_bytes": 2 * MB, "max_bytes_in_flight": 2 * MB}
+    gateway = start_gateway(fake_plugin().entry(), server=limits)
+    for params in ({"rows": rows(1_600_000)}, {"x": "a" * 1_990_000}):
+        assert gateway.result("work", params) == params
+
+
+def test_a_compressed_answer_waits_for_room_to_be_inflated(start_gateway, fake_plugin):
+    text = json.dumps({"jsonrpc": "2.0", "id": 1, "result": "a" * 3 * MB}).encode()
+    answer = Raw(200, gzip.compress(text), {"content-encoding": "gzip"})
+    gateway = start_gateway(fake_plugin(lambda _: answer).entry(), server=LIMITS)
+    with growing_at_most(gateway, 80 * MB):
+        assert set(at_once(lambda _: len(gateway.result("work")), range(48), 48)) == {3 * MB}
+
+
+def test_no_caller_takes_all_the_requests(start_gateway, fake_plugin):
+    limits = {"max_requests_in_flight": 40}
+    gateway = start_gateway(fake_plugin().entry(), server=limits, auth=AUTH, key=GOOD)
+    with contextlib.ExitStack() as stack:
+        calls = [stack.enter_context(begin_call(gateway.port, RUDE, length=9)) for _ in range(80)]
+        assert calls[-1].recv(100).split()[1] == b"503"
+        assert kind(gateway.call("work", headers=AS_RUDE)) == "overloaded"
+        assert gateway.result("work") == {}
+
+
+def test_the_lowest_priority_is_refused_first(start_gateway, fake_plugin):
+    slow, needs = fake_plugin(lambda _: slow.hang()), {"resource_requirements": {"mem_mb": 1}}
+    entries = {
+        "slow": slow.entry("slow", priority="high"),
+        "low": fake_plugin(**needs).entry("low", priority="low"),
+        "undeclared": fake_plugin().entry("undeclared"),
+        "normal": fake_plugin(**needs).entry("normal"),
+        "high": fake_plugin().entry("high", priority="high"),
+        "certified": fake_plugin(compliance_certificates=["GDPR"]).entry("certified"),
+    }
+    rules = {"priority": {"certificates": {"gdpr": "high"}, "without_resources": "low"}}
+    gateway = start_gateway(
+        *entries.values(), server={"max_requests_in_flight": 20}, governance=rules
+    )
+    calls = []
+
+    def served_beside(hanging):
+        while len(calls) < hanging:
+            calls.append(in_background(gateway.call, plugin="slow"))
+            eventually(lambda: len(slow.hits) == len(calls))
+        return [n for n in list(entries)[1:] if gateway.call(plugin=n).status_code == 200]
+
+    assert served_beside(14) == ["low", "undeclared", "normal", "high", "certified"]
+    assert served_beside(18) == ["normal", "high", "certified"]
+    assert served_beside(23) == ["high", "certified"]
+    assert gateway.patch("low", {"priority": "high"}).status_code == 200
+    assert served_beside(23) == ["low", "high", "certified"]
+    slow.release.set()
+    assert {call.result().status_code for call in calls} == {200}
+
+
+def test_idle_connections_give_way_when_files_run_short(start_gateway, fake_plugin):
+    plugin = fake_plugin(lambda params: plugin.hang() if params else {})
+    gateway = start_gateway(plugin.entry())
+    resource.prlimit(gateway.popen.pid, resource.RLIMIT_NOFILE, (256, 256))
+    running = in_background(gateway.call, "work", {"hang": True})
+    eventually(lambda: plugin.hits)
+    with contextlib.ExitStack() as stack:
+        address = ("127.0.0.1", gateway.port)
+        idle = [stack.enter_context(socket.create_connection(address)) for _ in range(300)]
+        eventually(lambda: sum(map(is_open, idle)) < 192, timeout=15)
+        assert is_open(idle[-1])
+        assert gateway.http.post(CALL, json={"method": "work"}).status_code == 200
+        plugin.release.set()
+        assert running.result().status_code == 200
