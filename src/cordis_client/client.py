@@ -17,7 +17,7 @@ from cordis_protocol import json_codec
 from cordis_runtime.outgoing import USER_AGENT, split_login
 from cordis_runtime.transport import DIRECT, TRANSPORT_ERRORS, connect_problem, was_turned_back
 
-Format = Literal["openai", "deepseek", "anthropic"]
+Format = Literal["openai", "deepseek", "responses", "anthropic", "gemini"]
 Json = dict[str, Any]
 
 
@@ -44,10 +44,12 @@ def _tools(format: Format, strict: bool) -> _Request:
     return _Request("GET", f"/v1/tools?{urlencode({'format': format, 'strict': strict})}", {}, None)
 
 
-def _execute(tool_calls: Iterable[Any], options: Options) -> _Request:
+def _execute(tool_calls: Iterable[Any], format: Format, options: Options) -> _Request:
     # The vendors' own libraries give pydantic models.
     plain = [call.model_dump() if hasattr(call, "model_dump") else call for call in tool_calls]
-    return _post("/v1/tools/execute", {"tool_calls": plain}, options)
+    return _post(
+        f"/v1/tools/execute?{urlencode({'format': format})}", {"tool_calls": plain}, options
+    )
 
 
 def _post(path: str, fields: Json, options: Options) -> _Request:
@@ -120,9 +122,14 @@ class Client(_Base):
         """The tool definitions for a chat request."""
         return list(self._send(_tools(format, strict), "tools")["tools"])
 
-    def execute(self, tool_calls: Iterable[Any], **options: Unpack[Options]) -> list[Json]:
-        """Runs a model's tool calls. Gives the messages to append, failures among them."""
-        return list(self._send(_execute(tool_calls, options), "messages")["messages"])
+    def execute(
+        self, tool_calls: Iterable[Any], format: Format = "openai", **options: Unpack[Options]
+    ) -> list[Json]:
+        """Runs a model's tool calls. Gives the messages to append, failures among them.
+
+        The calls tell their format; `format` is for a model's output that may hold none.
+        """
+        return list(self._send(_execute(tool_calls, format, options), "messages")["messages"])
 
     @contextlib.contextmanager
     def stream(
@@ -178,8 +185,12 @@ class AsyncClient(_Base):
     async def tools(self, format: Format = "openai", *, strict: bool = False) -> list[Json]:
         return list((await self._send(_tools(format, strict), "tools"))["tools"])
 
-    async def execute(self, tool_calls: Iterable[Any], **options: Unpack[Options]) -> list[Json]:
-        return list((await self._send(_execute(tool_calls, options), "messages"))["messages"])
+    async def execute(
+        self, tool_calls: Iterable[Any], format: Format = "openai", **options: Unpack[Options]
+    ) -> list[Json]:
+        return list(
+            (await self._send(_execute(tool_calls, format, options), "messages"))["messages"]
+        )
 
     @contextlib.asynccontextmanager
     async def stream(

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cordis_harness.catalog.tool_names import tool_name
+from cordis_harness.catalog.tool_names import tool_name, tool_names
 
 
 @pytest.mark.parametrize(
@@ -17,6 +17,16 @@ from cordis_harness.catalog.tool_names import tool_name
         ("summary", "summary", "summary"),
         ("files", "read/all", "files__read__all"),
         ("shop", "get_item_items__id__get", "shop__get_item_items_id_get"),
+        (
+            "github",
+            "actions/list-selected-repos-enabled-for-org-secret",
+            "github__actions__list-for-org-secret___HASH",
+        ),
+        (
+            "k8s",
+            "deleteAdmissionregistrationV1CollectionValidatingWebhook",
+            "k8s__deleteV1CollectionValidatingWebhook___HASH",
+        ),
         ("天气", "查询", "tool___HASH"),
         ("p" * 60, "search", f"{'p' * 32}__search___HASH"),
     ],
@@ -37,3 +47,10 @@ def test_no_two_short_names_meet_unless_one_plugins_methods_differ_only_in_punct
         name = tool_name(plugin, method)
         owner = plugin if name == plugin else (plugin, re.sub("[._]", "", method))
         assert owners.setdefault(name, owner) == owner
+
+
+def test_of_two_that_would_share_a_name_the_one_that_it_spells_keeps_it():
+    methods = [("p", f"a{between}b") for between in (".", "_", "/", "__", ":", "//")]
+    dotted, underscored, *others = tool_names(methods)
+    assert (dotted, underscored) == ("p__a__b", "p__a_b")
+    assert len(set(others)) == 4 and all("___" in name for name in others)

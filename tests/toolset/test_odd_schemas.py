@@ -1,20 +1,22 @@
 """Odd but valid schemas of every draft, through everything that reads a schema."""
 
+import asyncio
 import random
 from types import SimpleNamespace
 
 import pytest
 
+from cordis_harness.catalog.index import Index
 from cordis_harness.cli.tester.unroll import unrolled
-from cordis_harness.core.target import Target
+from cordis_harness.core.principal import GATEWAY
 from cordis_harness.pipelines.shapes import Shape
 from cordis_harness.telemetry.payloads import loggable_payloads, may_hold_secret
-from cordis_harness.toolset import chat_format, mcp_format, openapi_format
-from cordis_harness.toolset.tools import Tool
+from cordis_harness.toolset import mcp_format, openapi_format
+from cordis_harness.toolset.tools import Toolset
 from cordis_protocol import json_codec
-from cordis_protocol.contract import Method, MethodSpec
 from cordis_protocol.schema import DRAFT_7, Schema, SchemaError
 from tests.pipelines.bench import Bench, node
+from tests.toolset.listing import tool_of, vendors_problems
 
 DRAFTS = [
     {},
@@ -80,11 +82,6 @@ def schemas():
     return found
 
 
-def tool_of(source, name="odd"):
-    method = Method(MethodSpec(name=name, input_schema=source, output_schema=source))
-    return Tool(name, Target(name, method, None, idempotent=True))
-
-
 def test_the_normal_form_is_2020_12_and_accepts_the_same(schemas):
     for schema in schemas:
         normal = Schema(DRAFTS[-1] | schema.normal)
@@ -95,9 +92,12 @@ def test_every_listing_has_the_tool(schemas, caplog):
     for schema in schemas:
         tool = tool_of(schema.source)
         listings = [mcp_format.listing(tool, modern) for modern in (True, False)]
-        listings += [chat_format.listing(tool, a, s) for a in (True, False) for s in (True, False)]
         assert all(b'"name":"odd"' in bytes(listing) for listing in listings)
-        assert "odd.input" in openapi_format.document([tool])["components"]["schemas"]
+        assert vendors_problems(tool) == [], schema.source
+        assert (
+            "odd.input"
+            in openapi_format.document([openapi_format.entry(tool)])["components"]["schemas"]
+        )
         assert isinstance(unrolled(schema.source), dict | bool)
     assert not caplog.records
 
@@ -133,10 +133,19 @@ def test_a_chain_of_references_may_be_longer_than_the_stack():
     }
 
 
-def test_a_schema_that_cannot_be_embedded_is_listed_as_open(caplog):
-    broken, sound = (tool_of({"type": "object"}, name) for name in ("broken", "sound"))
-    broken.method.input = SimpleNamespace(source={}, normal={"const": object()})
-    listed = json_codec.decode(json_codec.encode(openapi_format.document([broken, sound])))
-    assert listed["components"]["schemas"]["broken.input"] == {}
-    assert listed["components"]["schemas"]["sound.input"] == {"type": "object"}
-    assert "broken.input" in caplog.text
+def test_a_listed_output_schema_accepts_all_that_the_real_one_does(schemas):
+    for schema in schemas:
+        listed = Schema(tool_of(schema.source).listed.output_schema())
+        assert all(map(listed.accepts, filter(schema.accepts, VALUES))), schema.source
+
+
+async def test_a_tool_whose_schema_cannot_be_listed_is_listed_as_open(caplog):
+    broken, sound = (tool_of({"type": "object", "title": "T"}, n) for n in ("broken", "sound"))
+    broken.method.input = SimpleNamespace(normal={"const": object()})
+    index = Index([broken.target, sound.target])
+    toolset = Toolset(SimpleNamespace(index=index, settled=lambda: asyncio.sleep(0)))
+    entries = await toolset.listing(GATEWAY, openapi_format.entry)
+    schemas = json_codec.decode(json_codec.encode(openapi_format.document(entries)))["components"]
+    assert schemas["schemas"]["broken.input"] == {"type": "object"}
+    assert schemas["schemas"]["sound.input"] == {"type": "object", "title": "T"}
+    assert "broken is listed without" in caplog.text

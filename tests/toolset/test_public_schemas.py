@@ -2,11 +2,11 @@
 
 import pytest
 
-from cordis_harness.toolset import strict
 from cordis_harness.toolset.openapi_format import embedded
 from cordis_protocol import json_codec
 from cordis_protocol.schema import DRAFT_7, Schema, SchemaError
 from tests.support.processes import SHARED
+from tests.toolset.listing import tool_of, vendors_problems
 
 SUITE = SHARED / "data/json-schema-suite/tests"
 
@@ -42,11 +42,12 @@ def test_a_schema_means_the_same_inside_an_openapi_document(groups):
     assert changed == set()
 
 
-def test_strict_mode_takes_any_schema_and_leaves_good_arguments_alone(groups):
+def test_any_schema_meets_the_vendors_rules_and_good_arguments_are_left_alone(groups):
     for name, schema, values in groups:
         inner = embedded(schema.normal, "#/properties/it")
-        for dialect in (strict.OPENAI, strict.ANTHROPIC):
-            converted = strict.convert({"type": "object", "properties": {"it": inner}}, dialect)
-            assert not converted.accepts({"other": 1})
-            for value in filter(schema.accepts, values):
-                assert converted.restore({"it": value}) == {"it": value}, name
+        tool = tool_of({"type": "object", "properties": {"it": inner}})
+        assert vendors_problems(tool) == [], name
+        listed = Schema(tool.listed.output_schema())
+        for value in filter(tool.method.input.accepts, ({"it": value} for value in values)):
+            assert tool.listed.restore(value) == value, name
+            assert listed.accepts(value), name

@@ -5,14 +5,12 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from hypothesis_jsonschema import from_schema
 
-from cordis_harness.toolset import strict
+from cordis_harness.toolset import repairs, strict
 from cordis_protocol.schema import Schema
-from cordis_protocol.subschemas import subschemas
 from tests.support.workshop import THREAD, thread
+from tests.toolset.listing import tool_of, vendors_problems
 
 TEXT, NULL, WHOLE = {"type": "string"}, {"type": "null"}, {"type": "integer"}
-KEYWORDS = {"type", "description", "properties", "required", "additionalProperties", "items"}
-KEYWORDS |= {"anyOf", "enum", "pattern", "format"}
 
 
 def holding(required=(), **properties):
@@ -34,12 +32,16 @@ LOSSLESS = {
     "union": holding(["pets"], pets={"type": "array", "items": {"oneOf": [CAT, DOG]}}),
     "references": holding(a={"$ref": "#/$defs/a~1b"}) | {"$defs": {"a/b": holding(n=WHOLE)}},
     "merged": {"allOf": [holding(["a"], a=TEXT), holding(b=WHOLE)]},
+    "odd names": holding(["$top"], **{"$top": WHOLE, "a[b]": holding(城市=TEXT)}),
     "shared": holding(["a"], a=holding(id=WHOLE) | {"oneOf": [CAT, DOG]}),
 }
 LOSSY = {
     "recursive": THREAD,
     "root recursion": holding(next={"$ref": "#"}),
     "deep": nested(15),
+    "empty": holding(o=holding() | {"additionalProperties": False}),
+    "odd values": holding(e={"enum": ["a\nb", 'say "hi"']}),
+    "required loop": holding(["a"], a={"anyOf": [{"$ref": "#"}, TEXT]}),
     "free": {"type": "object"},
     "map": holding(m={"type": "object", "additionalProperties": WHOLE}, any={}, yes=True, no=False),
     "tuple": holding(t={"type": "array", "items": [TEXT]}, u={"type": "array"}),
@@ -59,32 +61,27 @@ LOSSY = {
 }
 
 
-@pytest.mark.parametrize("dialect", [strict.OPENAI, strict.ANTHROPIC], ids=["openai", "anthropic"])
+def converted(source, dialect=strict.OPENAI):
+    return strict.convert(repairs.normal_copy(tool_of(source).listed.input_schema()), dialect)
+
+
 @pytest.mark.parametrize("name", LOSSLESS | LOSSY)
-def test_the_result_keeps_to_the_vendors_rules(name, dialect):
+def test_the_result_keeps_to_the_vendors_rules(name):
     source = (LOSSLESS | LOSSY)[name]
     before = json.dumps(source)
-    schema = strict.convert(source, dialect).schema
+    assert vendors_problems(tool_of(source)) == []
     assert json.dumps(source) == before
-    assert Schema(schema).source["type"] == "object"
-    assert sum(len(inner.get("enum", ())) for _, inner in subschemas(schema)) <= 1000
-    for steps, inner in subschemas(schema):
-        assert set(inner) <= KEYWORDS | set(dialect.bounds)
-        assert steps.count("properties") <= 10
-        assert set(inner) <= {"anyOf", "description"} or isinstance(inner["type"], str)
-        assert not ("anyOf" in inner and "type" in inner)
-        if inner.get("type") == "object":
-            assert inner["additionalProperties"] is False
-            assert not dialect.requires_all or inner["required"] == list(inner["properties"])
+    assert (converted(source) is None) == (name in ("free", "doubling"))
 
 
+@pytest.mark.parametrize("dialect", [strict.OPENAI, strict.DEEPSEEK], ids=["openai", "deepseek"])
 @pytest.mark.parametrize("name", LOSSLESS)
 @settings(max_examples=25, suppress_health_check=list(HealthCheck))
 @given(data=st.data())
-def test_what_a_strict_model_writes_fits_the_contract_once_restored(name, data):
-    converted = strict.convert(LOSSLESS[name], strict.OPENAI)
-    written = data.draw(from_schema(converted.schema))
-    assert Schema(LOSSLESS[name]).problem(converted.restore(written)) is None
+def test_what_a_strict_model_writes_fits_the_contract_once_restored(name, dialect, data):
+    written = data.draw(from_schema(converted(LOSSLESS[name], dialect)))
+    tool = tool_of(LOSSLESS[name])
+    assert tool.method.input.problem(tool.listed.restore(written)) is None
 
 
 @pytest.mark.parametrize("name", LOSSLESS)
@@ -92,19 +89,20 @@ def test_what_a_strict_model_writes_fits_the_contract_once_restored(name, data):
 @given(data=st.data())
 def test_arguments_that_fit_the_contract_are_left_alone(name, data):
     written = data.draw(from_schema(LOSSLESS[name]))
-    assert strict.convert(LOSSLESS[name], strict.OPENAI).restore(written) == written
+    assert tool_of(LOSSLESS[name]).listed.restore(written) == written
 
 
-def restored(source, written):
-    converted = strict.convert(source, strict.OPENAI)
-    assert converted.accepts(written)
-    return converted.restore(written)
+def restored(source, written, dialect=strict.OPENAI):
+    assert Schema(converted(source, dialect)).accepts(written)
+    return tool_of(source).listed.restore(written)
 
 
 def test_leaving_a_field_out_stays_apart_from_clearing_it():
     update = holding(name=TEXT, note={"type": ["string", "null"]})
     assert restored(update, {"name": None, "note": strict.OMIT}) == {}
     assert restored(update, {"name": None, "note": None}) == {"note": None}
+    cleared = {"name": strict.OMIT, "note": strict.NULL}
+    assert restored(update, cleared, strict.DEEPSEEK) == {"note": None}
 
 
 def test_a_shape_that_the_dialect_lacks_travels_as_json_text():
@@ -112,14 +110,13 @@ def test_a_shape_that_the_dialect_lacks_travels_as_json_text():
     deepest = {strict.JSON_TEXT: json.dumps(reply["replies"][0])}
     written = {"comment": {"text": "a", "replies": [{"text": "b", "replies": [deepest]}]}}
     assert restored(THREAD, written) == thread("c")
-    assert restored({"type": "object"}, {strict.JSON_TEXT: f'{{"n": {2**64 + 1}}}'}) == {
-        "n": 2**64 + 1
-    }
+    exact = {"o": {strict.JSON_TEXT: f'{{"n": {2**64 + 1}}}'}}
+    assert restored(holding(o={"type": "object"}), exact) == {"o": {"n": 2**64 + 1}}
 
 
 def test_a_limit_that_the_dialect_lacks_is_told_in_words():
     source = holding(["s"], s=TEXT | {"description": "A code.", "maxLength": 2})
-    assert strict.convert(source, strict.OPENAI).schema["properties"]["s"] == {
+    assert converted(source)["properties"]["s"] == {
         "type": "string",
         "description": 'A code. Also: {"maxLength":2}',
     }

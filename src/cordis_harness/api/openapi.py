@@ -21,4 +21,5 @@ class OpenApiRoutes:
         add_page(router, "docs", Path(__file__).with_name("openapi_assets"))
 
     async def _document(self, request: Request, caller: Caller) -> Response:
-        return json_response(openapi_format.document(await self.toolset.visible(caller)))
+        entries = await self.toolset.listing(caller, openapi_format.entry)
+        return json_response(openapi_format.document(entries))

@@ -1,10 +1,10 @@
 """Finds a target by the names that a caller gives, showing only what that caller may see."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Container, Iterable
 from functools import cached_property
 
-from cordis_harness.catalog.tool_names import hashed_name, tool_name
+from cordis_harness.catalog.tool_names import HASH_MARK, name_hash, tool_names
 from cordis_harness.core.call import Name
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import Caller
@@ -34,12 +34,14 @@ class Index:
     @cached_property
     def tools(self) -> dict[str, Target]:
         """By tool name, and sorted, as a stable order keeps a vendor's prompt cache warm."""
-        named = [
-            (tool_name(t.plugin, t.method.name), t) for t in self.targets if t.kind != "unknown"
-        ]
-        uses = Counter(name for name, _ in named)
-        tools = {n if uses[n] == 1 else hashed_name(t.plugin, t.method.name): t for n, t in named}
-        return dict(sorted(tools.items()))
+        targets = [target for target in self.targets if target.kind != "unknown"]
+        names = tool_names([(target.plugin, target.method.name) for target in targets])
+        return dict(sorted(dict(zip(names, targets, strict=True)).items()))
+
+    @cached_property
+    def _by_hash(self) -> dict[str, Target]:
+        """A name with a hash stays callable, whatever the tool is listed as."""
+        return {name_hash(t.plugin, t.method.name): t for t in self.tools.values()}
 
     def lookup(self, name: Name, caller: Caller) -> Target:
         """Raises Failure."""
@@ -91,7 +93,9 @@ class Index:
 
     def _tool(self, name: Name, caller: Caller) -> Target:
         """A tool that the caller may not use is one that does not exist."""
-        target = self.tools.get(name.text or "")
+        target = self.tools.get(text := name.text or "")
+        if target is None and HASH_MARK in text:
+            target = self._by_hash.get(text.rpartition(HASH_MARK)[2])
         if target and target.allows(caller):
             return target
         # A model may hold a list from before a restart, of a plugin that is not back yet.
@@ -99,7 +103,7 @@ class Index:
             if target.kind == "unknown" and caller.may(target.plugin):
                 raise Failure("unavailable", f"The plugin {target.plugin!r} is not up")
         known = (tool for tool, target in self.tools.items() if target.allows(caller))
-        raise not_found("There is no tool", name.text or "", known)
+        raise not_found("There is no tool", text, known)
 
     def _pipeline(self, name: str, caller: Caller) -> Target:
         if not caller.may(name, name):

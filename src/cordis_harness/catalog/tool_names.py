@@ -2,14 +2,35 @@
 
 import hashlib
 import re
+from collections import Counter
+from collections.abc import Sequence
 
 MAX_LENGTH = 51  # with a client's `mcp__cordis__` before it, the 64 that vendors allow
+HASH_MARK = "___"  # which no name without a hash holds
 _SEPARATOR = "__"
 _WORDS = r"[A-Za-z0-9-]+(?:_[A-Za-z0-9-]+)*"
 # These hold no `__` and never have `_` at an end, so a name splits in only one way.
 _PLAIN_PLUGIN = re.compile(_WORDS)
+_PLAIN_METHOD = re.compile(rf"{_WORDS}(?:\.{_WORDS})*")
+_WORD_START = re.compile(r"(?<=[_-])(?=[^_-])|(?<=[a-z0-9])(?=[A-Z])")
 _AS_READ = str.maketrans(".-", "__")
 _HASH_DIGITS = 8
+_MAX_VERB = 12  # a second word up to this length is kept, as in `issues/create-...`
+
+
+def tool_names(methods: Sequence[tuple[str, str]]) -> list[str]:
+    """A name for each plugin and method.
+
+    Of those that would share one, the method that it spells exactly keeps it. Others get a hash.
+    """
+    names = [tool_name(*method) for method in methods]
+    uses = Counter(names)
+    return [
+        name
+        if uses[name] == 1 or (name != plugin and _PLAIN_METHOD.fullmatch(method))
+        else _hashed(plugin, method)
+        for name, (plugin, method) in zip(names, methods, strict=True)
+    ]
 
 
 def tool_name(plugin: str, method: str) -> str:
@@ -17,24 +38,39 @@ def tool_name(plugin: str, method: str) -> str:
     if _PLAIN_PLUGIN.fullmatch(plugin):
         if _read_the_same(plugin, method) and len(plugin) <= MAX_LENGTH:
             return plugin
-        groups = [group for group in map(_readable, re.split("[./]", method)) if group]
-        name = _SEPARATOR.join([plugin, *groups])
-        if groups and method.isascii() and len(name) <= MAX_LENGTH:
+        own = _readable_method(method)
+        if own and method.isascii() and len(name := plugin + _SEPARATOR + own) <= MAX_LENGTH:
             return name
-    return hashed_name(plugin, method)
+    return _hashed(plugin, method)
 
 
-def hashed_name(plugin: str, method: str) -> str:
-    """Marked with `___`, which no other name holds."""
-    room = MAX_LENGTH - len("___") - _HASH_DIGITS
-    own = "" if _read_the_same(plugin, method) else _readable(method)
-    prefix = _readable(plugin)[: max(12, room - len(_SEPARATOR) - len(own))]
-    stem = _SEPARATOR.join(filter(None, (prefix, own)))[:room] or "tool"
-    return f"{stem}___{hashlib.sha256(f'{plugin}/{method}'.encode()).hexdigest()[:_HASH_DIGITS]}"
+def name_hash(plugin: str, method: str) -> str:
+    return hashlib.sha256(f"{plugin}/{method}".encode()).hexdigest()[:_HASH_DIGITS]
+
+
+def _hashed(plugin: str, method: str) -> str:
+    room = MAX_LENGTH - len(HASH_MARK) - _HASH_DIGITS
+    own = "" if _read_the_same(plugin, method) else _readable_method(method)
+    prefix = _readable(plugin)[: max(12, room - len(_SEPARATOR) - len(own))].rstrip("_")
+    own = _abridged(own, room - len(prefix) - len(_SEPARATOR))
+    stem = _SEPARATOR.join(filter(None, (prefix, own))) or "tool"
+    return stem + HASH_MARK + name_hash(plugin, method)
+
+
+def _abridged(text: str, room: int) -> str:
+    """Drops words from the middle: the first ones say what is done, and the last ones to what."""
+    words = _WORD_START.split(text)
+    while len(words) > 2 and sum(map(len, words)) > room:
+        del words[2 if len(words) > 3 and len(words[1]) <= _MAX_VERB else 1]
+    return "".join(words)[: max(room, 0)].rstrip("_")
 
 
 def _read_the_same(plugin: str, method: str) -> bool:
     return plugin.translate(_AS_READ) == method.translate(_AS_READ)
+
+
+def _readable_method(method: str) -> str:
+    return _SEPARATOR.join(filter(None, map(_readable, re.split("[./]", method))))
 
 
 def _readable(text: str) -> str:

@@ -39,6 +39,7 @@ class Inliner:
             parts.append((referred(self._root, source["$ref"]), (*within, source["$ref"])))
         for part, outer in parts:
             flat, inner = self.flatten(part, outer)
+            flat.pop("$anchor", None)  # it names the original
             merged, within = _merge(merged, flat), tuple(dict.fromkeys(within + inner))
         return merged, within
 
@@ -48,6 +49,10 @@ def described(description: str, rules: dict[str, Any]) -> dict[str, str]:
     if rules:
         description = f"{description} Also: {shorten(json_codec.encode(rules).decode(), 4000)}"
     return {"description": description.strip()} if description else {}
+
+
+def _is_note(keyword: str) -> bool:
+    return keyword in (*NOTES, "example", "deprecated", "$comment") or keyword.startswith("x-")
 
 
 def _merge(outer: dict[str, Any], inner: dict[str, Any]) -> dict[str, Any]:
@@ -60,6 +65,6 @@ def _merge(outer: dict[str, Any], inner: dict[str, Any]) -> dict[str, Any]:
                 n: {"allOf": [s, inner[key][n]]} for n, s in outer[key].items() if n in inner[key]
             }
             merged[key] = outer[key] | inner[key] | both
-        elif outer[key] != inner[key] and key not in NOTES:
+        elif outer[key] != inner[key] and not _is_note(key):
             raise InexpressibleError
     return merged

@@ -22,11 +22,11 @@ def listing(tool: Tool, modern: bool) -> msgspec.Raw:
     entry = {
         "name": tool.name,
         "description": tool.description,
-        "inputSchema": _input_schema(tool),
+        "inputSchema": _input_schema(tool, modern),
         **mcp_labels.of_tool(tool.target),
     }
     if _lists_output(tool.target, modern):
-        entry["outputSchema"] = _without_boolean_properties(tool.method.output.published)
+        entry["outputSchema"] = tool.listed.output_schema()
     return msgspec.Raw(json_codec.encode(entry))
 
 
@@ -69,22 +69,11 @@ def _lists_output(target: Target, modern: bool) -> bool:
     return bool(schema) and isinstance(schema, dict) and (modern or schema.get("type") == "object")
 
 
-def _input_schema(tool: Tool) -> dict[str, Any]:
-    schema = _without_boolean_properties(tool.method.input.published) | {"type": "object"}
+def _input_schema(tool: Tool, modern: bool) -> dict[str, Any]:
+    schema = tool.listed.input_schema(keeps_all_of=modern)  # that revision asks for it
     misused = not tool.mirrored and any(mcp.HEADER_KEYWORD in s for _, s in subschemas(schema))
     if misused:  # clients would drop the tool
         schema = copy.deepcopy(schema)
         for _, inner in subschemas(schema):
             inner.pop(mcp.HEADER_KEYWORD, None)
     return schema
-
-
-def _without_boolean_properties(schema: dict[str, Any]) -> dict[str, Any]:
-    """For one of these, the TypeScript client refuses the whole list."""
-    if "properties" not in schema:
-        return schema
-    spelt_out: dict[str, Any] = {
-        name: {} if inner is True else {"not": {}} if inner is False else inner
-        for name, inner in schema["properties"].items()
-    }
-    return schema | {"properties": spelt_out}

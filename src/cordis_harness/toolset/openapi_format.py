@@ -1,26 +1,31 @@
 """An OpenAPI 3.1 document with one operation for each tool."""
 
-import logging
 from typing import Any
 
 import msgspec
 
 from cordis_harness.core.failure import KINDS
+from cordis_harness.toolset import trimming
 from cordis_harness.toolset.tools import Tool
 from cordis_protocol import __version__, json_codec
 from cordis_protocol.schema import Schema
 from cordis_protocol.subschemas import map_children
-
-log = logging.getLogger("cordis.toolset")
 
 TOOL_PATH = "/v1/tools/{name}/call"
 _SCHEMAS = "#/components/schemas/"
 _TEXT, _OBJECT = {"type": "string"}, {"type": "object"}
 
 
-def document(tools: list[Tool]) -> dict[str, Any]:
-    paths = {TOOL_PATH.format(name=tool.name): tool.view(_path_item) for tool in tools}
-    schemas = {name: schema for tool in tools for name, schema in tool.view(_schemas).items()}
+Entry = tuple[str, msgspec.Raw, dict[str, msgspec.Raw]]  # a tool's path, path item and schemas
+
+
+def entry(tool: Tool) -> Entry:
+    return TOOL_PATH.format(name=tool.name), tool.view(_path_item), tool.view(_schemas)
+
+
+def document(entries: list[Entry]) -> dict[str, Any]:
+    paths = {path: item for path, item, _ in entries}
+    schemas = {name: schema for _, _, named in entries for name, schema in named.items()}
     return {
         "openapi": "3.1.0",
         "info": {"title": "Cordis", "version": __version__},
@@ -56,11 +61,9 @@ def _schemas(tool: Tool) -> dict[str, msgspec.Raw]:
 
 
 def _component(name: str, schema: Schema) -> msgspec.Raw:
-    try:
-        return msgspec.Raw(json_codec.encode(embedded(schema.normal, _SCHEMAS + name)))
-    except Exception:  # one tool must not take the document away from all
-        log.exception("%s cannot be embedded, so it is listed as an open schema", name)
-        return msgspec.Raw(b"{}")
+    normal = schema.normal
+    normal = trimming.trimmed(normal) if trimming.is_too_large(normal) else normal
+    return msgspec.Raw(json_codec.encode(embedded(normal, _SCHEMAS + name)))
 
 
 def embedded(normal: Any, home: str) -> Any:

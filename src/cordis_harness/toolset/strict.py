@@ -1,66 +1,81 @@
-"""Input schemas in the small dialect that vendors' strict modes compile, and decoding.
+"""Input schemas in the small dialect that vendors' strict modes compile.
 
 The dialect has only closed objects, arrays, scalars and `anyOf`. Nothing is lost by it: a limit
 that it lacks goes into the description, a shape that it lacks travels as JSON text, and the
 gateway checks the restored arguments against the full contract.
 """
 
-import functools
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from cordis_harness.toolset.inlining import InexpressibleError, Inliner, TooLargeError, described
 from cordis_protocol import json_codec
 from cordis_protocol.drafts import NOTES
 from cordis_protocol.names import shorten
-from cordis_protocol.schema import Schema, normal_form
-from cordis_protocol.subschemas import referred
+from cordis_protocol.subschemas import referred, subschemas
 
+MARK = "cordis_"
 JSON_TEXT = "cordis_json"  # the one property of an object that stands for any value
-OMIT = "cordis_omit"  # leaves a property out where null would mean something
-MARKS = ("null", JSON_TEXT, OMIT)  # text with none of these has nothing to restore
+OMIT = "cordis_omit"  # leaves a property out where null would mean something, or is not allowed
+NULL = "cordis_null"  # null, where that is not allowed
 
 _MAX_DEPTH = 9
-_MAX_ENUM_VALUES = 250
+_MAX_BYTES = 120_000  # OpenAI allows that many characters in names and values alone
+_MAX_OWN_ENUM_VALUES = 250
+_MAX_ENUM_VALUES = 1000  # with the marks
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
 _FORMATS = ("email", "hostname", "ipv4", "ipv6", "uuid")
-_UNPORTABLE_PATTERN = re.compile(r"\(\?[^:]|\\[bBpPk1-9]")
+_COMPLEX_PATTERN = re.compile(r'\\[bB]|\d{3}\}|\{\d{3}|["\n]')
+_REFUSED_IN_ENUMS = re.compile(r'["\\\x00-\x1f]')
 _BOOKKEEPING = ("title", "writeOnly", "readOnly")
 _STRUCTURE = ("type", "description", "properties", "required", "additionalProperties", "items")
 _SCALARS = {str: "string", bool: "boolean", int: "integer", type(None): "null"}
 
 
+class Cost(NamedTuple):
+    """What Anthropic counts over all the strict tools of a request."""
+
+    tools: int
+    optional_params: int
+    unions: int
+
+
 @dataclass(frozen=True)
 class Dialect:
-    requires_all: bool  # no property may be optional
-    bounds: tuple[str, ...]
+    requires_all: bool = True  # no property may be optional
+    bounds: tuple[str, ...] = _BOUNDS
+    has_null: bool = True
+    has_empty_objects: bool = True
+    budget: Cost | None = None
 
 
-OPENAI = Dialect(requires_all=True, bounds=_BOUNDS)  # what both OpenAI and DeepSeek take
-ANTHROPIC = Dialect(requires_all=False, bounds=())
+OPENAI = Dialect()
+CHAT = Dialect(has_empty_objects=False)  # the default format goes to DeepSeek too
+DEEPSEEK = Dialect(has_null=False, has_empty_objects=False)
+ANTHROPIC = Dialect(requires_all=False, bounds=(), budget=Cost(20, 24, 16))
 
 
-@dataclass(frozen=True)
-class Converted:
+class _Converted(NamedTuple):
     schema: dict[str, Any]
-    # From what a model wrote to what the contract means. Raises JsonError.
-    restore: Callable[[Any], Any] = lambda value: value
     may_be_null: bool = False
 
-    @functools.cached_property
-    def accepts(self) -> Callable[[Any], bool]:
-        return Schema(self.schema).accepts
 
-
-def convert(source: dict[str, Any], dialect: Dialect) -> Converted:
-    source = normal_form(source)
+def convert(normal: dict[str, Any], dialect: Dialect) -> dict[str, Any] | None:
+    """From the normal form of a listed schema. None if the tool cannot be strict."""
     try:
-        converted = _Converter(source, dialect).convert(source | {"type": "object"}, ("#",), 0)
-    except TooLargeError:
-        return _as_json_text(source)
-    return converted if "anyOf" not in converted.schema else _as_json_text(source)
+        schema = _Converter(normal, dialect).root()
+    except (InexpressibleError, TooLargeError):
+        return None
+    values = sum(len(part.get("enum", ())) for _, part in subschemas(schema))
+    fits = values <= _MAX_ENUM_VALUES and len(json_codec.encode(schema)) <= _MAX_BYTES
+    return schema if fits else None
+
+
+def cost(schema: dict[str, Any]) -> Cost:
+    parts = [part for _, part in subschemas(schema)]
+    optional = sum(len(p["properties"]) - len(p["required"]) for p in parts if "properties" in p)
+    return Cost(1, optional, sum("anyOf" in part for part in parts))
 
 
 class _Converter:
@@ -69,8 +84,12 @@ class _Converter:
         self._dialect = dialect
         self._inliner = Inliner(root)
         self._enum_values = 0
+        self._open_choices = 0  # between several objects, around the part being converted
 
-    def convert(self, source: Any, within: tuple[str, ...], depth: int) -> Converted:
+    def root(self) -> dict[str, Any]:
+        return self._object(self._root, ("#",), 0).schema
+
+    def convert(self, source: Any, within: tuple[str, ...], depth: int) -> _Converted:
         """`within` holds the references that are being inlined."""
         try:
             schema, within = self._inliner.flatten(source, within)
@@ -78,17 +97,19 @@ class _Converter:
         except InexpressibleError:
             return _as_json_text(source, self._root)
 
-    def _convert(self, schema: dict[str, Any], within: tuple[str, ...], depth: int) -> Converted:
+    def _convert(self, schema: dict[str, Any], within: tuple[str, ...], depth: int) -> _Converted:
         types = _types(schema)
         keyword = "anyOf" if "anyOf" in schema else "oneOf"
         if keyword in schema and not _only_constrains(schema[keyword], types):
             rest = {k: v for k, v in schema.items() if k != keyword and k not in NOTES}
             options = [{"allOf": [option], **rest} for option in schema[keyword]]
+            is_open = sum(not _is_scalar(option) for option in schema[keyword]) > 1
         elif len(types) > 1:
             rest = {k: v for k, v in schema.items() if k not in NOTES}
             options = [
                 rest | {"type": name} if name != "null" else {"type": name} for name in types
             ]
+            is_open = False
         elif types == ["object"]:
             return self._object(schema, within, depth)
         elif types == ["array"]:
@@ -97,83 +118,75 @@ class _Converter:
             return self._scalar(schema, types[0])
         else:
             raise InexpressibleError
-        notes = {k: v for k, v in schema.items() if k in NOTES}
-        return _either([self.convert(option, within, depth) for option in options], _notes(notes))
+        self._open_choices += is_open
+        converted = [self.convert(option, within, depth) for option in options]
+        self._open_choices -= is_open
+        return _either(converted, _notes({k: v for k, v in schema.items() if k in NOTES}))
 
-    def _object(self, schema: dict[str, Any], within: tuple[str, ...], depth: int) -> Converted:
-        declared = {k: v for k, v in schema.get("properties", {}).items() if v is not False}
+    def _object(self, schema: dict[str, Any], within: tuple[str, ...], depth: int) -> _Converted:
+        declared = {
+            name: inner
+            for name, inner in schema.get("properties", {}).items()
+            if inner not in (False, {"not": {}})
+        }
         required = schema.get("required", [])
         others = schema.get("additionalProperties", None if "properties" in schema else True)
         is_open = "patternProperties" in schema or bool(others and (others is not True))
-        is_free = not declared and others in (True, {})
-        if is_open or is_free or depth >= _MAX_DEPTH or not set(required) <= set(declared):
+        is_free = not declared and (others in (True, {}) or (depth > 0 and others is None))
+        is_refused = depth >= _MAX_DEPTH or not (declared or self._dialect.has_empty_objects)
+        if is_open or is_free or is_refused or not set(required) <= set(declared):
             raise InexpressibleError
-        fields = {name: self.convert(inner, within, depth + 1) for name, inner in declared.items()}
-        properties = {name: field.schema for name, field in fields.items()}
-        absent_as: dict[str, str | None] = {}
-        for name, field in fields.items():
-            if name not in required:
-                mark = OMIT if field.may_be_null and not _null_by_default(declared[name]) else None
-                if self._dialect.requires_all:
-                    properties[name] = _optional(field, mark)
-                if mark or not field.may_be_null:  # a null that the contract takes is passed on
-                    absent_as[name] = mark
-
-        def restore(value: Any) -> Any:
-            if not isinstance(value, dict):
-                return value
-            return {
-                name: fields[name].restore(item) if name in fields else item
-                for name, item in value.items()
-                if name not in absent_as or item != absent_as[name]
-            }
-
+        properties = {}
+        for name, inner in declared.items():
+            field = self.convert(inner, within, depth + 1)
+            properties[name] = field.schema
+            if name not in required and self._dialect.requires_all:
+                # Under a choice, another branch may give null a meaning.
+                has_meaning = field.may_be_null and not _null_by_default(inner)
+                is_marked = has_meaning or self._open_choices or not self._dialect.has_null
+                properties[name] = _optional(field, OMIT if is_marked else None)
         strict = {
             "type": "object",
             "properties": properties,
             "required": list(properties) if self._dialect.requires_all else required,
             "additionalProperties": False,
         }
-        return Converted(strict | _notes(schema), restore, may_be_null="type" not in schema)
+        return _Converted(strict | _notes(schema), may_be_null="type" not in schema)
 
-    def _array(self, schema: dict[str, Any], within: tuple[str, ...], depth: int) -> Converted:
+    def _array(self, schema: dict[str, Any], within: tuple[str, ...], depth: int) -> _Converted:
         is_uniform = "prefixItems" not in schema and isinstance(schema.get("items"), dict)
-        if not is_uniform or depth >= _MAX_DEPTH:
+        if not is_uniform or not schema["items"] or depth >= _MAX_DEPTH:
             raise InexpressibleError
         items = self.convert(schema["items"], within, depth + 1)
-        return Converted(
-            {"type": "array", "items": items.schema} | _notes(schema),
-            lambda value: list(map(items.restore, value)) if isinstance(value, list) else value,
-        )
+        return _Converted({"type": "array", "items": items.schema} | _notes(schema))
 
-    def _scalar(self, schema: dict[str, Any], name: str) -> Converted:
+    def _scalar(self, schema: dict[str, Any], name: str) -> _Converted:
+        if name == "null" and not self._dialect.has_null:
+            return _Converted({"type": "string", "enum": [NULL]}, may_be_null=True)
         kept: dict[str, Any] = {"type": name}
-        if name in ("number", "integer"):
-            kept |= {k: schema[k] for k in self._dialect.bounds if k in schema}
-        if name == "string" and schema.get("format") in _FORMATS:
-            kept["format"] = schema["format"]
-        if name == "string" and not _UNPORTABLE_PATTERN.search(schema.get("pattern", "(?=")):
-            kept["pattern"] = schema["pattern"]
         values = [value for value in _values(schema) if _is_of_type(value, name)]
-        if values and self._enum_values + len(values) <= _MAX_ENUM_VALUES:
+        is_refused = any(isinstance(v, str) and _REFUSED_IN_ENUMS.search(v) for v in values)
+        if values and not is_refused and self._enum_values + len(values) <= _MAX_OWN_ENUM_VALUES:
             self._enum_values += len(values)
             kept["enum"] = values
             schema = {k: v for k, v in schema.items() if k != "const"}
+        elif name in ("number", "integer"):
+            kept |= {k: schema[k] for k in self._dialect.bounds if k in schema}
+        elif name == "string":
+            if schema.get("format") in _FORMATS:
+                kept["format"] = schema["format"]
+            if "pattern" in schema and not _COMPLEX_PATTERN.search(schema["pattern"]):
+                kept["pattern"] = schema["pattern"]
         rest = {k: v for k, v in schema.items() if k not in kept}
-        return Converted(kept | _notes(rest), may_be_null=name == "null")
+        return _Converted(kept | _notes(rest), may_be_null=name == "null")
 
 
-def _either(options: list[Converted], notes: dict[str, str]) -> Converted:
-    def restore(value: Any) -> Any:
-        if not isinstance(value, dict | list):
-            return value
-        return next((option.restore(value) for option in options if option.accepts(value)), value)
-
+def _either(options: list[_Converted], notes: dict[str, str]) -> _Converted:
     schemas = [inner for option in options for inner in option.schema.get("anyOf", [option.schema])]
-    return Converted({"anyOf": schemas} | notes, restore, any(o.may_be_null for o in options))
+    return _Converted({"anyOf": schemas} | notes, any(option.may_be_null for option in options))
 
 
-def _optional(field: Converted, mark: str | None) -> dict[str, Any]:
+def _optional(field: _Converted, mark: str | None) -> dict[str, Any]:
     absent = {"type": "string", "enum": [mark]} if mark else {"type": "null"}
     own = dict(field.schema)
     description = f"{own.pop('description', '')} Use {mark or 'null'} to leave it out."
@@ -181,14 +194,9 @@ def _optional(field: Converted, mark: str | None) -> dict[str, Any]:
     return {"anyOf": [*options, absent], "description": description.strip()}
 
 
-def _as_json_text(source: Any, root: dict[str, Any] | None = None) -> Converted:
-    def restore(value: Any) -> Any:
-        if isinstance(value, dict) and len(value) == 1 and isinstance(value.get(JSON_TEXT), str):
-            return json_codec.decode(value[JSON_TEXT].encode())
-        return value
-
+def _as_json_text(source: Any, root: dict[str, Any]) -> _Converted:
     shown = source
-    if root and isinstance(source, dict) and "$ref" in source:
+    if isinstance(source, dict) and "$ref" in source:
         shown = referred(root, source["$ref"]) or source
     types = _types(shown) if isinstance(shown, dict) and "type" in shown else []
     text = shorten(json_codec.encode(shown).decode(), 4000)
@@ -199,7 +207,11 @@ def _as_json_text(source: Any, root: dict[str, Any] | None = None) -> Converted:
         "required": [JSON_TEXT],
         "additionalProperties": False,
     }
-    return Converted(schema, restore, may_be_null=not types or "null" in types)
+    return _Converted(schema, may_be_null=not types or "null" in types)
+
+
+def _is_scalar(schema: Any) -> bool:
+    return isinstance(schema, dict) and schema.get("type") in (*_SCALARS.values(), "number")
 
 
 def _notes(schema: dict[str, Any]) -> dict[str, str]:

@@ -80,10 +80,13 @@ def test_schemas_that_would_cost_a_client_its_whole_list_are_respelt(workshop):
     tools = {tool["name"]: tool for tool in listed}
     assert tools["odd__loose"]["inputSchema"] == {
         "type": "object",
-        "anyOf": [{"required": ["a"]}],
+        "description": 'Also: {"anyOf":[{"required":["a"]}]}',
+        "required": ["a"],
         "properties": {"a": {}, "b": {"not": {}}},
     }
-    assert tools["odd__misrouted"]["inputSchema"]["properties"] == {"r": {"type": "array"}}
+    assert tools["odd__misrouted"]["inputSchema"]["properties"] == {
+        "r": {"type": "array", "items": {}}
+    }
     assert {tool["outputSchema"]["type"] for tool in listed if "outputSchema" in tool} == {"object"}
 
 

@@ -1,6 +1,7 @@
 """Takes each HTTP request on `/mcp` to the method that answers it."""
 
 import functools
+import operator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -142,8 +143,8 @@ class McpRoutes:
             case "tools/list", modern:
                 if message.params.get("cursor") is not None:
                     raise messages.bad_params("There is no such cursor: the list is one page")
-                tools = await self.toolset.visible(caller)
-                result = {"tools": [tool.view(mcp_format.listing, modern) for tool in tools]}
+                entry = operator.methodcaller("view", mcp_format.listing, modern)
+                result = {"tools": await self.toolset.listing(caller, entry)}
                 result |= _NOT_CACHED if modern else {}
             case "server/discover", True:
                 result = {"supportedVersions": [mcp.MODERN], "capabilities": _CAPABILITIES}

@@ -36,13 +36,15 @@ class ToolCalls:
         call = _new_call(name, message, request, caller)
         call.progress = progress
 
-        def check_headers(target: Target, params: dict[str, Any]) -> dict[str, Any]:
-            if mirrored := self.toolset.by_name()[name].mirrored:
-                messages.check_mirrored(mirrored, params, request.headers)
+        def adapt(target: Target, arguments: dict[str, Any]) -> dict[str, Any]:
+            tool = self.toolset.of(target)
+            params = tool.listed.restore(arguments)
+            if message.modern and tool.mirrored:
+                messages.check_mirrored(tool.mirrored, params, request.headers)
             return params
 
-        outcome = await self.dispatch.call(call, check_headers if message.modern else None)
-        result, target = outcome.result, outcome.target
+        outcome = await self.dispatch.call(call, adapt)
+        result, target = self.toolset.result_of(outcome), outcome.target
         own = answers.meta_of(call, result)
         meta = {**own.pop("result_meta", {}), "cordis/meta": own}
         if isinstance(result, Reply):
