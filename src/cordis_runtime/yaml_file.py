@@ -186,6 +186,22 @@ def _key_advice(key: str, struct: types.StructType) -> str:
     return did_you_mean(key, names) or (f"; the keys here are {', '.join(names)}" if advice else "")
 
 
+def read_foreign(data: bytes, path: Path) -> Any:
+    """JSON values from YAML that was not written for Cordis: an odd number, as 007, is text."""
+
+    def value_of(node: Node) -> Any:
+        if isinstance(node.value, dict):
+            return {key: value_of(child) for key, child in node.value.items()}
+        if isinstance(node.value, list):
+            return [value_of(child) for child in node.value]
+        try:
+            return _core_value(node.value) if node.plain else node.value
+        except ValueError:
+            return node.value
+
+    return value_of(yaml_tree.parse(data, path))
+
+
 def _not_a_choice(text: str, choices: types.LiteralType, other: types.StructType | None) -> str:
     words = [str(value) for value in choices.values]
     mappings = [f"{{{field.encode_name}: ...}}" for field in other.fields] if other else []

@@ -66,7 +66,9 @@ class Scripted(FakePlugin):
     def __init__(self, answer=lambda seen: {}, **options):
         self.seen = []
         super().__init__(answer, **options)
-        verbs = dict.fromkeys(("do_PUT", "do_PATCH", "do_DELETE"), self._handler.do_POST)
+        verbs = dict.fromkeys(
+            ("do_PUT", "do_PATCH", "do_DELETE", "do_QUERY", "do_COPY"), self._handler.do_POST
+        )
         self._server.RequestHandlerClass = type("Handler", (self._handler,), verbs)
 
     @property

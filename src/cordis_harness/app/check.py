@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator, Mapping
 
 from cordis_harness.app.draft import Draft
@@ -14,7 +15,9 @@ from cordis_harness.catalog.pool import Pool
 from cordis_harness.catalog.replica import Status
 from cordis_harness.config.harness import Config, PluginSource
 from cordis_harness.config.policy import without
+from cordis_protocol.contract import Contract
 from cordis_protocol.findings import ConfigError, Finding, raise_faults
+from cordis_protocol.imported import ImportedSchema
 from cordis_protocol.schema_lint import likely_slips
 from cordis_runtime.yaml_file import read_contract
 
@@ -39,6 +42,8 @@ async def surveyed(config: Config, environ: Mapping[str, str]) -> AsyncIterator[
             if not pool.replicas and not pool.supplier:
                 pool.stop_joining()
         await asyncio.gather(*(pool.joined.wait() for pool in pools.values()))
+        while any(map(_is_being_described, pools.values())):
+            await asyncio.sleep(0.02)
         yield Draft(config, {n: (config.plugins[n], pool) for n, pool in pools.items()}, {})
     finally:
         await asyncio.gather(*(pool.close() for pool in pools.values()))
@@ -53,6 +58,14 @@ async def check(config: Config, environ: Mapping[str, str]) -> list[Finding]:
         ]
         findings += review(draft, PipelineLoader(), environ)
     return list(dict.fromkeys(findings))
+
+
+def _is_being_described(pool: Pool) -> bool:
+    """A large document or listing takes longer than a gateway would hold calls for it."""
+    return not pool.source.config.is_native and any(
+        replica.checked_at is None or (replica.contract is None and replica.backend.is_describing)
+        for replica in pool.replicas.values()
+    )
 
 
 def _without_running(source: PluginSource) -> PluginSource:
@@ -84,7 +97,23 @@ def _plugin_findings(config: Config, name: str, pool: Pool) -> Iterator[Finding]
         yield finding(f"has a replica that is rejected: {rejected[0]}", is_fault=True)
     for note in replicas[0].backend.notes if replicas else ():
         yield finding(f"leaves something out: {note}")
-    for method in pool.contracts[0].methods.values() if pool.contracts else ():
+    if pool.contracts:
+        yield from map(finding, _schema_remarks(pool.contracts[0]))
+
+
+def _schema_remarks(contract: Contract) -> Iterator[str]:
+    """Many imported schemas may share one mistake, so that is told once."""
+    places: defaultdict[str, list[str]] = defaultdict(list)  # by note
+    for method in contract.methods.values():
         for field, schema in (("input_schema", method.input), ("output_schema", method.output)):
-            for slip in likely_slips(schema.source):
-                yield finding(f"has a likely slip in {field} of {method.name}: {slip}")
+            place = f"{field} of {method.name}"
+            if isinstance(schema, ImportedSchema):
+                for note in schema.notes:
+                    places[note].append(place)
+            else:
+                yield from (
+                    f"has a likely slip in {place}: {s}" for s in likely_slips(schema.source)
+                )
+    for note, (first, *others) in places.items():
+        more = f" and {len(others)} more" if others else ""
+        yield f"has a slip in {first}{more}, and is served without it: {note}"

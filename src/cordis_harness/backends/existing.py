@@ -29,6 +29,10 @@ class ExistingBackend(Backend, Generic[Route]):
         self._offer: Offer[Route] | None = None
         self._reading: asyncio.Task[Offer[Route]] | None = None
 
+    @property
+    def is_describing(self) -> bool:  # type: ignore[override]
+        return self._reading is not None
+
     @abstractmethod
     async def _read_offer(self) -> Offer[Route]:
         """Raises like `describe`. Gives the same instance while nothing has changed."""

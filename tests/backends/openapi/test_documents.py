@@ -1,6 +1,5 @@
 """What becomes of a document, and the requests that follow from it."""
 
-import gzip
 import json
 from urllib.parse import parse_qsl, unquote
 
@@ -9,49 +8,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cordis_harness.backends.openapi import schemas
 from cordis_harness.backends.openapi.parameters import Parameter, query_string
 from cordis_harness.backends.openapi.paths import PathTable, PathTemplate
 from cordis_harness.config.plugin import PluginConfig
-from cordis_harness.core.failure import Blame, Failure
+from cordis_harness.core.failure import Failure
 from cordis_protocol.findings import ConfigError
-from tests.support.fake_plugin import DROP, Raw
+from tests.backends.openapi.documents import content, document, operation, ref
+from tests.support.fake_plugin import Raw
 from tests.support.upstreams import Scripted
 
 PING = {"/ping": {"get": {"operationId": "op"}}}
-
-
-def document(paths, version="3.1.0", **fields):
-    return {"openapi": version, "info": {"title": "T", "version": "1"}, "paths": paths, **fields}
-
-
-def operation(path="/x", verb="get", **fields):
-    return {path: {verb: {"operationId": "op", **fields}}}
-
-
-def content(schema, media_type="application/json"):
-    return {"content": {media_type: {"schema": schema}}, "required": True}
-
-
-def ref(name):
-    return {"$ref": f"#/components/schemas/{name}"}
-
-
-@pytest.fixture
-def server(serve):
-    return serve(Scripted())
-
-
-@pytest.fixture
-def load(drive, server, tmp_path):
-    async def load(described, suffix="", **settings):
-        text = described if isinstance(described, str) else json.dumps(described)
-        (tmp_path / "api.txt").write_text(text)
-        patient = {"timeout_ms": 60_000, **settings.pop("health_check", {})}
-        entry = {"endpoint": server.url + suffix, "spec": "api.txt", "health_check": patient}
-        return await drive(protocol="openapi", **entry, **settings)
-
-    return load
 
 
 LIST, OBJECT = ["a", "b,c"], {"R": 1, "G": True}
@@ -69,6 +35,8 @@ LIST, OBJECT = ["a", "b,c"], {"R": 1, "G": True}
         ("query", "spaceDelimited", None, LIST, "/x?v=a%20b%2Cc"),
         ("query", "pipeDelimited", None, LIST, "/x?v=a%7Cb%2Cc"),
         ("query", "deepObject", True, {"a": {"b": [1]}}, "/x?v%5Ba%5D%5Bb%5D%5B0%5D=1"),
+        ("query", "simple", None, LIST, "/x?v=a&v=b%2Cc"),
+        ("query", [1], None, LIST, "/x?v=a&v=b%2Cc"),
         ("path", None, None, LIST, "/x/a,b%2Cc"),
         ("path", None, None, "%2e%2e", "/x/%252e%252e"),
         ("path", "simple", True, OBJECT, "/x/R=1,G=true"),
@@ -90,7 +58,7 @@ async def test_styles(load, server, place, style, explode, value, target):
 @given(st.text() | st.text("./\\%2eF?#;"), st.booleans())
 def test_any_text_is_one_segment_or_refused(text, allows_slashes):
     parameters = {"v": Parameter("v", "v", "simple", explode=False)}
-    table = PathTable([("GET", "/a/{v}/b")])
+    table = PathTable()
     template = PathTemplate("GET", "/a/{v}/b", parameters, table, allows_slashes=allows_slashes)
     pairs = Parameter("v", "v").pairs(text)
     assert parse_qsl(query_string(pairs), keep_blank_values=True) == [("v", text)]
@@ -205,23 +173,102 @@ async def test_the_schemas_of_3_0_keep_their_meaning(load):
 async def test_odd_operations_are_left_out_with_a_reason(load, serve):
     other = serve(Scripted())
     odd = {
-        "/remote": {"post": {"requestBody": content({"$ref": f"{other.url}/s.json"})}},
-        "/file": {"post": {"requestBody": content({"items": {"$ref": "other.yaml#/A"}})}},
         "/dangling": {"get": {"parameters": [ref("Missing")]}},
-        "/circle": {"post": {"requestBody": content(ref("Loop"))}},
-        "/typo": {"post": {"requestBody": content({"type": "text"})}},
-        "/own-server": {"get": {"servers": [{"url": other.url}]}},
-        "/{undeclared}": {"get": {}},
+        "/circle": {"post": {"requestBody": ref("Loop")}},
+        "/echo": {"trace": {}},
         "/%2e%2e/up": {"get": {}},
         f"@{other.url[7:]}/": {"get": {}},
-        "/twice": {"get": {"operationId": "op"}},
         "/odd-place": {"get": {"parameters": [{"name": "a", "in": "body"}]}},
-        "/odd-style": {"get": {"parameters": [{"name": "a", "in": "query", "style": [1]}]}},
         "/elsewhere": {"$ref": "paths.yaml"},
     }
     up = await load(document(PING | odd, components={"schemas": {"Loop": ref("Loop")}}))
     assert list(up.methods) == ["op"]
     assert all(any(path in note or path[1:] in note for note in up.backend.notes) for path in odd)
+    assert not other.seen
+
+
+@pytest.mark.parametrize(
+    "slip",
+    [
+        {"$ref": "OTHER/s.json"},
+        {"$ref": "other.yaml#/A"},
+        ref("Missing"),
+        ref("Loop"),
+        {"type": "text"},
+    ],
+)
+async def test_a_slip_in_a_schema_costs_only_its_keyword(load, server, serve, slip):
+    other = serve(Scripted())
+    body = content({"properties": {"odd": slip, "n": {"type": "integer"}}})
+    described = document(
+        operation(verb="post", requestBody=body, responses={"200": content(slip)}),
+        components={"schemas": {"Loop": ref("Loop")}},
+    )
+    up = await load(json.dumps(described).replace("OTHER", other.url))
+    await up.call("op", {"odd": 1})
+    assert server.seen[0].json == {"odd": 1}
+    assert up.methods["op"].input.problem({"n": "1"}).path == "/n"
+    assert up.methods["op"].input.notes
+    assert not other.seen
+
+
+async def test_a_name_that_is_taken_gives_way_to_the_path(load):
+    paths = operation("/a") | operation("/b") | {"/c-d": {"get": {}}, "/c/d": {"get": {}}}
+    assert list((await load(document(paths))).methods) == ["op", "get_b", "get_c_d", "get_c_d_2"]
+    assert list((await load(document(paths), include=["op"])).methods) == ["op", "get_b"]
+
+
+async def test_the_verb_gives_the_annotations(load):
+    verbs = {verb: {"summary": f"Do {verb}"} for verb in ("get", "post", "delete")}
+    get, post, delete = (m.spec for m in (await load(document({"/x": verbs}))).methods.values())
+    assert (get.title, get.annotations["readOnlyHint"]) == ("Do get", True)
+    assert post.annotations == {"readOnlyHint": False}
+    assert delete.annotations == {"readOnlyHint": False, "destructiveHint": True}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"allOf": [ref("Base"), {"required": ["id", "pin", "name"]}]},
+        {"allOf": [ref("Base")], "required": ["id", "pin", "name"]},
+        {"allOf": [ref("Needs"), ref("Base")]},
+        {**ref("Base"), "required": ["id", "pin", "name"]},
+        {"allOf": [ref("Base")], "oneOf": [ref("Needs")]},
+    ],
+)
+async def test_what_is_never_sent_is_not_required_by_another_branch(load, schema):
+    fields = {"id": {"allOf": [ref("Id")]}, "pin": {"writeOnly": True}, "name": {}}
+    shared = {
+        "Id": {"readOnly": True},
+        "Base": {"properties": fields},
+        "Needs": {"required": ["id", "pin", "name"]},
+    }
+    paths = operation(verb="post", requestBody=content(schema), responses={"200": content(schema)})
+    paths["/plain"] = {"put": {"requestBody": content({"items": ref("Needs")})}}
+    methods = (await load(document(paths, components={"schemas": shared}))).methods
+    assert methods["op"].input.accepts({"body": {"pin": 1, "name": 1}})
+    assert not methods["op"].input.accepts({"body": {"id": 1, "name": 1}})
+    assert methods["op"].output.accepts({"id": 1, "name": 1})
+    assert not methods["op"].output.accepts({"pin": 1, "name": 1})
+    assert not methods["put_plain"].input.accepts({"body": [{"pin": 1, "name": 1}]})
+
+
+@pytest.mark.parametrize(
+    ("suffix", "own", "target"),
+    [
+        ("", "/v2", "/v2/x"),
+        ("/v1", "OTHER/v1", "/v1/x"),
+        ("/proxy/v1", "OTHER/uploads", "/proxy/uploads/x"),
+        ("/mine", "OTHER/uploads", "/mine/x"),
+    ],
+)
+async def test_an_operations_own_server_gives_a_path_but_no_host(
+    load, server, serve, suffix, own, target
+):
+    other = serve(Scripted())
+    paths = operation(servers=[{"url": own.replace("OTHER", other.url)}])
+    await (await load(document(paths, servers=[{"url": "/v1"}]), suffix)).call("op")
+    assert [seen.target for seen in server.seen] == [target]
     assert not other.seen
 
 
@@ -292,8 +339,8 @@ async def test_an_edit_is_followed_but_a_broken_one_is_not(load, tmp_path):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ('{"swagger": "2.0"}', "Swagger 2.0"),
-        ("<html>Sign in</html>", "not an OpenAPI 3 document"),
+        ('{"swagger": "1.2"}', "or Swagger 2.0"),
+        ("<html>Sign in</html>", "not an OpenAPI 3 or"),
         ('{"openapi": "3.1.0",\n"paths": {,}}', "line 2"),
         ("openapi: 3.1.0\npaths: {}\npaths: {}", "api.txt:3: duplicate key"),
         ("openapi: 3.1.0", "offers nothing"),
@@ -304,43 +351,12 @@ async def test_an_unusable_document_names_the_cause(load, text, cause):
         await load(text)
 
 
-async def test_schemas_that_multiply_are_refused(load, monkeypatch):
-    monkeypatch.setattr(schemas, "MAX_SCHEMA_BYTES", 15_000)
-    paths = {f"/{n}": {"put": {"requestBody": content({"items": ref("Big")})}} for n in range(20)}
-    described = document(paths, components={"schemas": {"Big": {"description": "x" * 1000}}})
-    with pytest.raises(ConfigError, match="`include`"):
-        await load(described)
-    assert len((await load(described, include=["put_?"])).methods) == 10
-
-
-@pytest.mark.parametrize(
-    ("answer", "kind", "blame", "sent", "words"),
-    [
-        (Raw(400, {"errors": ["too s3cret-key"]}), "plugin_error", Blame.REQUEST, True, "too [red"),
-        (Raw(303), "plugin_error", Blame.REQUEST, True, "303"),
-        (Raw(500, b"a stack trace"), "plugin_error", Blame.PLUGIN, True, "500"),
-        (Raw(429), "rate_limited", Blame.NOBODY, False, "fewer"),
-        (DROP, "unavailable", Blame.TRANSPORT, True, "lost"),
-        (Raw(307, headers={"location": "/y"}), "contract_violation", Blame.PLUGIN, True, "307"),
-        (
-            Raw(200, b"<html>", {"content-type": "text/html"}),
-            *("contract_violation", Blame.PLUGIN, True, "not JSON"),
-        ),
-        (
-            Raw(200, gzip.compress(b" " * 5_000_000), {"content-encoding": "gzip"}),
-            *("contract_violation", Blame.PLUGIN, True, "limit"),
-        ),
-    ],
-)
-async def test_whose_fault(load, server, answer, kind, blame, sent, words):
-    responses = {"200": content({"type": "object"}), "303": {}}
-    up = await load(document(operation(responses=responses)), headers={"x-key": "s3cret-key"})
-    server.answer = lambda seen: answer
-    with pytest.raises(Failure) as caught:
-        await up.call("op")
-    assert (caught.value.kind, caught.value.blame, caught.value.sent) == (kind, blame, sent)
-    assert words in caught.value.message
-    assert len(server.seen) == 1
+async def test_shared_schemas_are_held_once(load):
+    paths = {f"/{n}": {"put": {"requestBody": content({"items": ref("Big")})}} for n in range(200)}
+    big = {"description": "x" * 500_000, "type": "integer"}
+    up = await load(document(paths, components={"schemas": {"Big": big}}))
+    assert len(up.methods) == 200
+    assert up.methods["put_199"].input.problem({"body": ["text"]}).path == "/body/0"
 
 
 async def test_health_makes_no_request_unless_asked(load, server):

@@ -11,6 +11,15 @@ from tests.support.processes import Process, listens, needs_module
 from tests.support.upstreams import PEERS
 
 ODD_TEXT = "杭州 🌧 a+b&c=d?e#f%2F;g"
+ORDER = """
+nodes:
+  - {id: place, capability: place_order, input_mapping: {}}
+  - {id: each, capability: checkout, for_each: [1, 2], input_mapping: {}}
+output:
+  at: $.place.http.headers.location
+  created: $.place.http.status == 201
+  statuses: $.each.http.map(answer, answer.status)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +38,8 @@ def gateway(tmp_path_factory, request):
         "exclude": ["tag:admin"],
     }
     env = {"HTTP_PROXY": f"http://127.0.0.1:{free_port()}", "NO_PROXY": ""}
-    gateway = Gateway(directory, {"plugins": [entry]}, env=env)
+    (directory / "order.yaml").write_text(ORDER)
+    gateway = Gateway(directory, {"plugins": [entry], "pipelines": ["order.yaml"]}, env=env)
     request.addfinalizer(gateway.stop)
     gateway.wait_for("shop")
     return gateway
@@ -119,8 +129,32 @@ def test_refusals_keep_their_words_and_open_no_breaker(gateway):
         assert (response.status_code, response.json()["error"]["message"]) == (422, "no such item")
 
 
-def test_bad_output_and_redirects_are_violations(gateway):
-    assert kind(gateway.call("wrong")) == "contract_violation"
+def test_orders_are_placed_once_each_and_answers_that_drift_arrive(gateway):
+    placed = [gateway.call("place_order").json() for _ in range(8)]
+    first = placed[0]["result"]["id"]
+    assert [answer["result"]["id"] for answer in placed] == list(range(first, first + 8))
+    assert placed[0]["meta"]["http"] == {"status": 201, "headers": {"location": f"/orders/{first}"}}
+    assert "contract_violation" not in placed[0]["meta"]
+    for _ in range(8):
+        answer = gateway.call("get_order", {"number": 1}).json()
+        assert (answer["result"]["note"], answer["meta"]["attempts"]) == (None, 1)
+        assert "/note" in answer["meta"]["contract_violation"]
+
+
+def test_a_model_reads_that_a_redirected_write_was_done(gateway):
+    call = {"id": "1", "type": "function", "function": {"name": "shop__checkout", "arguments": ""}}
+    said = gateway.http.post("/v1/tools/execute", json={"tool_calls": [call]}).text
+    assert "HTTP status 303\\nlocation: /orders/1" in said
+    assert "plugin_error" not in said
+
+
+def test_a_pipeline_reads_the_status_and_headers(gateway):
+    got = gateway.result("order")
+    assert got.pop("at").startswith("/orders/")
+    assert got == {"created": True, "statuses": [303, 303]}
+
+
+def test_an_undeclared_redirect_is_a_violation(gateway):
     assert kind(gateway.call("moved")) == "contract_violation"
     assert kind(gateway.call("export_items")) == "not_found"
     assert gateway.result("get_hits") == []

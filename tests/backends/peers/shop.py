@@ -1,13 +1,15 @@
 """A plain FastAPI service that knows nothing of the gateway."""
 
+from datetime import datetime
 from typing import Annotated, Any
 
 from fastapi import Body, Cookie, FastAPI, Form, Header, HTTPException, Query, Request, UploadFile
-from fastapi.responses import PlainTextResponse, RedirectResponse, Response
+from fastapi.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
 from pydantic import BaseModel
 
 app = FastAPI(title="Shop", version="2.0", generate_unique_id_function=lambda route: route.name)
 hits = []
+orders = []
 
 
 class Item(BaseModel):
@@ -96,6 +98,30 @@ def wrong():
 @app.get("/moved")
 def moved():
     return RedirectResponse("/items/export")
+
+
+class Order(BaseModel):
+    id: int
+    placed_at: datetime
+    note: str
+
+
+@app.post("/orders", status_code=201)
+def place_order(response: Response) -> Order:
+    orders.append(Order(id=len(orders) + 1, placed_at=datetime.now(), note=""))
+    response.headers["location"] = f"/orders/{len(orders)}"
+    response.set_cookie("session", "the gateway's own")
+    return orders[-1]
+
+
+@app.get("/orders/{number}", response_model=Order)
+def get_order(number: int):
+    return JSONResponse({"id": number, "placed_at": "2024-05-06T07:08:09", "note": None})
+
+
+@app.post("/checkout")
+def checkout():
+    return RedirectResponse("/orders/1", 303)
 
 
 @app.get("/hits")

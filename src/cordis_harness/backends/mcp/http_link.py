@@ -236,7 +236,7 @@ class HttpLink(Link):
         is_tools_own = reply.status == 500 and request_id and body.get("id") == request_id
         if error and (is_tools_own or (400 <= reply.status < 500 and reply.status not in _OUTAGES)):
             return self._failure(error, reply.status)
-        return errors.http_failure(reply)
+        return errors.service_failure(reply, self._http.credentials.redactor)
 
 
 def _answers(message: Message, request_id: int) -> bool:

@@ -1,1 +1,1 @@
-"""Existing HTTP services that have an OpenAPI 3 document."""
+"""Existing HTTP services that have an OpenAPI 3 or Swagger 2.0 document."""

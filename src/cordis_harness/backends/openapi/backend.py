@@ -10,10 +10,11 @@ from cordis_harness.backends.base import Health
 from cordis_harness.backends.existing import ExistingBackend
 from cordis_harness.backends.http import HttpClient, HttpReply
 from cordis_harness.backends.offer import Offer
-from cordis_harness.backends.openapi.bodies import JSON, essence, is_json
-from cordis_harness.backends.openapi.document import Document, origin_of
+from cordis_harness.backends.openapi.document import Document
+from cordis_harness.backends.openapi.media import JSON
 from cordis_harness.backends.openapi.methods import Methods
 from cordis_harness.backends.openapi.operation import Operation
+from cordis_harness.backends.openapi.servers import origin_of
 from cordis_harness.backends.openapi.source import DocumentSource
 from cordis_harness.config.harness import PluginSource
 from cordis_harness.core.call import Call, Reply
@@ -22,8 +23,6 @@ from cordis_harness.core.failure import Failure
 from cordis_protocol import rpc
 from cordis_protocol.contract import Method
 from cordis_protocol.findings import ConfigError
-
-_MAX_QUOTED_BODY = 64 * 1024
 
 
 class OpenApiBackend(ExistingBackend[Operation]):
@@ -38,7 +37,7 @@ class OpenApiBackend(ExistingBackend[Operation]):
         self._http = HttpClient(source, url, max_reply_bytes)
         self.credentials = self._http.credentials
         self._document = DocumentSource(source, self._http, max_reply_bytes)
-        self._digest = b""
+        self._digest = ""
         self._outcome: Offer[Operation] | ConfigError = ConfigError()  # of the text last read
         self._last_good: Offer[Operation] | None = None
         self._was_left_waiting = False
@@ -76,23 +75,24 @@ class OpenApiBackend(ExistingBackend[Operation]):
         except asyncio.CancelledError:
             self._was_left_waiting = True
             raise
-        if not 200 <= answer.status < 300:
-            raise self._failure(operation, answer)
-        return operation.responses.reply(answer)
+        if not operation.responses.is_result(operation.verb, answer.status):
+            raise self._failure(operation, answer, credentials)
+        if self.warning and operation.needs_gateways_key is not False:
+            self.warning = None
+        return operation.responses.reply(answer, credentials)
 
-    def _failure(self, operation: Operation, answer: HttpReply) -> Failure:
-        status = answer.status
-        is_declared = status == 304 or operation.responses.statuses & {str(status), "3XX"}
-        if status < 400 and is_declared:  # so it is no fault of the service's
-            message = f"The plugin answered HTTP {status}, and redirects are never followed"
-            return errors.plugin_error(
-                message, refused=True, code=rpc.INVALID_PARAMS, http_status=status
-            )
-        media_type = essence(answer.headers.get("content-type", ""))
-        # Services word their refusals in any shape, and a model needs the words to fix its call.
-        is_quoted = status < 500 and (is_json(media_type) or media_type == "text/plain")
-        said = answer.body if is_quoted and len(answer.body) < _MAX_QUOTED_BODY else b""
-        return errors.http_failure(answer, said.decode(errors="replace").strip())
+    def _failure(
+        self, operation: Operation, answer: HttpReply, credentials: Credentials
+    ) -> Failure:
+        is_our_key = operation.needs_gateways_key
+        if is_our_key is None:
+            is_our_key = bool(credentials.headers or credentials.secrets)
+        failure = errors.service_failure(answer, credentials.redactor, is_our_key=is_our_key)
+        if failure.kind == "unavailable":
+            self.warning = errors.KEY_REFUSED
+        if headers := operation.responses.headers_of(answer, credentials):
+            return failure.replace({"http_status": answer.status, "http_headers": headers})
+        return failure
 
     async def _read_offer(self) -> Offer[Operation]:
         try:
@@ -109,13 +109,13 @@ class OpenApiBackend(ExistingBackend[Operation]):
         return self._outcome
 
     def _load(self, data: bytes) -> None:
-        digest = hashlib.sha256(data).digest()
+        digest = hashlib.sha256(data).hexdigest()
         if digest == self._digest:
             return
         try:
-            document = Document(data, self._document.name)
-            base_url, query = self._document.base_url(document), urlsplit(self._http.url).query
-            self._outcome = Methods(self._source, document, base_url, query).offer()
+            document = Document(data, self._document.name, digest)
+            servers = self._document.servers(document)
+            self._outcome = Methods(self._source, document, servers).offer()
         except ConfigError as error:
             self._outcome = ConfigError(*error.findings)  # without the frames that hold it all
         self._digest = digest

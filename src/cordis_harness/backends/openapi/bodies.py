@@ -1,174 +1,183 @@
 """Request bodies: which media type to send, its schema, and how to write it."""
 
-import base64
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from cordis_harness.backends.loose import items_of, members, text_of
-from cordis_harness.backends.offer import UnusableError
-from cordis_harness.backends.openapi.document import Document
-from cordis_harness.backends.openapi.parameters import Parameter, query_string, refused, text
+from cordis_harness.backends.openapi import forms
+from cordis_harness.backends.openapi.document import Document, Json
+from cordis_harness.backends.openapi.media import (
+    FORM,
+    JSON,
+    essence,
+    is_concrete,
+    is_json,
+    is_text,
+)
+from cordis_harness.backends.openapi.parameters import query_string, text
 from cordis_harness.core import multipart
 from cordis_protocol import json_codec
 
-JSON = "application/json"
-BYTES = "application/octet-stream"
-_FORM = "application/x-www-form-urlencoded"
-_MULTIPART = multipart.MEDIA_TYPE
-MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+", re.ASCII)
-_BASE64 = {"type": "string", "contentEncoding": "base64"}
-_FILE = {
-    "anyOf": [
-        _BASE64,
-        {
-            "type": "object",
-            "properties": {
-                "base64": _BASE64,
-                "filename": {"type": "string"},
-                "media_type": {"type": "string"},
-            },
-            "required": ["base64"],
-            "additionalProperties": False,
+Write = Callable[[Any], tuple[str, bytes]]  # gives the content type too
+Writable = tuple[Json, Write]  # a schema, and how to write a value that fits it
+
+_JSON_PATCH = "application/json-patch+json"
+_MERGE_PATCH = "application/merge-patch+json"
+_PATCH_LIST = {
+    "type": "array",
+    "description": "A JSON Patch (RFC 6902)",
+    "items": {
+        "type": "object",
+        "properties": {
+            "op": {"enum": ["add", "remove", "replace", "move", "copy", "test"]},
+            "path": {"type": "string"},
+            "from": {"type": "string"},
+            "value": {},
         },
-    ]
+        "required": ["op", "path"],
+    },
 }
 
 
-Write = Callable[[Any], tuple[str, bytes]]  # gives the content type too
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Body:
-    schema: Any
+    schema: Json
     write: Write
     is_required: bool
 
 
-def essence(media_type: str) -> str:
-    return media_type.partition(";")[0].strip().lower()
-
-
-def is_json(media_type: str) -> bool:
-    return essence(media_type).endswith(("/json", "+json"))
-
-
-def is_text(media_type: str) -> bool:
-    bare = essence(media_type)
-    return bare.startswith("text/") or bare.endswith(("/xml", "+xml", "yaml", "ndjson"))
-
-
 def body_of(document: Document, described: Any) -> Body | None:
     request_body = document.resolve(described)
-    content = members(request_body, "content")
+    content = document.content(request_body)
     if not content:
         return None
-    chosen = min(content, key=_rank)
-    media = members(content[chosen])
-    schema, write = _schema_and_writer(document, _concrete(essence(chosen)), media)
+    schema, write = _writable(document, dict(sorted(content.items(), key=lambda c: _rank(c[0]))))
+    is_required = request_body.get("required") is True
+    is_closed = schema.get("additionalProperties") is False
+    if is_closed and schema.get("properties") == {} and len(schema) <= 3 and not is_required:
+        return None  # it can hold nothing
     if description := text_of(request_body.get("description")):
         schema = {"description": description, **schema}
-    return Body(schema, write, request_body.get("required") is True)
+    return Body(schema, write, is_required)
 
 
 def _rank(media_type: str) -> tuple[bool, ...]:
     bare = essence(media_type)
-    return bare != JSON, not is_json(bare), bare != _FORM, bare != _MULTIPART, not is_text(bare)
-
-
-def _concrete(media_type: str) -> str:
-    if MEDIA_TYPE.fullmatch(media_type):
-        return media_type
-    if media_type == "*/*" or is_json(media_type):
-        return JSON
-    return "text/plain" if is_text(media_type) else BYTES
-
-
-def _schema_and_writer(
-    document: Document, media_type: str, media: dict[str, Any]
-) -> tuple[dict[str, Any], Write]:
-    schema = document.resolve(media.get("schema"))
-    if is_json(media_type):
-        return schema, lambda value: (media_type, json_codec.encode(value))
-    if media_type == _FORM:
-        return {"type": "object", **schema}, _form_writer(members(media, "encoding"))
-    if media_type == _MULTIPART:
-        properties = members(schema, "properties")
-        files = {name: _as_files(document, field) for name, field in properties.items()}
-        files = {name: field for name, field in files.items() if field}
-        schema = {"type": "object", **schema, "properties": properties | files}
-        return schema, lambda fields: _multipart(members(fields), set(files))
-    if media_type.startswith("multipart/"):
-        raise UnusableError(f"a body of the type {media_type} is not supported")
-    if is_text(media_type):
-        schema = schema if schema.get("type") == "string" else {"type": "string"}
-        return schema, lambda value: (f"{media_type}; charset=utf-8", text(value).encode())
-    return _BASE64, lambda value: (media_type, _decoded("body", value))
-
-
-def _as_files(document: Document, field: Any, *, within: int = 0) -> dict[str, Any] | None:
-    """The schema that takes base64 in its place, if the field is a file or a list of them."""
-    schema = document.resolve(field)
-    prose = {key: schema[key] for key in ("title", "description") if key in schema}
-    is_raw = "contentMediaType" in schema and "contentEncoding" not in schema
-    if schema.get("format") == "binary" or (
-        is_raw and not is_json(str(schema["contentMediaType"]))
-    ):
-        return prose | _FILE
-    if within > 1:
-        return None
-    if "items" in schema and _as_files(document, schema["items"], within=within + 1):
-        return prose | {"type": "array", "items": _FILE}
-    for choice in items_of(schema.get("anyOf")):
-        if found := _as_files(document, choice, within=within + 1):
-            return prose | found
-    return None
-
-
-def _form_writer(encodings: dict[str, Any]) -> Write:
-    def write(fields: Any) -> tuple[str, bytes]:
-        pairs = []
-        for name, value in members(fields).items():
-            encoding = members(encodings, name)
-            style = text_of(encoding.get("style")) or "form"
-            is_styled = "style" in encoding or "explode" in encoding
-            explode = bool(encoding.get("explode", style == "form"))
-            if value is not None:
-                as_json = isinstance(value, dict) and not is_styled
-                pairs += Parameter(name, name, style, explode, as_json).pairs(value)
-        return _FORM, query_string(pairs).encode()
-
-    return write
-
-
-def _multipart(fields: dict[str, Any], files: set[str]) -> tuple[str, bytes]:
-    return multipart.encode(
-        (name, *(_file_part(name, item) if name in files else _field_part(item)))
-        for name, value in fields.items()
-        for item in (value if isinstance(value, list) else [value])
-        if item is not None
+    return (
+        bare != JSON,
+        bare != _MERGE_PATCH,
+        not is_json(bare),
+        bare == _JSON_PATCH,
+        bare != FORM,
+        bare != multipart.MEDIA_TYPE,
+        bare != "*/*",
+        not is_text(bare),
+        not is_concrete(media_type),
     )
 
 
-def _field_part(value: Any) -> tuple[str, bytes]:
-    head = f"\r\nContent-Type: {JSON}" if isinstance(value, dict | list) else ""
-    return head, text(value).encode()
+def _writable(document: Document, content: dict[str, Json]) -> Writable:
+    """`content` has the preferred media type first. The value may choose another."""
+    by_essence = {essence(name): media for name, media in reversed(content.items())}
+    chosen, media = next(iter(content.items()))
+    bare, schema = essence(chosen), document.schema(media.get("schema"))
+    if bare.startswith("multipart/"):
+        parts = forms.Multipart(
+            document, bare if is_concrete(bare) else multipart.MEDIA_TYPE, media
+        )
+        return parts.schema, parts.write
+    raw = [name for name in content if not (is_json(name) or is_text(name) or "multipart/" in name)]
+    if raw and forms.is_binary(schema):
+        return _bytes(raw)
+    if is_json(bare) or bare == "*/*":
+        usual = _json(chosen if is_concrete(chosen) else JSON, schema)
+    elif bare == FORM:
+        usual = _form(schema, members(media, "encoding"))
+    else:
+        return _text(bare, schema) if is_text(bare) else _bytes(raw)
+    # Some generators list JSON Patch beside JSON for every body, so that says nothing.
+    if _JSON_PATCH in by_essence and bare != _JSON_PATCH:
+        patch = document.schema(by_essence[_JSON_PATCH].get("schema"))
+        if bare != JSON or (patch.get("type") == "array" and schema.get("type") == "object"):
+            return _or_patch_list(usual, patch)
+    if multipart.MEDIA_TYPE in by_essence:
+        parts = forms.Multipart(document, multipart.MEDIA_TYPE, by_essence[multipart.MEDIA_TYPE])
+        if parts.files:
+            return _or_with_files(document, usual, parts)
+    return usual
 
 
-def _file_part(name: str, value: Any) -> tuple[str, bytes]:
-    file = value if isinstance(value, dict) else {"base64": value}
-    media_type = text_of(file.get("media_type")) or BYTES
-    if not MEDIA_TYPE.fullmatch(media_type):
-        raise refused(name, "`media_type` is not a media type", "write it like image/png")
-    filename = multipart.escaped(text_of(file.get("filename")) or name).replace("/", "%2F")
-    return f'; filename="{filename}"\r\nContent-Type: {media_type}', _decoded(
-        name, file.get("base64")
-    )
+def _json(media_type: str, schema: Json) -> Writable:
+    return schema, lambda value: (media_type, json_codec.encode(value))
 
 
-def _decoded(argument: str, value: Any) -> bytes:
-    try:
-        return base64.b64decode("".join(text(value).split()), validate=True)
-    except ValueError:
-        raise refused(argument, "this is not base64", "send the bytes in base64") from None
+def _form(schema: Json, encodings: Json) -> Writable:
+    def write(value: Any) -> tuple[str, bytes]:
+        if isinstance(value, str):
+            return FORM, value.encode()
+        return FORM, query_string(forms.form_pairs(value, encodings)).encode()
+
+    return schema | {"type": "string" if schema.get("type") == "string" else "object"}, write
+
+
+def _text(media_type: str, schema: Json) -> Writable:
+    content_type = f"{media_type if is_concrete(media_type) else 'text/plain'}; charset=utf-8"
+    if schema.get("type") not in ("string", "integer", "number", "boolean"):
+        schema = {"type": "string", "contentMediaType": media_type}
+    return schema, lambda value: (content_type, text(value).encode())
+
+
+def _bytes(media_types: list[str]) -> Writable:
+    declared = next(filter(is_concrete, media_types), "")
+    is_fixed = media_types == [declared] and "octet-stream" not in declared
+    schema = forms.BASE64 if is_fixed else forms.FILE
+    return dict(schema), lambda value: forms.file_of("body", value, declared)
+
+
+def _or_patch_list(usual: Writable, patch: Json) -> Writable:
+    """An object is a merge patch, and a list a JSON patch."""
+    schema, write = usual
+    listed, write_list = _json(_JSON_PATCH, patch if patch.get("type") == "array" else _PATCH_LIST)
+    either = {"anyOf": [{"type": "object", **schema}, listed]}
+    return either, lambda value: (write_list if isinstance(value, list) else write)(value)
+
+
+def _or_with_files(document: Document, usual: Writable, parts: forms.Multipart) -> Writable:
+    """Multipart for a value with a file or a field that only multipart has, else as usual."""
+    schema, write = usual
+    own, theirs = members(schema, "properties"), members(parts.schema, "properties")
+    only_multipart = theirs.keys() - own.keys() if own else set()
+    merged = theirs | own
+    for name in parts.files & theirs.keys():
+        if name in own and document.schema(own[name]) != {} and not _is_bytes(document, own[name]):
+            parts.may_be_text.add(name)
+            merged[name] = {"anyOf": [own[name], *_named_files(theirs[name])]}
+        else:
+            merged[name] = theirs[name]
+
+    def write_either(value: Any) -> tuple[str, bytes]:
+        needs_multipart = any(
+            item is not None and (name in only_multipart or parts.is_file(name, item))
+            for name, field in members(value).items()
+            for item in (field if isinstance(field, list) else [field])
+        )
+        return (parts.write if needs_multipart else write)(value)
+
+    if not (own and theirs):
+        is_described = bool(schema) and not forms.is_binary(schema)
+        return ({"anyOf": [parts.schema, schema]} if is_described else parts.schema), write_either
+    required = [
+        n for n in items_of(schema.get("required")) if n in items_of(parts.schema.get("required"))
+    ]
+    return schema | {"properties": merged, "required": required}, write_either
+
+
+def _is_bytes(document: Document, source: Any) -> bool:
+    schema = document.schema(source)
+    return forms.is_binary(schema) or forms.is_binary(document.schema(schema.get("items")))
+
+
+def _named_files(files: Json) -> list[Json]:
+    is_list = files.get("type") == "array"
+    return [{"type": "array", "items": forms.NAMED_FILE} if is_list else forms.NAMED_FILE]

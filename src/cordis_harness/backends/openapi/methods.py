@@ -1,183 +1,161 @@
 """A document's operations as methods."""
 
+import itertools
 import re
-from collections.abc import Iterator
-from typing import Any
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, quote
 
 from cordis_harness.backends.loose import items_of, members, text_of
 from cordis_harness.backends.offer import Offer, OfferBuilder, UnusableError
-from cordis_harness.backends.openapi.bodies import Body, body_of, is_json
-from cordis_harness.backends.openapi.document import Document, server_urls
+from cordis_harness.backends.openapi.arguments import Arguments
+from cordis_harness.backends.openapi.bodies import body_of
+from cordis_harness.backends.openapi.document import PLACEHOLDER, Document, Json, server_urls
 from cordis_harness.backends.openapi.operation import Operation
-from cordis_harness.backends.openapi.parameters import STYLES, Parameter
-from cordis_harness.backends.openapi.paths import PathTable, PathTemplate
+from cordis_harness.backends.openapi.paths import (
+    PathTable,
+    PathTemplate,
+    bare,
+    spanning_names,
+    split_target,
+)
 from cordis_harness.backends.openapi.responses import Responses
 from cordis_harness.backends.openapi.schemas import Schemas
+from cordis_harness.backends.openapi.servers import Servers
 from cordis_harness.config.harness import PluginSource
 from cordis_harness.config.plugin import HEADER_NAME
 from cordis_protocol.contract import MethodSpec
+from cordis_protocol.names import shorten
 
-_VERBS = ("get", "head", "post", "put", "patch", "delete")
 # PUT and DELETE are left to the operator: a fallback could answer for a write that failed.
-_READS = ("GET", "HEAD")
-# These steer or frame a request, or are the gateway's own, so no caller may set them.
-_NOT_THE_CALLERS = re.compile(
-    "accept|accept-encoding|authorization|connection|content-(type|length|encoding)|cookie|expect"
-    "|forwarded|host|keep-alive|proxy-.*|te|trailer|transfer-encoding|upgrade|traceparent|cordis-.*"
-    "|x-forwarded-.*|x-real-ip|x-(original|rewrite)-ur[il]|x-(http-)?method(-override)?"
-)
-# A body whose schema says more than this cannot be spread among the other params.
-_SPREADABLE = {"type", "properties", "required", "additionalProperties", "title", "description"}
-_SPREADABLE |= {"example", "examples", "deprecated", "xml", "externalDocs"}
+_READS = ("GET", "HEAD", "OPTIONS", "QUERY")
+_OVERWRITES = {"readOnlyHint": False, "destructiveHint": True}
+# A POST may add or destroy, so it makes no promise.
+_ANNOTATIONS = {
+    **dict.fromkeys(_READS, {"readOnlyHint": True, "destructiveHint": False}),  # noqa: RUF024
+    **dict.fromkeys(("PUT", "PATCH", "DELETE"), _OVERWRITES),
+}
+_A_CREDENTIAL = re.compile(r"passw|secret|^(\w*(access|refresh|auth|api)[_-]?)?token$|^otp$", re.I)
+_MAX_NAME = 190  # with room for a number
+_MAX_TITLE = 120
 
 
 class Methods:
-    """`base_url` is where paths start, and `fixed_query` is the endpoint's own query."""
-
-    def __init__(
-        self, source: PluginSource, document: Document, base_url: str, fixed_query: str
-    ) -> None:
+    def __init__(self, source: PluginSource, document: Document, servers: Servers) -> None:
         self._config = source.config
-        self._document = document
-        self._base_url, self._fixed_query = base_url, fixed_query
-        self._fixed_names = {n.lower() for n, _ in parse_qsl(fixed_query, keep_blank_values=True)}
-        self._fixed_headers = {name.lower() for name in self._config.headers}
+        self._document, self._servers = document, servers
+        self._fixed_headers = {name.lower().replace("_", "-") for name in self._config.headers}
         self._inputs, self._outputs = Schemas(document, "readOnly"), Schemas(document, "writeOnly")
         self._builder: OfferBuilder[Operation] = OfferBuilder(source)
-        self._operations = list(self._all_operations())
-        self._table = PathTable((verb, path) for verb, path, _ in self._operations)
+        self._table = PathTable()
 
     def offer(self) -> Offer[Operation]:
-        for verb, path, described in self._operations:
-            given_name = re.sub(r"\s+", "_", text_of(described.get("operationId")).strip())
-            name = given_name or "_".join([verb.lower(), *re.findall(r"\w+", path)])
+        operations = list(self._document.operations(self._builder.leave_out))
+        for (verb, key, described), name in zip(operations, method_names(operations), strict=True):
+            path = split_target(key)[0]
+            parameters = list(map(self._document.resolve_or_keep, described["parameters"]))
+            self._table.add(verb, path, spanning_names(path, parameters))
             tags = [f"tag:{tag}" for tag in items_of(described.get("tags"))]
-            if self._builder.wants(name, f"{verb} {path}", *tags):
+            labels = (name, _own_name(verb, key, described), f"{verb} {key}", f"{verb} {path}")
+            if self._builder.wants(*dict.fromkeys(labels), *tags):
                 try:
-                    self._builder.add(*self._method(name, verb, path, described))
+                    self._builder.add(*self._method(name, verb, key, described))
                 except UnusableError as reason:
-                    self._builder.leave_out(f"{name} ({verb} {path})", reason)
+                    self._builder.leave_out(f"{name} ({verb} {key})", reason)
         info = members(self._document.root, "info")
         return self._builder.build(info.get("title"), info.get("version"))
 
-    def _all_operations(self) -> Iterator[tuple[str, str, dict[str, Any]]]:
-        """Each with what it inherits from its path."""
-        for path, item in members(self._document.root, "paths").items():
-            try:
-                item = {} if path.startswith("x-") else self._document.resolve(item)
-            except UnusableError as reason:
-                self._builder.leave_out(path, reason)
-                continue
-            for verb in (verb for verb in _VERBS if verb in item):
-                own = members(item, verb)
-                parameters = items_of(item.get("parameters")) + items_of(own.get("parameters"))
-                inherited = {"servers": item.get("servers"), **own, "parameters": parameters}
-                yield verb.upper(), path, inherited
-
     def _method(
-        self, name: str, verb: str, path: str, described: dict[str, Any]
+        self, name: str, verb: str, key: str, described: Json
     ) -> tuple[MethodSpec, Operation]:
+        if verb.upper() in ("TRACE", "CONNECT") or not HEADER_NAME.fullmatch(verb):
+            raise UnusableError("this HTTP method is never sent: TRACE would show `headers`")
+        described = self._document.normalised(described)
         own_servers = server_urls(described)
-        if own_servers and set(own_servers).isdisjoint(server_urls(self._document.root) or ["/"]):
-            raise UnusableError("it has `servers` of its own, which are never followed")
-        schema: dict[str, Any] = {
-            "type": "object",
-            "properties": {},
-            "required": [],
-            "additionalProperties": False,  # or a mistyped name would be dropped in silence
-        }
-        placed = self._add_parameters(schema, described["parameters"])
-        arguments = frozenset(schema["properties"])
+        base_url = self._servers.base_url(own_servers)
+        path, query = split_target(key)
+        literal = [pair for pair in query.split("&") if pair and not PLACEHOLDER.search(pair)]
+        fixed_query = "&".join(
+            filter(None, (self._servers.fixed_query, quote("&".join(literal), "%&=:/,@+")))
+        )
+        fixed_names = {n.lower() for n, _ in parse_qsl(fixed_query, keep_blank_values=True)}
+        arguments = Arguments(self._document, {"query": fixed_names, "header": self._fixed_headers})
+        arguments.add_parameters(described["parameters"], path, query)
+        placed, parameter_names = arguments.placed, frozenset(arguments.schema["properties"])
+        in_path = {bare(parameter.name): parameter for parameter in placed["path"]}
         body = body_of(self._document, described.get("requestBody"))
+        body_argument = (
+            arguments.add_body(body, self._inputs.required(body.schema)) if body else None
+        )
         named = {parameter.name.lower() for parameter in placed["query"] + placed["cookie"]}
+        responses = Responses(
+            self._document,
+            verb,
+            members(described, "responses"),
+            is_conditional=any(p.name.lower().startswith("if-") for p in placed["header"]),
+        )
+        fields = [*arguments.schema["properties"], *members(body and body.schema, "properties")]
         operation = Operation(
             verb=verb,
-            base_url=self._base_url,
-            fixed_query=self._fixed_query,
+            base_url=base_url,
+            fixed_query=fixed_query,
             path=PathTemplate(
                 verb,
                 path,
-                {parameter.name: parameter for parameter in placed["path"]},
+                {name: in_path[bare(name)] for name in PLACEHOLDER.findall(path)},
                 self._table,
                 allows_slashes=self._config.allow_encoded_slashes,
             ),
             query=placed["query"],
+            whole_query=arguments.whole_query,
             headers=placed["header"],
             cookies=placed["cookie"],
-            spoken_for=frozenset(named | self._fixed_names | {"_method"}),
+            spoken_for=frozenset(named | fixed_names | {"_method"}),
             body=body,
-            body_argument=self._add_body(schema, body) if body else None,
-            arguments=arguments,
-            responses=Responses(self._document, verb, members(described, "responses")),
+            body_argument=body_argument,
+            arguments=parameter_names,
+            responses=responses,
+            needs_gateways_key=self._needs_gateways_key(described, fields),
         )
-        prose = dict.fromkeys(text_of(described.get(k)).strip() for k in ("summary", "description"))
+        summary, details = (text_of(described.get(k)).strip() for k in ("summary", "description"))
         spec = MethodSpec(
             name=name,
-            description="\n\n".join(filter(None, prose)) or f"{verb} {path}",
-            input_schema=self._inputs.standalone(schema),
-            output_schema=self._outputs.standalone(operation.responses.schema),
+            title=shorten(summary.partition("\n")[0], _MAX_TITLE) or None,
+            description="\n\n".join(filter(None, dict.fromkeys((summary, details))))
+            or f"{verb} {key}",
+            input_schema=self._inputs.input(arguments.schema),
+            output_schema=self._outputs.output(responses.schemas),
             idempotent=verb in _READS,
+            annotations=_ANNOTATIONS.get(verb, {"readOnlyHint": False}),
         )
+        if host := self._servers.other_host(own_servers):
+            self._builder.leave_out(f"{name}'s own server", f"it calls the endpoint, not {host}")
         return spec, operation
 
-    def _add_parameters(
-        self, schema: dict[str, Any], described: list[Any]
-    ) -> dict[str, list[Parameter]]:
-        resolved = map(self._document.resolve, described)
-        unique = {(text_of(p.get("in")), text_of(p.get("name"))): p for p in resolved}
-        placed: dict[str, list[Parameter]] = {place: [] for place in STYLES}
-        for (place, name), fields in unique.items():
-            style = fields.get("style") or STYLES.get(place, [None])[0]
-            is_named = HEADER_NAME.fullmatch(name) if place == "header" else name
-            if not is_named or style not in STYLES.get(place, ()):
-                raise UnusableError(f"the parameter {name!r} has no usable `name`, `in` or `style`")
-            if not self._is_the_callers(place, name.lower()):
-                continue
-            media_type, media = next(iter(members(fields, "content").items()), ("", fields))
-            own = members(media, "schema")
-            if description := text_of(fields.get("description")):
-                own = own | {"description": description}
-            is_required = place == "path" or fields.get("required") is True
-            argument = _add_property(schema, name, place, own, is_required)
-            explode = bool(fields.get("explode", style == "form"))
-            placed[place].append(
-                Parameter(argument, name, str(style), explode, is_json(media_type))
-            )
-        return placed
-
-    def _is_the_callers(self, place: str, name: str) -> bool:
-        if place == "header":
-            name = name.replace("_", "-")  # CGI and its heirs read both alike
-            fixed = {header.replace("_", "-") for header in self._fixed_headers}
-            return name not in fixed and not _NOT_THE_CALLERS.fullmatch(name)
-        if place == "cookie":
-            return "cookie" not in self._fixed_headers
-        return place == "path" or name not in self._fixed_names
-
-    def _add_body(self, schema: dict[str, Any], body: Body) -> str | None:
-        """Gives the argument that holds it, unless its fields can be params themselves."""
-        fields, required = members(body.schema, "properties"), self._inputs.required(body.schema)
-        if (
-            not fields
-            or any(key not in _SPREADABLE and not key.startswith("x-") for key in body.schema)
-            or body.schema.get("type", "object") != "object"
-            or any(str(name) in schema["properties"] for name in [*fields, *required])
-            or (required and not body.is_required)
-        ):
-            return _add_property(schema, "body", "request", body.schema, body.is_required)
-        schema["properties"] |= fields
-        schema["required"] += required
-        del schema["additionalProperties"]
-        if "additionalProperties" in body.schema:
-            schema["additionalProperties"] = body.schema["additionalProperties"]
-        return None
+    def _needs_gateways_key(self, described: Json, fields: list[str]) -> bool | None:
+        """None if the document does not say. A sign-in's 401 is about what the caller gave."""
+        required = described.get("security", self._document.root.get("security"))
+        if required == [] or any(map(_A_CREDENTIAL.search, fields)):
+            return False
+        return True if required else None
 
 
-def _add_property(schema: dict[str, Any], name: str, place: str, own: Any, required: bool) -> str:
-    while name in schema["properties"]:
-        name = f"{place}_{name}"
-    schema["properties"][name] = own
-    if required:
-        schema["required"].append(name)
-    return name
+def _own_name(verb: str, key: str, described: Json) -> str:
+    given = re.sub(r"[\s\x00-\x1f\x7f]+", "_", text_of(described.get("operationId")).strip())
+    return given or _name_from_path(verb, key)
+
+
+def _name_from_path(verb: str, key: str) -> str:
+    return "_".join([verb.lower(), *re.findall(r"\w+", key)])
+
+
+def method_names(operations: list[tuple[str, str, Json]]) -> list[str]:
+    """The first to have a name keeps it. A later one is named after its path."""
+    own = [_own_name(*operation) for operation in operations]
+    reserved, names = set(own), dict[str, None]()
+    for (verb, key, _), name in zip(operations, own, strict=True):
+        if name in names or len(name) > 200:
+            stem = _name_from_path(verb, key)[:_MAX_NAME]
+            numbered = (f"{stem}_{number}" for number in itertools.count(2))
+            choices = itertools.chain([stem], numbered)
+            name = next(n for n in choices if n not in reserved and n not in names)
+        names[name] = None
+    return list(names)

@@ -1,26 +1,38 @@
 """One operation, ready to turn a call's params into an HTTP request."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
 from cordis_harness.backends.existing import require_short
 from cordis_harness.backends.openapi.bodies import Body
-from cordis_harness.backends.openapi.parameters import Parameter, query_string, refused
+from cordis_harness.backends.openapi.forms import form_pairs
+from cordis_harness.backends.openapi.parameters import Pairs, Parameter, query_string, refused
 from cordis_harness.backends.openapi.paths import PathTemplate
 from cordis_harness.backends.openapi.responses import Responses
 from cordis_protocol import json_codec
 
-_EXPECT_A_LENGTH = ("POST", "PUT", "PATCH")
+_EXPECT_A_LENGTH = ("POST", "PUT", "PATCH", "QUERY")
+_FITS_A_COOKIE = re.compile(r"[ -:<-~]*").fullmatch
+
+
+@dataclass(frozen=True, slots=True)
+class WholeQuery:
+    """A parameter that is the whole query string. It is a form if it has `encodings`."""
+
+    parameter: Parameter
+    encodings: dict[str, Any] | None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Operation:
     verb: str
     base_url: str
-    fixed_query: str  # the endpoint's own
+    fixed_query: str  # the endpoint's own, and the path's
     path: PathTemplate
     query: list[Parameter]
+    whole_query: WholeQuery | None
     headers: list[Parameter]
     cookies: list[Parameter]
     spoken_for: frozenset[str]  # query and cookie names that an object's keys may not take
@@ -28,13 +40,14 @@ class Operation:
     body_argument: str | None  # None if the body's fields stand among the params
     arguments: frozenset[str]  # those that are parameters
     responses: Responses
+    needs_gateways_key: bool | None  # whether a 401 is about that; None if only where one is sent
 
     def request(self, params: dict[str, Any]) -> tuple[str, dict[str, str], bytes | None]:
         """The URL, headers and body. Raises Failure for a value that cannot be sent safely."""
         url = self.base_url + self.path.fill(params)
-        if self.query or self.fixed_query:
+        if self.query or self.fixed_query or self.whole_query:
             given = query_string(self._pairs(self.query, params))
-            if query := "&".join(filter(None, (self.fixed_query, given))):
+            if query := "&".join(filter(None, (self.fixed_query, given, self._whole(params)))):
                 url += "?" + query
         headers = {"accept": self.responses.accept}
         for parameter in self.headers:
@@ -62,17 +75,33 @@ class Operation:
         comma = bool(rest) and len(rest) < len(params)
         return len(json_codec.encode(rest)) + len(json_body) - len("{}") + comma
 
-    def _pairs(self, parameters: list[Parameter], params: dict[str, Any]) -> list[tuple[str, str]]:
-        pairs: list[tuple[str, str]] = []
+    def _pairs(self, parameters: list[Parameter], params: dict[str, Any]) -> Pairs:
+        pairs: Pairs = []
         for parameter in parameters:
             value = params.get(parameter.argument)
             if value is None:
                 continue
             own = parameter.pairs(value)
             if isinstance(value, dict):
-                names = {unquote(name).lower() for name, _ in own} - {parameter.name.lower()}
-                if taken := names & self.spoken_for:
-                    message = f"the key {min(taken)!r} is not this parameter's to set"
-                    raise refused(parameter.argument, message, "leave it out")
+                self._require_free(parameter.argument, own, parameter.name)
+            if parameter.style == "cookie" and not all(_FITS_A_COOKIE(k + v) for k, v in own):
+                advice = "use printable ASCII other than ;"
+                raise refused(parameter.argument, "a cookie cannot carry this text", advice)
             pairs += own
         return pairs
+
+    def _whole(self, params: dict[str, Any]) -> str:
+        whole = self.whole_query
+        if whole is None or (value := params.get(whole.parameter.argument)) is None:
+            return ""
+        if whole.encodings is None:
+            return whole.parameter.joined(value)
+        pairs = form_pairs(value, whole.encodings)
+        self._require_free(whole.parameter.argument, pairs)
+        return query_string(pairs)
+
+    def _require_free(self, argument: str, pairs: Pairs, own_name: str = "") -> None:
+        names = {unquote(name).lower() for name, _ in pairs} - {own_name.lower()}
+        if taken := names & self.spoken_for:
+            message = f"the key {min(taken)!r} is not this parameter's to set"
+            raise refused(argument, message, "leave it out")

@@ -10,16 +10,35 @@ from cordis_harness.core.failure import Failure, invalid_params
 from cordis_protocol import json_codec
 from cordis_protocol.schema import Problem
 
-# The first of each is the default.
+Encode = Callable[[str], str]
+Pairs = list[tuple[str, str]]
+
+_DELIMITERS = {"spaceDelimited": " ", "pipeDelimited": "|", "tabDelimited": "\t"}
+# The first of each is the default. Swagger 2.0 allows its delimiters in every place.
 STYLES = {
-    "path": ("simple", "label", "matrix"),
-    "query": ("form", "spaceDelimited", "pipeDelimited", "deepObject"),
-    "header": ("simple",),
-    "cookie": ("form",),
+    "path": ("simple", "label", "matrix", *_DELIMITERS),
+    "query": ("form", "deepObject", *_DELIMITERS),
+    "header": ("simple", *_DELIMITERS),
+    "cookie": ("form", "cookie"),
 }
-_DELIMITERS = {"spaceDelimited": "%20", "pipeDelimited": "%7C"}
 _IS_UNRESERVED = re.compile(r"[A-Za-z0-9_.~-]*").fullmatch
+_RESERVED_BUT_HARMLESS = ":/?@!$'()*,;="  # not `#`, `&`, `+` or brackets, which a query misreads
+_ESCAPED_TWICE = re.compile(r"%25(?=[0-9A-Fa-f]{2})")
 _EXACT_WHOLE_NUMBERS = 2**53
+
+
+def escape(raw: str) -> str:
+    return raw if _IS_UNRESERVED(raw) else quote(raw, safe="")
+
+
+def escape_reserved(raw: str) -> str:
+    """For `allowReserved` in a query or form, which also lets escapes through."""
+    return _ESCAPED_TWICE.sub("%", quote(raw, safe=_RESERVED_BUT_HARMLESS))
+
+
+def escape_segments(raw: str) -> str:
+    """For a path parameter that spans several segments."""
+    return quote(raw, safe="/:@")
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,42 +48,69 @@ class Parameter:
     style: str = "form"
     explode: bool = True
     is_json: bool = False
+    encode: Encode = escape  # of its values; `str` where nothing is percent-encoded
 
-    def pairs(self, value: Any) -> list[tuple[str, str]]:
-        """For a query, a form or a cookie; percent-encoded."""
-        name = escape(self.name)
+    @classmethod
+    def described(
+        cls,
+        argument: str,
+        name: str,
+        place: str,
+        fields: dict[str, Any],
+        *,
+        is_json: bool = False,
+        encode: Encode | None = None,
+    ) -> "Parameter":
+        """From a Parameter or Encoding Object. A style that `place` lacks counts as its default."""
+        style = fields["style"] if fields.get("style") in STYLES[place] else STYLES[place][0]
+        explode = bool(fields.get("explode", style in ("form", "cookie")))
+        if place == "header" or style == "cookie":
+            encode = str
+        elif encode is None:
+            encode = escape_reserved if fields.get("allowReserved") is True else escape
+        return cls(argument, name, style, explode, is_json, encode)
+
+    def pairs(self, value: Any) -> Pairs:
+        """For a query, a form or a cookie."""
+        encode = self.encode
+        encode_name: Encode = str if encode is str else escape
         if self.is_json or not isinstance(value, list | dict):
-            return [(name, escape(self._whole(value)))]
+            return [(encode_name(self.name), encode(self._whole(value)))]
         if self.style == "deepObject":
-            return list(_bracketed(name, value))
+            return [(encode_name(k), encode(v)) for k, v in _bracketed(self.name, value)]
         if not self.explode:
-            return [(name, _DELIMITERS.get(self.style, ",").join(_flat(value, escape)))]
-        if isinstance(value, list):
-            return [(name, escape(text(item))) for item in value if item is not None]
-        return [(escape(key), escape(text(v))) for key, v in value.items() if v is not None]
+            return [(encode_name(self.name), self.joined(value))]
+        items = value.items() if isinstance(value, dict) else ((self.name, v) for v in value)
+        return [(encode_name(key), encode(text(v))) for key, v in items if v is not None]
 
     def in_path(self, value: Any) -> str:
         if self.style == "matrix":
-            return "".join(f";{name}={item}" for name, item in self.pairs(value))
+            return "".join(f";{k}={v}" if v else f";{k}" for k, v in self.pairs(value))
         if self.style == "label":
-            return "." + self._joined(value, "." if self.explode else ",", escape)
-        return self._joined(value, ",", escape)
+            return "." + self.joined(value, "." if self.explode else ",")
+        return self.joined(value)
 
     def in_header(self, value: Any) -> str:
-        line = self._joined(value, ",", str)
-        if not (line.isascii() and line.isprintable()):
+        line = self.joined(value)
+        if not (line.isascii() and line.replace("\t", "").isprintable()):
             raise refused(self.argument, "a header cannot carry this text", "use printable ASCII")
         return line
 
-    def _whole(self, value: Any) -> str:
-        return json_codec.encode(value).decode() if self.is_json else text(value)
-
-    def _joined(self, value: Any, delimiter: str, encode: Callable[[str], str]) -> str:
+    def joined(self, value: Any, delimiter: str = ",") -> str:
+        encode = self.encode
         if self.is_json or not isinstance(value, list | dict):
             return encode(self._whole(value))
-        if self.explode and isinstance(value, dict):
-            return delimiter.join(f"{encode(k)}={encode(text(v))}" for k, v in value.items())
-        return delimiter.join(_flat(value, encode))
+        if self.style in _DELIMITERS:
+            delimiter = encode(_DELIMITERS[self.style])
+        if isinstance(value, list):
+            return delimiter.join(encode(text(item)) for item in value if item is not None)
+        between = "=" if self.explode else delimiter
+        return delimiter.join(
+            encode(key) + between + encode(text(v)) for key, v in value.items() if v is not None
+        )
+
+    def _whole(self, value: Any) -> str:
+        return json_codec.encode(value).decode() if self.is_json else text(value)
 
 
 def text(value: Any) -> str:
@@ -75,11 +121,7 @@ def text(value: Any) -> str:
     return json_codec.encode(value).decode()
 
 
-def escape(raw: str) -> str:
-    return raw if _IS_UNRESERVED(raw) else quote(raw, safe="")
-
-
-def query_string(pairs: list[tuple[str, str]], separator: str = "&") -> str:
+def query_string(pairs: Pairs, separator: str = "&") -> str:
     return separator.join(map("=".join, pairs))
 
 
@@ -88,14 +130,9 @@ def refused(argument: str, message: str, suggestion: str) -> Failure:
     return invalid_params(Problem(pointer, message, suggestion))
 
 
-def _flat(value: list[Any] | dict[str, Any], encode: Callable[[str], str]) -> list[str]:
-    items = value if isinstance(value, list) else [part for pair in value.items() for part in pair]
-    return [encode(text(item)) for item in items]
-
-
 def _bracketed(name: str, value: Any) -> Iterator[tuple[str, str]]:
     if isinstance(value, list | dict):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _bracketed(f"{name}%5B{escape(str(key))}%5D", item)
+            yield from _bracketed(f"{name}[{key}]", item)
     elif value is not None:
-        yield name, escape(text(value))
+        yield name, text(value)

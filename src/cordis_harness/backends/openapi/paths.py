@@ -1,19 +1,43 @@
 """Fills in a path so that a caller's values cannot lead it to any other operation."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote, unquote
 
 from cordis_harness.backends.offer import UnusableError
 from cordis_harness.backends.openapi.document import PLACEHOLDER
-from cordis_harness.backends.openapi.parameters import Parameter, refused
+from cordis_harness.backends.openapi.parameters import Parameter, escape_segments, refused
 
 _MAY_STAND_IN_A_PATH = "/%:@!$&'()*+,;="
 _SLASH = re.compile(r"[/\\]")
 _NO_SEGMENTS = {"", ".", ".."}  # which clients, proxies and servers all fold away
+_MAX_SEGMENTS = 64  # of one value; matching takes time with their square
+_MARKS_OF_SEGMENTS = ("x-multi-segment", "x-ms-skip-url-encoding", "allowReserved")
 Pattern = tuple[str, ...]  # the fixed text around a segment's placeholders
+
+
+def split_target(key: str) -> tuple[str, str]:
+    """The path and the query of a key of `paths`. A fragment only tells two keys apart."""
+    path, _, query = key.partition("#")[0].partition("?")
+    return path or "/", query
+
+
+def spanning_names(path: str, parameters: list[dict[str, Any]]) -> set[str]:
+    """The placeholders whose values may have several segments, as `src/main.py` has."""
+    marked = {
+        parameter.get("name")
+        for parameter in parameters
+        if parameter.get("in") == "path" and any(parameter.get(m) for m in _MARKS_OF_SEGMENTS)
+        if isinstance(parameter.get("name"), str)
+    }
+    return {name for name in PLACEHOLDER.findall(path) if name in marked or name != bare(name)}
+
+
+def bare(placeholder: str) -> str:
+    """Its parameter's name: `{+name}` and `{name+}` are two ways to mark several segments."""
+    return placeholder.strip("+")
 
 
 @dataclass(eq=False, slots=True)
@@ -21,38 +45,41 @@ class _Node:
     fixed: dict[str, "_Node"] = field(default_factory=dict)
     patterns: dict[Pattern, "_Node"] = field(default_factory=dict)  # most fixed text first
     is_end: bool = False
+    spans: bool = False  # the pattern that leads here may take several segments
 
     def find(self, segments: Sequence[str]) -> "_Node | None":
         if not segments:
             return self if self.is_end else None
-        first, rest = segments[0], segments[1:]
-        if first in self.fixed and (found := self.fixed[first].find(rest)):
+        if segments[0] in self.fixed and (found := self.fixed[segments[0]].find(segments[1:])):
             return found
         for pattern, node in self.patterns.items():
-            if _fits(first, pattern) and (found := node.find(rest)):
-                return found
+            for taken in range(1, len(segments) + 1) if node.spans else (1,):
+                fits = _fits("/".join(segments[:taken]), pattern)
+                if fits and (found := node.find(segments[taken:])):
+                    return found
         return None
 
 
 class PathTable:
     """All of a document's operations, served or not, matched as a server would match them."""
 
-    def __init__(self, operations: Iterable[tuple[str, str]]) -> None:
+    def __init__(self) -> None:
         self._root = _Node()
-        for verb, template in operations:
-            self.node_of(verb, template).is_end = True
 
-    def node_of(self, verb: str, template: str) -> _Node:
+    def add(self, verb: str, template: str, spanning: Collection[str] = ()) -> _Node:
         node = self._root
         for segment in (verb, *template.split("/")):
-            pattern = tuple(map(unquote, PLACEHOLDER.split(segment)[::2]))
-            if len(pattern) == 1:
-                node = node.fixed.setdefault(pattern[0], _Node())
+            if "{" not in segment or len(pieces := PLACEHOLDER.split(segment)) == 1:
+                name = unquote(segment)
+                node = node.fixed.get(name) or node.fixed.setdefault(name, _Node())
                 continue
+            pattern = tuple(map(unquote, pieces[::2]))
             if pattern not in node.patterns:
                 known = [*node.patterns.items(), (pattern, _Node())]
                 node.patterns = dict(sorted(known, key=lambda pair: -len("".join(pair[0]))))
             node = node.patterns[pattern]
+            node.spans |= any(name in spanning for name in pieces[1::2])
+        node.is_end = True
         return node
 
     def find(self, verb: str, path: str) -> _Node | None:
@@ -60,6 +87,8 @@ class PathTable:
 
 
 class PathTemplate:
+    """`parameters` has one for each placeholder."""
+
     def __init__(
         self,
         verb: str,
@@ -69,18 +98,15 @@ class PathTemplate:
         *,
         allows_slashes: bool,
     ) -> None:
-        steps = set(_SLASH.split(unquote(template)))
-        if not template.startswith("/") or steps & {".", ".."} or re.search("[?#]", template):
+        if not template.startswith("/") or {".", ".."} & set(_SLASH.split(unquote(template))):
             raise UnusableError("its path is not a plain path below the service's own")
         first, *rest = PLACEHOLDER.split(template)
-        if undeclared := [name for name in rest[::2] if name not in parameters]:
-            raise UnusableError(f"its path has {{{undeclared[0]}}}, but no such parameter")
         self._start = quote(first, _MAY_STAND_IN_A_PATH)
         self._rest = [
             (parameters[name], quote(fixed, _MAY_STAND_IN_A_PATH))
             for name, fixed in zip(rest[::2], rest[1::2], strict=True)
         ]
-        self._verb, self._table, self._node = verb, table, table.node_of(verb, template)
+        self._verb, self._table, self._node = verb, table, table.add(verb, template)
         self._allows_slashes = allows_slashes
 
     def fill(self, params: dict[str, Any]) -> str:
@@ -90,19 +116,30 @@ class PathTemplate:
         for parameter, fixed in self._rest:
             value = params.get(parameter.argument)
             written = "" if value is None else parameter.in_path(value)
+            spans = parameter.encode is escape_segments
+            if spans and value == "" and not fixed and self._is_top_of_tree(path, parameter):
+                return path
             pieces = _SLASH.split(unquote(written))
             # Many servers decode %2F before they route.
-            if len(pieces) > 1 and not self._allows_slashes:
+            if len(pieces) > 1 and not (spans or self._allows_slashes):
                 advice = "leave out / and \\, unless the operator sets `allow_encoded_slashes`"
                 raise refused(parameter.argument, "a slash would change the path", advice)
             if not _NO_SEGMENTS.isdisjoint(pieces):
-                advice = "use a value other than '', '.' and '..'"
+                advice = "use a value other than '', '.' and '..', also before or after a slash"
                 raise refused(parameter.argument, "this would change the path", advice)
+            if spans and len(pieces) > _MAX_SEGMENTS:
+                advice = f"use at most {_MAX_SEGMENTS} segments"
+                raise refused(parameter.argument, "this path is too deep", advice)
             path += written + fixed
         if self._table.find(self._verb, path) is not self._node:
             argument = self._rest[-1][0].argument
             raise refused(argument, "this makes the path of another operation", "call that one")
         return path
+
+    def _is_top_of_tree(self, path: str, parameter: Parameter) -> bool:
+        """Whether an empty value reads the root, as of a repository's files, and nothing else."""
+        is_last = self._verb == "GET" and parameter is self._rest[-1][0]
+        return is_last and not any(self._table.find("GET", p) for p in (path, path.rstrip("/")))
 
 
 def _fits(segment: str, pattern: Pattern) -> bool:

@@ -1,74 +1,139 @@
 """What an operation answers: its output schema, and its answers as values."""
 
 import base64
+import contextlib
 from email.message import Message
 from typing import Any
 
 from cordis_harness.backends.http import HttpReply
 from cordis_harness.backends.loose import members
-from cordis_harness.backends.openapi.bodies import (
+from cordis_harness.backends.openapi.document import Document, Json
+from cordis_harness.backends.openapi.forms import BASE64, is_binary
+from cordis_harness.backends.openapi.media import (
     BYTES,
     JSON,
-    MEDIA_TYPE,
     essence,
+    is_concrete,
     is_json,
     is_text,
 )
-from cordis_harness.backends.openapi.document import Document
 from cordis_harness.core.call import Reply
-from cordis_harness.core.failure import violation
+from cordis_harness.core.credentials import Credentials
+from cordis_protocol import json_codec
 
-_NO_CONTENT = ("204", "205")
+_NO_CONTENT = ("204", "205", "304")
+_ALWAYS_PASSED_ON = ("link", "location")
+_NEVER_PASSED_ON = {"set-cookie", "set-cookie2", "cookie", "content-type"}
+_NULL, _TEXT = {"type": "null"}, {"type": "string"}
+_FILE = {
+    "type": "object",
+    "properties": {"media_type": _TEXT, "base64": BASE64},
+    "required": ["media_type", "base64"],
+}
 
 
 class Responses:
-    def __init__(self, document: Document, verb: str, described: dict[str, Any]) -> None:
-        self.statuses = {status.upper() for status in described}
-        successes = {status: r for status, r in described.items() if status.startswith("2")}
-        if not successes and "default" in described:
-            successes = {"200": described["default"]}
-        schemas: list[dict[str, Any]] = []
-        offered: list[str] = []
-        for status, response in successes.items():
-            content = members(document.resolve(response), "content")
-            offered += map(essence, content)
-            as_json = next(filter(is_json, content), "*/*")
-            schema = document.resolve(members(content, as_json).get("schema"))
-            if verb == "HEAD" or status in _NO_CONTENT:
-                schema = {"type": "null"}
-            elif as_json == "*/*" and schema.get("type") == "string":
-                schema = {}  # text or bytes, rather than JSON
-            if schema not in schemas:
-                schemas.append(schema)
-        self.schema = {} if not schemas or {} in schemas else _any_of(schemas)
-        self._is_typed = bool(self.schema)
-        wanted = [media for media in offered if is_json(media) and MEDIA_TYPE.fullmatch(media)]
-        self.accept = wanted[0] if wanted else JSON if self._is_typed and offered else "*/*"
+    """`schemas` describe its results, one of which fits each; none if a result may be anything.
 
-    def reply(self, answer: HttpReply) -> Reply:
-        body = answer.body
-        if self._is_typed:
-            return Reply(answer.json() if body else None, len(body))
-        media_type = answer.headers.get("content-type", BYTES)
-        if is_text(media_type):
-            return Reply(_decoded(body, media_type), len(body))
-        if not body or is_json(media_type):
-            return Reply(answer.json() if body else None, len(body))
-        media_type, data = essence(media_type), base64.b64encode(body).decode()
+    It `is_conditional` if a caller can ask for a 304.
+    """
+
+    def __init__(
+        self, document: Document, verb: str, described: Json, *, is_conditional: bool
+    ) -> None:
+        responses = {s.upper(): document.resolve_or_keep(r) for s, r in described.items()}
+        self._statuses = frozenset(responses)
+        named = (name.lower() for r in responses.values() for name in members(r, "headers"))
+        declared = (name for name in named if name not in _NEVER_PASSED_ON and name.isascii())
+        self._headers = tuple(dict.fromkeys((*_ALWAYS_PASSED_ON, *declared)))
+        self._unparsed: set[str] = set()  # media types that are declared as text or bytes
+        self._accepted: list[str] = []
+        self.schemas: list[Any] = []
+        results = {s: r for s, r in responses.items() if s.startswith(("2", "3"))}
+        if not any(status.startswith("2") for status in results):
+            results["200"] = responses.get("DEFAULT", {})
+        if not is_conditional:
+            results.pop("304", None)
+        for status, response in results.items():
+            for schema in self._schemas_of(document, verb, status, document.content(response)):
+                self.schemas += [] if schema in self.schemas else [schema]
+        self._expects_json = any(map(is_json, self._accepted))
+        if {} in self.schemas:
+            self.schemas = []
+        self.accept = ", ".join(dict.fromkeys(self._accepted)) if self._expects_json else "*/*"
+
+    def is_result(self, verb: str, status: int) -> bool:
+        """A 303 after a write says that it was done, and where to see the outcome."""
+        if 200 <= status < 300 or status == 304 or (status == 303 and verb not in ("GET", "HEAD")):
+            return True
+        return 300 <= status < 400 and not self._statuses.isdisjoint((str(status), "3XX"))
+
+    def headers_of(self, answer: HttpReply, credentials: Credentials) -> dict[str, str]:
+        """A link to the next page repeats the query, and so any key of the operator's in it."""
+        sent = answer.headers
+        found = {name: ", ".join(sent.getall(name)) for name in self._headers if name in sent}
+        return credentials.redactor.value(found) if found else found
+
+    def reply(self, answer: HttpReply, credentials: Credentials) -> Reply:
+        http = {"status": answer.status, "headers": self.headers_of(answer, credentials)}
+        body, content_type = answer.body, answer.headers.get("content-type", BYTES)
+        says_json = content_type == JSON or is_json(content_type)
+        if answer.status >= 300 and not says_json:  # a page that says "Redirecting"
+            return Reply(None, http=http)
+        # Servers often label JSON as text, or not at all.
+        if says_json or (self._expects_json and essence(content_type) not in self._unparsed):
+            if not body:
+                return Reply(None, http=http)
+            with contextlib.suppress(json_codec.JsonError):
+                value = answer.decoded or json_codec.decode(body, repair=True)
+                return Reply(value, len(body), http=http)
+        if answer.status in (204, 205) or not (body or is_text(content_type)):
+            return Reply(None, http=http)
+        if (says_json or is_text(content_type)) and (text := _decoded(answer)) is not None:
+            broken = "its answer is labelled as JSON, and is not" if says_json else None
+            return Reply(text, len(body), violation=broken, http=http)
+        media_type, data = essence(content_type), base64.b64encode(body).decode()
         kind = media_type.partition("/")[0]
         block = {"type": kind, "data": data, "mimeType": media_type}
         content = [block] if kind in ("image", "audio") else None
-        return Reply({"media_type": media_type, "base64": data}, len(body), content)
+        return Reply({"media_type": media_type, "base64": data}, len(body), content, http=http)
+
+    def _schemas_of(
+        self, document: Document, verb: str, status: str, content: dict[str, Json]
+    ) -> list[Any]:
+        if verb == "HEAD" or status in _NO_CONTENT:
+            return [_NULL]
+        as_json = min(
+            (name for name in content if is_json(name) or essence(name) == "*/*"),
+            key=lambda name: (essence(name) != JSON, not is_concrete(name)),
+            default=None,
+        )
+        schema = document.schema(content[as_json].get("schema")) if as_json else {}
+        if status.startswith("3"):
+            return [schema, _NULL] if schema else [_NULL]
+        if is_binary(schema) or not (as_json and is_json(as_json)):
+            is_structured = bool(schema) and schema.get("type") not in ("string", "file")
+            as_json = as_json if is_structured and not is_binary(schema) else None
+        if as_json is None:
+            self._unparsed.update(map(essence, content))
+            self._accepted += [f"{essence(n)};q=0.5" for n in content if is_concrete(n)]
+            return [{}]
+        self._accepted.insert(0, as_json if is_concrete(as_json) else JSON)
+        schemas = [schema]
+        for name, media in content.items():
+            own = document.schema(media.get("schema"))
+            is_bare = own.get("type") in ("string", "file") or not own
+            if is_bare and not is_json(name) and essence(name) != "*/*":
+                self._unparsed.add(essence(name))
+                schemas.append(_TEXT if is_text(name) else _FILE)
+        return schemas
 
 
-def _any_of(schemas: list[dict[str, Any]]) -> dict[str, Any]:
-    return schemas[0] if len(schemas) == 1 else {"anyOf": schemas}
-
-
-def _decoded(body: bytes, content_type: str) -> str:
+def _decoded(answer: HttpReply) -> str | None:
+    """Its text; None if that is not in the charset that it names, or else UTF-8."""
     header = Message()
-    header["content-type"] = content_type
+    header["content-type"] = answer.headers.get("content-type", "")
     try:
-        return body.decode(header.get_content_charset("utf-8"))
+        return answer.body.decode(header.get_content_charset("utf-8"))
     except (LookupError, ValueError):
-        raise violation("its text is not in the charset that it names, or else UTF-8") from None
+        return None

@@ -8,7 +8,8 @@ from urllib.parse import urlsplit
 
 from cordis_harness.backends.existing import FETCH_TIMEOUT_S
 from cordis_harness.backends.http import HttpClient
-from cordis_harness.backends.openapi.document import Document, origin_of
+from cordis_harness.backends.openapi.document import Document
+from cordis_harness.backends.openapi.servers import Servers, origin_of
 from cordis_harness.config.harness import PluginSource
 from cordis_harness.config.plugin import is_http_url
 from cordis_harness.config.policy import without
@@ -65,13 +66,7 @@ class DocumentSource:
         }
         return reply.body
 
-    def base_url(self, document: Document) -> str:
-        """The host is always the operator's. The document may add a path where they gave none."""
-        parts = urlsplit(self._service.url)
-        found_at = self._location if self._is_at_service else self._service.url
-        path = parts.path or document.base_path(found_at, self._origins)
-        if path is None and not self._config.urls:
-            raise ConfigError(
-                "its document's `servers` are on another host; to call that, set `endpoint` to it"
-            )
-        return f"{parts.scheme}://{parts.netloc}{(path or '').rstrip('/')}"
+    def servers(self, document: Document) -> Servers:
+        url = self._service.url
+        found_at = self._location if self._is_at_service else url
+        return Servers(document, url, found_at, self._origins, has_endpoint=bool(self._config.urls))
