@@ -89,6 +89,7 @@ class ScriptedMcp(Scripted):
         self.tools = [tool("work")] if tools is None else tools
         self.session = session
         self.page_size = 1000
+        self.greeting = {}
         super().__init__(self._serve)
 
     def entry(self, name="up", **settings):
@@ -115,7 +116,7 @@ class ScriptedMcp(Scripted):
         elif method == "tools/call":
             result = self.on_call(message)
         else:
-            result = {"supportedVersions": ["2026-07-28"], "capabilities": {}}
+            result = {"supportedVersions": ["2026-07-28"], "capabilities": {}, **self.greeting}
         if not isinstance(result, dict):
             return result
         return Raw(200, {"jsonrpc": "2.0", "id": message["id"], "result": result}, headers)

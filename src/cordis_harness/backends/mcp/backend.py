@@ -53,7 +53,7 @@ class McpBackend(ExistingBackend[Tool]):
         self._checks, self._listings = Pace(interval_s), Pace(interval_s * _CHECKS_TO_A_LISTING)
         self._problem: Failure | ConfigError | None = None  # holds until the next check is due
         self._changes = 0
-        self._link.on_doubt = self._checks.hasten
+        self._link.on_doubt = self._doubt
 
     async def health(self) -> Health:
         if self._problem or self._checks.is_due:
@@ -91,9 +91,13 @@ class McpBackend(ExistingBackend[Tool]):
 
     def _changed(self) -> None:
         self._changes += 1
+        self._doubt()
+        self.on_stale()
+
+    def _doubt(self) -> None:
+        """The next health check is to ask the server, and not to trust what it said before."""
         self._listings.hasten()
         self._checks.hasten()
-        self.on_stale()
 
     @contextlib.contextmanager
     def _backing_off(self) -> Iterator[None]:
@@ -103,8 +107,7 @@ class McpBackend(ExistingBackend[Tool]):
         try:
             yield
         except (Failure, ConfigError) as error:
-            self._listings.hasten()  # it may come back as another version
-            self._checks.hasten()
+            self._doubt()  # it may come back as another version
             is_only_busy = self._offer and getattr(error, "kind", None) == "rate_limited"
             holds = self._is_http and self._link.is_reachable and not is_only_busy
             self._problem = error if holds else None

@@ -65,7 +65,7 @@ class Link(ABC):
 
     def __init__(self, on_change: Callable[[], None]) -> None:
         self.session: Session | None = None
-        self.on_doubt: Callable[[], None] = lambda: None  # the server may have gone
+        self.on_doubt: Callable[[], None] = lambda: None  # it may have gone, or news been missed
         self._on_change = on_change
         self._ids = itertools.count(1)
         self._opening: asyncio.Task[Session | Failure] | None = None
