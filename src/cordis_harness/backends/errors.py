@@ -43,6 +43,10 @@ def native_rpc_failure(error: Any) -> Failure:
     failure = rpc_failure(error, **_for_the_user(error, data))
     if failure.kind == "plugin_error" and failure.code == rpc.OUTPUT_VIOLATION:
         return violation(failure.message, text_of(data.get("path")) or None)
+    path, suggestion = data.get("path"), text_of(data.get("suggestion"))
+    if failure.code == rpc.INVALID_PARAMS and isinstance(path, str) and suggestion:
+        advice = {"path": path, "suggestion": suggestion}
+        return failure.replace(advice, kind="invalid_params", status=400)
     return (
         failure.replace(delivery=Delivery.NOT_RUN) if failure.code == rpc.TOKEN_REFUSED else failure
     )
