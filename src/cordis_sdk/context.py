@@ -1,11 +1,28 @@
 """What a handler knows about the call besides its params."""
 
+import math
 import time
+from collections.abc import Awaitable, Callable, Generator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
 from cordis_protocol import trace
+from cordis_protocol.names import shorten
+
+Listener = Callable[[dict[str, Any]], None]  # of progress; any thread may call it
+
+_MAX_MESSAGE = 2000
+
+
+class _Turn:
+    """Awaiting it lets the event loop run once. Unlike a coroutine, it need not be awaited."""
+
+    def __await__(self) -> Generator[None, None, None]:
+        yield
+
+
+_TURN = _Turn()
 
 
 @dataclass(slots=True)
@@ -19,6 +36,8 @@ class Context:
     circuit_breaker_key: str | None = None
     parent_span_id: str | None = None
     sampled: bool = True
+    state: Any = None  # what the plugin's lifespan yielded
+    listener: Listener | None = None
 
     @property
     def traceparent(self) -> str:
@@ -28,6 +47,27 @@ class Context:
     @property
     def time_left_s(self) -> float | None:
         return None if self.deadline is None else max(0.0, self.deadline - time.monotonic())
+
+    def progress(
+        self, progress: float, total: float | None = None, message: str | None = None
+    ) -> Awaitable[None]:
+        """Tells a caller who listens how far the work is. A plain `def` calls it without await."""
+        # Checked even if nobody listens, or a mistake would show only for some callers.
+        update: dict[str, Any] = {"progress": _amount(progress)}
+        if total is not None:
+            update["total"] = _amount(total)
+        if listener := self.listener:
+            if message is not None:
+                text = shorten(str(message), _MAX_MESSAGE)
+                update["message"] = text.encode(errors="replace").decode()
+            listener(update)
+        return _TURN
+
+
+def _amount(value: Any) -> float:
+    if not hasattr(value, "__float__") or isinstance(value, str) or not math.isfinite(value):
+        raise TypeError('progress is counted in numbers: ctx.progress(3, 10, "reading")')
+    return value if type(value) is int else float(value)
 
 
 current_context: ContextVar[Context | None] = ContextVar("cordis_context", default=None)

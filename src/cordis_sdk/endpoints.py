@@ -1,26 +1,24 @@
 """A plugin's HTTP endpoints: JSON-RPC on `/`, health, description and error messages."""
 
 import logging
-import math
 import time
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from cordis_protocol import json_codec, rpc, trace
-from cordis_protocol.contract import Contract, Method
-from cordis_protocol.names import did_you_mean, shorten
-from cordis_protocol.schema import Problem
+from cordis_protocol import json_codec, rpc, sse, trace
 from cordis_runtime.call_record import CallRecord
 from cordis_runtime.http import JSON_HEADERS, HttpError, Request, Response, json_response
 from cordis_runtime.logs import LogWriter
-from cordis_runtime.timers import Timers
-from cordis_sdk.context import Context, current_context
+from cordis_sdk import exact
+from cordis_sdk.context import Context, Listener, current_context
 from cordis_sdk.errors import CordisError
-from cordis_sdk.handlers import Handler
-from cordis_sdk.health import Usage
+from cordis_sdk.health import Health
+from cordis_sdk.methods import Methods
+from cordis_sdk.progress import with_progress
 from cordis_sdk.verify import TokenVerifier
 
 if TYPE_CHECKING:
@@ -38,47 +36,54 @@ _USER_MESSAGES = {
 class Endpoints:
     def __init__(
         self,
-        contract: Contract,
-        handlers: dict[str, Handler],
+        methods: Methods,
+        health: Health,
+        state: Any,
         error_handler: ErrorHandler | None,
         verifier: TokenVerifier,
         log_writer: LogWriter,
         spans: "SpanSender | None" = None,
     ) -> None:
-        self._contract = contract
-        self._handlers = handlers
+        self._contract = contract = methods.contract
+        self._methods = methods
+        self._health = health
+        self._state = state
         self._error_handler = error_handler
         self._verifier = verifier
         self._log_writer = log_writer
         self._spans = spans
-        self._timers = Timers()
-        self._usage = Usage()
         self._description = json_response(
             msgspec.structs.replace(contract.spec, protocol="jsonrpc")
         )
 
-    async def __call__(self, request: Request) -> Response:
+    async def __call__(self, request: Request) -> Response | None:
         if not self._verifier.has_key and "origin" in request.headers:
             return json_response({"error": "web pages may not call a plugin that has no key"}, 403)
         match request.scope.method, request.scope.path:
             case "POST", "/":
+                if sse.CONTENT_TYPE in request.headers.get("accept", ""):
+                    return await with_progress(request, self._rpc)
                 return await self._rpc(request)
             case "HEAD", "/":
                 return Response(200, b"", [])
             case "GET" | "HEAD", "/health":
-                return json_response({"status": "UP", "metrics": self._usage.metrics()})
+                return json_response(await self._health.report())
             case "GET", "/describe":
                 return self._description
             case "POST", "/handle_error":
                 return await self._handle_error(request)
         return json_response({"error": "not found"}, 404)
 
-    async def _rpc(self, request: Request) -> Response:
+    async def _rpc(self, request: Request, listener: Listener | None = None) -> Response:
         request_id, status = None, 200
         try:
-            message = json_codec.decode(await request.body(), exact=False)
+            message, has_long_numbers = exact.decode(await request.body())
             request_id = _request_id(message)
-            result = await self._call(request, *_method_and_params(message))
+            name, params = _method_and_params(message)
+            claims = await self._verifier.claims(request.headers.get(rpc.CONTEXT_HEADER), name)
+            context = self._context(request, name, claims)
+            context.listener = listener
+            result = msgspec.Raw(await self._call(params, context, has_long_numbers))
             return Response(200, rpc.result_message(request_id, result), JSON_HEADERS)
         except HttpError as error:
             status = 429 if error.status == 503 else error.status  # 429 says "did not run"
@@ -90,23 +95,20 @@ class Endpoints:
             body = rpc.error_message(request_id, error.code, error.message, error.data)
         return Response(status, body, JSON_HEADERS)
 
-    async def _call(self, request: Request, name: str, params: dict[str, Any]) -> Any:
-        claims = await self._verifier.claims(request.headers.get(rpc.CONTEXT_HEADER), name)
-        method = self._contract.methods.get(name)
-        if method is None:
-            hint = did_you_mean(name, self._contract.methods)
-            raise CordisError(rpc.METHOD_NOT_FOUND, f"Method not found: {shorten(name)}{hint}")
+    async def _call(
+        self, params: dict[str, Any], context: Context, has_long_numbers: bool
+    ) -> bytes:
+        method = self._methods.find(context.method)
         started = time.monotonic()
-        context = _context(request, name, claims)
         timeout_ms = params.pop("timeout_ms", None)
-        if type(timeout_ms) is int or type(timeout_ms) is float:
-            context.deadline = started + min(timeout_ms, 1e12) / 1000
+        if type(timeout_ms) in (int, float, Decimal):
+            context.deadline = started + float(max(min(timeout_ms, 1e12), 0)) / 1000
         context.retry_count = params.pop("retry_count", None)
         context.circuit_breaker_key = params.pop("circuit_breaker_key", None)
         current_context.set(context)
         status, code = "cancelled", None
         try:
-            result = await self._run(method, params, context)
+            result = await self._methods.run(method, params, context, has_long_numbers)
             status = "success"
             return result
         except CordisError as error:
@@ -114,28 +116,6 @@ class Endpoints:
             raise
         finally:
             self._record(context, status, code, time.monotonic() - started)
-
-    async def _run(self, method: Method, params: dict[str, Any], context: Context) -> Any:
-        if problem := method.input.problem(params):
-            raise CordisError(rpc.INVALID_PARAMS, f"Invalid params: {problem}", _details(problem))
-        time_left_s = context.time_left_s
-        try:
-            with self._timers.after(math.inf if time_left_s is None else time_left_s) as timer:
-                result = await self._handlers[method.name](params, context)
-            # The check must see what the caller will: NaN goes out as null, a datetime as text.
-            encoded = json_codec.encode(result)
-            problem = method.output_problem(json_codec.decode(encoded, exact=False))
-        except CordisError:
-            raise
-        except Exception as error:
-            if isinstance(error, TimeoutError) and timer.expired:
-                raise CordisError(rpc.DEADLINE_EXCEEDED, "Deadline exceeded") from None
-            log.exception("the handler failed")
-            raise CordisError(rpc.INTERNAL_ERROR, "Internal error") from None
-        if problem:
-            log.error("the result breaks output_schema: %s", problem)
-            raise CordisError(rpc.OUTPUT_VIOLATION, f"Invalid result: {problem}", _details(problem))
-        return msgspec.Raw(encoded)
 
     async def _handle_error(self, request: Request) -> Response:
         query = request.query
@@ -145,7 +125,7 @@ class Endpoints:
         except CordisError as error:
             return json_response({"error": error.message}, 401)
         code = query.get("error_code", "")
-        context = _context(request, claims.get("capability", ""), claims)
+        context = self._context(request, claims.get("capability", ""), claims)
         try:
             own = await self._error_handler(code, context) if self._error_handler else None
         except Exception:
@@ -153,6 +133,15 @@ class Endpoints:
             own = None
         usual = _USER_MESSAGES.get(code, "{} could not complete the request.")
         return json_response({"user_message": own or usual.format(self._contract.name)})
+
+    def _context(self, request: Request, method: str, claims: dict[str, Any]) -> Context:
+        trace_id, parent, sampled = trace.parse_traceparent(request.headers.get("traceparent"))
+        if claims.get("trace_id", trace_id) != trace_id:  # the token's may be no W3C id at all
+            trace_id, parent, sampled = claims["trace_id"], None, False
+        span_id = trace.new_span_id()
+        return Context(
+            method, trace_id, span_id, claims, None, None, None, parent, sampled, self._state
+        )
 
     def _record(self, context: Context, status: str, code: int | None, duration_s: float) -> None:
         record = CallRecord(
@@ -189,18 +178,5 @@ def _method_and_params(message: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     return name, params
 
 
-def _context(request: Request, method: str, claims: dict[str, Any]) -> Context:
-    trace_id, parent, sampled = trace.parse_traceparent(request.headers.get("traceparent"))
-    if claims.get("trace_id", trace_id) != trace_id:  # the token's may be no W3C id at all
-        trace_id, parent, sampled = claims["trace_id"], None, False
-    return Context(
-        method, trace_id, trace.new_span_id(), claims, parent_span_id=parent, sampled=sampled
-    )
-
-
 def _invalid(reason: str) -> CordisError:
     return CordisError(rpc.INVALID_REQUEST, f"Invalid Request: {reason}")
-
-
-def _details(problem: Problem) -> dict[str, str]:
-    return {"path": problem.path, "suggestion": problem.suggestion}

@@ -1,42 +1,39 @@
 """The plugin class, and the decorators that register its methods."""
 
 import asyncio
+import contextlib
+import itertools
 import logging
-import os
-import ssl
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, overload
 
-from cordis_protocol.contract import Contract, MethodSpec
-from cordis_protocol.findings import ConfigError, Finding, raise_faults
-from cordis_protocol.names import did_you_mean
-from cordis_runtime import serving, spans
-from cordis_runtime.http import is_loopback, url_of
-from cordis_runtime.logs import start_logging
-from cordis_runtime.tasks import spawn
-from cordis_runtime.yaml_file import read_contract
-from cordis_sdk import handlers
-from cordis_sdk.context import current_context
-from cordis_sdk.endpoints import Endpoints, ErrorHandler
-from cordis_sdk.registration import registered
-from cordis_sdk.verify import TokenVerifier
+from cordis_protocol.contract import Contract
+from cordis_protocol.findings import ConfigError
+from cordis_runtime import serving
+from cordis_sdk import declarations, handlers, server
+from cordis_sdk import lifespan as lifespans
+from cordis_sdk.declarations import Declared, checked_fields
+from cordis_sdk.endpoints import ErrorHandler
+from cordis_sdk.health import Health, HealthCheck
+from cordis_sdk.methods import Methods
+from cordis_sdk.sources import Source
 
 F = TypeVar("F", bound=handlers.Function)
 
-log = logging.getLogger("cordis.sdk")
-_DRAIN_S = 30
-_registered: dict[str, handlers.Handler] = {}
+_registry = declarations.Registry()
 
 
 def register_method(name: str) -> Callable[[F], F]:
     """Handles a method of `plugin.yaml` with `f(params)` or `f(params, ctx)`."""
+    source = Source.of_caller()
+    if not isinstance(name, str):
+        raise source.mistake('give the name that plugin.yaml has: @register_method("stock.level")')
 
     def register(function: F) -> F:
-        if name in _registered:
-            raise TypeError(f"{name!r} already has a handler")
-        _registered[name] = handlers.with_optional_context(function)
+        with _blaming(source, function):
+            _registry.add(Declared(name, handlers.from_params(function), source))
         return function
 
     return register
@@ -45,18 +42,31 @@ def register_method(name: str) -> Callable[[F], F]:
 class CordisPlugin:
     """A plugin. Its contract comes from `plugin.yaml` beside the script, or from typed methods.
 
-    `fields` are contract fields, such as `version`, for a plugin that has no file.
+    `lifespan(plugin)` is an async context manager around its life; what that yields is
+    `ctx.state`. `fields` are contract fields, such as `version`, for a plugin that has no file.
     """
 
     def __init__(
-        self, name: str | None = None, *, contract: str | Path | None = None, **fields: Any
+        self,
+        name: str | None = None,
+        *,
+        contract: str | Path | None = None,
+        lifespan: lifespans.Lifespan | None = None,
+        **fields: Any,
     ) -> None:
-        script = Path(sys._getframe(1).f_globals.get("__file__", "main.py")).absolute()
-        self._contract_file = script.parent / (contract or "plugin.yaml")
-        self._fields = {"name": name or script.parent.name.replace(" ", "-"), **_known(fields)}
-        self._typed: dict[str, handlers.Handler] = {}
-        self._typed_fields: list[dict[str, Any]] = []
+        self._source = source = Source.of_caller()
+        directory = source.file.parent
+        self._contract_file = directory / (contract or "plugin.yaml")
+        self._names_a_file = contract is not None
+        with _blaming(source, CordisPlugin):
+            self._lifespan = lifespans.checked(lifespan)
+            self._fields = checked_fields(
+                {"name": name or directory.name.replace(" ", "-"), **fields}
+            )
+        self._typed: list[Declared] = []
         self._error_handler: ErrorHandler | None = None
+        self._health_check: HealthCheck | None = None
+        _registry.scripts.add(source.file)
 
     @overload
     def method(self, function: F, /) -> F: ...
@@ -64,119 +74,109 @@ class CordisPlugin:
     def method(self, name: str | None = None, /, **fields: Any) -> Callable[[F], F]: ...
     def method(self, first: Any = None, /, **fields: Any) -> Any:
         """Registers a typed function as a method, and derives its contract, adding `fields`."""
+        source = Source.of_caller()
 
         def register(function: F) -> F:
-            handler, derived = handlers.from_typed(function)
-            name = first if isinstance(first, str) else function.__name__
-            method = {"name": name, **derived, **_known(fields)}
-            self._typed[method["name"]] = handler
-            self._typed_fields.append(method)
+            with _blaming(source, function):
+                handler, derived = handlers.from_typed(function)
+                given = checked_fields(fields)
+            name = given.get("name") or (first if isinstance(first, str) else function.__name__)
+            self._typed.append(Declared(name, handler, source, derived | given))
             return function
 
         return register(first) if callable(first) else register
 
     def error_handler(self, function: F) -> F:
         """Registers `f(error_code[, ctx])`, which gives a message for the end user, or None."""
-        self._error_handler = handlers.with_optional_context(function)
+        with _blaming(Source.of_caller(), function):
+            self._error_handler = handlers.with_optional_context(function)
+        return function
+
+    def health_check(self, function: F) -> F:
+        """Registers `f([state])`: it gives True, False or `{"status": ..., "metrics": {...}}`."""
+        with _blaming(Source.of_caller(), function):
+            run = handlers.as_async(function)
+            self._health_check = handlers.with_optional_argument(run, function, "state")
         return function
 
     def contract(self) -> Contract:
         if self._typed:
-            contract = Contract.from_description({**self._fields, "methods": self._typed_fields})
+            contract = declarations.typed_contract(self._fields, self._typed)
         else:
-            contract = read_contract(self._contract_file)
+            contract, _ = declarations.file_contract(self._contract_file)
         contract.require_fit_for_jsonrpc()
         return contract
 
+    def methods(self) -> Methods:
+        """The contract with its handlers. Raises ConfigError unless they match."""
+        declared = _registry.of(self._source.file)
+        if self._typed:
+            mixed = "a plugin has either @register_method and plugin.yaml, or @plugin.method"
+            names = {each.name for each in self._typed}
+            faults = [each.source.finding(mixed) for each in declared if each.name not in names]
+            faults += [self._source.finding(mixed)] if self._names_a_file else []
+            declared = [each for each in declared if each.name in names]
+            return declarations.matched(self.contract(), self._typed + declared, faults)
+        if not (declared or self._names_a_file or self._contract_file.exists()):
+            message = "the plugin has no methods; put @plugin.method on a typed function"
+            raise ConfigError(self._source.finding(f"{message}, or plugin.yaml beside this file"))
+        contract, unhandled = declarations.file_contract(self._contract_file)
+        contract.require_fit_for_jsonrpc()
+        faults = [
+            self._source.finding(
+                f"{key} would have no effect here; set it in {self._contract_file.name}"
+            )
+            for key in self._fields.keys() - {"name"}
+        ]
+        for name in unhandled.keys() - {each.name for each in declared}:
+            # It may reuse the handlers of another plugin, whose script it has imported.
+            borrowed = list(itertools.islice(_registry.named(name), 1))
+            declared += borrowed
+            faults += [] if borrowed else [unhandled[name]]
+        return declarations.matched(contract, declared, faults)
+
+    @contextlib.asynccontextmanager
+    async def opened(self) -> AsyncIterator[tuple[Any, Health]]:
+        """Runs the lifespan around the block, and gives its state and the plugin's health."""
+        async with (
+            lifespans.opened(self._lifespan, self) as state,
+            contextlib.aclosing(Health(self._health_check, state)) as health,
+        ):
+            yield state, health
+
     def run(self, host: str | None = None, port: int | None = None) -> None:
         """Serves until SIGTERM, on CORDIS_HOST and CORDIS_PORT unless they are given here."""
-        given = str(os.environ.get("CORDIS_PORT", 8000) if port is None else port).strip()
-        if not (given.isdecimal() and int(given) < 65536):
-            sys.exit("CORDIS_PORT must be a number from 0 to 65535")
-        host = host or os.environ.get("CORDIS_HOST", "127.0.0.1")
+        with contextlib.suppress(RuntimeError):
+            asyncio.get_running_loop()
+            raise Source.of_caller().mistake("in async code, write `await plugin.serve()`")
         try:
-            serving.run(self._serve(host, int(given)))
+            serving.run(self._serve(host, port, None, owns_logging=True))
         except ConfigError as error:
             sys.exit(str(error))
+        finally:
+            server.warn_of_lingering_threads()
 
-    async def _serve(self, host: str, port: int) -> None:
-        contract = self.contract()
-        by_name = _registered | self._typed
-        _require_matching(contract, by_name)
-        verifier = TokenVerifier(os.environ)
-        allows_anyone = os.environ.get("CORDIS_ALLOW_UNVERIFIED") == "1"
-        if not (verifier.has_key or is_loopback(host) or allows_anyone):
-            raise ConfigError(
-                f"refusing to listen on {host} with no key: set CORDIS_JWT_SECRET to the output of "
-                "`cordis secret NAME`, or CORDIS_ALLOW_UNVERIFIED=1 to let anyone call"
-            )
-        level = os.environ.get("CORDIS_LOG_LEVEL", "INFO").upper()
-        if level not in logging.getLevelNamesMapping():
-            raise ConfigError("CORDIS_LOG_LEVEL must be DEBUG, INFO, WARNING or ERROR")
-        writer = start_logging(level)
-        writer.addFilter(lambda record: _add_ids(record, contract.name))
-        logging.getLogger("__main__").setLevel(logging.getLogger("cordis").level)
-        tls = _tls_files(os.environ)
-        sender = spans.new_sender(contract.name, os.environ)
-        endpoints = Endpoints(contract, by_name, self._error_handler, verifier, writer, sender)
-        server = serving.Server(endpoints, host, port, tls=tls)
-        stop = asyncio.Event()
-        serving.stop_on_signals(stop)
-        url = url_of(server.host, server.port, "https" if tls else "http")
-        log.info("%s is listening on %s", contract.name, url)
-        draining = asyncio.Event()
-        serving_task = spawn(server.serve(draining, lambda: _DRAIN_S), expected=(Exception,))
-        serving_task.add_done_callback(lambda _: stop.set())
-        # It leaves discovery first, so that gateways stop sending before the port closes.
-        async with registered(contract.name, server.host, server.port, os.environ):
-            await stop.wait()
-        draining.set()
-        await serving_task
-        if sender:
-            await asyncio.to_thread(sender.close)
+    async def serve(
+        self, host: str | None = None, port: int | None = None, *, stop: asyncio.Event | None = None
+    ) -> None:
+        """As `run`, on the running loop. With `stop` it ends on that, and leaves signals alone.
+
+        Cancelling it also stops it in good order. Raises ConfigError.
+        """
+        await self._serve(host, port, stop, owns_logging=not logging.getLogger().handlers)
+
+    async def _serve(
+        self, host: str | None, port: int | None, stop: asyncio.Event | None, *, owns_logging: bool
+    ) -> None:
+        ready = server.PluginServer(self.methods(), self._error_handler, host, port, owns_logging)
+        with contextlib.nullcontext(stop) if stop else server.stopped_by_signals() as event:
+            await ready.serve(self.opened(), event)
 
 
-def _tls_files(environ: Mapping[str, str]) -> tuple[Path, Path] | None:
-    cert, key = environ.get("CORDIS_TLS_CERT"), environ.get("CORDIS_TLS_KEY")
-    if not (cert or key):
-        return None
-    if not (cert and key):
-        raise ConfigError("CORDIS_TLS_CERT and CORDIS_TLS_KEY go together")
+@contextlib.contextmanager
+def _blaming(source: Source, function: Any) -> Iterator[None]:
     try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(cert, key, password="")
-    except OSError as error:
-        raise ConfigError(
-            "CORDIS_TLS_CERT and CORDIS_TLS_KEY must name the PEM files of a certificate "
-            f"and its unencrypted key: {error.strerror}"
-        ) from None
-    return Path(cert), Path(key)
-
-
-def _known(fields: dict[str, Any]) -> dict[str, Any]:
-    for key in fields.keys() - set(MethodSpec.__struct_fields__):
-        raise TypeError(
-            f"{key!r} is not a contract field{did_you_mean(key, MethodSpec.__struct_fields__)}"
-        )
-    return fields
-
-
-def _require_matching(contract: Contract, by_name: dict[str, handlers.Handler]) -> None:
-    declared = contract.methods.keys()
-    undeclared = [
-        f"the handler of {name!r} is not in the contract{did_you_mean(name, declared)}"
-        for name in by_name.keys() - declared
-    ]
-    unhandled = [
-        f"{name!r} has no handler; add @register_method({name!r})"
-        for name in declared - by_name.keys()
-    ]
-    raise_faults(map(Finding, undeclared + unhandled))
-
-
-def _add_ids(record: logging.LogRecord, plugin: str) -> bool:
-    ids = {"plugin": plugin}
-    if context := current_context.get():
-        ids |= {"method": context.method, "trace_id": context.trace_id, "span_id": context.span_id}
-    own = getattr(record, "fields", {})
-    record.fields = ids | (own if isinstance(own, dict) else {"fields": own})
-    return True
+        yield
+    except TypeError as error:
+        name = getattr(function, "__name__", type(function).__name__)
+        raise source.mistake(f"{name}: {error}") from None

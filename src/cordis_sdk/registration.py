@@ -100,10 +100,7 @@ async def registered(
     name: str, host: str, port: int, environ: Mapping[str, str]
 ) -> AsyncIterator[None]:
     """Keeps the plugin registered for the block. A server that is down delays nothing."""
-    kind = environ.get("CORDIS_DISCOVERY")
-    if not kind:
-        yield
-        return
+    kind = environ["CORDIS_DISCOVERY"]
     access = _access(kind, environ)
     instance = _Instance(
         environ.get("CORDIS_SERVICE_NAME") or name,

@@ -1,103 +1,123 @@
 """Schemas and conversions for a typed function: by msgspec, or by pydantic if it is used."""
 
 import contextlib
+import importlib.util
+import re
 import typing
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from decimal import Decimal
 from inspect import Parameter
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
+
+from cordis_protocol import json_codec
+from cordis_protocol.subschemas import referred
+from cordis_sdk import conversions, exact, schemas
+from cordis_sdk.conversions import Convert, Converter, InvalidValueError, StandIns, has_work
+
+if TYPE_CHECKING:
+    from cordis_sdk.by_pydantic import PydanticTypes
 
 _PYDANTIC_PACKAGES = ("pydantic", "pydantic_core", "annotated_types")
 
 
-@dataclass(frozen=True)
 class Signature:
-    input_schema: dict[str, Any]
-    output_schema: dict[str, Any]
-    arguments: Callable[[dict[str, Any]], dict[str, Any]]  # raises ValueError
-    result: Callable[[Any], Any]
+    """What a function's annotations mean, whichever library reads them. Raises TypeError."""
+
+    def __init__(self, params: list[Parameter], returns: Any) -> None:
+        self._types = types = _types_of(params, returns)
+        self.input_schema = given = schemas.settled(types.input_schema, is_input=True)
+        self.output_schema = made = schemas.settled(types.output_schema, is_input=False)
+        for param in params:
+            notes = [n for n in getattr(param.annotation, "__metadata__", ()) if isinstance(n, str)]
+            if notes and param.name in given["properties"]:
+                given["properties"][param.name].setdefault("description", notes[0])
+        self._read_exactly = Converter(given, conversions.read_exactly).convert
+        self._read_bytes = None
+        if has_work(conversions.read_bytes, given):
+            self._read_bytes = Converter(given, conversions.read_bytes).convert
+        self._write = Converter(made, conversions.write_text).convert
+        self._writes_text = has_work(conversions.write_text, made)
+        self._encode = msgspec.json.Encoder(decimal_format="number", enc_hook=types.plain).encode
+
+    def arguments(self, given: dict[str, Any], has_long_numbers: bool) -> dict[str, Any]:
+        """Raises InvalidValueError."""
+        if has_long_numbers:
+            return self._converted(given, self._read_exactly)
+        if isinstance(self._types, MsgspecTypes):
+            try:
+                return self._types.arguments(given)
+            except InvalidValueError:  # perhaps only 1.0, which the schema counts as an integer
+                return self._converted(given, self._read_exactly)
+        if self._read_bytes:
+            return self._converted(given, self._read_bytes)
+        return self._types.arguments(given)
+
+    def encode(self, result: Any) -> bytes:
+        if dump := self._types.dump:
+            result = dump(result)
+        if self._writes_text:
+            result = self._write(exact.to_builtins(result, self._types.plain), {})
+        return self._encode(result)
+
+    def only_declared(self, encoded: bytes) -> bytes:
+        """The result without the keys that its type does not have."""
+        return json_codec.encode(self._write(json_codec.decode_trusted(encoded), {}))
+
+    def _converted(self, given: dict[str, Any], read: Convert) -> dict[str, Any]:
+        stand_ins: StandIns = {}
+        # Joined with what was given, as an `input_schema` of the author's may allow other keys.
+        arguments = self._types.arguments(given | read(given, stand_ins))
+        return conversions.restore(arguments, stand_ins) if stand_ins else arguments
 
 
-def signature_of(params: list[Parameter], returns: Any) -> Signature:
-    mentioned = [returns, *(p.annotation for p in params), *(type(p.default) for p in params)]
-    parts = list(_parts(mentioned, set()))
-    if any(map(_is_of_pydantic, parts)):
-        if any(isinstance(part, msgspec.Meta) for part in parts):
-            raise TypeError("pydantic would ignore msgspec.Meta; use pydantic.Field throughout")
-        signature = _by_pydantic(params, returns)
-    else:
-        signature = _by_msgspec(params, returns, any(part is Decimal for part in parts))
-    for param in params:
-        notes = [n for n in getattr(param.annotation, "__metadata__", ()) if isinstance(n, str)]
-        if notes and param.name in (properties := signature.input_schema["properties"]):
-            properties[param.name].setdefault("description", notes[0])
-    return signature
+class MsgspecTypes:
+    """The params and the result of one function. Raises TypeError."""
 
+    dump: Callable[[Any], Any] | None = None
+    plain = staticmethod(exact.plain)
 
-def _by_msgspec(params: list[Parameter], returns: Any, has_decimals: bool) -> Signature:
-    # A param that is left out stays out, so that the function's own default applies.
-    fields: list[Any] = [
-        (p.name, p.annotation) if p.default is p.empty else (p.name, p.annotation, msgspec.UNSET)
-        for p in params
-    ]
-    model = msgspec.defstruct("Params", fields, kw_only=True, forbid_unknown_fields=True)
-    input_schema = _root_inlined(msgspec.json.schema(model, schema_hook=_unsupported))
-    for param in params:
-        if param.default is not param.empty:
-            with contextlib.suppress(TypeError):
-                default = msgspec.json.decode(msgspec.json.encode(param.default))
-                input_schema["properties"][param.name]["default"] = default
+    def __init__(self, params: list[Parameter], returns: Any) -> None:
+        # A param that is left out stays out, so that the function's own default applies.
+        fields: list[Any] = [
+            (p.name, p.annotation, msgspec.NODEFAULT if p.default is p.empty else msgspec.UNSET)
+            for p in params
+        ]
+        self._model = msgspec.defstruct("Params", fields, kw_only=True, forbid_unknown_fields=True)
+        self.input_schema = schemas.by_msgspec(self._model)
+        self.output_schema = schemas.by_msgspec(returns)
+        properties = referred(self.input_schema, self.input_schema["$ref"])["properties"]
+        for param in params:
+            if param.default is not param.empty:
+                with contextlib.suppress(TypeError):
+                    default = msgspec.json.decode(msgspec.json.encode(param.default))
+                    properties[param.name]["default"] = default
 
-    def arguments(given: dict[str, Any]) -> dict[str, Any]:
-        # Not strict: the schema has passed, and it counts 1.0 as an integer.
-        converted = msgspec.convert(given, model, strict=False)
+    def arguments(self, given: dict[str, Any]) -> dict[str, Any]:
+        try:
+            # Strict, or the base64 text "null" would be None, and "1234" a number.
+            converted = msgspec.convert(given, self._model, str_keys=True)
+        except msgspec.ValidationError as error:
+            message, _, where = str(error).partition(" - at ")
+            steps = re.findall(r"[^.\[\]`]+", where.partition("$")[2].partition("[...]")[0])
+            raise InvalidValueError(message, *steps) from None
         return {name: getattr(converted, name) for name in given}
 
-    output_schema = _root_inlined(msgspec.json.schema(returns, schema_hook=_unsupported))
-    # Its schema calls a Decimal text, where the wire would make it a number.
-    result: Callable[[Any], Any] = msgspec.to_builtins if has_decimals else lambda value: value
-    return Signature(input_schema, output_schema, arguments, result)
 
+def _types_of(params: list[Parameter], returns: Any) -> "MsgspecTypes | PydanticTypes":
+    mentioned = [returns, *(p.annotation for p in params), *(type(p.default) for p in params)]
+    parts = list(_parts(mentioned, set()))
+    if not any(map(_is_of_pydantic, parts)):
+        return MsgspecTypes(params, returns)
+    if any(isinstance(part, msgspec.Meta) for part in parts):
+        raise TypeError("pydantic would ignore msgspec.Meta; use pydantic.Field throughout")
+    if any(isinstance(part, msgspec.StructMeta) for part in parts):
+        raise TypeError("pydantic cannot read a msgspec.Struct; use a dataclass or a BaseModel")
+    if not importlib.util.find_spec("pydantic"):
+        raise TypeError("these annotations need pydantic; install it, or use msgspec.Meta")
+    from cordis_sdk.by_pydantic import PydanticTypes
 
-def _by_pydantic(params: list[Parameter], returns: Any) -> Signature:
-    try:
-        import pydantic
-    except ImportError:
-        raise TypeError(
-            "these annotations need pydantic; install it, or use msgspec.Meta"
-        ) from None
-
-    # Under aliases, since a param may have a name that BaseModel uses itself.
-    fields: dict[str, Any] = {
-        f"field{index}": (
-            Annotated[p.annotation, pydantic.Field(alias=p.name)],
-            ... if p.default is p.empty else p.default,
-        )
-        for index, p in enumerate(params)
-    }
-    try:
-        model = pydantic.create_model("Params", __config__={"extra": "forbid"}, **fields)
-        output = pydantic.TypeAdapter(returns)
-        schemas = model.model_json_schema(), output.json_schema(mode="serialization")
-    except pydantic.PydanticUserError as error:
-        raise TypeError(error.message) from None
-
-    def arguments(given: dict[str, Any]) -> dict[str, Any]:
-        try:
-            converted = model.model_validate(given)
-        except pydantic.ValidationError as error:  # its own text would quote the value
-            first = error.errors()[0]
-            raise ValueError(f"/{'/'.join(map(str, first['loc']))}: {first['msg']}") from None
-        return {p.name: getattr(converted, field) for p, field in zip(params, fields, strict=True)}
-
-    def result(value: Any) -> Any:
-        return output.dump_python(value, mode="json", by_alias=True, warnings=False)
-
-    schemas[0].pop("title")
-    return Signature(_root_inlined(schemas[0]), _root_inlined(schemas[1]), arguments, result)
+    return PydanticTypes(params, returns)
 
 
 def _parts(annotations: Any, seen: set[type]) -> Iterator[Any]:
@@ -114,23 +134,3 @@ def _parts(annotations: Any, seen: set[type]) -> Iterator[Any]:
 def _is_of_pydantic(part: Any) -> bool:
     lineage = (part if isinstance(part, type) else type(part)).__mro__
     return any(kind.__module__.partition(".")[0] in _PYDANTIC_PACKAGES for kind in lineage)
-
-
-def _unsupported(kind: type) -> dict[str, Any]:
-    raise TypeError(
-        f"{kind.__name__} has no JSON form; use plain types, a dataclass, a TypedDict or a model"
-    )
-
-
-def _root_inlined(schema: dict[str, Any]) -> dict[str, Any]:
-    """Inlines a `$ref` at the root, as models and MCP clients look for `type` there."""
-    if "$ref" not in schema:
-        return schema
-    reference = schema.pop("$ref")
-    name = reference.rpartition("/")[2]
-    root: dict[str, Any] = schema["$defs"][name]
-    if f'"{reference}"'.encode() not in msgspec.json.encode(schema):
-        del schema["$defs"][name]
-    if not schema["$defs"]:
-        del schema["$defs"]
-    return {key: value for key, value in root.items() if key != "title"} | schema

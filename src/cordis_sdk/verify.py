@@ -25,6 +25,11 @@ class TokenVerifier:
         self._plugin = environ.get("CORDIS_PLUGIN_NAME")
         self._given: jwks.PublicKeys = {}
         self._remote: jwks.RemoteKeys | None = None
+        wants_public_keys = environ.get("CORDIS_JWKS") or environ.get("CORDIS_JWKS_URL")
+        if wants_public_keys and not jwt.algorithms.has_crypto:
+            raise ConfigError(
+                "EdDSA tokens need a library: add pyjwt[crypto] to the plugin's requirements"
+            )
         if text := environ.get("CORDIS_JWKS"):
             try:
                 self._given = jwks.public_keys(json_codec.decode(text.encode()))
@@ -36,7 +41,7 @@ class TokenVerifier:
             self._remote = jwks.RemoteKeys(
                 "the gateway", lambda: jwks.fetch_json(url, tls), pause_s=0.1
             )
-        self._has_public_keys = bool(text or url)
+        self._has_public_keys = bool(wants_public_keys)
         if self._has_public_keys and not self._plugin:
             raise ConfigError(
                 "set CORDIS_PLUGIN_NAME to this plugin's name in the gateway's config"

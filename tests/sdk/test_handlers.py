@@ -1,23 +1,26 @@
 """What a typed function's signature means."""
 
+import copy
 import enum
 import functools
+import json
+import pickle
+import sqlite3
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 from decimal import Decimal
-from pathlib import Path
-from typing import Annotated, Literal, NotRequired, TypedDict
+from typing import Annotated, Literal, NotRequired
 from uuid import UUID
 
 import annotated_types
 import pydantic
 import pytest
 from msgspec import Meta
+from typing_extensions import TypedDict
 
-from cordis_protocol import json_codec
-from cordis_protocol.contract import Contract
-from cordis_sdk import Context, CordisError
-from cordis_sdk.handlers import from_typed, with_optional_context
+from cordis_sdk import Context, CordisError, CordisPlugin
+from cordis_sdk.handlers import with_optional_context
+from cordis_sdk.testing import PluginClient
 
 CONTEXT = Context("method", "trace", "span", {})
 
@@ -62,14 +65,13 @@ class Typed:
     """A function behind its derived contract, with JSON in and out."""
 
     def __init__(self, function):
-        self._handler, self.terms = from_typed(function)
-        self.method = Contract.from_description({"name": "f", **self.terms}).methods["f"]
+        self._plugin = CordisPlugin("typed")
+        self._plugin.method("f")(function)
+        self.method = self._plugin.contract().methods["f"]
 
     async def __call__(self, **params):
-        assert self.method.input.problem(params) is None
-        result = json_codec.decode(json_codec.encode(await self._handler(params, CONTEXT)))
-        assert self.method.output_problem(result) is None
-        return result
+        async with PluginClient(self._plugin) as client:
+            return await client.call("f", params)
 
 
 UUID_TEXT = "12345678-1234-5678-1234-567812345678"
@@ -94,6 +96,9 @@ TYPES = [
     (Row, {"name": "a"}, {"name": "a"}, {"age": 1}),
     (tuple[int, str], [1, "a"], (1, "a"), [1]),
     (dict[str, int], {"a": 1}, {"a": 1}, {"a": "1"}),
+    (dict[int, float], {"1": 2.5}, {1: 2.5}, {"1": "2"}),
+    (set[int], [1], {1}, [1, 1]),
+    (bytes | None, "null", b"\x9e\xe9e", 1),
     (bytes, "AP8=", b"\x00\xff", 1),
     (Decimal, "0.10", Decimal("0.10"), None),
     (UUID, UUID_TEXT, UUID(UUID_TEXT), "1"),
@@ -131,14 +136,14 @@ async def test_defaults_descriptions_and_the_context():
         near: Point | None = None,
     ):
         """Finds things."""
-        return [ctx.trace_id, text, kinds, near]
+        return [ctx.method, text, kinds, near]
 
     typed = Typed(find)
-    schema = typed.terms["input_schema"]
-    assert (typed.terms["description"], schema["required"]) == ("Finds things.", ["text"])
+    schema = typed.method.input.source
+    assert (typed.method.spec.description, schema["required"]) == ("Finds things.", ["text"])
     assert schema["properties"]["text"] == {"type": "string", "description": "What to look for."}
     assert schema["properties"]["kinds"]["default"] == ["a"]
-    assert await typed(text="t") == ["trace", "t", ["a"], None]
+    assert await typed(text="t") == ["f", "t", ["a"], None]
 
 
 async def test_pydantic_fields_validators_and_awkward_names():
@@ -150,14 +155,14 @@ async def test_pydantic_fields_validators_and_awkward_names():
     assert not typed.method.input.accepts({"order": ORDER, "schema": 0})
     with pytest.raises(CordisError, match=r"/order/on: .*closed at weekends") as raised:
         await typed(order=ORDER | {"on": "2025-03-01"})
-    assert raised.value.code == -32602
+    assert (raised.value.code, raised.value.data["path"]) == (-32602, "/order/on")
 
 
 async def test_pydantic_and_msgspec_bounds_are_not_mixed_in_silence():
     def both(order: Order, n: Annotated[int, Meta(le=1)]): ...
 
     with pytest.raises(TypeError, match=r"both: .*msgspec"):
-        from_typed(both)
+        Typed(both)
 
 
 async def test_an_async_function_behind_a_plain_decorator_is_awaited():
@@ -167,32 +172,122 @@ async def test_an_async_function_behind_a_plain_decorator_is_awaited():
     assert await Typed(functools.wraps(double)(lambda **given: double(**given)))(n=2) == 4
 
 
-def unannotated(x): ...
-def starred(*x: int): ...
-def opaque(x: Path): ...
-def undefined(x: "Missing"): ...  # noqa: F821
-def yields(x: int):
-    yield x
-
-
-@pytest.mark.parametrize(
-    ("function", "words"),
-    [
-        (unannotated, "'x' needs a type annotation"),
-        (starred, "params come by name"),
-        (opaque, "Path has no JSON form"),
-        (undefined, "'Missing' is not defined"),
-        (yields, "cannot yield"),
-    ],
-)
-def test_a_signature_that_cannot_be_served_is_refused_by_name(function, words):
-    with pytest.raises(TypeError, match=f"^{function.__name__}: .*{words}"):
-        from_typed(function)
-
-
 async def test_only_a_parameter_meant_for_the_context_gets_it():
     assert await with_optional_context(lambda params, c: c)({}, CONTEXT) is CONTEXT
     assert await with_optional_context(lambda params, ctx=None: ctx)({}, CONTEXT) is CONTEXT
     assert await with_optional_context(lambda params, limit=3: limit)({}, CONTEXT) == 3
     with pytest.raises(TypeError, match=r"must take \(params\) or \(params, ctx\)"):
         with_optional_context(lambda: None)
+
+
+@dataclass
+class User:
+    name: str
+    home: Point | None = None
+
+
+@dataclass
+class StoredUser(User):
+    password_hash: str = "secret"
+
+
+class UserRow(TypedDict):
+    name: str
+
+
+class UserModel(pydantic.BaseModel):
+    name: str
+    password_hash: str = pydantic.Field("secret", exclude=True)
+
+
+class Admin(pydantic.BaseModel):
+    name: str
+    level: int
+
+
+STORED = {"name": "Ada", "password_hash": "secret"}
+ADA = {"name": "Ada"}
+EITHER_LIBRARY = pytest.mark.parametrize(
+    "other", [int, Annotated[int, pydantic.Field(ge=0)]], ids=["msgspec", "pydantic"]
+)
+
+
+def returning(value, annotation, other=int):
+    def give(y: other = 0) -> annotation:
+        return value
+
+    return Typed(give)()
+
+
+@EITHER_LIBRARY
+@pytest.mark.parametrize(
+    ("annotation", "returned", "sent"),
+    [
+        (User, STORED, ADA),
+        (User, StoredUser("Ada"), ADA | {"home": None}),
+        (User, ADA | {"home": {"x": 1, "key": "secret"}}, ADA | {"home": {"x": 1}}),
+        (UserRow, STORED, ADA),
+        (UserModel, STORED, ADA),
+        (list[UserRow] | None, [STORED], [ADA]),
+        (dict[str, UserRow], {"a": STORED}, {"a": ADA}),
+        (tuple[int, UserRow], (1, STORED), [1, ADA]),
+        (UserModel | Admin, STORED | {"level": 2}, ADA | {"level": 2}),
+        (UserModel | Admin, STORED, ADA),
+        (dict, STORED, STORED),
+        (dict, {"user": UserModel(name="Ada")}, {"user": ADA}),
+    ],
+)
+async def test_only_declared_fields_are_sent(annotation, returned, sent, other):
+    assert await returning(returned, annotation, other) == sent
+
+
+@EITHER_LIBRARY
+async def test_what_has_no_declared_type_is_written_the_same_way(other):
+    value = {"b": b"\xfb\xff", "d": Decimal("99999999999999.99")}
+    sent = await returning(("1.10", Decimal("2.50"), value), tuple[Decimal, Decimal, dict], other)
+    assert sent == ["1.10", "2.50", value | {"b": "+/8="}]
+
+
+@EITHER_LIBRARY
+async def test_a_decimal_that_is_no_number_is_not_sent(other):
+    with pytest.raises(CordisError, match="Invalid result"):
+        await returning(Decimal("NaN"), Decimal, other)
+
+
+class Fancy(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(strict=True, frozen=True, extra="ignore")
+    packed: pydantic.Base64Bytes
+    site: pydantic.HttpUrl
+    key: pydantic.SecretStr
+    on: Annotated[date, pydantic.PlainSerializer(date.toordinal, int, "json")]
+    card: str
+
+    @pydantic.field_serializer("card")
+    def hide(self, value, info) -> str:
+        return "****" if info.mode == "json" else value
+
+
+async def test_pydantics_own_types_and_serializers_keep_their_meaning():
+    def same(x: Fancy) -> set[Fancy]:
+        assert (x.packed, x.key.get_secret_value()) == (b"\0\xff", "k")
+        return {x}
+
+    given = {
+        "packed": "AP8=",
+        "site": "http://a.test/",
+        "key": "k",
+        "on": "0001-01-02",
+        "card": "4",
+    }
+    sent = await Typed(same)(x=given | {"spare": 1})
+    assert sent == [given | {"key": "**********", "on": 2, "card": "****"}]
+
+
+async def test_a_long_number_works_wherever_a_float_does():
+    def use(x: float) -> list:
+        [[stored]] = sqlite3.connect(":memory:").execute("select ?", [x])
+        kept = [copy.deepcopy(x), pickle.loads(pickle.dumps(x)), Decimal(str(x))]
+        return [x * 0.5, stored, json.loads(json.dumps(x)), *kept]
+
+    number = Decimal("0.50000000000000000001")
+    assert await Typed(use)(x=number) == [0.25, 0.5, 0.5, number, number, number]

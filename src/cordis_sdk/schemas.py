@@ -1,0 +1,88 @@
+"""The schemas of Python types, put in one form whether msgspec or pydantic wrote them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from msgspec import inspect as types
+
+from cordis_protocol.subschemas import applicable, referred, subschemas
+from cordis_runtime.yaml_file import type_options
+
+# `format: date-time` would demand a zone, which a plain `datetime` need not have.
+_TIME = r"[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?([Zz]|[+-][0-9]{2}:?[0-9]{2})?$"
+TIME = {"type": "string", "pattern": f"^{_TIME}"}
+DATETIME = {"type": "string", "pattern": rf"^[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}[Tt ]{_TIME}"}
+_DECIMAL = r"^[+-]?([0-9]+\.?|[0-9]*\.[0-9]+)([eE][+-]?[0-9]{1,4})?$"
+# `format: duration` has no sign and no fraction of a second.
+_DURATION = r"^-?P([0-9]+D)?(T([0-9]+H)?([0-9]+M)?([0-9]+(\.[0-9]+)?S)?)?$"
+
+
+def by_msgspec(annotation: Any) -> dict[str, Any]:
+    schema = msgspec.json.schema(annotation, schema_hook=_unsupported)
+    _describe_times(types.type_info(annotation), schema, schema, set())
+    return schema
+
+
+def settled(schema: dict[str, Any], *, is_input: bool) -> dict[str, Any]:
+    """The schema to publish. Raises TypeError for a union that JSON cannot tell apart."""
+    for _, part in subschemas(schema):
+        if "properties" in part:
+            part.setdefault("additionalProperties", False)
+        if part.get("format") == "decimal":
+            part.update(type=["string", "number"] if is_input else "string", pattern=_DECIMAL)
+        elif part.get("format") == "duration":
+            del part["format"]
+            part["pattern"] = _DURATION
+        texts = [branch for branch in part.get("anyOf", ()) if branch.get("type") == "string"]
+        if len(texts) > 1 and any("contentEncoding" in branch for branch in texts):
+            raise TypeError("bytes and text look alike in JSON; give each a name of its own")
+    return _root_inlined(schema)
+
+
+def _describe_times(wanted: types.Type, schema: Any, root: Any, seen: set[int]) -> None:
+    """msgspec calls a `datetime` any text, which tells a caller nothing."""
+    for branch in applicable([schema], root, ("anyOf",)):
+        for option in type_options(wanted):
+            if isinstance(option, types.DateTimeType | types.TimeType):
+                if branch.get("type") == "string" and not option.tz:
+                    branch.update(DATETIME if isinstance(option, types.DateTimeType) else TIME)
+                continue
+            for inner, child in _paired_children(option, branch):
+                if isinstance(child, dict) and id(child) not in seen:
+                    seen.add(id(child))
+                    _describe_times(inner, child, root, seen)
+
+
+def _paired_children(option: Any, schema: dict[str, Any]) -> Iterator[tuple[types.Type, Any]]:
+    fields, properties = getattr(option, "fields", ()), schema.get("properties", {})
+    if isinstance(option, types.CollectionType):
+        yield option.item_type, schema.get("items")
+    elif isinstance(option, types.DictType):
+        yield option.value_type, schema.get("additionalProperties")
+    elif isinstance(option, types.TupleType | types.NamedTupleType):
+        items = getattr(option, "item_types", [field.type for field in fields])
+        yield from zip(items, schema.get("prefixItems", ()), strict=False)
+    elif not (tag := getattr(option, "tag_field", None)) or properties.get(tag) == {
+        "enum": [option.tag]
+    }:
+        yield from ((field.type, properties.get(field.encode_name)) for field in fields)
+
+
+def _unsupported(kind: type) -> dict[str, Any]:
+    raise TypeError(
+        f"{kind.__name__} has no JSON form; use plain types, a dataclass, a TypedDict or a model"
+    )
+
+
+def _root_inlined(schema: dict[str, Any]) -> dict[str, Any]:
+    """Inlines a `$ref` at the root, as models and MCP clients look for `type` there."""
+    if "$ref" not in schema:
+        return schema
+    reference = schema.pop("$ref")
+    root: dict[str, Any] = referred(schema, reference)
+    if f'"{reference}"'.encode() not in msgspec.json.encode(schema):
+        del schema["$defs"][reference.rpartition("/")[2]]
+    if not schema["$defs"]:
+        del schema["$defs"]
+    return {key: value for key, value in root.items() if key != "title"} | schema
