@@ -52,6 +52,10 @@ class OfferBuilder(Generic[Route]):
     def leave_out(self, name: str, reason: object) -> None:
         self._notes.append(f"{shorten(name)}: {shorten(str(reason), 500)}")
 
+    def note(self, name: str, remark: str) -> None:
+        """About one that is served."""
+        self._notes.append(f"{shorten(name)}: {remark}")
+
     def build(self, description: object, version: object) -> Offer[Route]:
         """Raises ConfigError if nothing is left. The operator's `contract` outranks the server."""
         config, pinned = self._source.config, self._source.contract

@@ -127,7 +127,7 @@ class Methods:
             annotations=_ANNOTATIONS.get(verb, {"readOnlyHint": False}),
         )
         if host := self._servers.other_host(own_servers):
-            self._builder.leave_out(f"{name}'s own server", f"it calls the endpoint, not {host}")
+            self._builder.note(name, f"its own server, {host}; it calls the endpoint")
         return spec, operation
 
     def _needs_gateways_key(self, described: Json, fields: list[str]) -> bool | None:
