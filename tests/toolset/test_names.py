@@ -19,13 +19,13 @@ from cordis_harness.catalog.tool_names import tool_name, tool_names
         ("shop", "get_item_items__id__get", "shop__get_item_items_id_get"),
         (
             "github",
-            "actions/list-selected-repos-enabled-for-org-secret",
-            "github__actions__list-for-org-secret___HASH",
+            "codespaces/add-repository-for-secret-for-authenticated-user",
+            "github__code__add-repo-secret-auth-user___HASH",
         ),
         (
             "k8s",
             "deleteAdmissionregistrationV1CollectionValidatingWebhook",
-            "k8s__deleteV1CollectionValidatingWebhook___HASH",
+            "k8s__deleteAdmiV1CollectionValiWebhook___HASH",
         ),
         ("天气", "查询", "tool___HASH"),
         ("p" * 60, "search", f"{'p' * 32}__search___HASH"),

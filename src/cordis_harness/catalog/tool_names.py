@@ -15,7 +15,8 @@ _PLAIN_METHOD = re.compile(rf"{_WORDS}(?:\.{_WORDS})*")
 _WORD_START = re.compile(r"(?<=[_-])(?=[^_-])|(?<=[a-z0-9])(?=[A-Z])")
 _AS_READ = str.maketrans(".-", "__")
 _HASH_DIGITS = 8
-_MAX_VERB = 12  # a second word up to this length is kept, as in `issues/create-...`
+_FILLER = re.compile(r"(?i)(for|of|the|in|an?)[_-]?")
+_LONG_WORD = re.compile(r"^([A-Za-z]{4})[a-z]{2,}")
 
 
 def tool_names(methods: Sequence[tuple[str, str]]) -> list[str]:
@@ -58,10 +59,15 @@ def _hashed(plugin: str, method: str) -> str:
 
 
 def _abridged(text: str, room: int) -> str:
-    """Drops words from the middle: the first ones say what is done, and the last ones to what."""
+    """Drops fillers, then cuts the longest words short: a name with a word missing may mislead."""
     words = _WORD_START.split(text)
-    while len(words) > 2 and sum(map(len, words)) > room:
-        del words[2 if len(words) > 3 and len(words[1]) <= _MAX_VERB else 1]
+    if len(text) > room:
+        words = [word for word in words if not _FILLER.fullmatch(word)]
+    for index in sorted(range(len(words)), key=lambda at: (-len(words[at].strip("_-")), -at)):
+        if sum(map(len, words)) > room:
+            words[index] = _LONG_WORD.sub(r"\1", words[index])
+    while len(words) > 3 and sum(map(len, words)) > room:
+        del words[2]  # the first words say what is done, and the last ones to what
     return "".join(words)[: max(room, 0)].rstrip("_")
 
 
