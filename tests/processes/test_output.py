@@ -70,3 +70,11 @@ async def test_discarded_lines_are_counted_and_give_the_loop_to_others(tmp_path,
     assert other.done()
     await child.stop()
     assert (dropped(caplog), "payload" in caplog.text) == (200, False)
+
+
+def test_junk_from_an_mcp_server_is_counted(start_gateway):
+    junk = """yes 'a payload' | head -300; yes '{"a": "payload"}' | head -200"""
+    entry = {"name": "noisy", "protocol": "mcp", "command": ["sh", "-c", junk]}
+    gateway = start_gateway(entry, ready=False)
+    gateway.wait_until(lambda: "500 lines of its output were dropped" in gateway.output)
+    assert "payload" not in gateway.output

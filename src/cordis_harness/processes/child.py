@@ -40,13 +40,13 @@ class Child:
         stdio_limit: int | None = None,
         hidden: Path | None = None,
     ) -> "Child":
-        """Raises OSError. `stdio_limit` gives the caller stdin and stdout, and bounds a line.
+        """Raises OSError. `stdio_limit` gives the caller stdin and stdout, and bounds its buffer.
 
         `hidden` is a directory that the child must not read.
         """
         output = Output(plugin, Redactor(secrets_of_process(env, command)))
         with contextlib.ExitStack() as ours, contextlib.ExitStack() as undo:
-            # Not the process's own pipe, which would buffer a flood up to `stdio_limit`.
+            # A pipe of our own, so that it can be closed while a stray descendant holds it.
             printed, prints = _pipe(undo, ours)
             complaint, complains = _pipe(ours, ours)
             confined = confinement(hidden, cwd, complains.fileno())

@@ -19,7 +19,8 @@ REPORT_EVERY_S = 5
 _BURST, _PER_SECOND, _LINE_OVERHEAD = 1024 * 1024, 128 * 1024, 200
 # A child that writes faster than it is read waits on its pipe.
 _READ_PER_SECOND = 8 * 1024 * 1024
-_DISCARD_S = 1 / 4000
+# The same for what a stdio server writes that no call waits for.
+_UNASKED_LINES_PER_SECOND, _UNASKED_PER_SECOND = 4000, 64 * 1024 * 1024
 _MIN_PAUSE_S = 0.005
 _LINES_PER_TURN = 50
 _LAST_LINES = 30
@@ -58,7 +59,10 @@ class Output:
     async def discard(self, line: bytes) -> None:
         """Counts a line on stdout that is no message, and slows down the reader of a flood."""
         self._drop(1, "its stdout is for MCP messages only")
-        await self._pace(_DISCARD_S + len(line) / _READ_PER_SECOND)
+        await self.slow_down(line)
+
+    async def slow_down(self, unasked: bytes) -> None:
+        await self._pace(1 / _UNASKED_LINES_PER_SECOND + len(unasked) / _UNASKED_PER_SECOND)
 
     def report_drops(self) -> None:
         if self._report_timer:

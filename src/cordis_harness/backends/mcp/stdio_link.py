@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import re
 import time
 from collections.abc import Callable, Mapping
@@ -24,13 +23,13 @@ from cordis_harness.core.credentials import Credentials
 from cordis_harness.core.failure import Blame, Delivery, Failure, violation
 from cordis_harness.core.secrets import secrets_of_process
 from cordis_harness.processes.child import Child
+from cordis_harness.processes.output import Output
 from cordis_harness.processes.supervisor import Supervisor
 from cordis_protocol import json_codec, mcp
 
-log = logging.getLogger("cordis.plugin")
-
 _MAX_SILENT_WAIT_S = 0.5  # a longer pause before a restart is reported, not sat out
 _HUNG_AFTER_S = 30
+_BUFFER_BYTES = 256 * 1024  # small, as a flood fills it
 _EDGE_BYTES = 100
 # SDKs write the id first or last, so it can be found in a line that cannot be read.
 _ID_AT_START = re.compile(rb'\s*\{\s*(?:"jsonrpc":\s*"2.0",\s*)?"id":\s*(\d+),\s*"(?!method)')
@@ -75,12 +74,11 @@ class StdioLink(Link):
                 config.command,
                 directory,
                 environ,
-                stdio_limit=max_reply_bytes,
+                stdio_limit=_BUFFER_BYTES,
                 hidden=source.hidden,
             )
 
         self._supervisor = Supervisor(config, launch, self._serve, self._on_exit)
-        self._log_fields = {"fields": {"plugin": config.name}}
         self._max_reply_bytes = max_reply_bytes
         self.credentials = Credentials(secrets=tuple(secrets_of_process(environ, config.command)))
         self._waiting: dict[int, _Waiting] = {}
@@ -137,7 +135,7 @@ class StdioLink(Link):
     async def _serve(self, child: Child) -> None:
         assert child.process.stdout
         try:
-            await self._read(child.process.stdout)
+            await self._read(child.process.stdout, child.output)
         finally:
             if self.session:
                 self._forget(self.session)
@@ -152,49 +150,61 @@ class StdioLink(Link):
             "unavailable", self._problem, blame=Blame.TRANSPORT, delivery=Delivery.UNKNOWN
         )
 
-    async def _read(self, stdout: asyncio.StreamReader) -> None:
-        start_of_long_line = None
+    async def _read(self, stdout: asyncio.StreamReader, output: Output) -> None:
+        head = bytearray()  # of a line that is longer than the stream's buffer
         while True:
             try:
                 line = await stdout.readuntil()
             except asyncio.LimitOverrunError as error:
                 piece = await stdout.read(max(error.consumed - _EDGE_BYTES, 1))
-                start_of_long_line = start_of_long_line or piece[:_EDGE_BYTES]
+                if len(head) <= self._max_reply_bytes:
+                    head += piece
+                else:
+                    await output.slow_down(piece)
                 continue
             except (asyncio.IncompleteReadError, OSError):
                 return
-            if start_of_long_line:
+            if head:
+                line, head = b"".join((head, line)), bytearray()
+            if len(line) > self._max_reply_bytes + 1:
                 cause = f"it is larger than the limit of {self._max_reply_bytes} bytes"
-                self._refuse(start_of_long_line + line[-_EDGE_BYTES:], cause)
-                start_of_long_line = None
+                await self._refuse(line, cause, output)
             elif line.strip():
-                await self._receive(line)
+                await self._receive(line, output)
+            else:
+                await output.slow_down(line)
 
-    async def _receive(self, line: bytes) -> None:
+    async def _receive(self, line: bytes, output: Output) -> None:
         try:
             message = members(json_codec.decode(line, repair=True))
         except json_codec.JsonError as error:
             # A progress bar ends its text with a bare carriage return, so a message may follow.
             pieces = line.strip().split(b"\r")
             if len(pieces) == 1:
-                self._refuse(line, str(error))
+                await self._refuse(line, str(error), output)
             else:
-                await self._receive(pieces[-1])
+                await output.slow_down(line)
+                await self._receive(pieces[-1], output)
             return
         if "method" in message:
             token = members(message, "params").get(mcp.META_PROGRESS_TOKEN)
             waiting = self._waiting.get(token) if type(token) is int else None
             session = self.session or Session(is_modern=False)
             await self._react(session, message, waiting.progress if waiting else None)
+            await output.slow_down(line)
         elif is_answer(message) and type(message.get("id")) is int:
+            if message["id"] not in self._waiting:
+                await output.slow_down(line)
             self._settle(message["id"], (message, len(line)))
+        else:
+            await output.discard(line)
 
-    def _refuse(self, line: bytes, cause: str) -> None:
+    async def _refuse(self, line: bytes, cause: str, output: Output) -> None:
         found = _ID_AT_START.match(line[:_EDGE_BYTES]) or _ID_AT_END.search(line[-_EDGE_BYTES:])
         if found and line.lstrip().startswith(b"{"):
             self._settle(int(found[1]), violation(f"its answer was refused: {cause}"))
         else:
-            log.debug("a line on its stdout is not MCP", extra=self._log_fields)
+            await output.discard(line)
 
     def _settle(self, request_id: int, outcome: Answer | Failure) -> None:
         self._silence = None
