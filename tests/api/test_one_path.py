@@ -42,7 +42,8 @@ DOCUMENT = {"openapi": "3.1.0", "info": {}, "paths": {"/work": {"post": OPERATIO
 
 
 def write_pipeline(directory, tool):
-    node = {"id": "only", "capability": tool.replace("__", "/"), "input_mapping": "$.input"}
+    params = {"$expr": "[$.input][0]"}  # computed, so that a bad input gets as far as the node
+    node = {"id": "only", "capability": tool.replace("__", "/"), "input_mapping": params}
     (directory / f"via-{tool}.yaml").write_text(json.dumps({"nodes": [node]}))
     return f"via-{tool}.yaml"
 
