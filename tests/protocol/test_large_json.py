@@ -33,7 +33,7 @@ async def assert_same_as_whole(data):
         with pytest.raises(json_codec.JsonError) as caught:
             await large_json.decode(data)
         assert type(caught.value) is type(error)
-        if place := re.search(r"at line .*", str(error)):
+        if place := re.search(r"at line \d+", str(error)):
             assert place[0] in str(caught.value)
     else:
         assert json_codec.encode(await large_json.decode(data)) == expected
