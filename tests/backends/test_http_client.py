@@ -187,10 +187,13 @@ def test_calls_follow_a_name_to_its_new_address(tmp_path, start_process, start_g
     listen = "".join(f"listen 127.0.0.{n}:{port} http2;" for n in (1, 2))
     server = f"server {{ {listen} return 200 '{json.dumps(answer)}'; }}"
     start_process(nginx_command(tmp_path, server), port=port)
-    hosts.write_text("127.0.0.1 plugin.test\n")
-    os.utime(hosts, (0, 0))  # it is read again when its time changes, in whole seconds
+    hosts.write_text("127.0.0.1 plugin.localhost\n")
+    os.utime(hosts, (1, 1))  # it is read again when its time changes, in whole seconds
     env = {"LD_PRELOAD": str(wrapper), "NSS_WRAPPER_HOSTS": str(hosts)}
-    gateway = start_gateway({"name": "moving", "endpoint": f"http://plugin.test:{port}"}, env=env)
+    gateway = start_gateway(
+        {"name": "moving", "endpoint": f"http://plugin.localhost:{port}"}, env=env
+    )
+    gateway.wait_for("moving")
     assert gateway.result("work") == "127.0.0.1"
-    hosts.write_text("127.0.0.2 plugin.test\n")
+    hosts.write_text("127.0.0.2 plugin.localhost\n")
     eventually(lambda: gateway.result("work") == "127.0.0.2", timeout=15, interval=0.1)

@@ -1,13 +1,19 @@
 """The rendered manifests, and discovery, against a real control plane."""
 
 import contextlib
+import json
+import re
+import subprocess
 
 import pytest
 from ruamel.yaml import YAML
 
+from cordis_harness.config.fleet import DiscoverySettings
+from cordis_harness.discovery.kubernetes import Kubernetes
+from cordis_harness.discovery.survey import first_listing
 from tests.fleet.rendering import Rendered, contract_file
 from tests.support.kubernetes import ControlPlane
-from tests.support.processes import eventually
+from tests.support.processes import ROOT, eventually, needs
 from tests.support.traffic import Traffic
 
 pytestmark = pytest.mark.timeout(400)
@@ -141,3 +147,47 @@ def test_the_rendered_gateway_follows_pods_with_its_own_rights(
     gateway.wait_until(lambda: "discovery is back" in gateway.output)
     cluster.http.delete(f"{cluster.path(*SLICES, 'following')}/pod-{found.port}").raise_for_status()
     gateway.wait_until(lambda: gateway.capability("found") is None)
+
+
+def test_the_manuals_command_applies_the_largest_configuration(cluster, tmp_path):
+    cluster.create("v1", "Namespace", {"name": "large"})
+    info = {"title": "t", "version": "1", "description": "x" * 1_040_000}
+    (tmp_path / "api.json").write_text(json.dumps({"openapi": "3.1.0", "info": info, "paths": {}}))
+    entry = {"name": "api", "protocol": "openapi", "endpoint": "http://api", "spec": "api.json"}
+    rendered = Rendered(tmp_path, {"plugins": [entry]}, "--namespace", "large")
+    (tmp_path / "cordis.yaml").write_text(rendered.text)
+    manual = (ROOT / "docs" / "kubernetes.md").read_text()
+    options = re.search(r"^kubectl (apply .*)$", manual, re.MULTILINE)[1].split()
+    env = {"HOME": str(tmp_path), "KUBECONFIG": str(cluster.directory / "kubeconfig")}
+    for _ in ("create", "update"):
+        done = subprocess.run(
+            [needs("kubectl"), *options], cwd=tmp_path, env=env, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+    assert "cordis" in [m["metadata"]["name"] for m in cluster.items("v1", "ConfigMap", "large")]
+
+
+async def test_a_dual_stack_pod_is_one_instance(cluster):
+    """Only listed: nothing is sent to these addresses."""
+    cluster.create("v1", "Namespace", {"name": "dual"})
+    labels = {"cordis/plugin": "true", "kubernetes.io/service-name": "work"}
+    for family, pods in {
+        "IPv4": {"both": "192.0.2.1"},
+        "IPv6": {"both": "2001:db8::1", "only-six": "2001:db8::2"},
+    }.items():
+        endpoints = [
+            {"addresses": [address], "targetRef": {"kind": "Pod", "name": pod}}
+            for pod, address in pods.items()
+        ]
+        metadata = {"name": family.lower(), "namespace": "dual", "labels": labels}
+        ports = [{"port": 8000}]
+        cluster.create(*SLICES, metadata, addressType=family, endpoints=endpoints, ports=ports)
+    settings = DiscoverySettings(
+        type="kubernetes",
+        endpoints=(cluster.url,),
+        token="admin-token",
+        ca_cert=cluster.ca_cert,
+        namespace="dual",
+    )
+    listing = await first_listing(Kubernetes(settings, {}))
+    assert listing == {"work": {"192.0.2.1:8000", "[2001:db8::2]:8000"}}

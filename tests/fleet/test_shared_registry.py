@@ -39,3 +39,17 @@ def test_gateways_share_patches_through_an_outage(kind, start_server, start_gate
         eventually(lambda: overrides(one) == overrides(restarted) == {"timeout_ms": 20_000})
         traffic.next()
     assert one.output.count("the registry is not usable") == 1
+
+
+def test_a_patch_says_whether_it_may_have_been_stored(start_server, start_gateway, fake_plugin):
+    server = start_server(Redis)
+    gateway = start_gateway(fake_plugin().entry(), cordis={"registry": section(server)})
+    assert gateway.patch("fake", {"retry_count": 1}).status_code == 200
+
+    server.cli("CONFIG", "SET", "min-replicas-to-write", "1")
+    refused = gateway.patch("fake", {"retry_count": 2}).json()["error"]["data"]
+    server.cli("CONFIG", "SET", "min-replicas-to-write", "0")
+    server.cli("CLIENT", "PAUSE", "60000", "WRITE")
+    unanswered = gateway.patch("fake", {"retry_count": 3}).json()["error"]["data"]
+    assert refused == {"kind": "unavailable"}
+    assert unanswered == {"kind": "unavailable", "maybe_executed": True}

@@ -182,3 +182,13 @@ async def test_a_damaged_local_file_is_named(text, tmp_path):
     with pytest.raises(ConfigError, match=r"registry\.json"):
         async with opened(tmp_path, {"type": "local"}):
             pass
+
+
+async def test_a_redis_user_with_no_channel_rights_writes_and_follows(start_server, tmp_path):
+    server = start_server(Redis)
+    server.cli("ACL", "SETUSER", "app", "on", ">password", "~*", "resetchannels", "+@all")
+    settings = section(server, username="app", password="password")
+    async with opened(tmp_path / "one", settings) as one, opened(tmp_path / "two", settings) as two:
+        await put(one, "a/key", 1)
+        assert one.seen == {"key": 1}
+        await until(lambda: two.seen == {"key": 1})

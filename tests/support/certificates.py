@@ -16,9 +16,10 @@ class Authority:
         self._key = ec.generate_private_key(ec.SECP256R1())
         self.cert, _ = self._write(name, self._key, is_authority=True)
 
-    def issue(self, name, key=None):
+    def issue(self, name, key=None, *, has_common_name=True):
         """The files of a certificate for 127.0.0.1, and of its key."""
-        return self._write(name, key or ec.generate_private_key(ec.SECP256R1()), is_authority=False)
+        key = key or ec.generate_private_key(ec.SECP256R1())
+        return self._write(name, key, is_authority=False, field="CN" if has_common_name else "O")
 
     def client_context(self):
         return ssl.create_default_context(cafile=self.cert)
@@ -29,9 +30,11 @@ class Authority:
         context.verify_mode = ssl.CERT_REQUIRED if wants_client_cert else ssl.CERT_NONE
         return context
 
-    def _write(self, name, key, *, is_authority):
+    def _write(self, name, key, *, is_authority, field="CN"):
         now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
-        issuer, subject = (x509.Name.from_rfc4514_string(f"CN={n}") for n in (self._name, name))
+        issuer, subject = map(
+            x509.Name.from_rfc4514_string, (f"CN={self._name}", f"{field}={name}")
+        )
         builder = x509.CertificateBuilder(
             issuer, subject, key.public_key(), x509.random_serial_number(), now - day, now + day
         )

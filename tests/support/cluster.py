@@ -105,6 +105,19 @@ class Etcd(Server):
         self.post("auth/enable")
 
 
+class EtcdWithClientCertificates(Etcd):
+    """Also listens at `tls_url`, for clients that have a certificate from `authority`."""
+
+    def __init__(self, directory, authority):
+        self.tls_url = f"https://127.0.0.1:{free_port()}"
+        cert, key = authority.issue("etcd")
+        files = [f"--cert-file={cert}", f"--key-file={key}", f"--trusted-ca-file={authority.cert}"]
+        super().__init__(directory, "--client-cert-auth", *files)
+
+    def command(self):
+        return [*super().command(), f"--listen-client-urls={self.url},{self.tls_url}"]
+
+
 class Redis(Server):
     type = "redis"
 

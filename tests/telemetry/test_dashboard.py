@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.browser import chromium
 from tests.support.gateway import TOOLBOX, kind
+from tests.support.metrics import Metrics
 from tests.telemetry.conftest import HTML
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -180,3 +181,31 @@ def test_the_page_is_served_under_a_strict_policy(shop):
         assert shop.http.get(path).status_code == 404
     for path in ("traffic?range=1y", "contract"):
         assert shop.http.get(f"/api/v1/dashboard/{path}").status_code == 400
+
+
+def test_gpu_figures_show_where_they_are_reported(start_gateway, fake_plugin, page, tmp_path):
+    first, second, plain = fake_plugin(), fake_plugin(), fake_plugin()
+    first.health["metrics"] = {"gpu_percent": 98, "gpu_mem_mb": 2048, "gpu_mem_free_mb": 512}
+    second.health["metrics"] = {"gpu_usage_percent": 40, "gpu_mem_mb": 1024, "gpu_mem_free_mb": "?"}
+    for plugin in (first, second):
+        plugin.health["metrics"] |= {"cpu_usage": 160, "mem_rss": 400}
+    nodes = [{"id": "diarize", "capability": "model/work"}]
+    (tmp_path / "p.yaml").write_text(json.dumps({"pipeline_id": "p", "nodes": nodes}))
+    model = {"name": "model", "endpoints": [first.url, second.url]}
+    gateway = start_gateway(model, plain.entry("plain"), pipelines=["p.yaml"])
+    gateway.wait_for("model", replicas=2)
+    gateway.wait_for("plain")
+
+    metrics, own = Metrics(gateway), {"replica": f"127.0.0.1:{first.port}"}
+    assert metrics("replica_gpu_usage_ratio", **own) == 0.98
+    assert metrics("replica_gpu_memory_bytes") == 3 << 30
+    assert metrics("replica_gpu_memory_free_bytes") == 512 << 20
+    assert not [s for s in metrics.samples if "gpu" in s.name and s.labels["plugin"] == "plain"]
+
+    page.goto(f"{gateway.url}/ui#/plugins")
+    expect(page.get_by_role("row").filter(has_text="model")).to_contain_text("98%3.0 GB512 MB")
+    page.get_by_role("link", name="plain").click()
+    expect(page.get_by_role("columnheader", name="Replica", exact=True)).to_be_visible()
+    expect(page.get_by_role("columnheader", name="GPU")).to_have_count(0)
+    page.keyboard.press("4")
+    expect(page.locator(".node")).to_contain_text("CPU320%Memory800 MBGPU98%")

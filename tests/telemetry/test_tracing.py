@@ -1,14 +1,19 @@
 """Spans, as an OTLP/HTTP receiver gets them."""
 
+import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import psutil
 import pytest
 
+from cordis_protocol import trace
 from cordis_runtime.serving import free_port
 from tests.support.gateway import TOOLBOX
 from tests.support.processes import cordis, eventually, needs_module
+from tests.support.upstreams import ScriptedMcp
+
+PARENT = f"00-{'5' * 32}-{'6' * 16}-01"
 
 
 @pytest.fixture
@@ -112,3 +117,74 @@ def test_a_bad_endpoint_is_explained(tmp_path, endpoint, advice):
     result = cordis("check", cwd=tmp_path)
     assert result.returncode == 1
     assert advice in " ".join((result.stdout + result.stderr).split())
+
+
+def mcp_call(gateway, tool, meta=None, headers=None):
+    params = {"name": tool, "arguments": {}, "_meta": meta or {}}
+    message = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+    answer = gateway.http.post("/mcp", json=message, headers=headers).json()
+    assert not answer["result"].get("isError"), answer
+
+
+def test_mcp_spans_have_the_conventions_names(start_gateway, receiver, request, tmp_path):
+    server = ScriptedMcp()
+    request.addfinalizer(server.stop)
+    nodes = [{"id": "only", "capability": "up/work"}]
+    (tmp_path / "flow.yaml").write_text(json.dumps({"pipeline_id": "flow", "nodes": nodes}))
+    tracing = {"endpoint": receiver.url}
+    gateway = start_gateway(server.entry(), pipelines=["flow.yaml"], tracing=tracing)
+    gateway.wait_for("up")
+    mcp_call(gateway, "flow", {"traceparent": PARENT, "tracestate": "a=1", "baggage": "b=MARKER"})
+    gateway.stop()
+
+    spans = {span.name: span for _, span in receiver.spans}
+    kinds = {name: span.SpanKind.Name(span.kind) for name, span in spans.items()}
+    assert kinds == {"tools/call flow": "SPAN_KIND_SERVER", "tools/call work": "SPAN_KIND_CLIENT"}
+    for name, span in spans.items():
+        attributes = {a.key: a.value.string_value for a in span.attributes}
+        assert f"{attributes['mcp.method.name']} {attributes['gen_ai.tool.name']}" == name
+        assert (attributes["gen_ai.operation.name"], span.trace_state) == ("execute_tool", "a=1")
+        assert "MARKER" not in str(span) + gateway.output
+    sent = server.sent("tools/call")[0].json["params"]["_meta"]
+    assert sent["traceparent"].split("-")[2] == spans["tools/call work"].span_id.hex()
+
+
+def test_trace_context_is_passed_on_with_no_exporter(start_gateway, fake_plugin, request, tmp_path):
+    plugin, server = fake_plugin(), ScriptedMcp()
+    request.addfinalizer(server.stop)
+    nodes = [{"id": "only", "capability": "own/work"}]
+    (tmp_path / "flow.yaml").write_text(json.dumps({"pipeline_id": "flow", "nodes": nodes}))
+    entries = [plugin.entry("own"), plugin.entry("spared", send_baggage=False)]
+    entries += [server.entry("foreign"), server.entry("trusted", send_baggage=True)]
+    gateway = start_gateway(*entries, pipelines=["flow.yaml"])
+    for entry in entries:
+        gateway.wait_for(entry["name"])
+
+    def received(target, headers):
+        gateway.result(target=target, headers=headers)
+        is_mcp = target in ("foreign", "trusted")
+        seen = server.sent("tools/call")[-1] if is_mcp else plugin.hits[-1]
+        carried = seen.headers | (seen.json["params"]["_meta"] if is_mcp else {})
+        return [carried.get(name) for name in ("traceparent", "tracestate", "baggage")]
+
+    sent = [("traceparent", PARENT), ("tracestate", "a=1"), ("tracestate", "b=2")]
+    sent += [("baggage", "user=ann;p, x=%20")]
+    for target in ("own", "flow", "trusted"):
+        assert received(target, sent) == [PARENT, "a=1,b=2", "user=ann;p,x=%20"]
+    for target in ("spared", "foreign"):
+        assert received(target, sent) == [PARENT, "a=1,b=2", None]
+    new, state, baggage = received("own", [("traceparent", "broken"), *sent[1:]])
+    assert (new.endswith("-00"), state, baggage) == (True, None, "user=ann;p,x=%20")
+    assert received("own", [])[0].endswith("-00")
+    mcp_call(gateway, "flow", {"baggage": "a=1\r\nx: y,b=2,c=杭州"})
+    assert plugin.hits[-1].headers["baggage"] == "b=2"
+
+
+def test_what_is_passed_on_is_cut_to_whole_members():
+    many = ",".join(f"k{n}=v" for n in range(100))
+    cut = trace.relayed(many, many)
+    assert (cut.tracestate.count("="), cut.baggage.count("=")) == (32, 64)
+    long = [f"k{n}={'v' * 100}" for n in range(6)]
+    cut = trace.relayed(",".join([f"big={'v' * 200}", *long]), f"a=1,b={'v' * 8190}")
+    assert (cut.tracestate, cut.baggage) == (",".join(long[:4]), "a=1")
+    assert trace.relayed(7, "a=1," * 100_000) == trace.Relayed()

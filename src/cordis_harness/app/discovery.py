@@ -40,7 +40,7 @@ class Discovery:
         """Reads the files that the settings name, and gives the function that starts using them."""
         if (settings := config.settings.discovery) is None:
             return lambda: self._switch_off(config)
-        opened = _open(config, settings, self._environ, self._is_plugin)
+        opened = open_discovery(config, settings, self._environ, self._is_plugin)
         return lambda: self._follow(*opened)
 
     async def aclose(self) -> None:
@@ -94,12 +94,12 @@ def review_discovery(config: Config, environ: Mapping[str, str]) -> Iterator[Fin
             yield config.file.finding(place, "a configured plugin needs an `endpoint` for this")
     if settings.endpoints or settings.type != "kubernetes":  # a pod's files are not here
         try:
-            _open(config, settings, environ, lambda _: False)
+            open_discovery(config, settings, environ, lambda _: False)
         except ConfigError as error:
             yield from error.findings
 
 
-def _open(
+def open_discovery(
     config: Config,
     settings: DiscoverySettings,
     environ: Mapping[str, str],

@@ -13,9 +13,9 @@ from cordis_harness.catalog.catalog import Catalog
 from cordis_harness.config.patch import as_json, patched
 from cordis_harness.config.plugin import Tuning
 from cordis_harness.core.events import AdminAction, Events
-from cordis_harness.core.failure import Failure
+from cordis_harness.core.failure import Delivery, Failure
 from cordis_harness.core.principal import Caller
-from cordis_harness.registry.store import Store
+from cordis_harness.registry.store import Store, UnconfirmedError
 from cordis_protocol.findings import ConfigError, Finding, dotted, raise_faults
 
 log = logging.getLogger("cordis.gateway")
@@ -45,6 +45,10 @@ class Overrides:
             async with self.reloader.lock:
                 await self.store.update(_PREFIX + name, lambda old: self._changed(name, old, patch))
             succeeded = True
+        except UnconfirmedError as error:
+            log.error("the registry did not confirm a write: %s", error)
+            message = "The registry did not answer, and may have stored the change; send it again"
+            raise Failure("unavailable", message, delivery=Delivery.UNKNOWN) from None
         except OSError as error:
             log.error("the registry could not be written: %s", error)
             raise Failure("unavailable", "The registry cannot be written; try again") from None

@@ -52,10 +52,7 @@ def replicas(plugin: Plugin, now: float) -> list[dict[str, Any]]:
     ready = set(plugin.pool.ready)
     return [
         report.replica_summary(replica, now)
-        | {
-            "cpu_percent": gauges.cpu_percent(replica) if replica in ready else None,
-            "memory_mb": gauges.memory_mb(replica) if replica in ready else None,
-        }
+        | (gauges.usage(replica) if replica in ready else dict.fromkeys(gauges.USAGE))
         for replica in plugin.pool.replicas.values()
     ]
 

@@ -34,6 +34,7 @@ class Consul:
         self._plain = asyncio.Semaphore(_MAX_PLAIN)
 
     async def follow(self, publish: Publish) -> None:
+        await self._require_sight()
         listing: dict[str, frozenset[str]] = {}
         tasks: dict[str, asyncio.Task[None]] = {}
         whole = False
@@ -63,6 +64,23 @@ class Consul:
                     changed()
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
+
+    async def _require_sight(self) -> None:
+        """ACLs hide what a token may not read, so a missing right looks like an empty catalog."""
+        for kind in ("service", "node"):
+            found, _ = await self._get(f"/v1/catalog/{kind}s", {}, TIMEOUT_S)
+            if not found and await self._has_acls():
+                raise ServerError(
+                    f"its ACLs let the gateway see no {kind}; "
+                    "`token` must have service:read and node:read"
+                )
+
+    async def _has_acls(self) -> bool:
+        try:
+            await self._client.request("GET", "/v1/agent/self")
+        except ServerError as error:
+            return error.status == 403
+        return False
 
     async def _instances(self, service: str) -> AsyncIterator[frozenset[str]]:
         query = {"passing": "1"}

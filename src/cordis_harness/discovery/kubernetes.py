@@ -64,23 +64,25 @@ class Kubernetes:
         return version
 
     def _listing(self, slices: Iterable[Any]) -> Listing:
-        listing: defaultdict[str, frozenset[str]] = defaultdict(frozenset)
-        for item in slices:
+        """A dual-stack pod is in a slice of each family. Most servers listen only on IPv4."""
+        pods: defaultdict[str, dict[str, frozenset[str]]] = defaultdict(dict)
+        for item in sorted(slices, key=lambda item: item.get("addressType") == "IPv4"):
             service = item["metadata"].get("labels", {}).get("kubernetes.io/service-name", "")
             if is_wanted(service, self._settings.services):
-                listing[service] |= _ready_addresses(item)
-        return dict(listing)
+                pods[service] |= _ready_pods(item)
+        return {service: frozenset().union(*found.values()) for service, found in pods.items()}
 
 
-def _ready_addresses(item: Any) -> frozenset[str]:
+def _ready_pods(item: Any) -> dict[str, frozenset[str]]:
+    """The address of each, by the pod's name, or by the address itself if it is no pod's."""
     ports = [port for port in item.get("ports") or () if port.get("protocol", "TCP") == "TCP"]
     ports.sort(key=lambda port: port.get("name") != PORT_NAME)
-    return addresses(
-        (endpoint["addresses"][0], port.get("port"))
+    return {
+        endpoint.get("targetRef", {}).get("name") or min(found): found
         for endpoint in item.get("endpoints") or ()
         if endpoint.get("conditions", {}).get("ready") is not False
-        for port in ports[:1]
-    )
+        if (found := addresses((endpoint["addresses"][0], p.get("port")) for p in ports[:1]))
+    }
 
 
 def _in_pod(settings: DiscoverySettings, environ: Mapping[str, str]) -> DiscoverySettings:

@@ -20,7 +20,7 @@ log = logging.getLogger("cordis.discovery")
 
 _TIMEOUT_S = 5
 _MAX_DESCRIPTION = 16 << 20
-_MAX_CONCURRENT = 64
+MAX_CONCURRENT = 64
 _STARTING_S, _WHILE_STARTING_S, _WHILE_DOWN_S = 60, 0.5, 30
 _FIRST_WAIT_S, _MAX_WAIT_S = 1.0, 600
 
@@ -29,8 +29,8 @@ class NotUpYet(Exception):
     """Nothing listens, or the answer is that of a program that is still starting."""
 
 
-async def plugin_name(source: PluginSource, url: str) -> str | None:
-    """The plugin's name at `url`, or None for no plugin. Raises ConfigError or NotUpYet."""
+async def described(source: PluginSource, url: str) -> Contract | None:
+    """The contract at `url`, or None for no plugin. Raises ConfigError or NotUpYet."""
     client = HttpClient(source, url, _MAX_DESCRIPTION)
     for version in ("auto", "2"):
         client.connect(version)
@@ -52,15 +52,17 @@ async def plugin_name(source: PluginSource, url: str) -> str | None:
         description = reply.json_object() if reply.status == 200 else {}
         if not description.keys() & {"input_schema", "output_schema", "methods"}:
             return None
-        name = Contract.from_description(description).name
-        if not PLUGIN_NAME.fullmatch(name):
+        contract = Contract.from_description(description)
+        if description.get("protocol") == "jsonrpc":
+            contract.require_fit_for_jsonrpc()
+        if source.is_discovered and not PLUGIN_NAME.fullmatch(contract.name):
             raise ConfigError("a plugin's name takes letters, digits, '.', '_' and '-'")
-        return name
+        return contract
     return None
 
 
 class Probes:
-    """Probes instances with `ask`, which is `plugin_name` for an address, with backoff."""
+    """Probes instances with `ask`, which gives the name of the plugin there, with backoff."""
 
     def __init__(
         self,
@@ -74,7 +76,7 @@ class Probes:
         self._on_found = on_found
         self._clock = clock
         self._asking: dict[Instance, asyncio.Task[None]] = {}
-        self._slots = asyncio.Semaphore(_MAX_CONCURRENT)
+        self._slots = asyncio.Semaphore(MAX_CONCURRENT)
 
     def track(self, instances: Set[Instance]) -> None:
         self.names = {i: name for i, name in self.names.items() if i in instances}

@@ -18,15 +18,18 @@ from cordis_harness.config.plugin import PluginConfig
 from cordis_harness.discovery.instances import KnownInstances
 from cordis_harness.discovery.listing import Instance, is_wanted
 from cordis_harness.discovery.owners import Claim, NameOwners
-from cordis_harness.discovery.probes import Probes, plugin_name
+from cordis_harness.discovery.probes import Probes, described
 from cordis_harness.registry.store import Store
 from cordis_protocol.contract import Contract
 from cordis_protocol.findings import ConfigError
+from cordis_protocol.names import shorten
+from cordis_protocol.token import GATEWAY_CLAIMS
 from cordis_runtime.tasks import supervising
 
 log = logging.getLogger("cordis.discovery")
 
 _RENAMED = "it now describes itself under another name"
+_ALWAYS_CARRIED = (*GATEWAY_CLAIMS, "required_output_format")
 _IDLE_S, _HANDING_OVER_S = 1, 0.05
 
 
@@ -48,6 +51,12 @@ class DiscoveryConfig:
 
     def url(self, address: str) -> str:
         return f"{'https' if self.ca_cert else 'http'}://{address}"
+
+
+def bound_url(endpoint: str, address: str) -> str:
+    """A configured plugin's endpoint, with an instance's host and port."""
+    parts = urlsplit(endpoint)
+    return parts._replace(netloc="".join(parts.netloc.rpartition("@")[:2]) + address).geturl()
 
 
 def require_own_name(source: PluginSource, contract: Contract) -> None:
@@ -74,6 +83,7 @@ class Reconciler:
         self._replicas: dict[Instance, Replica] = {}
         self._bound: set[str] = set()
         self._refusals: set[str] = set()
+        self._withheld: set[tuple[str, str]] = set()  # reported, as a plugin and a field
         self._handing_over = False
 
     def is_plugin(self, service: str) -> bool:
@@ -102,6 +112,7 @@ class Reconciler:
         self._replicas, self._handing_over = {}, False
         self._sync_configured(bindings, instances)
         self._sync_discovered(self._claims())
+        self._report_withheld_fields()
 
     def clear(self, config: Config) -> None:
         """Removes all but the plugins of `config`, on their own endpoints."""
@@ -136,10 +147,8 @@ class Reconciler:
         for name in (self._bound | bindings.keys()) & self.discovery.config.plugins.keys():
             plugin = self._catalog.plugins[name]
             if own := plugin.source.config.urls:  # these serve while no instance is listed
-                endpoint = urlsplit(own[0])
                 found = by_service[bindings.get(name, "")]
-                login = "".join(endpoint.netloc.rpartition("@")[:2])
-                urls = {endpoint._replace(netloc=login + i.address).geturl(): i for i in found}
+                urls = {bound_url(own[0], i.address): i for i in found}
                 self._set_urls(plugin.pool, urls or dict.fromkeys(own))
         self._bound |= bindings.keys()
 
@@ -190,6 +199,22 @@ class Reconciler:
         if fresh or gone:
             self._catalog.update(fresh, gone)
 
+    def _report_withheld_fields(self) -> None:
+        permitted = {*self.discovery.settings.context_fields, *_ALWAYS_CARRIED}
+        withheld = {
+            (name, field)
+            for name in self._published()
+            for contract in self._catalog.plugins[name].pool.contracts
+            for method in contract.methods.values()
+            for field in (*method.spec.context_token_fields, *method.spec.required_context_fields)
+            if field not in permitted
+        }
+        for name, field in sorted(withheld - self._withheld):
+            advice = "to pass it on, add it to discovery.context_fields"
+            message = "its contract asks for the context field %r, which it does not get; %s"
+            log.warning(message, shorten(field), advice, extra=_about(name))
+        self._withheld = withheld
+
     def _set_urls(self, pool: Pool, urls: Mapping[str, Instance | None]) -> None:
         """Sets a pool's replicas. If all are replaced, the old serve until a new one is checked."""
         for url in urls.keys() - pool.replicas.keys():
@@ -218,7 +243,8 @@ class Reconciler:
         return {*configured, *(target.method.name for target in own)}
 
     async def _ask(self, address: str) -> str | None:
-        return await plugin_name(self.discovery.source("unnamed"), self.discovery.url(address))
+        contract = await described(self.discovery.source("unnamed"), self.discovery.url(address))
+        return contract.name if contract else None
 
 
 def _about(plugin: str) -> dict[str, dict[str, str]]:

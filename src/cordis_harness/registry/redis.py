@@ -1,23 +1,30 @@
 """The registry in Redis: one hash, and a channel of the same name that announces changes."""
 
+import asyncio
 import contextlib
+import logging
 from collections.abc import Awaitable, Callable, Iterator
+from http import HTTPStatus
 from typing import Any
 
-from redis import RedisError
+from redis import RedisError, ResponseError
 from redis.asyncio import Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
+from redis.exceptions import NoPermissionError
 
 from cordis_harness.config.fleet import RegistrySettings
-from cordis_runtime.cluster.client import TIMEOUT_S
+from cordis_runtime.cluster.client import TIMEOUT_S, ServerError
+
+log = logging.getLogger("cordis.registry")
 
 _QUIET_S = 5  # then it reads anyway, which finds out a server that has gone silent
+_POLL_S = 0.5
 _SWAP = """
 local hash, key, old, new = KEYS[1], ARGV[1], ARGV[2], ARGV[3]
 if (redis.call('HGET', hash, key) or '') ~= old then return 0 end
 if new == '' then redis.call('HDEL', hash, key) else redis.call('HSET', hash, key, new) end
-redis.call('PUBLISH', hash, key)
+redis.pcall('PUBLISH', hash, key) -- the write stands, even if this user may not announce it
 return 1
 """
 
@@ -58,7 +65,7 @@ class RedisServer:
             return bool(await self._redis.eval(_SWAP, 1, self._hash, key, old or "", new or ""))
 
     async def watch(self, read: Callable[[], Awaitable[None]]) -> None:
-        with _as_os_error():
+        with _as_os_error(), contextlib.suppress(NoPermissionError):
             async with self._redis.pubsub() as channel:
                 await channel.subscribe(self._hash)
                 while True:
@@ -66,6 +73,12 @@ class RedisServer:
                     while await channel.get_message(timeout=0):
                         pass
                     await read()
+        await read()
+        message = "the Redis user may not subscribe, so the registry is polled; grant it &%s"
+        log.info(message, self._hash)
+        while True:
+            await asyncio.sleep(_POLL_S)
+            await read()
 
     async def close(self) -> None:
         await self._redis.aclose()
@@ -76,4 +89,5 @@ def _as_os_error() -> Iterator[None]:
     try:
         yield
     except RedisError as error:
-        raise OSError(str(error).rstrip(".")) from None
+        status = HTTPStatus.BAD_REQUEST if isinstance(error, ResponseError) else None
+        raise ServerError(str(error).rstrip("."), status) from None

@@ -12,11 +12,13 @@ from cordis_harness.registry.store import (
     Change,
     Entries,
     Store,
+    UnconfirmedError,
     read_entries,
     write_entries,
 )
 from cordis_protocol import json_codec
 from cordis_protocol.findings import ConfigError
+from cordis_runtime.cluster.client import ServerError
 from cordis_runtime.cluster.contact import Contact
 from cordis_runtime.tasks import spawn
 
@@ -68,7 +70,7 @@ class SharedStore(Store):
                 old = await self._server.get(key)
                 value = change(self._decode(key, old))
                 new = None if value is None else json_codec.encode_sorted(value)
-                if new == old or await self._server.swap(key, old, new):
+                if new == old or await self._swap(key, old, new):
                     await self._take(self._with(key, value))
                     return
         raise OSError("other gateways keep changing the same entry")
@@ -77,6 +79,14 @@ class SharedStore(Store):
         while self._following.cancel():  # the Redis client sometimes swallows a cancellation
             await asyncio.wait([self._following], timeout=0.1)
         await self._server.close()
+
+    async def _swap(self, key: str, old: bytes | None, new: bytes | None) -> bool:
+        try:
+            return await self._server.swap(key, old, new)
+        except ServerError as error:
+            if error.is_refusal:
+                raise
+            raise UnconfirmedError(str(error)) from None
 
     async def _read(self) -> None:
         async with self._lock:

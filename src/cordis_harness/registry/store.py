@@ -19,6 +19,10 @@ Listener = Callable[[Entries], None]
 Change = Callable[[Any], Any]
 
 
+class UnconfirmedError(OSError):
+    """A write was sent and not answered, so it may have been stored."""
+
+
 class Store(ABC):
     def __init__(self) -> None:
         self._entries: Entries = {}

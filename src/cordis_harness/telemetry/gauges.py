@@ -7,6 +7,15 @@ from cordis_harness.catalog.plugin import Plugin
 from cordis_harness.catalog.replica import Replica
 from cordis_harness.policies.breaker import State
 
+# Each figure, and the names that `/health` may give it.
+USAGE = {
+    "cpu_percent": ("cpu_usage_percent", "cpu_usage"),
+    "memory_mb": ("mem_rss_mb", "mem_rss"),
+    "gpu_percent": ("gpu_percent", "gpu_usage_percent", "gpu_usage"),
+    "gpu_memory_mb": ("gpu_mem_mb",),
+    "gpu_memory_free_mb": ("gpu_mem_free_mb",),
+}
+
 
 class Circuit(NamedTuple):
     method: str | None  # None: a replica's own, and `key` is its address
@@ -34,15 +43,12 @@ def queued(plugin: Plugin) -> int:
     return plugin.limiter.queued + sum(own.queued for own in plugin.method_limiters.values())
 
 
-def cpu_percent(replica: Replica) -> float | None:
-    return _reported(replica, "cpu_usage_percent", "cpu_usage")
+def usage(replica: Replica) -> dict[str, float | None]:
+    """The figures of its last `/health`, with None for each that it does not report."""
+    return {figure: _reported(replica, names) for figure, names in USAGE.items()}
 
 
-def memory_mb(replica: Replica) -> float | None:
-    return _reported(replica, "mem_rss_mb", "mem_rss")
-
-
-def _reported(replica: Replica, *names: str) -> float | None:
+def _reported(replica: Replica, names: tuple[str, ...]) -> float | None:
     for value in map(replica.metrics.get, names):
         if type(value) in (int, float) and 0 <= value < 1e15:  # type: ignore[operator]
             return value

@@ -44,6 +44,9 @@ _FAMILIES = {
     "plugin_replicas": ("plugin status", "Replicas, by status."),
     "replica_cpu_cores": ("plugin replica", "CPU in use, as the replica reports it."),
     "replica_memory_bytes": ("plugin replica", "Resident memory, as the replica reports it."),
+    "replica_gpu_usage_ratio": ("plugin replica", "GPU in use, as the replica reports it."),
+    "replica_gpu_memory_bytes": ("plugin replica", "GPU memory in use, as reported."),
+    "replica_gpu_memory_free_bytes": ("plugin replica", "Free GPU memory, as reported."),
     "pipeline_runs_total": ("pipeline status", "Runs of a pipeline, by how they ended."),
     "pipeline_duration_seconds": ("pipeline", "Time of a run."),
     "pipeline_node_runs_total": ("pipeline node status", "Runs of a node, by how they ended."),
@@ -54,6 +57,13 @@ _FAMILIES = {
     "tasks": ("", "Tasks on the event loop. Steady growth is a leak."),
     "log_lines_dropped_total": ("", "Log lines lost because their reader was slow."),
     "build_info": ("version", "Always 1."),
+}
+_USAGE = {
+    "cpu_percent": "replica_cpu_cores",
+    "memory_mb": "replica_memory_bytes",
+    "gpu_percent": "replica_gpu_usage_ratio",
+    "gpu_memory_mb": "replica_gpu_memory_bytes",
+    "gpu_memory_free_mb": "replica_gpu_memory_free_bytes",
 }
 _DETAILS = {
     "errors": "plugin_errors_total",
@@ -108,10 +118,10 @@ class _Scrape:
         self.add("plugin_calls_in_flight", plugin.limiter.running, name)
         self.add("plugin_calls_queued", gauges.queued(plugin), name)
         for address, replica in {r.address: r for r in plugin.pool.ready}.items():
-            if (cpu := gauges.cpu_percent(replica)) is not None:
-                self.add("replica_cpu_cores", cpu / 100, name, address)
-            if (memory := gauges.memory_mb(replica)) is not None:
-                self.add("replica_memory_bytes", round(memory * _MEGABYTE), name, address)
+            for figure, value in gauges.usage(replica).items():
+                if value is not None:
+                    scaled = round(value * _MEGABYTE) if figure.endswith("_mb") else value / 100
+                    self.add(_USAGE[figure], scaled, name, address)
 
     def collect(self) -> Iterator[Metric]:
         """Runs beside the event loop, so it copies each collection in one step before reading."""

@@ -31,6 +31,11 @@ class ServerError(OSError):
         super().__init__(message)
         self.status = status
 
+    @property
+    def is_refusal(self) -> bool:
+        """Whether the server said no, and so certainly changed nothing."""
+        return self.status is not None and self.status < 500
+
 
 class Client:
     """A JSON client with failover. Raises ConfigError when made, and ServerError when used."""

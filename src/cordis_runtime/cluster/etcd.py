@@ -12,6 +12,10 @@ from cordis_runtime.tasks import cancel, spawn
 
 _WATCH_S = 15  # then it starts afresh, which finds out a server that has gone silent
 _BETWEEN_READS_S = 0.05
+_COMMON_NAME = (
+    "etcd's HTTP API refuses a client certificate that has a common name; "
+    "issue `client_cert` with no CN, and log in with `username` and `password`"
+)
 
 
 class Etcd:
@@ -92,7 +96,12 @@ class Etcd:
         return await self._send(path, body)
 
     async def _send(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
-        answer, _ = await self._client.request("POST", f"/v3/{path}", body)
+        try:
+            answer, _ = await self._client.request("POST", f"/v3/{path}", body)
+        except ServerError as error:
+            if error.status == 400 and "CommonName" in str(error):
+                raise ServerError(_COMMON_NAME, error.status) from None
+            raise
         if not isinstance(answer, dict) or not answer.keys() & {"header", "result"}:
             raise ServerError("the server does not answer as etcd does")
         return answer

@@ -3,20 +3,26 @@
 import asyncio
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
 import typer
 
 from cordis_harness.app.check import surveyed
+from cordis_harness.app.discovery import open_discovery
 from cordis_harness.audit.records import Record
 from cordis_harness.catalog.pool import Pool
-from cordis_harness.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption, print_lines
+from cordis_harness.catalog.replica import Status
+from cordis_harness.cli.common import DEFAULT_CONFIG, ConfigOption, JsonOption
 from cordis_harness.cli.reports import Format, FormatOption, print_report
 from cordis_harness.config.governance import GovernanceSettings, Requirements
 from cordis_harness.config.harness import Config
+from cordis_harness.discovery.probes import NotUpYet
+from cordis_harness.discovery.survey import Found, Sighting, survey
 from cordis_harness.policies.compliance import audit_fields, shortfalls
+from cordis_protocol.contract import Contract
+from cordis_protocol.findings import ConfigError
 
 _BASIS = "declared by the plugin, not verified"
 _TABLE = {
@@ -38,7 +44,7 @@ def compliance(
 ) -> None:
     """Report what each plugin declares about its data.
 
-    Exits 1 unless every plugin is known to meet `governance.require`.
+    Exits 1 if a plugin is rejected, or is not known to meet `governance.require`.
     """
     logging.disable(logging.WARNING)  # the report says it once
     loaded = Config(config)
@@ -50,46 +56,66 @@ def compliance(
     print_report(rows, form, _COLUMNS, _TABLE)
     if form is Format.TABLE:
         print("\nThese are the plugins' own declarations. Cordis has not verified them.")
-    if loaded.settings.discovery:
-        note = "note: discovered plugins are not listed; the gateway holds them to the same rules"
-        print_lines(note, to_stderr=True)
-    if required != Requirements() and any(row["status"] != "meets" for row in rows):
+    statuses = {row["status"] for row in rows}
+    if "rejected" in statuses or (required != Requirements() and statuses - {"meets"}):
         raise typer.Exit(1)
 
 
 async def _survey(config: Config, required: Requirements) -> list[dict[str, Any]]:
     async with surveyed(config, os.environ) as draft:
-        return [
-            dict.fromkeys(_COLUMNS) | row | {"plugin": name, "basis": _BASIS}
+        sightings = [
+            Sighting(name, found)
             for name, (_, pool) in draft.plugins.items()
-            for row in _rows(pool, required)
+            for found in _contracts(pool)
         ]
+    sightings += await _discovered(config)
+    rows = (
+        dict.fromkeys(_COLUMNS) | row | {"plugin": name, "basis": _BASIS}
+        for name, found in sightings
+        for row in _rows(found, required)
+    )
+    return list({repr(row): row for row in rows}.values())  # replicas mostly agree
 
 
-def _rows(pool: Pool, required: Requirements) -> Iterator[dict[str, Any]]:
-    if not pool.contracts:
-        reasons = [pool.rejection, pool.problem, *(r.reason for r in pool.replicas.values())]
-        reason = next(filter(None, reasons), "it did not answer")
-        yield {"status": "unknown", "problems": [f"its contract is not known: {reason}"]}
-    for contract in pool.contracts:
-        for method in contract.methods.values():
-            problems, asked = list(shortfalls(method, required)), audit_fields(method)
-            spec = method.spec
-            if required != Requirements():
-                status = "falls short" if problems else "meets"
-            else:
-                declares = method.retention or spec.compliance_certificates or asked
-                status = "declared" if declares else "undeclared"
-            yield {
-                "method": method.name,
-                "status": status,
-                "data_retention": method.retention and method.retention.duration,
-                "encryption": method.retention and method.retention.encryption,
-                "compliance_certificates": list(spec.compliance_certificates),
-                "problems": problems,
-                "version": spec.version,
-                "audit_fields": asked,
-                "audit_fields_not_recorded": [
-                    name for name in asked if name not in Record.__struct_fields__
-                ],
-            }
+async def _discovered(config: Config) -> list[Sighting]:
+    if not (settings := config.settings.discovery):
+        return []
+    try:
+        return await survey(*open_discovery(config, settings, os.environ, lambda _: False))
+    except (ConfigError, OSError) as error:
+        return [Sighting("*", NotUpYet(f"{settings.type} discovery is not usable: {error}"))]
+
+
+def _contracts(pool: Pool) -> Sequence[Found]:
+    """Or else why there are none."""
+    status, reason = pool.status()
+    problem = ConfigError if status is Status.REJECTED else NotUpYet
+    return pool.contracts or [problem(reason or "it did not answer")]
+
+
+def _rows(contract: Found, required: Requirements) -> Iterator[dict[str, Any]]:
+    if not isinstance(contract, Contract):
+        status = "rejected" if isinstance(contract, ConfigError) else "unknown"
+        yield {"status": status, "problems": [f"its contract is not known: {contract}"]}
+        return
+    for method in contract.methods.values():
+        problems, asked = list(shortfalls(method, required)), audit_fields(method)
+        spec = method.spec
+        if required != Requirements():
+            status = "falls short" if problems else "meets"
+        else:
+            declares = method.retention or spec.compliance_certificates or asked
+            status = "declared" if declares else "undeclared"
+        yield {
+            "method": method.name,
+            "status": status,
+            "data_retention": method.retention and method.retention.duration,
+            "encryption": method.retention and method.retention.encryption,
+            "compliance_certificates": list(spec.compliance_certificates),
+            "problems": problems,
+            "version": spec.version,
+            "audit_fields": asked,
+            "audit_fields_not_recorded": [
+                name for name in asked if name not in Record.__struct_fields__
+            ],
+        }

@@ -66,4 +66,5 @@ def render(
     lines = [f"note: {note}" for note in rendering.notes]
     lines.append(f"The Secret {rendering.secret.name} in {namespace} must have these keys:")
     lines += [f"  {key}: {holds}" for key, holds in rendering.secret.keys.items()]
+    lines.append("Apply the manifests with `kubectl apply --server-side -f FILE`.")
     print_lines("\n".join(lines), to_stderr=True)

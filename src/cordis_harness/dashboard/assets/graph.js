@@ -1,10 +1,12 @@
 // A pipeline as columns of nodes, each to the right of all that it waits for.
 
 import { h } from "./dom.js";
-import { cpu, duration, link, memory, plural, share, total } from "./format.js";
+import { duration, link, plural, share } from "./format.js";
 import { tone } from "./parts.js";
+import { usage } from "./usage.js";
 
 const [WIDTH, HEIGHT, GAP_X, GAP_Y] = [216, 108, 56, 24];
+const ON_A_NODE = ["CPU", "Memory", "GPU"];
 
 export function graph({ nodes }) {
   const places = layOut(nodes);
@@ -91,8 +93,9 @@ function box(node, { x, y }) {
     h(
       ".figures",
       figure("P95", duration(node.p95_ms)),
-      figure("CPU", cpu(total(node.replicas, "cpu_percent"))),
-      figure("Memory", memory(total(node.replicas, "memory_mb"))),
+      usage(node.replicas)
+        .filter(({ label }) => ON_A_NODE.includes(label))
+        .map(({ label, of }) => figure(label, of(node.replicas))),
     ),
   );
 }
@@ -103,8 +106,8 @@ function trouble({ calls, errors, fallbacks }) {
 }
 
 function details(node) {
-  const replica = (r) =>
-    `${r.address}: ${r.status.toLowerCase()}, CPU ${cpu(r.cpu_percent)}, ${memory(r.memory_mb)}`;
+  const figures = (r) => usage([r]).map(({ label, of }) => `${label} ${of([r])}`);
+  const replica = (r) => `${r.address}: ${r.status.toLowerCase()}, ${figures(r).join(", ")}`;
   const lines = [
     `${plural(node.calls, "run")}, ${share(node.errors, node.calls)} failed, ${share(node.fallbacks, node.calls)} fell back`,
     node.after.length && `After ${node.after.join(", ")}`,

@@ -1,8 +1,9 @@
 import { contract } from "./contract.js";
 import { h, island } from "./dom.js";
-import { cpu, link, memory, total } from "./format.js";
+import { link } from "./format.js";
 import { badge, card, empty, table, tabs, tone } from "./parts.js";
 import { policy } from "./policy.js";
+import { usage } from "./usage.js";
 
 export const plugins = {
   title: "Plugins",
@@ -27,6 +28,7 @@ function list(all) {
       h("code", "plugins:"),
       " and reload the gateway.",
     );
+  const figures = usage(all.flatMap((plugin) => plugin.replicas));
   const row = ({
     name,
     status,
@@ -45,8 +47,7 @@ function list(all) {
     `${replicas.filter((replica) => tone(replica.status) !== "bad").length}/${replicas.length}`,
     in_flight,
     queued,
-    cpu(total(replicas, "cpu_percent")),
-    memory(total(replicas, "memory_mb")),
+    ...figures.map((figure) => figure.of(replicas)),
   ];
   const headings = [
     "Plugin",
@@ -56,8 +57,7 @@ function list(all) {
     "Replicas#",
     "Running#",
     "Queued#",
-    "CPU#",
-    "Memory#",
+    ...figures.map(({ label }) => `${label}#`),
   ];
   return table(headings, all.map(row));
 }
@@ -65,13 +65,14 @@ function list(all) {
 function details(plugin, query, back) {
   const { name, status, reason, protocol, version, replicas, method_count } = plugin;
   const editing = query.tab === "policy";
+  const figures = usage(replicas);
   const replicaRow = (replica) => [
     h("code", replica.address),
     [badge(replica.status), " ", h("span.muted", replica.reason !== reason && replica.reason)],
     replica.in_flight,
-    cpu(replica.cpu_percent),
-    memory(replica.memory_mb),
+    ...figures.map((figure) => figure.of([replica])),
   ];
+  const headings = ["Replica", "Status", "Running#", ...figures.map(({ label }) => `${label}#`)];
   const key = JSON.stringify([name, editing, query.method, !editing && [version, method_count]]);
   return [
     card(
@@ -83,8 +84,7 @@ function details(plugin, query, back) {
         back,
       ),
       reason ? h("p.notice", { class: tone(status) }, reason) : null,
-      replicas.length > 0 &&
-        table(["Replica", "Status", "Running#", "CPU#", "Memory#"], replicas.map(replicaRow)),
+      replicas.length > 0 && table(headings, replicas.map(replicaRow)),
     ),
     tabs("Plugin", [
       ["Contract", link("plugins", { name, method: query.method }), !editing],
