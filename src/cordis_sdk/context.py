@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Awaitable, Callable, Generator
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from cordis_protocol import trace
@@ -38,11 +38,23 @@ class Context:
     sampled: bool = True
     state: Any = None  # what the plugin's lifespan yielded
     listener: Listener | None = None
+    _received: Any = field(default=None, repr=False)  # the request's headers
+    _is_exported: bool = False  # whether this call's span is
 
     @property
     def traceparent(self) -> str:
         """The W3C header that makes the handler's own requests join the trace."""
-        return trace.format_traceparent(self.trace_id, self.span_id, self.sampled)
+        parent = self.span_id if self._is_exported else self.parent_span_id
+        sampled = self.sampled and parent is not None
+        return trace.format_traceparent(self.trace_id, parent or self.span_id, sampled)
+
+    @property
+    def trace_headers(self) -> dict[str, str]:
+        """`traceparent`, with the caller's `tracestate` and `baggage`."""
+        sent = self._received or {}
+        relayed = trace.relayed(self.parent_span_id and sent.get("tracestate"), sent.get("baggage"))
+        headers = {"tracestate": relayed.tracestate, "baggage": relayed.baggage}
+        return {"traceparent": self.traceparent} | {k: v for k, v in headers.items() if v}
 
     @property
     def time_left_s(self) -> float | None:

@@ -140,8 +140,9 @@ class Endpoints:
             trace_id, parent, sampled = claims["trace_id"], None, False
         span_id = trace.new_span_id()
         return Context(
-            method, trace_id, span_id, claims, None, None, None, parent, sampled, self._state
-        )
+            method, trace_id, span_id, claims, None, None, None, parent, sampled, self._state,
+            None, request.headers, self._spans is not None,
+        )  # fmt: skip
 
     def _record(self, context: Context, status: str, code: int | None, duration_s: float) -> None:
         record = CallRecord(

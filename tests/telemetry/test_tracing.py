@@ -188,3 +188,19 @@ def test_what_is_passed_on_is_cut_to_whole_members():
     cut = trace.relayed(",".join([f"big={'v' * 200}", *long]), f"a=1,b={'v' * 8190}")
     assert (cut.tracestate, cut.baggage) == (",".join(long[:4]), "a=1")
     assert trace.relayed(7, "a=1," * 100_000) == trace.Relayed()
+
+
+def test_a_handler_can_pass_the_trace_on(start_gateway, tmp_path):
+    (tmp_path / "main.py").write_text(
+        "from cordis_sdk import Context, CordisPlugin\n"
+        "plugin = CordisPlugin('relay')\n"
+        "@plugin.method('relay')\n"
+        "def relay(ctx: Context) -> dict[str, str]:\n"
+        "    return ctx.trace_headers\n"
+        "plugin.run()\n"
+    )
+    gateway = start_gateway({"name": "relay", "path": "main.py"}, directory=tmp_path)
+    sent = {"traceparent": PARENT, "tracestate": "a=1", "baggage": "b=2"}
+    assert gateway.result(plugin="relay", headers=sent) == sent
+    [new] = gateway.result(plugin="relay").values()
+    assert new.endswith("-00")
