@@ -3,7 +3,7 @@
 import argparse
 import platform
 
-from benchmarks import audit, doors, payloads, pipelines, scale, sdk, soak
+from benchmarks import audit, documents, doors, payloads, pipelines, scale, sdk, soak
 
 USUAL = {
     "doors": doors.main,
@@ -14,6 +14,7 @@ USUAL = {
 LONGER = {
     "payloads": payloads.main,
     "catalog": scale.main,
+    "documents": documents.main,
     "audit": lambda: audit.main([]),
     "soak": soak.main,
 }

@@ -102,13 +102,17 @@ def _plugin_findings(config: Config, name: str, pool: Pool) -> Iterator[Finding]
 
 
 def _schema_remarks(contract: Contract) -> Iterator[str]:
-    """Many imported schemas may share one mistake, so that is told once."""
+    """Many imported schemas may share one mistake, so that is told once.
+
+    A document's are found only here, as a gateway compiles just those that are used. An MCP
+    server's are among its backend's notes.
+    """
     places: defaultdict[str, list[str]] = defaultdict(list)  # by note
     for method in contract.methods.values():
         for field, schema in (("input_schema", method.input), ("output_schema", method.output)):
             place = f"{field} of {method.name}"
             if isinstance(schema, ImportedSchema):
-                for note in schema.notes:
+                for note in schema.notes if contract.spec.protocol == "openapi" else ():
                     places[note].append(place)
             else:
                 yield from (

@@ -54,6 +54,20 @@ async def test_a_file_is_found_at_any_nesting(load, server, schema):
     assert parts(server.seen[0]) == [("file", "application/octet-stream", BYTES)]
 
 
+@pytest.mark.parametrize(
+    ("schema", "params"),
+    [
+        (BINARY, {"file": BASE64}),
+        ({"type": "array", "items": BINARY}, {"file": [BASE64]}),
+        (holding(file={"type": "string"}), {"file": {"base64": BASE64}}),
+        ({}, {"body": {"file": {"base64": BASE64}}}),
+    ],
+)
+async def test_a_file_that_is_loosely_described(load, server, schema, params):
+    await (await load(posting({MULTIPART: {"schema": schema}}))).call("op", params)
+    assert parts(server.seen[0]) == [("file", "application/octet-stream", BYTES)]
+
+
 async def test_a_file_chooses_multipart_over_json(load, server):
     schema = {"schema": holding(name={}, files={"type": "array", "items": BINARY})}
     up = await load(posting({"application/json": schema, MULTIPART: schema}))

@@ -52,7 +52,10 @@ def body_of(document: Document, described: Any) -> Body | None:
     content = document.content(request_body)
     if not content:
         return None
-    schema, write = _writable(document, dict(sorted(content.items(), key=lambda c: _rank(c[0]))))
+    ranked = sorted(
+        content, key=lambda name: _rank(name, document.schema(content[name].get("schema")))
+    )
+    schema, write = _writable(document, {name: content[name] for name in ranked})
     is_required = request_body.get("required") is True
     is_closed = schema.get("additionalProperties") is False
     if is_closed and schema.get("properties") == {} and len(schema) <= 3 and not is_required:
@@ -62,9 +65,10 @@ def body_of(document: Document, described: Any) -> Body | None:
     return Body(schema, write, is_required)
 
 
-def _rank(media_type: str) -> tuple[bool, ...]:
+def _rank(media_type: str, schema: Json) -> tuple[bool, ...]:
     bare = essence(media_type)
     return (
+        bare in (FORM, multipart.MEDIA_TYPE) and schema.get("type") == "array",  # it has no names
         bare != JSON,
         bare != _MERGE_PATCH,
         not is_json(bare),

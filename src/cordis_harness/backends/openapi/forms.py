@@ -1,6 +1,7 @@
 """Form bodies, URL-encoded or multipart: which fields are files, and how each is written."""
 
 import base64
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -30,6 +31,8 @@ NAMED_FILE = {
     "additionalProperties": False,
 }
 FILE = {"anyOf": [BASE64, NAMED_FILE]}
+_FILE_KEYS = {"base64", "filename", "media_type"}
+_NAMED_LIKE_A_FILE = re.compile(r"(^|[_-])file$|File$")
 _BRANCHES = ("allOf", "anyOf", "oneOf")
 _STYLING = {"style", "explode", "allowReserved"}  # any of these outranks `contentType`
 _MAX_NESTING = 6
@@ -69,12 +72,19 @@ class Multipart:
         self.may_be_text: set[str] = set()  # files only when given as an object
         self._other_fields_are_files = False
         self._declared: set[str] = set()
-        self.schema = {"type": "object", **self._with_files(media.get("schema"), 0)}
+        schema = self._with_files(media.get("schema"), 0)
+        if is_binary(schema) or is_binary(document.schema(schema.get("items"))):
+            # The document names no field for its file, so the commonest name is offered.
+            schema = {"properties": {"file": self._field("file", schema)}}
+        elif schema.get("type", "object") != "object":
+            schema = {}
+        self.schema = {"type": "object", **schema}
 
     def is_file(self, name: str, value: Any) -> bool:
-        if name in self.may_be_text:
-            return isinstance(value, dict) and "base64" in value
-        return name in self.files or (self._other_fields_are_files and name not in self._declared)
+        is_declared = name in self._declared or name in self.files
+        if name in self.may_be_text or not (is_declared or self._other_fields_are_files):
+            return isinstance(value, dict) and "base64" in value and value.keys() <= _FILE_KEYS
+        return name in self.files or not is_declared
 
     def write(self, fields: Any) -> tuple[str, bytes]:
         content_type, data = multipart.encode(self._parts(members(fields)))
@@ -126,6 +136,9 @@ class Multipart:
         branches = [self._document.schema(b) for k in _BRANCHES for b in items_of(schema.get(k))]
         if is_binary(schema) or (not branches and self._is_encoded_as_file(name, schema)):
             return kept | FILE
+        if schema.get("type") == "string" and _NAMED_LIKE_A_FILE.search(name):
+            self.may_be_text.add(name)  # authors often leave `format: binary` out
+            return kept | {"anyOf": [source, NAMED_FILE]}
         found = [self._as_files(name, branch, depth + 1) for branch in branches]
         if not any(found):
             return None

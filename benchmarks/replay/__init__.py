@@ -1,0 +1,1 @@
+"""Calls every operation of real OpenAPI documents through a gateway, against a stand-in."""
