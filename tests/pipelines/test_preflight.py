@@ -83,11 +83,12 @@ async def test_a_backup_may_take_what_the_node_does_not(bench):
     assert (await bench.run(backed, given={"v": 5})).value == {"email": 5}
 
 
-@on_fake_clock
-async def test_a_declared_default_is_filled_in(bench):
+def test_a_declared_default_is_pointed_out_as_it_is_not_filled_in(bench):
     schema = object_of(n={"type": "integer", "default": 5})
-    bench.define(node("a", mapping={"n": "$.n + 1"}), input_schema=schema)
-    assert [(await bench.run(given=given)).value["n"] for given in ({}, {"n": 1})] == [6, 2]
+    [note] = bench.findings(node("a", mapping={"n": "$.n"}), input_schema=schema)
+    assert ("has($.n)" in note.message, note.is_fault) == (True, False)
+    guarded = node("a", mapping={"n": {"$expr": "has($.n) ? $.n : 5"}})
+    assert not bench.findings(guarded, input_schema=schema)
 
 
 @pytest.mark.parametrize("text", ["$.v.map(c, c)", "$.v.size()", "$.v.join(',')", "$.v + 1"])

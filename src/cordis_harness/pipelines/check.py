@@ -51,9 +51,22 @@ class Check:
                 self._check_backup(node, backup)
         self._check_reads(pipeline.output)
         self.result = self._shape(pipeline.output)
+        self._check_defaults()
 
     def _report(self, place: Place, message: str, *, is_fault: bool = True) -> None:
         self.findings.append(self._pipeline.file.finding(place, message, is_fault=is_fault))
+
+    def _check_defaults(self) -> None:
+        declared = Shape.of(self._pipeline.input.input) if self._pipeline.input else ANYTHING
+        texts = " ".join(
+            e.text for node in self._pipeline.nodes.values() for e in node.expressions()
+        )
+        for name in declared.fields:
+            field = declared.certain(name)
+            is_guarded = f"has($.{name})" in texts or f"has($.input.{name})" in texts
+            if field and field.keyword("default") is not None and not is_guarded:
+                message = f"a `default` is not filled in; write `has($.{name}) ? $.{name} : ...`"
+                self._report(("input_schema", "properties", name), message, is_fault=False)
 
     def _check_node(self, node: Node, target: Target | None) -> None:
         self._item = ANYTHING

@@ -6,14 +6,13 @@ from typing import Any
 from cordis_harness.core.call import CallRequest
 from cordis_harness.expressions.paths import CLAIMS, Root, Scope
 from cordis_harness.pipelines.binding import Bound
-from cordis_harness.pipelines.shapes import Shape
 from cordis_harness.policies.claims import Issuer
 from cordis_protocol import json_codec
 
 
 def scope_maker(bound: Bound, hash_user: Callable[[Any], str]) -> Callable[[CallRequest], Scope]:
     """It does only what this pipeline's expressions need."""
-    paths, defaults = list(bound.pipeline.paths()), _defaults(bound)
+    paths = list(bound.pipeline.paths())
     reads_claims = any(path.root is Root.CLAIM for path in paths)
     reads_all_context = any(path.root is Root.CONTEXT and not path.steps for path in paths)
     # The token that the pipeline itself would be sent, left unsigned.
@@ -21,7 +20,7 @@ def scope_maker(bound: Bound, hash_user: Callable[[Any], str]) -> Callable[[Call
     mint = unsigned.minter(bound.method)
 
     def scope_of(request: CallRequest) -> Scope:
-        scope = Scope(defaults | request.params if defaults else request.params, request.context)
+        scope = Scope(request.params, request.context)
         if reads_claims:
             scope.claims = json_codec.decode_trusted(mint(request).encode())
         if reads_all_context:  # so that no path through the whole meets a forged claim
@@ -29,10 +28,3 @@ def scope_maker(bound: Bound, hash_user: Callable[[Any], str]) -> Callable[[Call
         return scope
 
     return scope_of
-
-
-def _defaults(bound: Bound) -> dict[str, Any]:
-    schema = Shape.of(bound.pipeline.input.input) if bound.pipeline.input else Shape({})
-    fields = {name: schema.certain(name) for name in schema.fields}
-    defaults = {name: field and field.keyword("default") for name, field in fields.items()}
-    return {name: value for name, value in defaults.items() if value is not None}
