@@ -11,7 +11,10 @@ if TYPE_CHECKING:
 log = logging.getLogger("cordis.tracing")
 
 ENDPOINT_VARIABLE = "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"
-NEEDS_EXTRA = "exporting traces needs `pip install 'cordis-harness[otlp]'`"
+NEEDS_EXTRA = (
+    "exporting traces needs the extra `otlp`: "
+    "pip install opentelemetry-sdk opentelemetry-exporter-otlp-proto-http"
+)
 _EXPORTER = "opentelemetry.exporter.otlp.proto.http"
 
 
