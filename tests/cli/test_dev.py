@@ -42,5 +42,6 @@ def test_edits_restart_the_plugin_even_after_a_broken_one(tmp_path, start_proces
     dev.wait_until(lambda: says() == "six")
 
     assert "state.json" not in dev.output
+    assert dev.output.count("ctx.claims is empty") == 1
     assert dev.stop() == 0
     assert not listens(port)

@@ -22,6 +22,11 @@ CommandOption = Annotated[
 ]
 # Not data files: a plugin that writes one would restart itself for ever.
 _SOURCES = (".py", ".yaml", ".yml", ".toml", ".js", ".mjs", ".cjs", ".ts", ".go", ".rs", ".rb")
+_KEYS = ("CORDIS_JWT_SECRET", "CORDIS_JWT_SECRET_NEXT", "CORDIS_JWKS", "CORDIS_JWKS_URL")
+_NO_KEY = (
+    "the plugin has no key, so it checks no token and ctx.claims is empty, even behind a gateway; "
+    "to get the caller's context, set CORDIS_JWT_SECRET to the output of `cordis secret NAME`"
+)
 
 
 def dev(
@@ -34,6 +39,8 @@ def dev(
     launch.require_runnable(directory, words_of(command))
     _, port = claim_address(host, port)
     start_logging("DEBUG")  # the plugin's own level decides what is shown
+    if not any(map(os.environ.get, _KEYS)):
+        log.warning(_NO_KEY)
     asyncio.run(_keep_running(directory, words_of(command), host, port))
 
 
