@@ -124,3 +124,22 @@ def test_a_handler_that_waits_is_ended_at_its_deadline(tmp_path):
     write_plugin(tmp_path, "sdk", doing("await asyncio.sleep(0.6)"))
     last = run_tester(directory=tmp_path, only="deadline")[-1]
     assert (last.name, last.verdict, last.detail) == ("a call ends at its deadline", "PASS", "")
+
+
+@pytest.mark.parametrize(
+    ("base", "changes", "causes"),
+    [
+        ("sdk", [("now(UTC)", "now()")], 1),
+        ("sdk", [("datetime.now", "datetime.nwo")], 1),
+        (
+            "sdk",
+            [("now(UTC)", "now()"), ("if not people:", "if False:"), ('"up": math', '"u": math')],
+            3,
+        ),
+        ("node", [("RpcError(-32602", "RpcError(-32000")], 1),
+    ],
+)
+def test_there_is_one_failure_for_each_cause(base, changes, causes, tmp_path):
+    results = run_tester(directory=tmp_path, command=write_plugin(tmp_path, base, *changes))
+    assert sum(r.verdict == "FAIL" for r in results) == causes, said(results, "FAIL")
+    assert "It fails as" in said(results, "SKIP")

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from cordis_harness.cli.tester.checks import Warned
-from cordis_harness.cli.tester.manifest import check_requirements
+from cordis_harness.cli.tester.requirements import check_weight
 from tests.support.fake_plugin import Raw, rpc_error
 from tests.tester.plugins import run_tester, said, write_plugin
 
@@ -117,7 +117,7 @@ def test_model_frameworks_are_warned_of(tmp_path, encoding):
     file = tmp_path / "requirements.txt"
     file.write_text("Torch==2.1\r\n# keras\r\ntorchless\r\n tensorflow-cpu>=2\r\n", encoding)
     with pytest.raises(Warned, match="installs Torch, tensorflow-cpu, so"):
-        check_requirements(file)
+        check_weight(file)
 
 
 class TestRegistration:

@@ -1,6 +1,7 @@
 """Checks of one method: good input gets a good answer, and bad input the right refusal."""
 
 import itertools
+import re
 import statistics
 from collections.abc import Iterator
 from functools import partial
@@ -17,6 +18,7 @@ from cordis_protocol.contract import Method
 
 _MAX_CASES = 200
 _SLOW_S = 1
+_INDEX = re.compile(r"/\d+\b")  # in a path
 _NOT_ABOUT_PARAMS = (rpc.PARSE_ERROR, rpc.INVALID_REQUEST, rpc.METHOD_NOT_FOUND)
 _NO_WRITES = "It is not idempotent and may hold real data; pass --allow-writes to call it"
 
@@ -108,7 +110,8 @@ class MethodChecks:
         if failure.code in _NOT_ABOUT_PARAMS or (
             failure.data.get("http_status") in (404, 405) and not self._has_execute()
         ):
-            raise self._failed(f"It does not serve this call: {answer}", params)
+            reason = f"It does not serve this call: {answer}"
+            raise self._failed(reason, params, cause=reason)
         return answer
 
     def _has_execute(self) -> bool:
@@ -124,7 +127,7 @@ class MethodChecks:
         if answer.failure.blame is Blame.REQUEST:
             return f"declined with {answer}"
         if answer.failure.kind == "contract_violation":
-            raise self._failed(str(answer), params)
+            raise self._failed(str(answer), params, cause=str(answer))
         if _is_deliberate(answer.failure):
             if str(answer) in self._reported:
                 raise Skipped(f"It reported {answer} again")
@@ -149,9 +152,13 @@ class MethodChecks:
         answer = self._call(params)
         failure, problem = answer.failure, self._method.input.problem(params)
         if failure is None or failure.kind == "contract_violation":
-            raise self._failed(f"It ran, although the input is wrong: {problem}", params)
+            reason = f"It ran, although the input is wrong: {problem}"
+            raise self._failed(reason, params, cause=reason)
         if self._subject.speaks_jsonrpc and failure.code != rpc.INVALID_PARAMS:
-            raise self._failed(f"Invalid params must get error -32602, not {answer}", params)
+            cause = None if failure.code == rpc.INTERNAL_ERROR else f"code {failure.code}"
+            raise self._failed(
+                f"Invalid params must get error -32602, not {answer}", params, cause=cause
+            )
         if failure.blame is not Blame.REQUEST:
             raise self._failed(f"Invalid input must get HTTP 4xx, not {answer}", params)
 
@@ -205,8 +212,17 @@ class MethodChecks:
             raise Warned(f"It is slow: {said}. If that is its nature, declare `timeout_ms`")
         return said
 
-    def _failed(self, reason: str, params: dict[str, Any], *, answered: bool = True) -> Failed:
-        return Failed(reason, self._method.name, params, answered=answered)
+    def _failed(
+        self,
+        reason: str,
+        params: dict[str, Any],
+        *,
+        answered: bool = True,
+        cause: str | None = None,
+    ) -> Failed:
+        name = self._method.name
+        cause = cause and f"{name} {_INDEX.sub('/', cause)}"
+        return Failed(reason, name, params, answered=answered, cause=cause)
 
 
 def _skip(reason: str) -> None:

@@ -21,7 +21,10 @@ class Ended(Exception):
 
 
 class Failed(Ended):
-    """A failed check. `method` and `params` are the call that shows it, if one does."""
+    """A failed check. `method` and `params` are the call that shows it, if one does.
+
+    Failures with the same `cause` are reported once.
+    """
 
     verdict = "FAIL"
 
@@ -32,11 +35,13 @@ class Failed(Ended):
         params: dict[str, Any] | None = None,
         *,
         answered: bool = True,
+        cause: str | None = None,
     ) -> None:
         super().__init__(reason)
         self.method = method
         self.params = params
         self.answered = answered
+        self.cause = cause
 
 
 class LockedOut(Failed):

@@ -1,29 +1,11 @@
-"""Checks of what a plugin declares: its contract and its requirements."""
+"""Checks of the contract that a plugin declares."""
 
-import re
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 
 from cordis_harness.cli.tester.checks import Check, Failed, Warned
 from cordis_protocol.contract import Contract, Method
-from cordis_protocol.findings import read_file
 from cordis_protocol.schema_lint import likely_slips
-
-_MODEL_FRAMEWORK = re.compile(
-    r"\s*(torch(?:vision|audio)?|tensorflow(?:[-_]\w+)?|tf[-_]nightly|keras|jax(?:lib)?|mxnet"
-    r"|paddlepaddle(?:[-_]gpu)?|(?:sentence[-_])?transformers|diffusers|vllm)(?![\w.-])",
-    re.IGNORECASE,
-)
-
-
-def check_requirements(file: Path) -> None:
-    lines = read_file(file).decode("utf-8-sig", "replace").splitlines()
-    if found := [match[1] for match in map(_MODEL_FRAMEWORK.match, lines) if match]:
-        raise Warned(
-            f"It installs {', '.join(found)}, so each replica is large and slow to start. "
-            "If you can, serve the model apart and call it"
-        )
 
 
 def contract_checks(methods: list[Method]) -> Iterator[Check]:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import re
 import secrets
 import time
 from collections.abc import Generator, Iterator
@@ -12,6 +13,7 @@ from pathlib import Path
 from cordis_harness.cli.tester import launch, manifest
 from cordis_harness.cli.tester.checks import Check, Ended, Failed, LockedOut, Result
 from cordis_harness.cli.tester.registration import Listing, registration_checks
+from cordis_harness.cli.tester.requirements import requirement_checks
 from cordis_harness.cli.tester.subject import Options, Subject
 from cordis_harness.core.failure import Failure
 from cordis_harness.processes.child import Child
@@ -22,6 +24,7 @@ from cordis_runtime.serving import free_port
 from cordis_runtime.yaml_file import read_contract
 
 _LOG_DELAY_S = 0.08  # a plugin may write its log after it has answered
+_CRASH = re.compile(r'^  File (".*", line \d+).*\n(?:    .*\n)*([\w.]+)', re.MULTILINE)
 
 
 def results_of(options: Options, listing: Listing | None = None) -> Generator[Result, None, None]:
@@ -44,6 +47,7 @@ class _Run:
             options.url or f"http://127.0.0.1:{self._port}",
             options.secret or secrets.token_hex(32),
         )
+        self._causes: dict[str, str] = {}  # with the first check that failed of each
         self._output = launch.Output()
         self._log = logging.getLogger("cordis.plugin")
         self._log.setLevel(logging.DEBUG)
@@ -58,7 +62,7 @@ class _Run:
             is_gone = failure and not (check.vital or failure.answered or self._answers())
             if is_gone:
                 result.detail += "\nThe plugin no longer answers, so no more checks are run"
-            yield result
+            yield result if is_gone else self._once_for_its_cause(result)
             if is_gone or isinstance(failure, LockedOut) or (failure and check.vital):
                 return
 
@@ -73,9 +77,7 @@ class _Run:
             directory = path.parent if path.is_file() else path
             if (file := directory / "plugin.yaml").exists():
                 yield Check("plugin.yaml is valid", partial(self._read, file), vital=True)
-            if (file := directory / "requirements.txt").exists():
-                light = partial(manifest.check_requirements, file)
-                yield Check("the weight of requirements.txt", light)
+            yield from requirement_checks(directory)
             if not options.url:
                 yield Check("the plugin starts", partial(self._start, path), vital=True)
         registration = registration_checks(subject, self._declared, self._listing)
@@ -130,9 +132,22 @@ class _Run:
         result.exchange, result.log = self._subject.exchange, list(self._output.lines)
         return result
 
+    def _once_for_its_cause(self, result: Result) -> Result:
+        failure = result.failure
+        cause = failure and (failure.cause or _crash_site(result.log))
+        if cause and (first := self._causes.setdefault(cause, result.name)) != result.name:
+            return Result(result.name, "SKIP", f"It fails as {first!r} does", result.seconds)
+        return result
+
     def _answers(self) -> bool:
         try:
             self._subject.wait(self._subject.backend.health(), 3)
         except Failure:
             return False
         return True
+
+
+def _crash_site(log: list[str]) -> str | None:
+    """The line and the class of the last exception in a plugin's log, if Python wrote one."""
+    crashes = _CRASH.findall("\n".join(log))
+    return " ".join(crashes[-1]) if crashes else None
