@@ -29,6 +29,10 @@ class Index:
         self._db.executescript(_TABLES)
         self._refresh()
 
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()
+
     def search(self, query: str, limit: int) -> list[dict]:
         if not (expression := words.match_any(query)):
             return []

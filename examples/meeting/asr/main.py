@@ -11,7 +11,7 @@ from typing import Any
 import audio
 import voice
 
-from cordis_sdk import CordisError, CordisPlugin, register_method
+from cordis_sdk import Context, CordisError, CordisPlugin, register_method
 
 MODEL = os.environ.get("MEETING_WHISPER_MODEL") or "openai/whisper-small"
 BLOCK_S = 120
@@ -22,7 +22,7 @@ worker = ThreadPoolExecutor(1)  # the models hold state, and one call already us
 
 
 @register_method("asr_zh_v3")
-async def transcribe(params: dict) -> dict:
+async def transcribe(params: dict, ctx: Context) -> dict:
     try:
         recording = base64.b64decode(params["audio_blob"])
     except ValueError:
@@ -34,6 +34,8 @@ async def transcribe(params: dict) -> dict:
         # One window at a time, so that the work ends soon after the caller leaves.
         while (more := await next_step(steps, None)) is not None:
             segments += more
+            if more:
+                await ctx.progress(more[-1]["end"], message=f"heard {more[-1]['end']:.0f} s")
     except audio.BadAudio as error:
         raise CordisError(415, str(error), {"user_message": f"{error}."}) from None
     voices = voice.describe([segment["voice"] for segment in segments])
