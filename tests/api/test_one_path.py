@@ -134,6 +134,14 @@ def test_each_outcome_on_each_way_in(gateway, backend):
                 assert record["input_size_bytes"] == len(f'{{"outcome":"{outcome}"}}'), cell
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_an_internal_error_is_a_refusal_only_from_an_mcp_tool(gateway, backend):
+    """MCP's SDKs send that code for whatever a tool throws."""
+    eventually(lambda: not ways_in.http(gateway, f"{backend}__work", {"outcome": "success"}).error)
+    response = gateway.call("work", {"outcome": "failed"}, plugin=backend)
+    assert response.status_code == (422 if backend in ("mcp", "stdio") else 502)
+
+
 @pytest.mark.parametrize("way_in", WAYS_IN)
 def test_a_plugin_that_is_starting_holds_no_call_past_its_deadline(way_in, start_gateway, tmp_path):
     never_listens = {

@@ -98,7 +98,8 @@ class Bridge:
             self._write(rpc.error_message(request_id, rpc.INTERNAL_ERROR, f"{error}{doubt}"))
             return
         if isinstance(answer, dict):  # a refusal before the body is read has no request id
-            answer = {"jsonrpc": "2.0"} | answer | {"id": request_id}
+            answer = {"jsonrpc": "2.0"} | answer
+            answer["id"] = answer.get("id") if request_id is None else request_id
             answer.pop("meta", None)
         if answer is not None:
             self._write(json_codec.encode(answer))

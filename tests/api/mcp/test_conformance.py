@@ -2,14 +2,17 @@
 
 import itertools
 import json
+import os
+import shlex
 import subprocess
+import sys
 
 import pytest
 
 from cordis_protocol import mcp
 from tests.support.gateway import Gateway
 from tests.support.processes import ROOT, needs
-from tests.support.upstreams import ScriptedMcp, tool
+from tests.support.upstreams import PEERS, ScriptedMcp, tool
 from tests.support.workshop import IMAGE, with_progress
 
 LEGACY = mcp.LEGACY[0]
@@ -37,6 +40,16 @@ SCENARIOS = {
         "input-required-result-unsupported-methods",
     ],
 }
+AS_A_CLIENT = [
+    (LEGACY, "initialize"),
+    (LEGACY, "sse-retry"),
+    (mcp.MODERN, "tools_call"),
+    (mcp.MODERN, "request-metadata"),
+    (mcp.MODERN, "http-standard-headers"),
+    (mcp.MODERN, "http-custom-headers"),
+    (mcp.MODERN, "http-invalid-tool-headers"),
+    (mcp.MODERN, "json-schema-ref-no-deref"),
+]
 # These need a tool that asks the client for sampling, or need prompts and resources.
 OUT_OF_REACH = {
     "server-stateless": {
@@ -129,6 +142,22 @@ def test_scenario(gateway, version, scenario, tmp_path):
         assert TEXT["text"] in json.dumps(checks)
 
 
+@pytest.mark.parametrize(("version", "scenario"), AS_A_CLIENT)
+def test_scenario_as_a_client(version, scenario, tmp_path):
+    client = shlex.join([sys.executable, str(PEERS / "conformance_client.py")])
+    options = ["--scenario", scenario, "--spec-version", version, "--output-dir", tmp_path]
+    command = [needs("conformance"), "client", "--command", client, *options]
+    paths = os.pathsep.join(filter(None, (str(ROOT), os.environ.get("PYTHONPATH"))))
+    env = os.environ | {"PYTHONPATH": paths}
+    output = subprocess.run(
+        command, capture_output=True, text=True, timeout=120, cwd=tmp_path, env=env
+    )
+    [report] = tmp_path.rglob("checks.json")
+    statuses = {check["status"] for check in json.loads(report.read_text())}
+    assert "SUCCESS" in statuses and "FAILURE" not in statuses, output.stdout + output.stderr
+
+
 def test_the_docs_name_every_scenario_that_is_run():
     page = (ROOT / "docs" / "mcp.md").read_text()
-    assert [name for names in SCENARIOS.values() for name in names if f"`{name}`" not in page] == []
+    names = [*itertools.chain(*SCENARIOS.values()), *(name for _, name in AS_A_CLIENT)]
+    assert [name for name in names if f"`{name}`" not in page] == []

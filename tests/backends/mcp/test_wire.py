@@ -119,7 +119,8 @@ async def test_a_slip_in_a_schema_costs_only_its_keyword(drive, serve):
     server.page_size = 2
     up = await drive(**server.entry())
     assert list(up.methods) == [*(one["name"] for one in slips + harmless), "has_space"]
-    assert {one["name"] for one in slips} <= {note.partition(":")[0] for note in up.backend.notes}
+    for one in slips:
+        assert up.methods[one["name"]].input.notes or up.methods[one["name"]].output.notes
     assert up.methods["flag"].input.problem({"a": 1})
     for name in up.methods:
         await up.call(name, {"a": "x"})

@@ -75,7 +75,10 @@ class HttpLink(Link):
         self._url = self._http.url
         try:
             with contextlib.suppress(Failure):  # legacy servers refuse it in many ways
-                return await self._discover()
+                try:
+                    return await self._discover()
+                except SessionLostError:  # a fleet that is being upgraded may answer either way
+                    return await self._discover()
             return await self._initialize()
         except Failure as failure:
             advice = _ADVICE.get(failure.data.get("http_status", 0))

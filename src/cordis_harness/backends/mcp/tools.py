@@ -50,9 +50,6 @@ def offer_of(
                 any(fnmatchcase(name, pattern) for pattern in source.config.json_text),
             )
             builder.add(spec, route)
-            for key, schema in (("input", spec.input_schema), ("output", spec.output_schema)):
-                for note in schema.notes:
-                    builder.note(name, f"its {key} schema: {note}")
         except UnusableError as reason:
             builder.leave_out(name, reason)
     server = members(greeting, "serverInfo") or members(greeting, "_meta", mcp.META_SERVER_INFO)
