@@ -78,3 +78,26 @@ def test_junk_from_an_mcp_server_is_counted(start_gateway):
     gateway = start_gateway(entry, ready=False)
     gateway.wait_until(lambda: "500 lines of its output were dropped" in gateway.output)
     assert "payload" not in gateway.output
+
+
+REPEATER = """
+import json, sys
+results = {
+    "initialize": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}},
+    "tools/list": {"tools": [{"name": "repeat", "inputSchema": {"type": "object"}}]},
+}
+for request in map(json.loads, sys.stdin):
+    if request["method"] == "tools/call":
+        text = "x" * request["params"]["arguments"]["times"]
+        results["tools/call"] = {"content": [{"type": "text", "text": text}]}
+    if "id" in request:
+        answer = {"result": results.get(request["method"], {}), "id": request["id"]}
+        print(json.dumps(answer), flush=True)
+"""
+
+
+def test_an_answer_longer_than_the_buffer_is_whole_and_one_past_the_limit_refused(start_gateway):
+    entry = {"name": "long", "protocol": "mcp", "command": [sys.executable, "-c", REPEATER]}
+    gateway = start_gateway(entry, server={"max_body_bytes": 2_000_000})
+    assert "larger than the limit" in gateway.call("repeat", {"times": 5_000_000}).text
+    assert len(gateway.result("repeat", {"times": 1_999_000})) == 1_999_000
