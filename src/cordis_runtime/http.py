@@ -21,6 +21,7 @@ MAX_BODY_BYTES = 64 * 1024 * 1024
 JSON_HEADERS = [("content-type", "application/json")]
 BODY_STALL_S = 10
 ANSWER_PIECE = 256 * 1024
+ANSWER_BUFFER = 6 * ANSWER_PIECE  # what the server takes of a stream before any of it is read
 _COUNTED_FROM = 4096  # a body or a piece of a stream that is shorter is not worth it
 _READ_WHOLE_BELOW = 64 * 1024
 _MAX_DISCARDED = 16 * 1024 * 1024
@@ -48,7 +49,7 @@ def json_response(value: Any, status: int = 200) -> Response:
 class Request:
     __slots__ = (
         "_max_body_bytes", "_protocol", "body_size", "cut_off", "headers", "hold", "path_params",
-        "read_by", "reply_headers", "scope", "survives_disconnect", "trace_id", "writer",
+        "read_at", "read_by", "reply_headers", "scope", "survives_disconnect", "trace_id", "writer",
         "writing_since",
     )  # fmt: skip
 
@@ -65,6 +66,7 @@ class Request:
         self.body_size = 0
         self.read_by = 0.0  # while a body is awaited: when its sender counts as stalled
         self.writing_since = 0.0  # while a piece of the answer waits for its reader
+        self.read_at = 0.0  # when its reader was last known to take a piece
         self._protocol = protocol
         self._max_body_bytes = max_body_bytes
 
@@ -122,6 +124,8 @@ class Request:
             for start in range(0, end, ANSWER_PIECE):
                 self.writing_since = time.monotonic()
                 await self.writer.write_bytes(data[start : min(start + ANSWER_PIECE, end)])
+                if start >= ANSWER_BUFFER:
+                    self.read_at = time.monotonic()
             if end < len(data):
                 await self.writer.write_bytes(data[end:])
         finally:

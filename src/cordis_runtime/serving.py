@@ -58,6 +58,7 @@ class Server:
         self._loop = asyncio.get_running_loop()
         self._unwatched = Deferred(self._cancel_on_disconnect)
         self._watches: dict[Request, asyncio.Future[None]] = {}
+        self._read_at: dict[str, float] = {}  # by peer: when it last read an answer to its end
         self._granian = Granian(
             self._handle,
             address=self.host,
@@ -136,6 +137,7 @@ class Server:
         request.survives_disconnect = True
         request.writer, request.writing_since = None, time.monotonic()
         await self._watches[request]
+        self._read_at[request.scope.client] = time.monotonic()
 
     def _cancel_on_disconnect(self, request: Request, protocol: Any) -> None:
         def on_disconnect(_: object) -> None:
@@ -156,12 +158,14 @@ class Server:
                     task.cancel()
                 elif request.writing_since:
                     writers[request.scope.client].append(request)
+            self._read_at = {peer: at for peer, at in self._read_at.items() if peer in writers}
             if stalled := {peer for peer, on in writers.items() if self._is_stalled(peer, on, now)}:
                 await self._connections.reset(stalled)  # nothing less frees what HTTP/2 has taken
 
     def _is_stalled(self, peer: str, writers: list[Request], now: float) -> bool:
         """Whether a connection reads none of its answers, and has had its time."""
-        silent_s = now - max(request.writing_since for request in writers)
+        began = min(request.writing_since for request in writers)
+        silent_s = now - max(began, self._read_at.get(peer, 0), *(r.read_at for r in writers))
         if any(self._budget.is_pressed_by(request.hold) for request in writers):
             turn_s = len(writers) * ANSWER_PIECE / _SLOWEST_SHARED_READ
             return silent_s > ANSWER_STALL_WHEN_FULL_S + min(turn_s, ANSWER_STALL_WHEN_FULL_S)

@@ -162,6 +162,19 @@ def test_a_compressed_answer_waits_for_room_to_be_inflated(start_gateway, fake_p
         assert set(at_once(lambda _: len(gateway.result("work")), range(48), 48)) == {3 * MB}
 
 
+def test_the_input_of_nodes_counts_while_they_run(start_gateway, fake_plugin, tmp_path):
+    plugin = fake_plugin(lambda _: plugin.hang())
+    node = EACH | {"capability": "work", "input_mapping": {"x": "$.x"}, "max_concurrency": 4}
+    (tmp_path / "fan.yaml").write_text(json.dumps({"nodes": [node]}))
+    gateway = start_gateway(plugin.entry(), pipelines=["fan.yaml"])
+    run = in_background(gateway.call, None, {"items": [0] * 4, "x": "a" * MB}, target="fan")
+    eventually(lambda: len(plugin.hits) == 4)
+    assert held(gateway) > 8 * MB
+    plugin.release.set()
+    assert run.result().status_code == 200
+    eventually(lambda: held(gateway) == 0)
+
+
 def test_no_caller_takes_all_the_requests(start_gateway, fake_plugin):
     limits = {"max_requests_in_flight": 40}
     gateway = start_gateway(fake_plugin().entry(), server=limits, auth=AUTH, key=GOOD)

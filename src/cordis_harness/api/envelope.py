@@ -10,15 +10,16 @@ import python_multipart
 
 from cordis_harness.api.trace_context import incoming_trace
 from cordis_harness.core.call import Call, CallRequest, Name
-from cordis_harness.core.failure import Failure, failure_of, wrong_type
+from cordis_harness.core.failure import Failure, wrong_type
 from cordis_harness.core.principal import Caller
+from cordis_harness.core.room import take_room
 from cordis_harness.core.target import Adapt
 from cordis_harness.policies import intake
 from cordis_harness.policies.coerce import coerced
 from cordis_protocol import json_codec, json_weight, large_json, rpc
 from cordis_protocol.names import did_you_mean, shorten
 from cordis_runtime import memory
-from cordis_runtime.http import HttpError, Request
+from cordis_runtime.http import Request
 
 _MAX_FORM_PARTS = 1000
 COMMON_KEYS = ("context", *rpc.META_PARAMS)
@@ -27,7 +28,7 @@ _JSON_PARTS = ("context", "timeout_ms", "retry_count")
 
 def parse_json(body: bytes) -> Any:
     if len(body) >= memory.SMALL:
-        _make_room(json_weight.of_text(body) + len(body))
+        _make_room(body)
     try:
         return json_codec.decode(body)
     except json_codec.JsonError as error:
@@ -37,7 +38,7 @@ def parse_json(body: bytes) -> Any:
 async def parse_body(body: bytes) -> Any:
     """For text that may be large."""
     if len(body) >= memory.SMALL:
-        _make_room(json_weight.of_text(body) + len(body))
+        _make_room(body)
     try:
         is_small = len(body) < large_json.LARGE
         return json_codec.decode(body) if is_small else await large_json.decode(body)
@@ -45,12 +46,9 @@ async def parse_body(body: bytes) -> Any:
         raise _unreadable(error) from None
 
 
-def _make_room(size: int) -> None:
-    """For the decoded input, and for the copy that goes to a plugin."""
-    try:
-        memory.current().take(size)
-    except HttpError as error:
-        raise failure_of(error) from None
+def _make_room(text: bytes) -> None:
+    """For its value, and for the copy that goes to a plugin."""
+    take_room(json_weight.of_text(text) + len(text))
 
 
 def _unreadable(error: json_codec.JsonError) -> Failure:
@@ -129,7 +127,7 @@ class Envelope:
 
     def _form(self, body: bytes, content_type: str) -> tuple[dict[str, Any], Adapt]:
         """Its plain fields are all text, so the schema decides which stand for other types."""
-        _make_room(3 * len(body))
+        take_room(3 * len(body))  # its parts, their base64, and the copy that goes to a plugin
         fields: dict[str, Any] = {}
         plain: set[str] = set()
         params: dict[str, Any] = {}

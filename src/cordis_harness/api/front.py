@@ -17,14 +17,13 @@ from cordis_harness.policies.admission import Admission
 from cordis_protocol import trace
 from cordis_protocol.names import did_you_mean
 from cordis_runtime import memory
-from cordis_runtime.http import ANSWER_PIECE, HttpError, Request, Response
+from cordis_runtime.http import ANSWER_BUFFER, HttpError, Request, Response
 
 log = logging.getLogger("cordis.api")
 
 _NOBODY = Caller("nobody", allow=())
 _FOLLOW_EVERY = 512 * 1024  # bytes of answers, on average
 _ANSWER_OVERHEAD = 1024
-_PIECES_TAKEN = 6  # that the server copies before the reader has read any
 _METHODS = ("GET", "POST", "PATCH", "DELETE")
 
 
@@ -109,7 +108,7 @@ class FrontDoor:
         is_due = is_sampled or size >= _FOLLOW_EVERY or quota.used > quota.calm
         if not (is_due and size) or request.scope.method == "HEAD":
             return response
-        held = size + min(size, _PIECES_TAKEN * ANSWER_PIECE)
+        held = size + min(size, ANSWER_BUFFER)
         hold.take(held - hold.size)  # all else that it held is done with
         if is_sampled:
             self._until_followed = random.expovariate(1 / _FOLLOW_EVERY)

@@ -17,11 +17,12 @@ from cordis_harness.config.harness import PluginSource
 from cordis_harness.core.call import Call
 from cordis_harness.core.credentials import Credentials
 from cordis_harness.core.failure import Blame, Delivery, Failure, violation
+from cordis_harness.core.room import take_room
 from cordis_harness.core.secrets import secrets_of_requests
 from cordis_protocol import json_codec, large_json
 from cordis_protocol.findings import ConfigError
 from cordis_runtime.http import HttpError, inflate_aside, too_large
-from cordis_runtime.memory import SMALL
+from cordis_runtime.memory import ALLOWANCE, SMALL
 from cordis_runtime.outgoing import USER_AGENT, split_login
 from cordis_runtime.transport import (
     TRANSPORT_ERRORS,
@@ -113,6 +114,8 @@ class HttpClient:
         A request that certainly did not run is sent again. `call` is the one that it is made for,
         by which callers are kept from breaking each other's connections.
         """
+        if body and len(body) > ALLOWANCE and call and not call.request.is_root:
+            take_room(2 * len(body))  # a way in has done so for its own call
         if self._name.is_due:
             self._name.look_up(on_move=self.connect)
         headers = {**USER_AGENT, **(headers or {}), **(credentials or self.credentials).headers}
@@ -153,6 +156,9 @@ class HttpClient:
             return HttpReply(response.status, response.headers, b"")
         return await self.read(response)
 
+    def reading(self) -> Reading:
+        return Reading(self._source.config.name)
+
     async def read(self, response: pyqwest.Response) -> HttpReply:
         limit, headers = self.max_reply_bytes, response.headers
         declared = headers.get("content-length", "")
@@ -165,7 +171,7 @@ class HttpClient:
                     chunks.append(chunk)
                     size += len(chunk)
                     if size >= SMALL or expected >= SMALL:
-                        room = room or Reading(self._source.config.name)
+                        room = room or self.reading()
                         await room.expect(max(size, expected))
                     if size == expected or size > limit:  # spares a wait for the end of the stream
                         break
@@ -173,7 +179,7 @@ class HttpClient:
                 raise too_large(limit)
             reply = HttpReply(response.status, headers, b"".join(chunks))
             if encoding := headers.get("content-encoding"):
-                room = room or Reading(self._source.config.name)
+                room = room or self.reading()
                 await room.expect_inflated(size, limit)
                 reply.body = await inflate_aside(reply.body, encoding, limit)
             if room:

@@ -40,7 +40,10 @@ class Wire:
         response = await self._http.open("POST", self._url, headers, body, credentials, call)
         if progress and jsonrpc_progress.is_stream(response):
             limit = self._http.max_reply_bytes
-            reply = await jsonrpc_progress.read(response, limit, progress, credentials.redactor)
+            with self._http.reading() as room:
+                reply = await jsonrpc_progress.read(
+                    response, room, limit, progress, credentials.redactor
+                )
         else:
             reply = await self._http.read(response)
         if reply.status != 200:

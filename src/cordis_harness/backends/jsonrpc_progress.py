@@ -7,6 +7,7 @@ import pyqwest
 
 from cordis_harness.backends.http import HttpReply, connection_failure
 from cordis_harness.backends.loose import members
+from cordis_harness.backends.reading import Reading
 from cordis_harness.core.call import Progress
 from cordis_harness.core.failure import violation
 from cordis_harness.core.redactor import Redactor
@@ -22,14 +23,14 @@ def is_stream(response: pyqwest.Response) -> bool:
 
 
 async def read(
-    response: pyqwest.Response, limit: int, progress: Progress, redactor: Redactor
+    response: pyqwest.Response, room: Reading, limit: int, progress: Progress, redactor: Redactor
 ) -> HttpReply:
     """The response, as if it had come alone. Raises Failure."""
     parser = sse.Parser(limit)
     try:
         async with contextlib.aclosing(response):
             async for chunk in response.content:
-                for event in parser.feed(chunk):
+                for event in await room.events(parser, chunk):
                     message = await large_json.decode(event.data)
                     if "method" not in members(message):
                         return HttpReply(200, response.headers, event.data, message)

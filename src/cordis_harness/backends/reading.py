@@ -1,7 +1,7 @@
 """Room in the memory budget for a plugin's answer, taken before the answer is read."""
 
 from cordis_harness.core.failure import Blame, Delivery, failure_of
-from cordis_protocol import json_weight
+from cordis_protocol import json_weight, sse
 from cordis_runtime import memory
 from cordis_runtime.http import HttpError
 
@@ -20,7 +20,28 @@ class Reading:
         self._plugin = plugin
         self._hold = memory.current()
         self._budget = self._hold.root.budget
-        self._taken = self._waited_for = 0
+        self._taken = self._waited_for = self._unparsed = 0
+
+    def __enter__(self) -> "Reading":
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self.end(drop=kind is not None)
+
+    async def events(
+        self, parser: sse.Parser, chunk: bytes | bytearray | memoryview
+    ) -> list[sse.Event]:
+        """Those that a stream's next chunk completes. The earlier ones must be done with."""
+        if self._taken and not self._unparsed:
+            self.end(drop=True)
+        self._unparsed += len(chunk)
+        if self._unparsed >= memory.SMALL:
+            await self.expect(self._unparsed)
+        if events := parser.feed(chunk):
+            self._unparsed = 0
+            if self._taken:
+                await self.decode(b"".join(event.data for event in events))
+        return events
 
     async def expect(self, size: int) -> None:
         """Makes room for so many bytes of text in all."""
@@ -40,7 +61,7 @@ class Reading:
         if drop:
             self._hold.add(-self._taken)
             self._taken = 0
-        if self._budget:
+        if self._budget and self._waited_for:
             self._budget.note_reading(self._plugin, -self._waited_for)
         self._waited_for = 0
 

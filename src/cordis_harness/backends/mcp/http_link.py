@@ -196,14 +196,15 @@ class HttpLink(Link):
     ) -> Answer | None:
         """Reads an event stream up to the request's answer. None if it ends before that."""
         try:
-            async for chunk in response.content:
-                for event in parser.feed(chunk):
-                    message = _message_in(event)
-                    if "method" in message:
-                        await self._react(session, message, progress)
-                    elif request_id and _answers(message, request_id):
-                        self._spawn(briefly(_finish(response)))
-                        return message, len(event.data)
+            with self._http.reading() as room:
+                async for chunk in response.content:
+                    for event in await room.events(parser, chunk):
+                        message = _message_in(event)
+                        if "method" in message:
+                            await self._react(session, message, progress)
+                        elif request_id and _answers(message, request_id):
+                            self._spawn(briefly(_finish(response)))
+                            return message, len(event.data)
         except TRANSPORT_ERRORS:
             pass
         except BaseException as error:
