@@ -1,5 +1,6 @@
-"""`make chaos`: bounded load on loopback while replicas are killed, frozen and slowed."""
+"""`make chaos`: bounded load on loopback while replicas fail and callers misbehave."""
 
+import argparse
 import asyncio
 import contextlib
 import os
@@ -13,7 +14,7 @@ from typing import Any
 
 import uvloop
 
-from benchmarks import contenders, rig
+from benchmarks import contenders, rig, rude
 from benchmarks.backend import Backend, Workload
 from benchmarks.callers import Callers, Tally
 from benchmarks.load import print_table, quantile, read_timings
@@ -175,6 +176,22 @@ async def scenarios() -> bool:
     return all(held for _, held in outcomes)
 
 
+def main() -> None:
+    scenes: dict[str, Callable[[], bool]] = {
+        "replicas": lambda: uvloop.run(scenarios()),
+        "hanging": beside_a_hanging_plugin,
+        "rude": lambda: uvloop.run(rude.scene(options.seconds, options.only)),
+    }
+    parser = argparse.ArgumentParser(prog="make chaos ARGS=")
+    parser.add_argument("scenes", nargs="*", help=f"any of {', '.join(scenes)}; by default, all")
+    parser.add_argument("--seconds", type=float, default=rude.SECONDS, help="how long `rude` runs")
+    parser.add_argument("--only", choices=rude.TROUBLES, default="", help="one of its troubles")
+    options = parser.parse_args()
+    if unknown := set(options.scenes) - set(scenes):
+        parser.error(f"there is no scene {unknown.pop()}")
+    if failed := [name for name in options.scenes or scenes if not scenes[name]()]:
+        sys.exit(f"a promise did not hold in: {', '.join(failed)}")
+
+
 if __name__ == "__main__":
-    held = [uvloop.run(scenarios()), beside_a_hanging_plugin()]
-    sys.exit(0 if all(held) else "a promise did not hold")
+    main()

@@ -2,7 +2,8 @@
 
 import asyncio
 import os
-from typing import Annotated, Literal, TypedDict
+import time
+from typing import Annotated, Any, Literal, TypedDict
 
 from msgspec import Meta
 
@@ -35,6 +36,26 @@ async def write(serial: int) -> int:
 @plugin.method
 async def wait(ms: int) -> int:
     await asyncio.sleep(ms / 1000)
+    return ms
+
+
+@plugin.method(idempotent=True)
+async def text(size: int) -> str:
+    return "a" * size
+
+
+@plugin.method
+async def hang(readings: list[Any]) -> None:
+    await asyncio.Event().wait()
+
+
+@plugin.method
+def flood(ms: int) -> int:
+    """Writes to stdout and stderr as fast as they are read."""
+    until = time.monotonic() + ms / 1000
+    while time.monotonic() < until:
+        for stream in (1, 2):
+            os.write(stream, b"a line of noise\n" * 256)
     return ms
 
 

@@ -1,9 +1,15 @@
-"""A million mixed calls with faults: memory, sockets and tasks must stay flat."""
+"""Mixed calls with faults, for long enough that every history is full: nothing may then grow."""
 
+import argparse
+import itertools
 import os
 import re
 import signal
+import statistics
 import sys
+import time
+from collections import Counter
+from typing import NamedTuple
 
 import uvloop
 
@@ -12,8 +18,10 @@ from benchmarks.backend import STRICTER_CONTRACT, Backend
 from benchmarks.callers import Callers
 from benchmarks.chaos import PLUGIN
 from benchmarks.load import Contender, print_table
+from cordis_harness.policies.latency import BASELINE_S
 
-CALLS, STEPS = 1_000_000, 10
+SECONDS, STEPS = 2 * (BASELINE_S + 60), 24
+FLAT = {"mb": 1.0, "files": 8, "tasks": 4, "series": 0}  # the most growth in the second half
 PIPELINE = """
 nodes:
   - {id: first, capability: forecast/forecast, input_mapping: {city: $.city}}
@@ -21,7 +29,14 @@ nodes:
 """
 
 
-def main() -> None:
+class Reading(NamedTuple):
+    mb: float
+    files: int
+    tasks: int
+    series: int
+
+
+def main(seconds: float = SECONDS) -> None:
     with rig.Rig() as on:
         backend = Backend(on)
         by_city = {"key": "{city}", "failure_threshold": 1, "timeout_ms": 1}
@@ -41,11 +56,14 @@ def main() -> None:
                 gateway,
                 [contenders.mcp("MCP", gateway, work), contenders.chat("chat", gateway, work)],
                 work.result,
+                seconds,
             )
         )
 
 
-async def _soak(gateway: rig.Server, doors: list[Contender], forecast: object) -> None:
+async def _soak(
+    gateway: rig.Server, doors: list[Contender], forecast: object, seconds: float
+) -> None:
     callers = Callers(gateway)
 
     async def one_call(serial: int) -> str:
@@ -72,27 +90,45 @@ async def _soak(gateway: rig.Server, doors: list[Contender], forecast: object) -
                 )
         return await callers.call("forecast", city, forecast, plugin="forecast")
 
-    rows, endings = [], None
+    rows, readings, endings, began = [], [], Counter[str](), time.monotonic()
     for step in range(1, STEPS + 1):
         await callers.until_ready("tool", 2)
         os.kill((await callers.pids("tool"))[0], signal.SIGKILL)
         await callers.send("POST", "/api/v1/reload")
-        tally = await callers.drive(one_call, lambda serial: serial >= CALLS // STEPS, callers=64)
-        endings = tally.endings + endings if endings else tally.endings
+        ends = began + seconds * step / STEPS
+        tally = await callers.drive(one_call, lambda _, t=ends: time.monotonic() > t, callers=64)
+        endings += tally.endings
         metrics = rig.fetch(gateway.url + "/metrics", None, rig.AUTH)[1].decode()
-        tasks = re.findall(r"^cordis_tasks (\d+)", metrics, re.MULTILINE)[0]
+        tasks = int(re.findall(r"^cordis_tasks (\d+)", metrics, re.MULTILINE)[0])
         series = sum(not line.startswith("#") for line in metrics.splitlines())
+        readings.append(
+            now := Reading(gateway.memory_mb(), gateway.process.num_fds(), tasks, series)
+        )
         rows.append(
-            [
-                f"{step * CALLS // STEPS:,}",
-                f"{gateway.memory_mb():.1f}",
-                str(gateway.process.num_fds()),
-                tasks,
-                str(series),
-            ]
+            [f"{ends - began:.0f}", f"{endings.total():,}", f"{now.mb:.1f}", *map(str, now[1:])]
         )
     print_table(
-        f"Soak: {dict(endings or {})}", ["calls", "MB", "open files", "tasks", "series"], rows
+        f"Soak: {dict(endings)}", ["s", "calls", "MB", "open files", "tasks", "series"], rows
     )
-    if endings and endings["wrong"] + endings["internal_error"] + endings["connection lost"]:
+    grown = growth(readings[STEPS // 2 :])
+    print("Growth over the second half:", ", ".join(f"{k} {v:+.1f}" for k, v in grown.items()))
+    if endings["wrong"] + endings["internal_error"] + endings["connection lost"]:
         sys.exit("the soak had wrong answers")
+    if growing := [name for name, most in FLAT.items() if grown[name] > most]:
+        sys.exit(f"these were not flat: {', '.join(growing)}")
+
+
+def growth(readings: list[Reading]) -> dict[str, float]:
+    """From the first to the last, by the median slope between any two: one step is no trend."""
+
+    def rise(values: list[float]) -> float:
+        pairs = itertools.combinations(enumerate(values), 2)
+        return statistics.median((b - a) / (j - i) for (i, a), (j, b) in pairs) * (len(values) - 1)
+
+    return {name: rise([getattr(r, name) for r in readings]) for name in Reading._fields}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--seconds", type=float, default=SECONDS)
+    main(parser.parse_args().seconds)
