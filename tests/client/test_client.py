@@ -66,6 +66,8 @@ class VendorCall(pydantic.BaseModel):
 @either
 async def test_chat_tools(workshop, kind):
     client = kind(workshop.url, APP_KEY)
+    assert (await done(client.tools("gemini")))[0]["functionDeclarations"]
+    assert await done(client.execute([{"type": "message"}], "responses")) == []
     assert any(tool.get("strict") for tool in await done(client.tools("anthropic", strict=True)))
     call = VendorCall(id="1", function={"name": "toolbox__add", "arguments": '{"a": 1, "b": 2}'})
     assert await done(client.execute([call])) == [

@@ -16,6 +16,9 @@ from cordis_harness.toolset.tools import Toolset
 from cordis_protocol import json_codec
 from cordis_protocol.schema import DRAFT_7, Schema, SchemaError
 from tests.pipelines.bench import Bench, node
+from tests.support.upstreams import ScriptedMcp, tool
+from tests.support.workshop import method
+from tests.toolset.clients import assert_listed_everywhere
 from tests.toolset.listing import tool_of, vendors_problems
 
 DRAFTS = [
@@ -90,16 +93,28 @@ def test_the_normal_form_is_2020_12_and_accepts_the_same(schemas):
 
 def test_every_listing_has_the_tool(schemas, caplog):
     for schema in schemas:
-        tool = tool_of(schema.source)
-        listings = [mcp_format.listing(tool, modern) for modern in (True, False)]
+        odd = tool_of(schema.source)
+        listings = [mcp_format.listing(odd, modern) for modern in (True, False)]
         assert all(b'"name":"odd"' in bytes(listing) for listing in listings)
-        assert vendors_problems(tool) == [], schema.source
+        assert vendors_problems(odd) == [], schema.source
         assert (
             "odd.input"
-            in openapi_format.document([openapi_format.entry(tool)])["components"]["schemas"]
+            in openapi_format.document([openapi_format.entry(odd)])["components"]["schemas"]
         )
         assert isinstance(unrolled(schema.source), dict | bool)
     assert not caplog.records
+
+
+def test_real_clients_list_them_all(schemas, start_gateway, fake_plugin):
+    sources = {f"m{n}": schema.source for n, schema in enumerate(schemas)}
+    own = fake_plugin(methods=[method(name, one, one) for name, one in sources.items()])
+    up = ScriptedMcp(tools=[tool(n, inputSchema=s, outputSchema=s) for n, s in sources.items()])
+    try:
+        gateway = start_gateway(own.entry("own"), up.entry("up"))
+        assert gateway.wait_for("own") and gateway.wait_for("up")
+        assert len(assert_listed_everywhere(gateway)[0]) == 2 * len(schemas)
+    finally:
+        up.stop()
 
 
 def test_a_pipeline_is_checked_and_keeps_its_derived_input(schemas, tmp_path):

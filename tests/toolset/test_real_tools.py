@@ -16,7 +16,7 @@ from tests.toolset.clients import TOOLS, assert_listed_everywhere, misfits
 
 SERVERS = SHARED / "data/tools/mcp-servers.json"
 PACKAGES = TOOLS / "api-documents/node_modules"
-QUICK = ["slack.com twitter.com/current notion.com spotify.com"]
+QUICK = ["slack.com notion.com spotify.com"]
 MORE = [
     "github",
     "stripe.com",
@@ -27,7 +27,8 @@ MORE = [
     "twilio.com/api sendgrid.com openai.com squareup.com plaid.com xero.com/xero_accounting",
     "googleapis.com/drive googleapis.com/sheets googleapis.com/gmail googleapis.com/youtube",
     "amazonaws.com/s3 amazonaws.com/dynamodb amazonaws.com/lambda azure.com/storage",
-    "adyen.com/CheckoutService launchdarkly.com gitea.io discourse.local apideck.com/crm telegram.org",
+    "adyen.com/CheckoutService launchdarkly.com gitea.io discourse.local apideck.com/crm",
+    "telegram.org twitter.com/current",
 ]
 
 
@@ -80,7 +81,4 @@ def test_the_operations_of_real_apis(names, start_gateway, request):
     ]
     assert max(sizes) < 2 * trimming.MAX_BYTES
     strict = sum(one[2] for one in vendor_rules.functions("responses", lists["responses", True]))
-    hashed = sum("___" in name for name in tools)
-    print(
-        f"{len(tools)} tools, {strict} strict, {hashed} hashed: {sum(sizes)} bytes, at most {max(sizes)}"
-    )
+    print(f"{len(tools)} tools, {strict} strict: {sum(sizes)} B, largest {max(sizes)}")

@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from hypothesis_jsonschema import from_schema
 
+from cordis_harness.core.failure import Failure
 from cordis_harness.toolset import repairs, strict
 from cordis_protocol.schema import Schema
 from tests.support.workshop import THREAD, thread
@@ -103,6 +104,30 @@ def test_leaving_a_field_out_stays_apart_from_clearing_it():
     assert restored(update, {"name": None, "note": None}) == {"note": None}
     cleared = {"name": strict.OMIT, "note": strict.NULL}
     assert restored(update, cleared, strict.DEEPSEEK) == {"note": None}
+
+
+@pytest.mark.parametrize("blank", [None, strict.OMIT])
+def test_the_fields_of_a_branch_that_was_not_chosen_are_left_out(blank):
+    closed = {"additionalProperties": False}
+    fish = holding(["kind"], kind={"const": "fish"}, **{"$fins": WHOLE})
+    source = {"type": "object", "oneOf": [CAT | closed, fish | closed]}
+    written = {"kind": "cat", "lives": 9, "fins": blank}
+    dialect = strict.DEEPSEEK if blank else strict.OPENAI
+    assert restored(source, written, dialect) == {"kind": "cat", "lives": 9}
+
+
+def test_a_very_large_param_is_not_walked():
+    rows = {"type": "array", "items": holding(n=WHOLE)}
+    restore = tool_of(holding(rows=rows, **{"$n": WHOLE})).listed.restore
+    many = [{"n": None}] * 30_000
+    assert restore({"rows": many, "$n": None}) == {"rows": many}
+    with pytest.raises(Failure, match="over 20000 values"):
+        restore({"rows": [{"n": strict.OMIT}] * 30_000})
+
+
+def test_arguments_with_nothing_to_restore_are_passed_on_as_they_are():
+    given = {"a": "text", "b": 1, "c": {"d": [1, "cordis_calls"]}}
+    assert tool_of(holding(a=TEXT)).listed.restore(given) is given
 
 
 def test_a_shape_that_the_dialect_lacks_travels_as_json_text():

@@ -21,10 +21,13 @@ class Listed:
     def __init__(self, method: Method) -> None:
         self._method = method
         forms = {id(form): form for form in (method.input.published, method.input.normal)}
-        parts = (part for form in forms.values() for _, part in subschemas(form))
-        self._aliases = _aliases({name for part in parts for name in names_in(part)})
+        parts = [found for form in forms.values() for found in subschemas(form)]
+        self._aliases = _aliases({name for _, part in parts for name in names_in(part)})
         real_names = {alias: name for name, alias in self._aliases.items()}
-        self.restore = Restorer(method.input, real_names).restore
+        recurs = any(part.get("$ref") == "#" for _, part in parts)
+        within = {name for steps, part in parts if steps or recurs for name in names_in(part)}
+        nested = [alias for alias, name in real_names.items() if name in within]
+        self.restore = Restorer(method.input, real_names, nested).restore
 
     def input_schema(self, *, keeps_all_of: bool = False) -> dict[str, Any]:
         """`keeps_all_of`: a schema that names 2020-12 keeps a root `allOf` of mere rules."""

@@ -46,7 +46,9 @@ def input_schema(schema: Schema, aliases: Mapping[str, str], keeps_all_of: bool)
 
 def output_schema(schema: Schema) -> dict[str, Any]:
     """Only MCP clients read this, and they hold each result to it."""
-    return _repaired(schema, lambda root: _Parts(root, {}, is_input=False).repaired())
+    listed = _repaired(schema, lambda root: _Parts(root, {}, is_input=False).repaired())
+    # Legacy clients need this, and the normal form drops it from beside a draft 7 `$ref`.
+    return listed | {"type": "object"} if schema.published.get("type") == "object" else listed
 
 
 def normal_copy(schema: dict[str, Any]) -> dict[str, Any]:

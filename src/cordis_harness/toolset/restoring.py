@@ -7,10 +7,11 @@ from cordis_harness.core.failure import Failure
 from cordis_harness.toolset.strict import JSON_TEXT, MARK, NULL, OMIT
 from cordis_protocol import json_codec
 from cordis_protocol.schema import Schema
-from cordis_protocol.subschemas import applicable, referred
+from cordis_protocol.subschemas import IN_PLACE, applicable, referred
 
 _MAX_VALUES = 20_000  # in one param; walking more would hold up other calls
-_MARK = f'"{MARK}'.encode()
+_MAX_PARAMS = 200  # past this, that limit is for all of them together
+_MARKS = [f'"{mark}"'.encode() for mark in (JSON_TEXT, OMIT, NULL)]
 _TYPES = {dict: "object", list: "array", str: "string", type(None): "null"}
 _ONE_OF_EACH: tuple[Any, ...] = (None, [], {}, "")
 
@@ -18,11 +19,14 @@ Parts = list[dict[str, Any]]
 
 
 class Restorer:
-    """`real_names` has the real name of each property that is listed under another."""
+    """`real_names` has the real name of each property that is listed under another.
 
-    def __init__(self, schema: Schema, real_names: Mapping[str, str]) -> None:
+    `nested` has those of the listed names that may stand within a param.
+    """
+
+    def __init__(self, schema: Schema, real_names: Mapping[str, str], nested: list[str]) -> None:
         self._schema, self._real_names = schema, real_names
-        self._signs = (_MARK, *(f'"{name}":'.encode() for name in real_names))
+        self._signs = (*_MARKS, *(f'"{name}":'.encode() for name in nested))
 
     def restore(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """The same object if there is nothing to restore. Raises Failure."""
@@ -36,6 +40,8 @@ class Restorer:
                 break
         else:
             return arguments
+        if len(arguments) > _MAX_PARAMS and _has_too_many_values(arguments):
+            return arguments
         root = self._schema.normal
         params = self._value(arguments, [root], root, 0)
         if type(params) is not dict:
@@ -46,9 +52,12 @@ class Restorer:
 
     def _may_differ(self, value: Any) -> bool:
         text = json_codec.encode(value)
-        if not any(map(text.__contains__, self._signs)):
-            return b"null" in text and not _has_too_many_values(value, text)
-        if _has_too_many_values(value, text):
+        has_sign = any(map(text.__contains__, self._signs))
+        if not has_sign and b"null" not in text:
+            return False
+        if text.count(b",") > _MAX_VALUES and _has_too_many_values(value):
+            if not has_sign:
+                return False
             message = f"A param of over {_MAX_VALUES} values must be plain JSON, with real names"
             raise Failure("too_large", message, suggestion="send less at a time")
         return True
@@ -67,26 +76,32 @@ class Restorer:
                 raise not_json(f"the text in a `{JSON_TEXT}` is", error) from None
         if type(value) not in (dict, list) or (0 < depth < 3 and not self._may_differ(value)):
             return value
-        parts = _parts_for(value, schemas, root)
         if type(value) is dict:
-            return self._object(value, parts, _required(schemas, root), root, depth)
+            return self._object(value, schemas, root, depth)
+        parts = _parts_for(value, schemas, root)
         return [
             self._value(item, _of_item(parts, index), root, depth + 1)
             for index, item in enumerate(value)
         ]
 
-    def _object(
-        self, given: dict[str, Any], parts: Parts, required: set[str], root: Any, depth: int
-    ) -> dict[str, Any]:
+    def _object(self, given: dict[str, Any], own: list[Any], root: Any, depth: int) -> Any:
+        parts, required = _parts_for(given, own, root), _required(own, root)
+
+        def in_any_branch(name: str) -> bool:
+            every = applicable(own, root, IN_PLACE)
+            return any(isinstance(part, dict) and name in names_in(part) for part in every)
+
         restored = {}
         for listed, item in given.items():
             name = self._real_names.get(listed, listed)
-            if name != listed and not any(name in names_in(part) for part in parts):
+            if name != listed and not in_any_branch(name):
                 name = listed
             schemas = [p["properties"][name] for p in parts if name in p.get("properties", ())]
-            is_blank = item == OMIT or (item is None and not _any_admits(schemas, None, root))
-            if is_blank and schemas and name not in required:
-                continue
+            if (item is None or item == OMIT) and name not in required:
+                # A choice at the root is listed as one object, with the fields of all branches.
+                means_null = item is None and schemas and _any_admits(schemas, None, root)
+                if not means_null and (schemas or in_any_branch(name)):
+                    continue
             if name in restored:
                 message = f"Invalid params: {name!r} is also given under its listed name"
                 raise Failure("invalid_params", message, suggestion="give only the listed name")
@@ -105,10 +120,8 @@ def not_json(subject: str, error: json_codec.JsonError) -> Failure:
     return Failure("parse_error", message, suggestion="call it again with one complete JSON object")
 
 
-def _has_too_many_values(value: Any, text: bytes) -> bool:
-    if text.count(b",") <= _MAX_VALUES:
-        return False
-    values = [value]  # the commas may be within strings
+def _has_too_many_values(value: Any) -> bool:
+    values = [value]
     for one in values:
         if type(one) in (dict, list):
             if len(values) + len(one) > _MAX_VALUES:
