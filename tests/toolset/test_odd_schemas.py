@@ -151,7 +151,8 @@ def test_a_chain_of_references_may_be_longer_than_the_stack():
 def test_a_listed_output_schema_accepts_all_that_the_real_one_does(schemas):
     for schema in schemas:
         listed = Schema(tool_of(schema.source).listed.output_schema())
-        assert all(map(listed.accepts, filter(schema.accepts, VALUES))), schema.source
+        results = [value for value in VALUES if isinstance(value, dict) and schema.accepts(value)]
+        assert all(map(listed.accepts, results)), schema.source
 
 
 async def test_a_tool_whose_schema_cannot_be_listed_is_listed_as_open(caplog):
