@@ -17,7 +17,9 @@ def block_of(value: Any) -> Block:
 
 
 def text_in(blocks: list[Block]) -> str:
-    return "\n".join([block["text"] for block in blocks if block["type"] == "text"])
+    """That of text blocks and of embedded resources, such as a file that the tool has read."""
+    holders = [block.get("resource") if block["type"] == "resource" else block for block in blocks]
+    return "\n".join([h["text"] for h in holders if type(h) is dict and type(h.get("text")) is str])
 
 
 def holds(blocks: list[Block], value: Any) -> bool:
@@ -25,7 +27,7 @@ def holds(blocks: list[Block], value: Any) -> bool:
     texts = [block["text"] for block in blocks if block["type"] == "text"]
     # SDKs wrap what is not an object, as in {"result": 5}, and leave the text bare.
     bare = next(iter(value.values())) if type(value) is dict and len(value) == 1 else value
-    if bare in ("\n".join(texts), texts, blocks) or bare in texts:
+    if bare in (text_in(blocks), texts, blocks) or bare in texts:
         return True
     read = list(map(_read, texts))
     return value in read or bare in read or bare == read

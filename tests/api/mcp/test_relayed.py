@@ -191,6 +191,14 @@ def test_a_picture_and_meta_arrive(gateway, name):
     assert (answer["content"], answer["meta"]["result_meta"]) == ([IMAGE], {"a/b": 1})
 
 
+def test_an_embedded_file_is_part_of_the_output(gateway):
+    blocks = [text("Read"), {"type": "resource", "resource": {"uri": "a:b", "text": "a,b"}}]
+    assert over_http(gateway, "via", giving(content=blocks))["result"] == "Read\na,b"
+    assert over_chat(gateway, "via", giving(content=blocks)) == ["Read", "a,b"]
+    result = over_mcp(gateway, "via", giving(content=blocks))
+    assert (result["content"], result.get("structuredContent")) == (blocks, None)
+
+
 def test_pictures_follow_outputs_into_a_larger_result(gateway):
     all_told = [giving(content=[text("one"), IMAGE]), giving(content=[text("two"), SOUND])]
     result = over_mcp(gateway, "each", {"all": all_told})

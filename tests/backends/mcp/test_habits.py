@@ -8,6 +8,7 @@ import json
 import pytest
 
 from cordis_harness.backends.mcp import stdio_link
+from cordis_harness.backends.mcp.http_link import HttpLink
 from cordis_harness.backends.mcp.pace import Pace
 from cordis_harness.core.failure import Blame, Failure
 from cordis_runtime.serving import free_port
@@ -82,6 +83,31 @@ async def test_a_process_that_hangs_is_replaced_though_callers_keep_coming(drive
 async def test_a_heartbeat_event_is_skipped(drive, serve, beat):
     server = serve(ScriptedMcp(lambda message: answering(message, beat + b"\n\n")))
     assert (await (await drive(**server.entry())).call("work")).value == "ok"
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda answer: Raw(201, answer),
+        lambda answer: Raw(200, answer | {"id": str(answer["id"])}),
+        lambda answer: Raw(200, [{"jsonrpc": "2.0", "method": "notifications/message"}, answer]),
+        lambda answer: Raw(200, f"data: {json.dumps([answer])}\n\n".encode(), EVENT_STREAM),
+    ],
+)
+async def test_an_answer_in_a_looser_form_is_taken(drive, serve, form):
+    server = serve(ScriptedMcp(lambda m: form({"jsonrpc": "2.0", "id": m["id"], "result": OK})))
+    assert (await (await drive(**server.entry())).call("work")).value == "ok"
+
+
+async def test_a_legacy_server_may_ignore_what_it_does_not_know(drive, serve, monkeypatch):
+    monkeypatch.setattr(HttpLink, "handshake_timeout_s", 3)
+    server = serve(ScriptedMcp(session="one"))
+    unknown = ("server/discover", "ping")
+    intercept(server, lambda seen: seen.body and seen.json["method"] in unknown and server.hang())
+    up = await drive(**server.entry(), health_check={"timeout_ms": 1000})
+    for _ in range(2):
+        await up.backend.health()
+    assert len(server.sent("ping")) == 1
 
 
 async def test_a_400_costs_the_session_only_if_the_session_is_its_cause(drive, serve):

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from urllib.parse import urljoin, urlsplit
 
 import pyqwest
@@ -18,8 +18,10 @@ from cordis_harness.backends.mcp.link import (
     Session,
     SessionLostError,
     briefly,
+    id_of,
     identify,
     is_answer,
+    messages_in,
 )
 from cordis_harness.core.call import Call, Progress
 from cordis_harness.core.failure import Failure, violation
@@ -33,7 +35,6 @@ _POST_HEADERS = {"content-type": "application/json", "accept": mcp.ACCEPT}
 _OTHER_ERA = (400, 404, 405)  # how a server answers the handshake or session of the other era
 _OUTAGES = (401, 408, 429)  # they say nothing about the request, whatever their body holds
 _ADVICE = {
-    401: "check the credentials in `headers`",
     403: "check the credentials in `headers`",
     404: "`endpoint` is the whole URL, which often ends in /mcp",
     405: "`endpoint` must speak Streamable HTTP, not the older HTTP+SSE",
@@ -74,10 +75,11 @@ class HttpLink(Link):
         self._http.connect()
         self._url = self._http.url
         try:
-            with contextlib.suppress(Failure):  # legacy servers refuse it in many ways
-                try:
-                    return await self._discover()
-                except SessionLostError:  # a fleet that is being upgraded may answer either way
+            # Legacy servers refuse it in many ways, and some ignore it.
+            with contextlib.suppress(Failure, TimeoutError):
+                async with asyncio.timeout(self.handshake_timeout_s / 2):
+                    with contextlib.suppress(SessionLostError):  # as from a fleet in mid-upgrade
+                        return await self._discover()
                     return await self._discover()
             return await self._initialize()
         except Failure as failure:
@@ -107,7 +109,7 @@ class HttpLink(Link):
             if _is_stream(response):
                 return await self._await_answer(session, response, request["id"], progress)
             reply = await self._http.read(response)
-            if reply.status != 200:
+            if reply.status >= 300:
                 if await self._has_lost(session, request, reply):
                     raise SessionLostError
                 raise self._failure_of_status(reply, request["id"])
@@ -115,12 +117,10 @@ class HttpLink(Link):
             if not session.is_modern:  # where hanging up does not mean cancel
                 self._abandon(session, request)
             raise
-        message = reply.json(repair=True)
-        if type(message) is not dict or message.get("jsonrpc") != "2.0":
-            raise violation("its answer is not a JSON-RPC 2.0 object")
-        if not _answers(message, request["id"]):
-            raise violation("its answer has no `result`, or another request's `id`")
-        return message, len(reply.body)
+        for message in messages_in(reply.json(repair=True)):
+            if _answers(message, request["id"]):
+                return message, len(reply.body)
+        raise violation("its answer is not a JSON-RPC response with the request's `id`")
 
     async def _tell(self, session: Session, message: Message) -> None:
         headers = {**_POST_HEADERS, **_session_headers(session)}
@@ -198,13 +198,12 @@ class HttpLink(Link):
         try:
             with self._http.reading() as room:
                 async for chunk in response.content:
-                    for event in await room.events(parser, chunk):
-                        message = _message_in(event)
+                    for message, size in _messages_of(await room.events(parser, chunk)):
                         if "method" in message:
                             await self._react(session, message, progress)
                         elif request_id and _answers(message, request_id):
                             self._spawn(briefly(_finish(response)))
-                            return message, len(event.data)
+                            return message, size
         except TRANSPORT_ERRORS:
             pass
         except BaseException as error:
@@ -246,21 +245,19 @@ class HttpLink(Link):
 def _answers(message: Message, request_id: int) -> bool:
     """A server that could not read a request cannot name it in its error."""
     is_bare_error = message.get("error") is not None and "jsonrpc" in message
-    return is_answer(message) and (
-        message.get("id") in (request_id, str(request_id)) or is_bare_error
-    )
+    return is_answer(message) and (id_of(message) == request_id or is_bare_error)
 
 
-def _message_in(event: sse.Event) -> Message:
-    """Empty for a heartbeat, whatever its form. Raises JsonError for a broken message."""
-    if event.name != "message":
-        return {}
-    try:
-        return members(json_codec.decode(event.data, repair=True))
-    except json_codec.JsonError:
-        if b'"jsonrpc"' in event.data:
-            raise
-        return {}
+def _messages_of(events: list[sse.Event]) -> Iterator[Answer]:
+    """A heartbeat gives none, whatever its form. Raises JsonError for a broken message."""
+    for event in events:
+        try:
+            sent = json_codec.decode(event.data, repair=True) if event.name == "message" else []
+        except json_codec.JsonError:
+            if b'"jsonrpc"' in event.data:
+                raise
+        else:
+            yield from ((message, len(event.data)) for message in messages_in(sent))
 
 
 def _redirected(url: str, response: pyqwest.Response) -> str | None:

@@ -29,6 +29,7 @@ _MODERN_META = {
     mcp.META_CLIENT_CAPABILITIES: {},
     mcp.META_CLIENT_INFO: _CLIENT,
 }
+_LEGACY_SERVERS = (*mcp.LEGACY, "2024-10-07")  # the first SDKs' servers name that draft
 _COURTESY_S = 2
 _FIRST_PING_S = 1
 _FIRST_ROUND_PAUSE_S, _MAX_ROUND_PAUSE_S = 0.05, 1
@@ -205,7 +206,7 @@ class Link(ABC):
         hello = {"protocolVersion": mcp.LEGACY[0], "capabilities": {}, "clientInfo": _CLIENT}
         session.greeting, _ = await self._ask(session, "initialize", hello)
         session.version = session.greeting.get("protocolVersion")
-        if session.version not in mcp.LEGACY:
+        if session.version not in _LEGACY_SERVERS:
             raise Failure("plugin_error", f"it speaks the unknown revision {session.version!r}")
         await self._tell(session, mcp.notification("notifications/initialized", {}))
         return session
@@ -294,6 +295,19 @@ class Link(ABC):
 def is_answer(message: Message) -> bool:
     """Servers also send heartbeats and logs, some of them JSON with an `id`."""
     return "method" not in message and ("result" in message or "error" in message)
+
+
+def id_of(answer: Message) -> int | None:
+    """Some servers give a number back as text."""
+    given = answer.get("id")
+    if type(given) is str and given.isdecimal() and len(given) < 20:
+        return int(given)
+    return given if type(given) is int else None
+
+
+def messages_in(sent: Any) -> list[Message]:
+    """2025-03-26 allows several in a batch."""
+    return list(map(members, sent if type(sent) is list else [sent]))
 
 
 def identify(request: Message, request_id: int, progress: Progress | None) -> None:

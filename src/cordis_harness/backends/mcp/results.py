@@ -56,13 +56,16 @@ def reply_of(
     if value is None and not (has_output_schema and "structuredContent" in result):
         if not blocks and (other := {k: v for k, v in result.items() if k not in _RESULT_FIELDS}):
             return Reply(other.get("toolResult", other), size, result_meta=meta)
-        value = content.text_in(blocks)
-        if text_is_json:
-            try:
-                value = json_codec.decode(value.encode(), repair=True)
-            except json_codec.JsonError as error:
-                raise violation(f"its text is not JSON ({error})") from None
+        value = _json_in(blocks) if text_is_json else content.text_in(blocks)
     return Reply(value, size, blocks, result_meta=meta)
+
+
+def _json_in(blocks: list[content.Block]) -> Any:
+    text = content.text_in([block for block in blocks if block["type"] == "text"] or blocks)
+    try:
+        return json_codec.decode(text.encode(), repair=True)
+    except json_codec.JsonError as error:
+        raise violation(f"its text is not JSON ({error})") from None
 
 
 def _is_block(block: Any) -> bool:

@@ -14,6 +14,7 @@ from cordis_harness.backends.mcp.link import (
     Link,
     Message,
     Session,
+    id_of,
     identify,
     is_answer,
 )
@@ -192,10 +193,10 @@ class StdioLink(Link):
             session = self.session or Session(is_modern=False)
             await self._react(session, message, waiting.progress if waiting else None)
             await output.slow_down(line)
-        elif is_answer(message) and type(message.get("id")) is int:
-            if message["id"] not in self._waiting:
+        elif is_answer(message) and (request_id := id_of(message)):
+            if request_id not in self._waiting:
                 await output.slow_down(line)
-            self._settle(message["id"], (message, len(line)))
+            self._settle(request_id, (message, len(line)))
         else:
             await output.discard(line)
 
