@@ -1,5 +1,6 @@
 """JSON for handlers, in which no number changes and every fraction works as a float."""
 
+import re
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Any, Self
@@ -11,7 +12,8 @@ from cordis_protocol import json_codec
 _SHORT_BODY = 4096
 _SHAPES = bytes.maketrans(b"123456789E,[]} \t\r\n", b"000000000e::::::::")
 _LONG_INTEGER = b":" + b"0" * 16
-_HALF_A_LONG_FRACTION = b"0" * 8
+_find_many_digits = re.compile(b"0" * 8).search  # on one side of a long number's point
+_find_large_exponent = re.compile(b"e000?:").search
 
 
 class ExactFloat(float):
@@ -41,8 +43,8 @@ def decode(body: bytes) -> tuple[Any, bool]:
     if len(body) > _SHORT_BODY and json_codec.is_mostly_text(body):
         return json_codec.decode(body), True  # it has so few values that looking would cost more
     shapes = body.translate(_SHAPES, b"+-")
-    has_many_digits = _HALF_A_LONG_FRACTION in shapes
-    if (has_many_digits and _LONG_INTEGER in shapes) or b"e00:" in shapes or b"e000:" in shapes:
+    has_many_digits = _find_many_digits(shapes)
+    if (has_many_digits and _LONG_INTEGER in shapes) or _find_large_exponent(shapes):
         return json_codec.decode(body), True
     value = json_codec.decode(body, exact=False)
     # The gateway writes JSON as we do, so an equal text shows that nothing was rounded.

@@ -27,6 +27,7 @@ class Handler:
     run: Callable[[dict[str, Any], Context, bool], Awaitable[Any]]
     encode: Callable[[Any], bytes] = exact.encode
     only_declared: Callable[[bytes], bytes] | None = None
+    converts_result: bool = False  # `encode` may change even plain JSON values
 
 
 def as_async(function: Function) -> Callable[..., Awaitable[Any]]:
@@ -104,7 +105,8 @@ def from_typed(function: Function) -> tuple[Handler, dict[str, Any]]:
             arguments[context_name] = context
         return run(**arguments)
 
-    return Handler(start, signature.encode, signature.only_declared), {
+    handler = Handler(start, signature.encode, signature.only_declared, signature.converts_result)
+    return handler, {
         "description": inspect.getdoc(function) or "",
         "input_schema": signature.input_schema,
         "output_schema": signature.output_schema,

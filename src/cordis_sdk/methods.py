@@ -25,6 +25,12 @@ class Methods:
         self.contract = contract
         self._handlers = handlers
         self._timers = Timers()
+        # Those whose results have so far been plain JSON values, which need no decoding to check.
+        self._plain = {
+            name
+            for name, method in contract.methods.items()
+            if not (handlers[name].converts_result or method.spec.output_format)
+        }
 
     def find(self, name: str) -> Method:
         if method := self.contract.methods.get(name):
@@ -48,8 +54,10 @@ class Methods:
                 except CordisError as error:
                     error.data = _as_json(error.data)
                     raise
-            # The check must see what the caller will: NaN goes out as null, a datetime as text.
             encoded = handler.encode(result)
+            if method.name in self._plain and self._fits_as_it_is(method, result):
+                return encoded
+            # The check must see what the caller will: NaN goes out as null, a datetime as text.
             problem = method.output_problem(_decode(encoded))
             if problem and handler.only_declared:
                 encoded = handler.only_declared(encoded)
@@ -65,6 +73,13 @@ class Methods:
             log.error("the result breaks output_schema: %s", problem)
             raise invalid_result(problem)
         return encoded
+
+    def _fits_as_it_is(self, method: Method, result: Any) -> bool:
+        try:
+            return method.output.accepts(result)
+        except ValueError:  # a type that the validator does not know
+            self._plain.discard(method.name)
+            return False
 
 
 def _as_json(data: Any) -> Any:

@@ -38,6 +38,7 @@ class Signature:
             self._read_bytes = Converter(given, conversions.read_bytes).convert
         self._write = Converter(made, conversions.write_text).convert
         self._writes_text = has_work(conversions.write_text, made)
+        self.converts_result = self._writes_text or types.dump is not None
         self._encode = msgspec.json.Encoder(decimal_format="number", enc_hook=types.plain).encode
 
     def arguments(self, given: dict[str, Any], has_long_numbers: bool) -> dict[str, Any]:
