@@ -25,6 +25,23 @@ async def forecast(
     return {"temperature": 9.5, "condition": "cloudy"}
 
 
+class Reading(TypedDict):
+    hour: int
+    degrees: float
+    sky: str
+
+
+class Bulk(TypedDict):
+    image: bytes | None
+    readings: list[Reading] | None
+    vector: list[float] | None
+
+
+@plugin.method(idempotent=True)
+async def echo(bulk: Bulk) -> Bulk:
+    return bulk
+
+
 @plugin.method
 async def write(serial: int) -> int:
     """Not idempotent: every run leaves a line in the journal."""

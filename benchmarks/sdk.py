@@ -2,6 +2,7 @@
 
 import sys
 import time
+from pathlib import Path
 
 from benchmarks import contenders, rig
 from benchmarks.backend import Workload
@@ -10,36 +11,39 @@ from cordis_protocol import rpc, token
 from cordis_runtime.serving import free_port
 
 
-def main() -> None:
-    work, port = Workload.of(), free_port()
+def contender(
+    name: str, on: rig.Rig, method: str, work: Workload, checkout: Path = rig.ROOT
+) -> Contender:
+    """This checkout's plugin, on the SDK of `checkout`."""
     # As long as a real one, and verified in full on every call.
     claims = {
         "trace_id": "0" * 32,
         "exp": int(time.time()) + 900,
         "caller": "bench",
-        "capability": "forecast",
+        "capability": method,
     }
     claims |= {
         "user_intent_hash": "sha256:" + "0" * 64,
-        "intent_trace": ["http", "forecast"],
+        "intent_trace": ["http", method],
         "required_output_format": "json",
     }
+    port = free_port()
+    env = {"CORDIS_PORT": str(port), "CORDIS_JWT_SECRET": rig.KEY * 2}
+    env["PYTHONPATH"] = str(checkout / "src")
+    plugin = on.start([sys.executable, rig.ROOT / "benchmarks/plugin.py"], port, env=env)
+    params = {**work.params, "timeout_ms": 30_000}
+    body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+    headers = {rpc.CONTEXT_HEADER: token.hs256_signer(rig.KEY * 2)(claims)}
+    return Contender(
+        name, plugin.wait_ready(), "/", body, lambda a: a["result"] == work.result, headers
+    )
+
+
+def main() -> None:
+    work = Workload.of()
     with rig.Rig() as on:
-        env = {"CORDIS_PORT": str(port), "CORDIS_JWT_SECRET": rig.KEY * 2}
-        plugin = on.start(
-            [sys.executable, rig.ROOT / "benchmarks/plugin.py"], port, env=env
-        ).wait_ready()
-        body = {
-            "jsonrpc": "2.0",
-            "id": 1,
-            "method": "forecast",
-            "params": {**work.params, "timeout_ms": 30_000},
-        }
-        headers = {rpc.CONTEXT_HEADER: token.hs256_signer(rig.KEY * 2)(claims)}
         field = [
-            Contender(
-                "Cordis SDK", plugin, "/", body, lambda a: a["result"] == work.result, headers
-            ),
+            contender("Cordis SDK", on, "forecast", work),
             contenders.rest("FastAPI", on.peer("tool_server", "fastapi"), work),
             contenders.mcp("MCP SDK", on.peer("tool_server", "mcp"), work),
         ]
