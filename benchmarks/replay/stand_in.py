@@ -138,7 +138,8 @@ class StandIn(Examples):
             return ["no request arrived"]
         plan, (verb, target, headers, body) = self._plan, self.request
         url, template = urlsplit(target), re.split("[?#]", plan["path"])[0] or "/"
-        values = {name: value for place, name, value in plan["parameters"] if place == "path"}
+        plain = {p["name"] for p in plan["operation"]["parameters"] if p.get("style", "simple") == "simple"}
+        values = {n: v for place, n, v in plan["parameters"] if place == "path" and n in plain}
         expected = "".join(
             re.escape(str(values[part])) if index % 2 and type(values.get(part)) in (str, int)
             else ".+" if index % 2 else re.escape(unquote(part))

@@ -74,8 +74,9 @@ class Document:
             return members(value)
 
     def content(self, holder: Json) -> dict[str, Json]:
-        """The Media Type Objects of a body, response or parameter."""
-        return {name: self.resolve_or_keep(m) for name, m in members(holder, "content").items()}
+        """The Media Type Objects of a body, response or parameter. A blank type is any."""
+        listed = members(holder, "content").items()
+        return {name.strip() or "*/*": self.resolve_or_keep(media) for name, media in listed}
 
     def operations(
         self, leave_out: Callable[[str, object], None]
