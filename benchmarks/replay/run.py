@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import random
+import re
 import subprocess
 from collections import Counter
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from typing import Any, Self
 import httpx
 
 from benchmarks import rig
+from cordis_harness.backends.offer import Offer
 from cordis_harness.backends.openapi.document import Document
 from cordis_harness.backends.openapi.methods import Methods, method_names
 from cordis_harness.backends.openapi.operation import Operation
@@ -32,6 +34,7 @@ WELL_KNOWN = {
     "slack": DIRECTORY / "slack.com.json",
     "jira": DIRECTORY / "atlassian.com/jira.json",
 }
+_VERB_KEY = re.compile(rb'\b(?:get|head|post|put|patch|delete|options)"?:')  # for a rough count
 
 
 @dataclass
@@ -69,20 +72,24 @@ class StandIn(contextlib.AbstractContextManager["StandIn"]):
         return json.loads(self._process.stdout.readline())
 
 
-def load(path: Path, report: Report) -> list[tuple[str, str, str, Operation]]:
-    """The verb, path, method name and route of each operation that a gateway serves."""
+def offer_of(path: Path) -> tuple[Document, Offer[Operation]]:
+    """What a gateway makes of a document. Raises ConfigError."""
     url = "http://127.0.0.1"  # nothing is sent
     config = PluginConfig(name="api", protocol="openapi", endpoint=url, spec=str(path))
-    operations: list[Any] = []
+    document = Document(path.read_bytes(), path, str(path))
+    servers = Servers(document, url, url, (), has_endpoint=True)
+    return document, Methods(PluginSource(config, path.parent, None), document, servers).offer()
+
+
+def load(path: Path, report: Report) -> list[tuple[str, str, str, Operation]]:
+    """The verb, path, method name and route of each operation that a gateway serves."""
     try:
-        document = Document(path.read_bytes(), path, str(path))
-        operations = list(document.operations(lambda *reason: None))
-        servers = Servers(document, url, url, (), has_endpoint=True)
-        offer = Methods(PluginSource(config, path.parent, None), document, servers).offer()
+        document, offer = offer_of(path)
     except ConfigError as error:
-        report.counts["operations"] += len(operations)
+        report.counts["operations"] += len(_VERB_KEY.findall(path.read_bytes()))
         report.find("rejected", path.name, error)
         return []
+    operations = list(document.operations(lambda key, why: report.find("left out", key, why)))
     served = []
     for (verb, key, _), name in zip(operations, method_names(operations), strict=True):
         if name in offer.contract.methods:

@@ -70,7 +70,8 @@ class StandIn(Examples):
         plan: Json = {"verb": verb, "path": path, "operation": operation, "parameters": []}
         for parameter in parameters:
             holder = next(iter(parameter.get("content", {}).values()), parameter)
-            value = self._valid(holder, in_path=parameter["in"] == "path", is_parameter=True)
+            one_segment = parameter["in"] == "path" and not parameter.get("x-multi-segment")
+            value = self._valid(holder, one_segment=one_segment, is_parameter=True)
             if value is not _NOTHING:
                 plan["parameters"].append([parameter["in"], parameter["name"], value])
             elif parameter.get("required"):
@@ -86,7 +87,7 @@ class StandIn(Examples):
                 plan["no_value_for"] = "the body"
         return plan | {"answers": self._answers(verb, own.get("responses", {}))}
 
-    def _valid(self, holder: Json, *, in_path: bool = False, is_parameter: bool = False) -> Any:
+    def _valid(self, holder: Json, *, one_segment: bool = False, is_parameter: bool = False) -> Any:
         """The first value that fits its schema, as many documents' examples do not."""
         schema = self.resolve(holder.get("schema"))
         validator = self._schemas.evolve(schema=schema | {"readOnly": False})
@@ -95,7 +96,7 @@ class StandIn(Examples):
             try:
                 if (
                     not is_blank
-                    and not (in_path and "/" in str(value))
+                    and not (one_segment and "/" in str(value))
                     and validator.is_valid(value)
                 ):
                     return value
@@ -138,7 +139,11 @@ class StandIn(Examples):
             return ["no request arrived"]
         plan, (verb, target, headers, body) = self._plan, self.request
         url, template = urlsplit(target), re.split("[?#]", plan["path"])[0] or "/"
-        plain = {p["name"] for p in plan["operation"]["parameters"] if p.get("style", "simple") == "simple"}
+        plain = {
+            p["name"]
+            for p in plan["operation"]["parameters"]
+            if p.get("style", "simple") == "simple"
+        }
         values = {n: v for place, n, v in plan["parameters"] if place == "path" and n in plain}
         expected = "".join(
             re.escape(str(values[part])) if index % 2 and type(values.get(part)) in (str, int)
@@ -242,7 +247,7 @@ def _is_sent_in_brackets(name: str, value: Any, pairs: list[tuple[str, str]]) ->
 
 def _path_values(template: str, path: str) -> dict[str, str]:
     parts = re.split(r"\{([^{}]+)\}", template)
-    pattern = "([^/]+)".join(re.escape(part) for part in parts[::2])
+    pattern = "(.+?)".join(re.escape(part) for part in parts[::2])
     found = re.search(pattern + "$", unquote(path))
     return dict(zip(parts[1::2], found.groups(), strict=True)) if found else {}
 

@@ -272,6 +272,45 @@ async def test_an_operations_own_server_gives_a_path_but_no_host(
     assert not other.seen
 
 
+async def test_a_closed_class_can_be_extended(load):
+    def closed(name, **more):
+        return {"properties": {name: {"type": "integer"}}, "additionalProperties": False, **more}
+
+    shared = {"Pet": closed("age"), "Cat": closed("lives", allOf=[ref("Pet")])}
+    body = content({"properties": {"cat": ref("Cat"), "pet": ref("Pet")}})
+    up = await load(
+        document(operation(verb="put", requestBody=body), components={"schemas": shared})
+    )
+    accepts = up.methods["op"].input.accepts
+    assert accepts({"cat": {"age": 1, "lives": 9}})
+    for wrong in (
+        {"cat": {"age": "1"}},
+        {"cat": {"lives": "9"}},
+        {"cat": {"x": 1}},
+        {"pet": {"lives": 9}},
+    ):
+        assert not accepts(wrong)
+
+
+@pytest.mark.parametrize(
+    ("schema", "meant", "wrong"),
+    [
+        ({"type": "array", "items": {"type": "string"}, "enum": ["a", "b"]}, ["a"], ["c"]),
+        ({"type": "string", "enum": [1, True]}, "true", "2"),
+        ({"type": "integer", "enum": ["1", "2"]}, 2, 3),
+        ({"type": "boolean", "enum": ["true"]}, True, False),
+        ({"type": "string", "pattern": "/^[a-z]+$/"}, "abc", "ABC"),
+        ({"type": "string", "pattern": "/^[a-z]+$/gi"}, "ABC", "1"),
+    ],
+)
+async def test_a_schema_that_nothing_could_fit_is_read_as_it_was_meant(load, schema, meant, wrong):
+    up = await load(
+        document(operation(parameters=[{"name": "v", "in": "query", "schema": schema}]))
+    )
+    assert up.methods["op"].input.accepts({"v": meant})
+    assert not up.methods["op"].input.accepts({"v": wrong})
+
+
 async def test_include_and_exclude(load):
     paths = {
         "/pets": {"get": {"operationId": "list pets"}, "delete": {}, "trace": {}},

@@ -9,6 +9,7 @@ from cordis_runtime.serving import free_port
 from tests.support.gateway import Gateway, kind
 from tests.support.processes import Process, listens, needs_module
 from tests.support.upstreams import PEERS
+from tests.support.ways_in import mcp_legacy
 
 ODD_TEXT = "杭州 🌧 a+b&c=d?e#f%2F;g"
 ORDER = """
@@ -146,6 +147,16 @@ def test_a_model_reads_that_a_redirected_write_was_done(gateway):
     said = gateway.http.post("/v1/tools/execute", json={"tool_calls": [call]}).text
     assert "HTTP status 303\\nlocation: /orders/1" in said
     assert "plugin_error" not in said
+
+
+def test_an_mcp_client_sees_the_verbs_hints_and_drift_as_a_success(gateway):
+    listed = gateway.http.post("/mcp", json={"jsonrpc": "2.0", "id": 1, "method": "tools/list"})
+    tools = {tool["name"]: tool for tool in listed.json()["result"]["tools"]}
+    assert tools["shop__get_order"]["title"] == "Get Order"
+    assert tools["shop__get_order"]["annotations"]["readOnlyHint"] is True
+    assert tools["shop__delete_item"]["annotations"]["destructiveHint"] is True
+    answer = mcp_legacy(gateway, "shop__get_order", {"number": 1})
+    assert (answer.error, answer.meta["http"]["status"]) == (None, 200)
 
 
 def test_a_pipeline_reads_the_status_and_headers(gateway):

@@ -1,11 +1,17 @@
 """What is sent is what the document describes."""
 
+import contextlib
 import email
 import email.policy
+import itertools
+import json
 
 import pytest
 
+from benchmarks.replay.run import offer_of
 from cordis_harness.core.failure import Failure
+from cordis_protocol.findings import ConfigError
+from cordis_runtime.yaml_file import read_foreign
 from tests.backends.openapi.documents import content, document, operation, ref
 
 BINARY = {"type": "string", "format": "binary"}
@@ -273,6 +279,59 @@ async def test_swagger_2_0(load, server):
     method = up.methods["get_pets_id"]
     assert method.input.problem({"id": 0})
     assert method.output.problem({"name": "Rex", "mother": {}}).path == "/mother/name"
+
+
+def test_junk_anywhere_in_a_document_crashes_nothing(tmp_path):
+    body = {
+        "application/json": {"schema": {"allOf": [ref("A")], "additionalProperties": False}},
+        MULTIPART: {
+            "schema": holding(f=BINARY, g={"oneOf": [BINARY]}),
+            "encoding": {"f": {"contentType": "a/b"}},
+        },
+        "application/json-patch+json": {"schema": {"type": "array", "items": {}, "enum": [1]}},
+    }
+    parameters = [
+        {"name": "v", "in": "path", "style": "label", "x-multi-segment": True, "schema": ref("A")}
+    ]
+    answers = {"200": {"content": body, "headers": {"a": {}}}, "302": {"content": body}}
+    paths = operation(
+        "/x/{v}?a={b}",
+        "post",
+        parameters=parameters,
+        requestBody={"content": body},
+        responses=answers,
+        servers=[{"url": "/{p}", "variables": {"p": {"default": 1}}}],
+        security=[],
+        tags=["a"],
+    )
+    shared = {
+        "A": holding(a={"type": "string", "nullable": True, "pattern": "a"}) | {"required": ["a"]}
+    }
+    originals = [
+        document(paths, components={"schemas": shared}),
+        read_foreign(SWAGGER.encode(), tmp_path),
+    ]
+
+    def variants(value):
+        yield from (None, 7, "http://[", [[]], {"$ref": {}})
+        if isinstance(value, dict):
+            yield from (value | {k: v} for k in value for v in variants(value[k]))
+        elif isinstance(value, list):
+            yield from (
+                [*value[:i], v, *value[i + 1 :]]
+                for i, item in enumerate(value)
+                for v in variants(item)
+            )
+
+    file, served = tmp_path / "api.json", 0
+    for variant in itertools.chain(*map(variants, originals)):
+        file.write_text(json.dumps(variant))
+        with contextlib.suppress(ConfigError):
+            for method in offer_of(file)[1].contract.methods.values():
+                assert method.input.source["type"] == "object"
+                assert not any("not checked" in note for note in method.output.notes)
+                served += 1
+    assert served > 1000
 
 
 async def test_kubernetes_takes_a_number_where_its_document_says_text(load):

@@ -125,7 +125,7 @@ def _with_defaults(server: Json) -> str:
 
 
 def _parse(data: bytes, name: Path) -> Any:
-    if not data[:4096].removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{"):
+    if not data[:4096].removeprefix(codecs.BOM_UTF8).lstrip().startswith((b"{", b"//", b"/*")):
         return read_foreign(data, name)
     try:
         return json_codec.decode(data, repair=True)

@@ -3,12 +3,12 @@
 import hashlib
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from cordis_harness.backends.loose import items_of, members
 from cordis_harness.backends.offer import UnusableError
+from cordis_harness.backends.openapi import dialect
 from cordis_harness.backends.openapi.document import Document, Json
-from cordis_protocol.drafts import respell
 from cordis_protocol.imported import Definitions, ImportedSchema
 from cordis_protocol.subschemas import HOLD_NAMED_SCHEMAS, HOLD_SCHEMAS
 
@@ -17,12 +17,19 @@ Names = frozenset[str]
 # These would point at nothing once the schema stands alone, or mean nothing to JSON Schema.
 _DROPPED = {"$id", "$schema", "$anchor", "$defs", "definitions", "xml", "externalDocs"}
 _DROPPED |= {"$dynamicAnchor", "$dynamicRef", "discriminator", "nullable", "collectionFormat"}
-_ANNOTATIONS = ("description", "title", "default", "readOnly", "writeOnly")
-_COULD_REFUSE_NULL = {"enum", "const", "$ref", "allOf", "anyOf", "oneOf", "not"}
 _BRANCHES = ("allOf", "anyOf", "oneOf")
-_RESPELT = {"items", "dependencies", "exclusiveMinimum", "exclusiveMaximum"}
 _USUAL_REFERENCE = re.compile(r"#/(?:components/schemas|definitions)/([A-Za-z0-9_.-]+)")
 _NONE: Names = frozenset()
+
+
+class _Beside(NamedTuple):
+    """What the other schemas of the same value say of its properties."""
+
+    never_sent: Names = _NONE
+    declared: Names = _NONE
+
+
+_ALONE = _Beside()
 
 
 class Schemas(Mapping[str, Any]):
@@ -34,7 +41,7 @@ class Schemas(Mapping[str, Any]):
     def __init__(self, document: Document, never_sent: Literal["readOnly", "writeOnly"]) -> None:
         self._document = document
         self._never_sent = never_sent
-        self._sources: dict[str, tuple[Any, Names]] = {}  # by name, with what else it must excuse
+        self._sources: dict[str, tuple[Any, _Beside]] = {}  # by name
         self._definitions = Definitions(self, f"{document.digest} {never_sent}")
         self._outputs: dict[tuple[int, ...], tuple[list[Any], ImportedSchema]] = {}
 
@@ -68,16 +75,17 @@ class Schemas(Mapping[str, Any]):
             or not (name in excused or self._is_never_sent(fields.get(name)))
         ]
 
-    def _convert(self, source: Any, excused: Names = _NONE) -> Any:
-        """`excused` are the properties that another schema of the same value marks never sent."""
+    def _convert(self, source: Any, beside: _Beside = _ALONE) -> Any:
         if not isinstance(source, dict):
             return source
         nullable = source.get("nullable") is True or source.get("x-nullable") is True
         reference = source.get("$ref")
         if reference is not None and self._document.ignores_ref_siblings:
-            source = {key: source[key] for key in ("$ref", *_ANNOTATIONS) if key in source}
-        if not source.keys().isdisjoint(_BRANCHES) or (reference and len(source) > 1):
-            excused |= self._never_sent_in(source)
+            source = {key: source[key] for key in ("$ref", *dialect.ANNOTATIONS) if key in source}
+        is_composed = not source.keys().isdisjoint(_BRANCHES) or (reference and len(source) > 1)
+        if is_composed:
+            own = self._said_by(source)
+            beside = _Beside(beside.never_sent | own.never_sent, beside.declared | own.declared)
         schema: Json = {}
         for key, value in source.items():
             if key in _DROPPED or (key.startswith("x-") and key != "x-suggestion"):
@@ -86,27 +94,25 @@ class Schemas(Mapping[str, Any]):
                 schema[key] = value
             elif isinstance(value, list):
                 schema[key] = [
-                    self._convert(v, excused if key in _BRANCHES else _NONE) for v in value
+                    self._convert(v, beside if key in _BRANCHES else _ALONE) for v in value
                 ]
             elif key in HOLD_NAMED_SCHEMAS and isinstance(value, dict):
                 schema[key] = {name: self._convert(inner) for name, inner in value.items()}
             else:
-                schema[key] = self._convert(value, excused if key in ("then", "else") else _NONE)
+                schema[key] = self._convert(value, beside if key in ("then", "else") else _ALONE)
         if isinstance(reference, str):
-            schema["$ref"] = self._pointer(reference, excused)
+            schema["$ref"] = self._pointer(reference, beside)
         if isinstance(schema.get("required"), list):
-            schema["required"] = self.required(source, excused)
-        if not _RESPELT.isdisjoint(schema):
-            respell(schema)
-        if schema.get("type") == "file":  # Swagger's
-            schema["type"] = "string"
-        if schema.get("format") == "int-or-string":  # Kubernetes' documents give only one type
-            schema["type"] = ["string", "integer"]
-        if nullable:
-            _allow_null(schema)
+            schema["required"] = self.required(source, beside.never_sent)
+        # Generators close each class of a hierarchy, which no value of a subclass could satisfy.
+        if schema.get("additionalProperties") is False and (is_composed or beside.declared):
+            fields = members(schema, "properties")
+            others = (beside.declared | self._declared_in(source, _BRANCHES)) - fields.keys()
+            schema["properties"] = fields | {name: {} for name in sorted(others)}
+        dialect.translate(schema, nullable=nullable)
         return schema
 
-    def _pointer(self, reference: str, excused: Names) -> str:
+    def _pointer(self, reference: str, beside: _Beside) -> str:
         """A broken reference is left for ImportedSchema, which drops it with a note."""
         try:
             target = self._document.at(reference)
@@ -114,26 +120,35 @@ class Schemas(Mapping[str, Any]):
                 self._document.resolve(target)
         except UnusableError:
             return reference.replace("#/$defs/", "#/%24defs/")  # or it would pass for one of ours
-        if excused:
-            family = list(self._family(target, _BRANCHES))
-            excused &= {str(name) for s in family for name in items_of(s.get("required"))}
-            excused -= self._never_sent_in(target)
+        if beside != _ALONE:
+            beside = self._what_changes(target, beside)
         usual = _USUAL_REFERENCE.fullmatch(reference)
-        if usual and not excused:
+        if usual and beside == _ALONE:
             name = usual[1]
         else:
-            mark = hashlib.sha256(repr((reference, sorted(excused))).encode()).hexdigest()[:8]
+            mark = hashlib.sha256(repr((reference, *map(sorted, beside))).encode()).hexdigest()[:8]
             name = f"{re.sub('[^A-Za-z0-9_.-]', '_', reference.rpartition('/')[2])}_{mark}"
-        self._sources[name] = target, excused
+        self._sources[name] = target, beside
         return f"#/$defs/{name}"
 
-    def _never_sent_in(self, schema: Any) -> Names:
-        return frozenset(
-            name
-            for part in self._family(schema, ("allOf",))
-            for name, field in members(part, "properties").items()
-            if self._is_never_sent(field)
+    def _what_changes(self, target: Any, beside: _Beside) -> _Beside:
+        """The part of `beside` for which a shared schema needs a copy of its own."""
+        family, own = list(self._family(target, _BRANCHES)), self._said_by(target)
+        required = {str(name) for part in family for name in items_of(part.get("required"))}
+        is_closed = any(part.get("additionalProperties") is False for part in family)
+        return _Beside(
+            (beside.never_sent & required) - own.never_sent,
+            beside.declared - own.declared if is_closed else _NONE,
         )
+
+    def _said_by(self, schema: Any) -> _Beside:
+        parts = self._family(schema, ("allOf",))
+        fields = [field for part in parts for field in members(part, "properties").items()]
+        never_sent = frozenset(name for name, field in fields if self._is_never_sent(field))
+        return _Beside(never_sent, frozenset(name for name, _ in fields))
+
+    def _declared_in(self, schema: Any, keywords: tuple[str, ...]) -> set[str]:
+        return {n for part in self._family(schema, keywords) for n in members(part, "properties")}
 
     def _is_never_sent(self, field: Any) -> bool:
         if isinstance(field, dict) and "$ref" not in field and "allOf" not in field:
@@ -153,11 +168,3 @@ class Schemas(Mapping[str, Any]):
                         waiting.append(self._document.at(reference))
                     except UnusableError:
                         continue
-
-
-def _allow_null(schema: Json) -> None:
-    if not schema.keys().isdisjoint(_COULD_REFUSE_NULL):
-        inner = {key: schema.pop(key) for key in list(schema) if key not in _ANNOTATIONS}
-        schema["anyOf"] = [inner, {"type": "null"}]
-    elif "type" in schema and "null" not in (types := items_of(schema["type"]) or [schema["type"]]):
-        schema["type"] = [*types, "null"]
