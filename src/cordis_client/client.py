@@ -1,8 +1,10 @@
-"""The sync and async clients. Neither retries: the gateway does that where it is safe."""
+"""The sync and async clients. Neither repeats a request that may have arrived."""
 
+import asyncio
 import contextlib
 import os
 import threading
+import time
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from pathlib import Path
@@ -15,7 +17,13 @@ from cordis_client import answers
 from cordis_client.answers import Result
 from cordis_protocol import json_codec
 from cordis_runtime.outgoing import USER_AGENT, split_login
-from cordis_runtime.transport import DIRECT, TRANSPORT_ERRORS, connect_problem, was_turned_back
+from cordis_runtime.transport import (
+    DIRECT,
+    RESEND_WAITS_S,
+    TRANSPORT_ERRORS,
+    connect_problem,
+    was_turned_back,
+)
 
 Format = Literal["openai", "deepseek", "responses", "anthropic", "gemini"]
 Json = dict[str, Any]
@@ -58,6 +66,21 @@ def _post(path: str, fields: Json, options: Options) -> _Request:
     if traceparent := fields.pop("traceparent", None):
         headers["traceparent"] = str(traceparent)
     return _Request("POST", path, headers, json_codec.encode(fields))
+
+
+def _waits(content: Any) -> tuple[float | None, ...]:
+    """The wait after each try, and None for the last. A streamed body can be sent only once."""
+    return (*RESEND_WAITS_S, None) if isinstance(content, bytes | None) else (None,)
+
+
+@contextlib.contextmanager
+def _passing_over_unsent(wait_s: float | None) -> Iterator[None]:
+    """Swallows the error of a request that certainly did not run, if there is to be another try."""
+    try:
+        yield
+    except TRANSPORT_ERRORS as error:
+        if wait_s is None or not was_turned_back(error):
+            raise
 
 
 class _Base:
@@ -137,7 +160,13 @@ class Client(_Base):
     ) -> Iterator[pyqwest.SyncResponse]:
         """Any other request, with this client's address and key."""
         sent = {**(headers or {}), **self._headers}
-        with self._explaining(), self._http.stream(method, self.url + path, sent, content) as reply:
+        with self._explaining(), contextlib.ExitStack() as stack:
+            for wait_s in _waits(content):
+                with _passing_over_unsent(wait_s):
+                    opening = self._http.stream(method, self.url + path, sent, content)
+                    reply = stack.enter_context(opening)
+                    break
+                time.sleep(wait_s or 0)
             yield reply
 
     def close(self) -> None:
@@ -198,7 +227,13 @@ class AsyncClient(_Base):
     ) -> AsyncIterator[pyqwest.Response]:
         sent = {**(headers or {}), **self._headers}
         with self._explaining():
-            async with self._http.stream(method, self.url + path, sent, content) as reply:
+            async with contextlib.AsyncExitStack() as stack:
+                for wait_s in _waits(content):
+                    with _passing_over_unsent(wait_s):
+                        opening = self._http.stream(method, self.url + path, sent, content)
+                        reply = await stack.enter_async_context(opening)
+                        break
+                    await asyncio.sleep(wait_s or 0)
                 yield reply
 
     async def aclose(self) -> None:

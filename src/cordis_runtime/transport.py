@@ -28,6 +28,7 @@ TRANSPORT_ERRORS = (
 # How long a connection may be idle. An HTTP/1.1 server closes one without notice, the most eager
 # after a second, and a request that crosses the close cannot be told from one that ran.
 _IDLE_S = {"1.1": 0.5, "auto": 1.5, "2": 90}
+RESEND_WAITS_S = (0, 0.002, 0.01, 0.04)  # for a request that was turned back
 # hyper says so only if it got no connection, or got the request back from one unwritten.
 _UNWRITTEN = re.compile(
     r"client error \((Canceled\)|ChannelClosed\)|SendRequest\): channel closed|Connect\).*cancel)"

@@ -23,6 +23,7 @@ from cordis_runtime.cluster import client as cluster
 from cordis_runtime.cluster.access import ServerAccess
 from cordis_runtime.serving import free_port
 from tests.support.fake_plugin import DROP, Raw
+from tests.support.gateway import kind
 from tests.support.h2_plugin import H2Plugin
 from tests.support.nginx import nginx_command
 from tests.support.processes import eventually, missing, needs
@@ -197,3 +198,15 @@ def test_calls_follow_a_name_to_its_new_address(tmp_path, start_process, start_g
     assert gateway.result("work") == "127.0.0.1"
     hosts.write_text("127.0.0.2 plugin.localhost\n")
     eventually(lambda: gateway.result("work") == "127.0.0.2", timeout=15, interval=0.1)
+
+
+def test_losses_on_a_hasty_callers_connection_open_no_breaker(scripted, start_gateway):
+    plugin = scripted(10, kind=H2Plugin)
+    gateway = start_gateway({"name": "h2", "endpoint": plugin.url})
+    gateway.wait_for("h2")
+    plugin.turn_away = ["reset", "reset midway"] * 6
+    while plugin.turn_away:
+        assert kind(gateway.call("work", timeout_ms=900)) in ("unavailable", "timeout")
+    assert gateway.result("work", {"n": 1})["n"] == 1
+    plugin.turn_away = ["reset"] * 6
+    assert [kind(gateway.call("work")) for _ in range(6)][-1] == "circuit_open"

@@ -50,7 +50,11 @@ class H2Plugin:
                     elif isinstance(event, h2.events.DataReceived):
                         bodies[stream] += event.data
                         connection.acknowledge_received_data(event.flow_controlled_length, stream)
-                    elif isinstance(event, h2.events.StreamEnded) and self.turn_away:
+                    elif (
+                        isinstance(event, h2.events.StreamEnded)
+                        and self.turn_away
+                        and bodies[stream]
+                    ):
                         if not self._turn_away(connection, stream, self.turn_away.pop()):
                             peer.sendall(connection.data_to_send())
                             peer.shutdown(socket.SHUT_WR)
@@ -72,8 +76,11 @@ class H2Plugin:
                 last_stream_id=max(stream - 2, 0) if how == "go away" else stream
             )
             return False
+        if how == "reset midway":
+            connection.send_headers(stream, [(":status", "200")])
         codes = h2.errors.ErrorCodes
-        connection.reset_stream(stream, codes.REFUSED_STREAM if how == "refuse" else codes.NO_ERROR)
+        code = {"refuse": codes.REFUSED_STREAM, "reset": codes.NO_ERROR}.get(how, codes.CANCEL)
+        connection.reset_stream(stream, code)
         return True
 
     def _answer(self, connection, stream, headers, body):

@@ -11,7 +11,6 @@ from typing import Protocol
 from pyqwest import HTTPTransport, Response
 
 from cordis_harness.core.call import Call
-from cordis_harness.core.failure import Blame, Failure
 
 NewTransport = Callable[..., HTTPTransport]
 
@@ -23,7 +22,7 @@ _TIMER_SLACK_S = 0.05
 
 
 class Connections(Protocol):
-    """Each `take` is followed by at most one of the others."""
+    """Lends a transport for each request, and is told how the request fared."""
 
     def take(self, call: Call | None) -> HTTPTransport: ...
 
@@ -31,8 +30,8 @@ class Connections(Protocol):
 
     def abandoned(self, call: Call | None) -> None: ...
 
-    def lost(self, transport: HTTPTransport, failure: Failure) -> Failure:
-        """For a request that may have run. Gives the failure to raise."""
+    def lost(self, transport: HTTPTransport) -> None:
+        """For a request that was written, and got no answer."""
 
 
 class Http1Connections:
@@ -68,12 +67,11 @@ class Http1Connections:
     def abandoned(self, call: Call | None) -> None:
         """Its connection closes, and no other request is on it."""
 
-    def lost(self, transport: HTTPTransport, failure: Failure) -> Failure:
+    def lost(self, transport: HTTPTransport) -> None:
         """The server may be closing connections at times that we cannot foresee."""
         if transport is not self._single_use:
             self._free.clear()
             self._no_new_until, self._reuses = time.monotonic() + _MEMORY_S, False
-        return failure
 
 
 class Http2Connections:
@@ -93,6 +91,7 @@ class Http2Connections:
     def take(self, call: Call | None) -> HTTPTransport:
         if call is None or not (call.short_deadline or call.caller.name in self._leavers):
             return self._shared
+        call.kept_apart = True
         own = (call.caller.name, call.short_deadline)
         key = own if own in self._apart or len(self._apart) < _MAX_APART else None
         if key not in self._apart:
@@ -110,6 +109,5 @@ class Http2Connections:
             self._leavers.add(name := call.caller.name)
             asyncio.get_running_loop().call_later(_MEMORY_S, self._leavers.discard, name)
 
-    def lost(self, transport: HTTPTransport, failure: Failure) -> Failure:
-        """A connection that is kept apart may well have been dropped for its caller's resets."""
-        return failure if transport is self._shared else failure.replace(blame=Blame.NOBODY)
+    def lost(self, transport: HTTPTransport) -> None:
+        """The transport connects again by itself."""

@@ -25,6 +25,7 @@ from cordis_runtime.http import HttpError, inflate_aside, too_large
 from cordis_runtime.memory import ALLOWANCE, SMALL
 from cordis_runtime.outgoing import USER_AGENT, split_login
 from cordis_runtime.transport import (
+    RESEND_WAITS_S,
     TRANSPORT_ERRORS,
     connect_problem,
     is_out_of_resources,
@@ -32,8 +33,6 @@ from cordis_runtime.transport import (
     refuses_client_certificate,
     was_turned_back,
 )
-
-_RESEND_WAITS_S = (0, 0.002, 0.01, 0.04)
 
 
 @dataclass(slots=True)
@@ -130,7 +129,7 @@ class HttpClient:
                 connections.abandoned(call)
                 raise
             except TRANSPORT_ERRORS as error:
-                if resends == len(_RESEND_WAITS_S) or not was_turned_back(error):
+                if resends == len(RESEND_WAITS_S) or not was_turned_back(error):
                     failure = connection_failure(error)
                     break
             else:
@@ -138,9 +137,15 @@ class HttpClient:
                 if self._version == "auto" and response.http_version != pyqwest.HTTPVersion.HTTP2:
                     self.connect("1.1")
                 return response
-            await asyncio.sleep(_RESEND_WAITS_S[resends])
+            await asyncio.sleep(RESEND_WAITS_S[resends])
             resends += 1
-        raise connections.lost(transport, failure) if failure.sent else failure
+        if failure.sent:
+            connections.lost(transport)
+        raise failure
+
+    def abandoned(self, call: Call | None) -> None:
+        """To be told if a call is cancelled while its answer streams."""
+        self._connections.abandoned(call)
 
     async def send(
         self,

@@ -1,5 +1,6 @@
 """The `jsonrpc` protocol: JSON-RPC 2.0 on `POST /`."""
 
+import asyncio
 from typing import Any
 
 from cordis_harness.backends import errors, jsonrpc_progress
@@ -40,10 +41,14 @@ class Wire:
         response = await self._http.open("POST", self._url, headers, body, credentials, call)
         if progress and jsonrpc_progress.is_stream(response):
             limit = self._http.max_reply_bytes
-            with self._http.reading() as room:
-                reply = await jsonrpc_progress.read(
-                    response, room, limit, progress, credentials.redactor
-                )
+            try:
+                with self._http.reading() as room:
+                    reply = await jsonrpc_progress.read(
+                        response, room, limit, progress, credentials.redactor
+                    )
+            except asyncio.CancelledError:
+                self._http.abandoned(call)
+                raise
         else:
             reply = await self._http.read(response)
         if reply.status != 200:

@@ -64,6 +64,8 @@ class Attempts:
                 reply = await replica.backend.call(method, call, credentials, allowed_s)
             transport_failed = False
         except Failure as failure:
+            if call.kept_apart and failure.sent and failure.blame is Blame.TRANSPORT:
+                failure = failure.replace(blame=Blame.NOBODY)  # its caller's resets may be why
             transport_failed = failure.blame is Blame.TRANSPORT
             redacted = failure.redacted(credentials.redactor)
             raise self._failed(call, replica, redacted, started, allowed_s) from None

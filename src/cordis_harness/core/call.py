@@ -90,6 +90,7 @@ class Call(msgspec.Struct):
     breaker_key: str | None = None  # breaker: the key that the plugin is told
     attempts: int = 0  # attempt
     tried: tuple[object, ...] = ()  # attempt: the replicas
+    kept_apart: bool = False  # backend: its connection is for calls that are apt to be reset
     input_size: int = 0  # backend, if it encodes them: the bytes of the params as compact JSON
 
     @property

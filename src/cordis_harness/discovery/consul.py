@@ -67,9 +67,9 @@ class Consul:
 
     async def _require_sight(self) -> None:
         """ACLs hide what a token may not read, so a missing right looks like an empty catalog."""
-        for kind in ("service", "node"):
+        for kind in ("service", "node") if await self._has_acls() else ():
             found, _ = await self._get(f"/v1/catalog/{kind}s", {}, TIMEOUT_S)
-            if not found and await self._has_acls():
+            if not found:
                 raise ServerError(
                     f"its ACLs let the gateway see no {kind}; "
                     "`token` must have service:read and node:read"

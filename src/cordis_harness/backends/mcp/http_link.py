@@ -114,6 +114,7 @@ class HttpLink(Link):
                     raise SessionLostError
                 raise self._failure_of_status(reply, request["id"])
         except asyncio.CancelledError:
+            self._http.abandoned(call)
             if not session.is_modern:  # where hanging up does not mean cancel
                 self._abandon(session, request)
             raise

@@ -52,7 +52,7 @@ def render(
         raise ConfigError("--namespace takes up to 63 small letters, digits and '-'")
     if not re.fullmatch(r"\d+(\.\d+)?[MGT]i?", storage):
         raise ConfigError("--storage is a size such as 10Gi")
-    if not is_http_url(prometheus) or urlsplit(prometheus).password:
+    if not is_http_url(prometheus) or "@" in urlsplit(prometheus).netloc:
         raise ConfigError("--prometheus is a URL with no password, such as http://prometheus:9090")
     try:
         networks = tuple(str(ipaddress.ip_network(network)) for network in egress or ())

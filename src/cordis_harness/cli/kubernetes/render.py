@@ -79,7 +79,7 @@ class Rendering:
         if plugin.protocol == "mcp" and plugin.command:
             message = "an MCP server in its own pod needs an `endpoint`, not a `command`"
             self._note((*place, "image"), message, is_fault=True)
-        if any(url.password or url.query for url in map(urlsplit, plugin.urls)):
+        if any("@" in url.netloc or url.query for url in map(urlsplit, plugin.urls)):
             message = "its endpoint becomes a Service, so credentials must go in `headers`"
             self._note((*place, "image"), message, is_fault=True)
         workload = Workload(plugin, self._contract(place, plugin), self._options)
