@@ -13,13 +13,12 @@ import httpx
 import pyqwest
 import pytest
 
-from cordis_client import AsyncClient, Client
 from cordis_runtime.serving import free_port
 from cordis_runtime.transport import new_transport
 from tests.support.certificates import Authority
 from tests.support.gateway import Gateway
 from tests.support.nginx import nginx_command
-from tests.support.processes import Process, at_once, listens, needs_module
+from tests.support.processes import Process, listens, needs_module
 from tests.support.upstreams import PEERS
 
 PROTOCOLS = ("jsonrpc", "openapi", "mcp")
@@ -35,7 +34,6 @@ class Stage:
         needs_module("uvicorn")
         own, front, authority = free_port(), free_port(), Authority(directory)
         self.url = f"http://127.0.0.1:{own}"
-        self.front_url, self.ca_cert = f"https://127.0.0.1:{front}", authority.cert
         cert, key = authority.issue("server")
         server = f"""server {{ listen 127.0.0.1:{front} ssl http2;
             ssl_certificate {cert}; ssl_certificate_key {key};
@@ -48,7 +46,7 @@ class Stage:
             self.nginx.wait_until(lambda port=port: listens(port))
         ways = {
             "direct": {"endpoint": self.url, "circuit_breaker": NEVER_OPENS},
-            "h2": {"endpoint": self.front_url, "ca_cert": self.ca_cert},
+            "h2": {"endpoint": f"https://127.0.0.1:{front}", "ca_cert": authority.cert},
         }
         plugins = [
             entry
@@ -159,29 +157,3 @@ async def test_a_caller_that_abandons_calls_breaks_no_others_connection(stage, p
             await asyncio.gather(*(abandon(0.15) for _ in range(100)))
     await steady
     await stage.writes(plugin, 5, 1)
-
-
-async def test_the_python_clients_lose_nothing_to_that_race_either(stage):
-    """nginx stands for a gateway's proxy, and uvicorn's 404 for its answer."""
-
-    def statuses_of_threads():
-        def status(_):
-            with client.stream("POST", "/none", None, b"{}") as reply:
-                return reply.status
-
-        with Client(stage.front_url, ca_cert=stage.ca_cert) as client:
-            return at_once(status, range(100), 100)
-
-    async def statuses_of_tasks():
-        async def status():
-            async with client.stream("POST", "/none", None, b"{}") as reply:
-                return reply.status
-
-        async with AsyncClient(stage.front_url, ca_cert=stage.ca_cert) as client:
-            return await asyncio.gather(*(status() for _ in range(100)))
-
-    for start in (statuses_of_tasks, lambda: asyncio.to_thread(statuses_of_threads)) * 3:
-        with frozen(stage.nginx):
-            burst = asyncio.ensure_future(start())
-            await asyncio.sleep(0.1)
-        assert set(await burst) == {404}

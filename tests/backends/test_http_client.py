@@ -7,12 +7,13 @@ import os
 import resource
 import ssl
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import msgspec
 import pytest
 
-from cordis_client import Client, GatewayError
+from cordis_client import AsyncClient, Client, GatewayError
 from cordis_harness.backends.http import HttpClient
 from cordis_harness.config.harness import PluginSource
 from cordis_harness.config.plugin import PluginConfig
@@ -22,6 +23,7 @@ from cordis_runtime import jwks
 from cordis_runtime.cluster import client as cluster
 from cordis_runtime.cluster.access import ServerAccess
 from cordis_runtime.serving import free_port
+from tests.support.certificates import Authority
 from tests.support.fake_plugin import DROP, Raw
 from tests.support.gateway import kind
 from tests.support.h2_plugin import H2Plugin
@@ -167,6 +169,17 @@ async def test_a_stream_that_was_turned_away_is_sent_again(scripted, how):
     with pytest.raises(Failure) as raised:
         await client.send("POST", plugin.url, None, body)
     assert (raised.value.blame, raised.value.sent) == (Blame.NOBODY, False)
+
+
+async def test_the_python_clients_send_again_only_what_was_turned_away(scripted, tmp_path):
+    authority = Authority(tmp_path)
+    plugin = scripted(10, authority.server_context(), kind=H2Plugin)
+    blocking, waiting = (c(plugin.url, ca_cert=authority.cert) for c in (Client, AsyncClient))
+    for call in (partial(asyncio.to_thread, blocking.call), waiting.call):
+        plugin.turn_away = ["reset", "reset", *["refuse"] * 4]  # from the end
+        with pytest.raises(GatewayError) as raised:
+            await call("work")
+        assert (raised.value.maybe_executed, plugin.turn_away) == (True, ["reset"])
 
 
 @pytest.mark.parametrize("how", ["reset", "go away after it"])
