@@ -60,10 +60,24 @@ def _tools(listed, prefix=""):
     """The gateway has no tasks: it leaves out a tool that needs one, and what tools say of them."""
     return {
         tool["name"].removeprefix(prefix): _without(tool, "name", "execution")
+        | {"inputSchema": _with_typed_params(tool["inputSchema"])}
         for tool in listed
         if tool["name"].startswith(prefix)
         and tool.get("execution", {}).get("taskSupport") != "required"
     }
+
+
+def _with_typed_params(schema):
+    """The gateway spells out a param that is only a reference, as models misread those."""
+
+    def spelt_out(param):
+        if "$ref" not in param:
+            return param
+        *_, holder, name = param["$ref"].split("/")
+        return schema[holder][name] | _without(param, "$ref")
+
+    params = schema.get("properties", {})
+    return schema | {"properties": {name: spelt_out(param) for name, param in params.items()}}
 
 
 def _compare_results(where, direct, through):
