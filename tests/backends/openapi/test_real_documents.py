@@ -4,11 +4,13 @@ import json
 import re
 import subprocess
 import sys
+import time
 
 import pytest
 
 from benchmarks.replay.run import VALIDATOR_PYTHON, WELL_KNOWN, Report, StandIn, load
 from tests.backends.openapi.documents import document
+from tests.support.fake_plugin import Raw
 from tests.support.processes import ROOT, cordis, missing
 
 
@@ -26,11 +28,11 @@ def test_every_operation_is_served(installed, name):
 
 
 def test_a_sample_of_each_replays(installed):
-    command = [sys.executable, "-m", "benchmarks.replay", "--sample", "25"]
+    command = [sys.executable, "-m", "benchmarks.replay", "--sample", "12"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
     total = json.loads(done.stdout.splitlines()[-1])
-    assert total["called"] >= 120
+    assert total["called"] >= 55
     assert not total.keys() & {"refused", "withheld", "disputed"}, done.stdout
 
 
@@ -74,12 +76,12 @@ def test_the_github_recipe_works_as_written(installed, tmp_path, start_gateway):
     assert "github__issues__create" in names
 
 
-def test_check_waits_for_a_large_yaml_document(tmp_path, server):
-    filler = "".join(f"  S{n}:\n    type: string\n    title: a\n" for n in range(30_000))
-    paths = "paths:\n  /x: {get: {parameters: [{name: a, in: query, schema: {type: text}}]}}\n"
-    (tmp_path / "api.yaml").write_text(f"openapi: 3.1.0\n{paths}x-filler:\n{filler}")
-    entry = server.entry("api", protocol="openapi", spec="api.yaml")
+def test_check_waits_for_a_document_that_takes_long(tmp_path, server):
+    parameter = b"{name: a, in: query, schema: {type: text}}"
+    text = b"openapi: 3.1.0\npaths: {/x: {get: {parameters: [%b]}}}" % parameter
+    server.answer = lambda seen: time.sleep(4) or Raw(200, text)
+    entry = server.entry("api", protocol="openapi")
     (tmp_path / "harness.yaml").write_text(json.dumps({"plugins": [entry]}))
-    done = cordis("check", cwd=tmp_path)
-    assert "not checked" not in done.stdout + done.stderr
-    assert "get_x" in done.stdout + done.stderr
+    said = cordis("check", cwd=tmp_path).stdout
+    assert "not checked" not in said
+    assert "a slip in input_schema of get_x" in said

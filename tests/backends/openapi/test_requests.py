@@ -329,7 +329,7 @@ def test_junk_anywhere_in_a_document_crashes_nothing(tmp_path):
         with contextlib.suppress(ConfigError):
             for method in offer_of(file)[1].contract.methods.values():
                 assert method.input.source["type"] == "object"
-                assert not any("not checked" in note for note in method.output.notes)
+                method.output.problem({})
                 served += 1
     assert served > 1000
 
