@@ -91,9 +91,10 @@ def _follow(response: pyqwest.SyncResponse) -> Any:
     for chunk in response.content:
         for event in parser.feed(chunk):
             data = json_codec.decode_trusted(event.data)
-            if event.name != "node":
+            if event.name in ("result", "error"):
                 return data
-            print_lines(_line(data), to_stderr=True)
+            if event.name == "node":
+                print_lines(_line(data), to_stderr=True)
     raise ConfigError("the gateway stopped before the run ended; some of its nodes may have run")
 
 
