@@ -180,6 +180,11 @@ def test_a_run_tells_of_progress_within_its_nodes(gateway):
     assert events[5][1] == own | {"progress": pytest.approx(1.5, abs=0.01), "total": 2}
 
 
+def test_the_command_line_reads_past_progress_to_the_result(gateway):
+    ran = gateway.cli("run", "twice", "--json")
+    assert (ran.returncode, json.loads(ran.stdout)["meta"]["status"]) == (0, "success")
+
+
 @pytest.mark.parametrize("tool", ["count", "twice"])
 async def test_an_mcp_client_hears_it(gateway, tool):
     from mcp import Client
