@@ -9,11 +9,13 @@ import ssl
 import subprocess
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import msgspec
 import pytest
 
 from cordis_client import AsyncClient, Client, GatewayError
+from cordis_harness.backends.connections import Http1Connections
 from cordis_harness.backends.http import HttpClient
 from cordis_harness.config.harness import PluginSource
 from cordis_harness.config.plugin import PluginConfig
@@ -223,3 +225,16 @@ def test_losses_on_a_hasty_callers_connection_open_no_breaker(scripted, start_ga
     assert gateway.result("work", {"n": 1})["n"] == 1
     plugin.turn_away = ["reset"] * 6
     assert [kind(gateway.call("work")) for _ in range(6)][-1] == "circuit_open"
+
+
+def test_lost_connections_cannot_make_a_busy_gateway_run_out_of_ports():
+    connections = Http1Connections(lambda **options: SimpleNamespace(**options), is_costly=False)
+    unkept = 0
+    for number in range(20_000):
+        transport = connections.take(None)
+        unkept += hasattr(transport, "pool_max_idle_per_host")
+        if number % 1000:
+            connections.answered(transport, SimpleNamespace(status=200))
+        else:
+            connections.lost(transport)
+    assert 1000 < unkept <= 5000

@@ -16,6 +16,7 @@ NewTransport = Callable[..., HTTPTransport]
 
 _MEMORY_S = 60  # of a server's or a caller's bad habit
 _MAX_APART = 32
+_MAX_WARY = 5000  # each closed connection holds one of some 28,000 ports for a minute
 _MAX_KEPT, _MAX_KEPT_IF_COSTLY = 1024, 64
 _BETWEEN_COSTLY_S = 0.02
 _TIMER_SLACK_S = 0.05
@@ -49,29 +50,33 @@ class Http1Connections:
         self._max_free = _MAX_KEPT_IF_COSTLY if is_costly else _MAX_KEPT
         self._between_s = _BETWEEN_COSTLY_S if is_costly else 0
         self._no_new_until = 0.0
-        self._reuses = True
+        self._wary_until = 0.0
+        self._wary_for = 0  # requests
 
     def take(self, call: Call | None) -> HTTPTransport:
         if self._free:
             return self._free.pop()
-        if (now := time.monotonic()) < self._no_new_until:
+        now = time.monotonic()
+        if self._wary_for:
+            self._wary_for = self._wary_for - 1 if now < self._wary_until else 0
+        if self._wary_for or now < self._no_new_until:
             return self._single_use
-        self._no_new_until, self._reuses = now + self._between_s, True
+        self._no_new_until = now + self._between_s
         return self._new()
 
     def answered(self, transport: HTTPTransport, response: Response) -> None:
-        is_sound = response.status < 500 and self._reuses and transport is not self._single_use
-        if is_sound and len(self._free) < self._max_free:
+        is_sound = response.status < 500 and transport is not self._single_use
+        if is_sound and not self._wary_for and len(self._free) < self._max_free:
             self._free.append(transport)
 
     def abandoned(self, call: Call | None) -> None:
         """Its connection closes, and no other request is on it."""
 
     def lost(self, transport: HTTPTransport) -> None:
-        """The server may be closing connections at times that we cannot foresee."""
-        if transport is not self._single_use:
+        """The server may close connections at times that we cannot foresee, so none is reused."""
+        if transport is not self._single_use and (now := time.monotonic()) > self._wary_until:
             self._free.clear()
-            self._no_new_until, self._reuses = time.monotonic() + _MEMORY_S, False
+            self._wary_until, self._wary_for = now + _MEMORY_S, _MAX_WARY
 
 
 class Http2Connections:
