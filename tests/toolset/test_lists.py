@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from cordis_harness.catalog.tool_names import name_hash
+from cordis_harness.catalog.tool_names import unabridged_name
 from cordis_harness.toolset import trimming
 from tests.support import vendor_rules
 from tests.support.fake_plugin import FakePlugin
@@ -281,8 +281,13 @@ def test_a_misplaced_field_is_to_be_moved_and_nothing_is_sent_till_then(ask, gat
 
 
 def test_a_name_with_a_hash_calls_a_tool_that_is_listed_without_one(ask):
-    name = f"up__names___{name_hash('up', 'names')}"
+    name = unabridged_name("up", "names")
     assert json.loads(ask(name, {"top": 1})) == {"$top": 1}
+
+
+def test_one_tools_name_with_anothers_hash_calls_neither(gateway):
+    name = unabridged_name("up", "names").replace("names", "none")
+    assert "There is no tool" in execute(gateway, call_item("openai", name, {})).text
 
 
 def test_a_tool_that_does_not_fit_strict_mode_stays_non_strict(gateway):

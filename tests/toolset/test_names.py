@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cordis_harness.catalog.tool_names import tool_name, tool_names
+from cordis_harness.catalog.tool_names import tool_name, tool_names, unabridged_name
 
 
 @pytest.mark.parametrize(
@@ -54,3 +54,7 @@ def test_of_two_that_would_share_a_name_the_one_that_it_spells_keeps_it():
     dotted, underscored, *others = tool_names(methods)
     assert (dotted, underscored) == ("p__a__b", "p__a_b")
     assert len(set(others)) == 4 and all("___" in name for name in others)
+
+
+def test_the_unabridged_name_is_fixed():
+    assert unabridged_name("files", "read/all") == "files__read_all___2818f4ba"

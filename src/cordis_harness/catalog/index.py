@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterable
 from functools import cached_property
 
-from cordis_harness.catalog.tool_names import HASH_MARK, name_hash, tool_names
+from cordis_harness.catalog.tool_names import HASH_MARK, tool_names, unabridged_name
 from cordis_harness.core.call import Name
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import Caller
@@ -39,9 +39,9 @@ class Index:
         return dict(sorted(dict(zip(names, targets, strict=True)).items()))
 
     @cached_property
-    def _by_hash(self) -> dict[str, Target]:
-        """A name with a hash stays callable, whatever the tool is listed as."""
-        return {name_hash(t.plugin, t.method.name): t for t in self.tools.values()}
+    def _unlisted(self) -> dict[str, Target]:
+        """A second name for each tool, which can be called but is not listed."""
+        return {unabridged_name(t.plugin, t.method.name): t for t in self.tools.values()}
 
     def lookup(self, name: Name, caller: Caller) -> Target:
         """Raises Failure."""
@@ -95,7 +95,7 @@ class Index:
         """A tool that the caller may not use is one that does not exist."""
         target = self.tools.get(text := name.text or "")
         if target is None and HASH_MARK in text:
-            target = self._by_hash.get(text.rpartition(HASH_MARK)[2])
+            target = self._unlisted.get(text)
         if target and target.allows(caller):
             return target
         # A model may hold a list from before a restart, of a plugin that is not back yet.

@@ -45,17 +45,21 @@ def tool_name(plugin: str, method: str) -> str:
     return _hashed(plugin, method)
 
 
-def name_hash(plugin: str, method: str) -> str:
-    return hashlib.sha256(f"{plugin}/{method}".encode()).hexdigest()[:_HASH_DIGITS]
+def unabridged_name(plugin: str, method: str) -> str:
+    """The name with a hash that is only cut to length. Saved prompts and clients may hold it."""
+    return _hashed(plugin, method, abridge=False)
 
 
-def _hashed(plugin: str, method: str) -> str:
+def _hashed(plugin: str, method: str, abridge: bool = True) -> str:
     room = MAX_LENGTH - len(HASH_MARK) - _HASH_DIGITS
-    own = "" if _read_the_same(plugin, method) else _readable_method(method)
-    prefix = _readable(plugin)[: max(12, room - len(_SEPARATOR) - len(own))].rstrip("_")
-    own = _abridged(own, room - len(prefix) - len(_SEPARATOR))
-    stem = _SEPARATOR.join(filter(None, (prefix, own))) or "tool"
-    return stem + HASH_MARK + name_hash(plugin, method)
+    readable = _readable_method if abridge else _readable
+    own = "" if _read_the_same(plugin, method) else readable(method)
+    prefix = _readable(plugin)[: max(12, room - len(_SEPARATOR) - len(own))]
+    if abridge:
+        own = _abridged(own, room - len(prefix) - len(_SEPARATOR))
+    stem = _SEPARATOR.join(filter(None, (prefix, own)))[:room] or "tool"
+    digest = hashlib.sha256(f"{plugin}/{method}".encode()).hexdigest()
+    return stem + HASH_MARK + digest[:_HASH_DIGITS]
 
 
 def _abridged(text: str, room: int) -> str:
