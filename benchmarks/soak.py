@@ -20,7 +20,8 @@ from benchmarks.chaos import PLUGIN
 from benchmarks.load import Contender, print_table
 from cordis_harness.policies.latency import BASELINE_S
 
-SECONDS, STEPS = 2 * (BASELINE_S + 60), 24
+SECONDS = 2 * (BASELINE_S + 60)
+STEP_S = 15  # a plugin that is killed more often is restarted ever later
 FLAT = {"mb": 1.0, "files": 8, "tasks": 4, "series": 0}  # the most growth in the second half
 PIPELINE = """
 nodes:
@@ -91,11 +92,11 @@ async def _soak(
         return await callers.call("forecast", city, forecast, plugin="forecast")
 
     rows, readings, endings, began = [], [], Counter[str](), time.monotonic()
-    for step in range(1, STEPS + 1):
+    for step in range(1, max(int(seconds / STEP_S), 3) + 1):
         await callers.until_ready("tool", 2)
         os.kill((await callers.pids("tool"))[0], signal.SIGKILL)
         await callers.send("POST", "/api/v1/reload")
-        ends = began + seconds * step / STEPS
+        ends = began + step * STEP_S
         tally = await callers.drive(one_call, lambda _, t=ends: time.monotonic() > t, callers=64)
         endings += tally.endings
         metrics = rig.fetch(gateway.url + "/metrics", None, rig.AUTH)[1].decode()
@@ -110,7 +111,7 @@ async def _soak(
     print_table(
         f"Soak: {dict(endings)}", ["s", "calls", "MB", "open files", "tasks", "series"], rows
     )
-    grown = growth(readings[STEPS // 2 :])
+    grown = growth(readings[len(readings) // 2 :])
     print("Growth over the second half:", ", ".join(f"{k} {v:+.1f}" for k, v in grown.items()))
     if endings["wrong"] + endings["internal_error"] + endings["connection lost"]:
         sys.exit("the soak had wrong answers")
