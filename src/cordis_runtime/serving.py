@@ -114,6 +114,9 @@ class Server:
             response = await self._handler(request)
             if request.writer:
                 await self._until_read(request)
+        except asyncio.CancelledError as error:
+            tasks.drop_frames(error)
+            raise
         finally:
             del self.active[request]
             request.writer = None

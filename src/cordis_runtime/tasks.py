@@ -78,6 +78,11 @@ async def cancel(tasks: Iterable[asyncio.Task[Any] | None]) -> None:
         await asyncio.wait(cancelled)
 
 
+def drop_frames(error: asyncio.CancelledError) -> None:
+    """A task keeps its cancellation, whose frames may keep the task: a cycle, with their data."""
+    error.__traceback__ = error.__context__ = None
+
+
 async def gather(works: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     """As `asyncio.gather`, but the results count if all of them answer a cancellation with one."""
     tasks = [spawn(work, expected=(Exception,)) for work in works]

@@ -230,3 +230,29 @@ def test_idle_connections_give_way_when_files_run_short(start_gateway, fake_plug
         assert gateway.http.post(CALL, json={"method": "work"}).status_code == 200
         plugin.release.set()
         assert running.result().status_code == 200
+
+
+@pytest.mark.parametrize("target", ["work", "each", "outer"])
+def test_a_caller_who_leaves_leaves_no_data_behind(start_gateway, fake_plugin, tmp_path, target):
+    plugin = fake_plugin(lambda _: plugin.hang())
+    (tmp_path / "each.yaml").write_text(json.dumps({"nodes": [EACH | {"capability": "work"}]}))
+    outer = EACH | {"capability": "each", "input_mapping": {"items": ["$.item"]}}
+    (tmp_path / "outer.yaml").write_text(json.dumps({"nodes": [outer]}))
+    pipelines = ["each.yaml", "outer.yaml"]
+    gateway = start_gateway(plugin.entry(), pipelines=pipelines, auth=AUTH, key=GOOD)
+    body = json.dumps({"target": target, "params": {"items": ["a" * 8 * MB]}}).encode()
+    with growing_at_most(gateway, 100 * MB):
+        for _ in range(16):
+            with begin_call(gateway.port, GOOD, body):
+                eventually(lambda: plugin.hits)
+            plugin.hits.clear()
+            eventually(lambda: held(gateway) == 0)
+
+
+def test_an_answer_that_a_fallback_replaces_is_freed(start_gateway, fake_plugin):
+    plugin = fake_plugin(lambda _: "a" * 8 * MB, output_schema={"type": "object"})
+    policy = {"idempotent": True, "retry_count": 0, "circuit_breaker": {"failure_threshold": 99}}
+    gateway = start_gateway(plugin.entry(fallback=["empty"], **policy))
+    with growing_at_most(gateway, 100 * MB):
+        for _ in range(16):
+            assert gateway.result("work") == {}

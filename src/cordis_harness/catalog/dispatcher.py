@@ -9,6 +9,7 @@ from cordis_harness.core.events import Events, Refused
 from cordis_harness.core.failure import Delivery, Failure
 from cordis_harness.core.principal import GATEWAY, Caller
 from cordis_harness.core.target import Adapt, Outcome, Target
+from cordis_runtime import tasks
 
 log = logging.getLogger("cordis.calls")
 
@@ -39,9 +40,10 @@ class Dispatcher:
             return Outcome(await target.service(call), target)
         except Failure as raised:
             failure = raised.detached()
-        except asyncio.CancelledError:
-            task = asyncio.current_task()
-            if not (self._is_cut_off and call.request.is_root and task) or call.caller is GATEWAY:
+        except asyncio.CancelledError as error:
+            tasks.drop_frames(error)
+            task = asyncio.current_task() if self._is_cut_off else None
+            if not (task and call.request.is_root) or call.caller is GATEWAY:
                 raise
             task.uncancel()
             failure = _interrupted(call, "unavailable", "The gateway has stopped")

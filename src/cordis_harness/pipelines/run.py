@@ -16,6 +16,7 @@ from cordis_harness.pipelines.model import Node
 from cordis_harness.pipelines.nodes import NodeRunner
 from cordis_harness.pipelines.scope import scope_maker
 from cordis_harness.policies.fallback import FallbackContext
+from cordis_runtime import tasks
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,11 @@ class _Run:
     async def _follow(self, node: Node | None) -> None:
         """Goes on with a node that this one frees, so a chain costs one task in all."""
         while node:
-            await self._visit(node)
+            try:
+                await self._visit(node)
+            except asyncio.CancelledError as error:
+                tasks.drop_frames(error)
+                raise
             ended, node = node, None
             for later in ended.then:
                 arrived = self._arrived[later] = self._arrived.get(later, 0) + 1

@@ -162,7 +162,7 @@ def with_fallback(inner: Service, chain: FallbackChain) -> Service:
                     return answer
                 call.has_fallback = False  # nowhere else to go, so the call goes through
             except Failure as failure:
-                if failure.may_repeat(chain.target.idempotent) and (
+                if failure.detached().may_repeat(chain.target.idempotent) and (
                     answer := await chain.answer(call, failure.kind)
                 ):
                     return answer

@@ -78,7 +78,7 @@ def with_retries(
                     made_an_attempt = call.attempts > attempts
                     # A later "did not run" must not hide an attempt that failed or may have run.
                     hides = worst and not failure.sent and (worst.sent or not made_an_attempt)
-                    worst = worst if worst and hides else failure
+                    worst = worst if worst and hides else failure.detached()
                     wait = wait_before_retry(call, failure) if made_an_attempt else None
                     if wait is None:
                         raise worst from None
