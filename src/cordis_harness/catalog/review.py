@@ -98,9 +98,9 @@ def _review_method(method: Method, policies: Policies) -> Iterator[Remark]:
                 (*_place(method.name, own, "fallback"), index),
                 f"this value breaks the output schema of {method.name}: {problem}",
             )
-    declared = method.input.normal.get("properties")
     key = policy.circuit_breaker and policy.circuit_breaker.key
     for path in KeyTemplate(key or "").paths:
+        declared = method.input.normal.get("properties")  # only here, as this compiles the schema
         if declared and path[0] not in declared:
             hint = did_you_mean(path[0], declared)
             message = f"{method.name} has no param {path[0]!r}, so its calls share a breaker{hint}"
