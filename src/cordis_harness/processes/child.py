@@ -74,7 +74,8 @@ class Child:
                     os.sched_setscheduler(process.pid, os.SCHED_OTHER, os.sched_param(0))
             complains.close()
             if confined:
-                async with _reading(complaint) as stream:
+                # A copy: the transport closes its descriptor later, when ours may be reused.
+                async with _reading(FileIO(os.dup(complaint.fileno()))) as stream:
                     if reason := await stream.read():
                         raise OSError(0, reason.decode())
             undo.pop_all()
