@@ -113,7 +113,7 @@ class HttpClient:
         A request that certainly did not run is sent again. `call` is the one that it is made for,
         by which callers are kept from breaking each other's connections.
         """
-        if body and len(body) > ALLOWANCE and call and not call.request.is_root:
+        if call and body and len(body) > ALLOWANCE and not call.request.is_root:
             take_room(2 * len(body))  # a way in has done so for its own call
         if self._name.is_due:
             self._name.look_up(on_move=self.connect)
