@@ -7,6 +7,10 @@ from typing import Any
 
 import msgspec
 
+from cordis_protocol import json_codec
+
+Identity = tuple[str, str | bytes | None]  # the caller, and the user
+
 
 class Principal(msgspec.Struct, frozen=True):
     """A caller together with the user that it speaks for, if any."""
@@ -14,6 +18,14 @@ class Principal(msgspec.Struct, frozen=True):
     caller: str
     user: Any = None  # `context.user_id`, on the caller's word
     claims: dict[str, Any] = {}  # of the caller's own token, verified
+
+    @property
+    def identity(self) -> Identity:
+        """What its state is kept under. A user id that is no string is JSON, so 1 is not "1"."""
+        user = self.user
+        if user is None or type(user) is str:
+            return self.caller, user
+        return self.caller, json_codec.encode_sorted(user)
 
 
 class Caller:

@@ -14,6 +14,7 @@ from cordis_harness.backends.mcp.http_link import HttpLink
 from cordis_harness.backends.mcp.link import CALL, LIST, Link, Message
 from cordis_harness.backends.mcp.pace import Pace
 from cordis_harness.backends.mcp.results import reply_of
+from cordis_harness.backends.mcp.sessions import Sessions
 from cordis_harness.backends.mcp.stdio_link import StdioLink
 from cordis_harness.backends.mcp.tools import Tool, offer_of
 from cordis_harness.backends.offer import Offer
@@ -21,6 +22,7 @@ from cordis_harness.config.harness import PluginSource
 from cordis_harness.core.call import Call, Reply
 from cordis_harness.core.credentials import Credentials
 from cordis_harness.core.failure import Blame, Failure
+from cordis_harness.core.principal import Principal
 from cordis_protocol import json_codec, rpc
 from cordis_protocol.contract import Method
 from cordis_protocol.findings import ConfigError
@@ -42,18 +44,23 @@ class McpBackend(ExistingBackend[Tool]):
         self._is_http = bool(url)
         self._max_reply_bytes = max_reply_bytes
         self._listed: object = None  # what the offer was made from
-        self._link: Link = (
-            HttpLink(HttpClient(source, url, max_reply_bytes), max_reply_bytes, self._changed)
-            if url
-            else StdioLink(source, environ, max_reply_bytes, self._changed)
-        )
+        self._environ = environ
+        self._http = HttpClient(source, url, max_reply_bytes) if url else None
+        self._sessions = Sessions(self._new_link)
+        self._link = self._sessions.first  # for health checks and the list of tools only
         self.credentials = self._link.credentials
         # Asking a process of our own costs nobody anything, so only a remote server is paced.
         interval_s = source.config.health_check.interval_ms / 1000 if url else 0
         self._checks, self._listings = Pace(interval_s), Pace(interval_s * _CHECKS_TO_A_LISTING)
         self._problem: Failure | ConfigError | None = None  # holds until the next check is due
         self._changes = 0
-        self._link.on_doubt = self._doubt
+
+    def link_for(self, principal: Principal) -> contextlib.AbstractAsyncContextManager[Link]:
+        """The link that holds this principal's state, which is not ended while it is held.
+
+        Whatever is asked for a caller goes through it. Raises Failure if there is no room.
+        """
+        return self._sessions.link_for(principal)
 
     async def health(self) -> Health:
         if self._problem or self._checks.is_due:
@@ -74,7 +81,8 @@ class McpBackend(ExistingBackend[Tool]):
         call.input_size = len(arguments)
         params = {"name": tool.name, "arguments": arguments, "_meta": meta}
         try:
-            result, size = await self._link.complete(CALL, params, headers, call)
+            async with self.link_for(call.request.principal) as link:
+                result, size = await link.complete(CALL, params, headers, call)
         except BaseException as error:
             if not isinstance(error, Failure) or error.blame is not Blame.REQUEST:
                 self._checks.hasten()
@@ -87,7 +95,17 @@ class McpBackend(ExistingBackend[Tool]):
 
     async def close(self) -> None:
         await super().close()
-        await self._link.close()
+        await self._sessions.close()
+
+    def _new_link(self) -> Link:
+        """Every link of this backend is made here."""
+        link: Link = (
+            HttpLink(self._http, self._max_reply_bytes, self._changed)
+            if self._http
+            else StdioLink(self._source, self._environ, self._max_reply_bytes, self._changed)
+        )
+        link.on_doubt = self._doubt
+        return link
 
     def _changed(self) -> None:
         self._changes += 1
