@@ -185,6 +185,18 @@ def test_no_caller_takes_all_the_requests(start_gateway, fake_plugin):
         assert gateway.result("work") == {}
 
 
+def test_no_caller_takes_all_of_a_plugins_share(start_gateway, fake_plugin):
+    plugin = fake_plugin(lambda params: plugin.hang() if params else {})
+    limits = {"max_requests_in_flight": 20}
+    gateway = start_gateway(plugin.entry(), server=limits, auth=AUTH, key=GOOD)
+    calls = [in_background(gateway.call, "work", {"n": n}, headers=AS_RUDE) for n in range(20)]
+    eventually(lambda: len(plugin.hits) == 20)
+    assert kind(gateway.call("work", headers=AS_RUDE)) == "overloaded"
+    assert gateway.result("work") == {}
+    plugin.release.set()
+    assert {call.result().status_code for call in calls} == {200}
+
+
 def test_the_lowest_priority_is_refused_first(start_gateway, fake_plugin):
     slow, needs = fake_plugin(lambda _: slow.hang()), {"resource_requirements": {"mem_mb": 1}}
     entries = {

@@ -30,7 +30,7 @@ _SHARES: dict[Priority, _Shares] = {
 # So that one caller gets exactly `max_requests_in_flight` for one plugin of normal priority.
 _REQUESTS_FACTOR = (1 + 1 / _SHARES["normal"].plugin) / _SHARES["normal"].part - 1e-9
 _IDLE_BYTES = 256 << 20  # the program, its catalog, the cache of results and queues of records
-_REQUEST_BYTES = 24 * 1024 + memory.ALLOWANCE  # a request's task, frames and connection
+_REQUEST_BYTES = 32 * 1024 + memory.ALLOWANCE  # a request's task, frames and connection
 _FRAGMENTATION = 1.25
 
 
@@ -112,8 +112,11 @@ def memory_limit(settings: ServerSettings) -> int:
 def _is_within(quota: Quota, level: Priority, caller: str, plugin_has: int, own: int) -> bool:
     """Judged as things stood before this call, whose `own` amount the quota already counts."""
     shares, caller_has = _SHARES[level], quota.by_caller.get(caller, 0)
+    plugin_has = min(plugin_has + own, quota.used)
+    # Or one caller could shut all others out of a plugin, by taking that plugin's share.
+    weight = shares.plugin if 2 * caller_has > plugin_has else 2 * shares.plugin
     return quota.has_room(caller_has, -own, shares.caller, shares.part) and quota.has_room(
-        min(plugin_has + own, quota.used), -own, shares.plugin, shares.part
+        plugin_has, -own, weight, shares.part
     )
 
 
