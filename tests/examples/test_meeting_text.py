@@ -127,7 +127,8 @@ def test_the_rules_stand_in_for_a_model_that_fails(gateway, model, answer, statu
 def test_with_a_model_the_plugin_passes_the_tester_with_no_warning(model):
     model.script({"points": [{"line": 0, "kind": "decision", "text": "Move"}]})
     plugin = EXAMPLE / "decisions-model"
-    done = cordis("test", plugin, "--env", "MEETING_LLM_KEY", env=settings(model))
+    passed = [f"--env={name}" for name in settings(model)]
+    done = cordis("test", plugin, *passed, env=settings(model))
     assert (done.returncode, "WARN" in done.stdout) == (0, False), done.stdout
     assert model.requests
 

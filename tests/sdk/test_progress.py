@@ -34,6 +34,12 @@ def in_thread(ctx: Context) -> str:
 
 
 @plugin.method
+async def large(ctx: Context) -> str:
+    await ctx.progress(1)
+    return "行\\n" * 2_000_000
+
+
+@plugin.method
 async def hold(ctx: Context) -> None:
     await ctx.progress(1)
     try:
@@ -158,6 +164,11 @@ def test_a_flood_of_reports_ends_with_the_last(gateway):
     *reports, last = events_of(gateway.call("count", {"to": 3000, "pad": 5000}, headers=EVENTS))
     done = [report["progress"] for _, report in reports]
     assert (done, done[-1], last[0]) == (sorted(done), 3000, "result")
+
+
+def test_a_large_result_follows_its_reports_whole(gateway):
+    first, last = events_of(gateway.call("large", headers=EVENTS))
+    assert (first[0], last[1]["result"] == "行\n" * 2_000_000) == ("progress", True)
 
 
 def test_reports_are_checked_and_redacted(gateway):

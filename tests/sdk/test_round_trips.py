@@ -230,3 +230,17 @@ def test_one_long_number_among_many_is_kept(gateway):
     for sent in (many, [*many, Decimal("99999999999999.99")], [*many, 2**53 + 1]):
         back = call(gateway, "msgspec.list.same", sent)
         assert exactly(back.text)["result"] == exactly(json_codec.encode(sent))
+
+
+def test_a_handler_of_a_file_gets_numbers_that_are_exact_and_compute(tmp_path, start_gateway):
+    (tmp_path / "plugin.yaml").write_text(
+        "name: f\ninput_schema: {type: object}\noutput_schema: {}"
+    )
+    (tmp_path / "main.py").write_text(
+        "from cordis_sdk import CordisPlugin, register_method\n"
+        "register_method('f')(lambda p: [p['x'], str(p['x']), p['x'] * 0.0])\n"
+        "CordisPlugin().run()"
+    )
+    amount = Decimal("99999999999999.99")
+    answer = call(start_gateway({"name": "f", "path": str(tmp_path)}), "f", amount)
+    assert exactly(answer.text)["result"] == [amount, str(amount), 0]
