@@ -58,6 +58,8 @@ def read_exactly(schema: dict[str, Any]) -> Convert | None:
     readers = {"decimal": _to_decimal, "integer": _to_integer, "number": _to_stand_in}
     if any(type(choice) is int for choice in schema.get("enum", ())):
         return _to_integer if float not in map(type, schema["enum"]) else None
+    if schema.keys().isdisjoint(("type", "enum", "const")):
+        return _with_stand_ins  # pydantic's JsonValue would round too
     return readers.get(_type_of(schema)) or read_bytes(schema)
 
 
@@ -231,6 +233,14 @@ def _to_stand_in(value: Any, ins: StandIns) -> Any:
     stand_in = float(value)
     ins[id(stand_in)] = stand_in, value
     return stand_in
+
+
+def _with_stand_ins(value: Any, ins: StandIns) -> Any:
+    if type(value) is dict:
+        return {key: _with_stand_ins(item, ins) for key, item in value.items()}
+    if type(value) is list:
+        return [_with_stand_ins(item, ins) for item in value]
+    return _to_stand_in(value, ins) if type(value) is ExactFloat else value
 
 
 def _decimal_text(value: Any, ins: StandIns) -> Any:

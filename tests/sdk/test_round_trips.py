@@ -125,6 +125,8 @@ class Values(random.Random):
         amount = self.fields(amount=(number, f"float {number}"))
         return self.choice([self.a_int(), self.a_str(), self.several("bool"), amount])
 
+    a_json = a_any
+
     def a_parcel(self):
         at = self.choice([self.a_datetime(), self.a_none()])
         return self.fields(

@@ -83,6 +83,7 @@ WITHOUT_PYDANTIC = EITHER_WAY | {
 }
 WITH_PYDANTIC = EITHER_WAY | {
     "model": Model,
+    "json": pydantic.JsonValue,
     "models": list[Model | Tree],
     "zoned": pydantic.AwareDatetime,
     "bounded": Annotated[bytes, pydantic.Field(max_length=30)],
