@@ -26,7 +26,7 @@ print(threading.active_count())
 def test_importing_it_starts_nothing_and_needs_no_settings(script, tmp_path):
     imported = subprocess.run(
         [
-            needs_venv("meeting") if script.parent.name == "asr" else sys.executable,
+            needs_venv("meeting") if script.parent.name in ("asr", "meeting") else sys.executable,
             "-B",
             "-c",
             IMPORT,

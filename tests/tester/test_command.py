@@ -88,7 +88,7 @@ def test_https_needs_its_authority_and_a_secret_in_the_url_is_not_printed(fake_p
 def test_secrets_reach_the_plugin_only_by_name_and_are_never_printed(tmp_path):
     write_plugin(tmp_path, "sdk", ("plugin.run()", "exit(os.environ['MY_API_KEY'])"))
     env = {"MY_API_KEY": "marker-of-a-secret"}
-    assert "withheld as a secret; pass --env MY_API_KEY" in cordis("test", tmp_path, env=env).stdout
+    assert "withheld; pass --env MY_API_KEY" in cordis("test", tmp_path, env=env).stdout
     passed_on = cordis("test", tmp_path, "--env", "MY_API_KEY", env=env).stdout
     assert "| [redacted]" in passed_on
     assert "marker" not in passed_on

@@ -150,7 +150,7 @@ def _command_line(**given: object) -> list[str]:
 def _note_on_withheld(result: Result, passed_on: dict[str, str]) -> str:
     mentioned = set(re.findall(r"\w+", " ".join([result.detail, *result.log])))
     withheld = sorted(mentioned & (os.environ.keys() - passed_on.keys() - {"CORDIS_JWT_SECRET"}))
-    return "".join(f"\n{name} was withheld as a secret; pass --env {name}" for name in withheld)
+    return "".join(f"\n{name} was withheld; pass --env {name}" for name in withheld)
 
 
 def _write(path: Path, content: bytes) -> None:
