@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Annotated, Any, Literal
 
@@ -190,17 +190,24 @@ class Method:
 
 
 class Contract:
-    """A plugin's methods. Raises ConfigError, with every error, unless each can be enforced."""
+    """A plugin's methods. Raises ConfigError, with every error, unless each can be enforced.
 
-    def __init__(self, spec: ContractSpec, locate: Locate | None = None) -> None:
+    `features` are an MCP server's requests beside its tools. With those, it needs no method.
+    """
+
+    def __init__(
+        self, spec: ContractSpec, locate: Locate | None = None, features: Sequence[MethodSpec] = ()
+    ) -> None:
         self.spec = spec
         self.name = spec.name
-        self.digest = _digest(spec)
+        self.digest = "+".join(map(_digest, (spec, *features)))
+        self.features = {own.name: Method(own, spec.instructions) for own in features}
         self.methods: dict[str, Method] = {}
         self._locate = locate or (lambda place, message: Finding(f"{dotted(place)}: {message}"))
         self._places: dict[str, Place] = {}  # of each method in the file
         faults = []
-        for index, own in enumerate(spec.methods or [spec]):
+        itself = [] if features and spec.input_schema is None else [spec]
+        for index, own in enumerate(spec.methods or itself):
             place: Place = ("methods", index) if spec.methods else ()
             try:
                 self._add(own)
@@ -208,6 +215,7 @@ class Contract:
             except SchemaError as error:
                 faults.append(self._locate((*place, *error.place), str(error)))
         raise_faults(faults)
+        self.served = self.methods | self.features
 
     @classmethod
     def from_description(cls, description: Any) -> "Contract":

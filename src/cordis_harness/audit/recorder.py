@@ -79,7 +79,7 @@ class AuditRecorder:
 
     def _describer(self, target: Target) -> Callable[[Call, str, int], Record]:
         plugin = target.plugin
-        method = target.method.name if target.kind == "method" else None
+        method = target.method.name if target.kind in ("method", "feature") else None
         usual_action = "pipeline" if target.kind == "pipeline" else "call"
         repeats_duration = "execution_duration_ms" in audit_fields(target.method)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from cordis_harness.core.call import Call, Reply
 from cordis_harness.core.credentials import Credentials
+from cordis_harness.core.events import ServerNotice
 from cordis_protocol.contract import Contract, Method
 
 
@@ -29,6 +30,7 @@ class Backend(ABC):
     is_describing = False  # a description is being read, which may outlast a health check
     # Set by the replica. A backend calls it on learning that its description is out of date.
     on_stale: Callable[[], None] = staticmethod(lambda: None)
+    on_notice: Callable[[ServerNotice], None] = staticmethod(lambda _: None)  # set by the pool
 
     @abstractmethod
     async def describe(self) -> Contract:

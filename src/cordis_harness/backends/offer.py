@@ -29,6 +29,7 @@ class Offer(Generic[Route]):
 class OfferBuilder(Generic[Route]):
     def __init__(self, source: PluginSource) -> None:
         self.instructions = ""  # the server's, for models
+        self.features: list[MethodSpec] = []  # an MCP server's
         self._source = source
         self._specs: dict[str, MethodSpec] = {}
         self._routes: dict[str, Route] = {}
@@ -71,11 +72,11 @@ class OfferBuilder(Generic[Route]):
             hint = did_you_mean(absent[0], self._routes)
             raise self._rejection(f"`contract` has {absent[0]!r}, which it does not offer{hint}")
         else:
-            contract = pinned
+            contract = Contract(pinned.spec, features=self.features) if self.features else pinned
         return Offer(contract, self._routes, tuple(self._notes))
 
     def _contract(self, description: str, version: str | None) -> Contract:
-        if not self._specs:
+        if not (self._specs or self.features):
             raise self._rejection("it offers nothing that can be called")
         methods = tuple(self._specs.values())
 
@@ -95,7 +96,7 @@ class OfferBuilder(Generic[Route]):
             methods=methods,
         )
         try:
-            return Contract(spec, drop)
+            return Contract(spec, drop, self.features)
         except ConfigError:
             return self._contract(description, version)
 

@@ -86,6 +86,7 @@ class Catalog:
             plugin.source, plugin.pool = source, pool
             plugin.quarantined = plugin.built_from = None
             pool.on_change = functools.partial(self._refresh, [plugin])
+            pool.on_notice = self._events.emit
         self._refresh(self.plugins.values(), always=True)
 
     def set_overrides(self, overrides: dict[str, Tuning]) -> None:

@@ -34,7 +34,7 @@ class ReplicaChooser:
                 replica = balance.pick(quick, now, self.random)
             elif call.has_fallback and not call.attempts:
                 raise Diverted
-        return replica, replica.contract.methods[self.name]  # type: ignore[union-attr]
+        return replica, replica.contract.served[self.name]  # type: ignore[union-attr]
 
     def untried(self, call: Call, now: float) -> list[Replica]:
         return [r for r in self._usable(call, now) if r not in call.tried]

@@ -18,7 +18,12 @@ class Index:
     """The targets, by name. It is immutable: a change builds a new one."""
 
     def __init__(self, targets: Iterable[Target], discovered: Container[str] = ()) -> None:
-        self.targets = list(targets)
+        targets = list(targets)
+        self.targets = [target for target in targets if target.kind != "feature"]
+        self.features: dict[str | None, dict[str | None, Target]] = {}  # by method, then plugin
+        for target in targets:
+            if target.kind == "feature":
+                self.features.setdefault(target.method.name, {})[target.plugin] = target
         self._exact: dict[tuple[str | None, str | None], Target] = {}
         self._by_plugin: defaultdict[str, list[Target]] = defaultdict(list)
         self._by_method: defaultdict[str, list[Target]] = defaultdict(list)
@@ -49,6 +54,8 @@ class Index:
             return self.find(name.text, name.method, caller)
         if name.form == "tool":
             return self._tool(name, caller)
+        if name.form == "feature":
+            return self._feature(name, caller)
         text = name.text or ""
         return self.resolve(text, caller) if name.form == "target" else self._pipeline(text, caller)
 
@@ -104,6 +111,12 @@ class Index:
                 raise Failure("unavailable", f"The plugin {target.plugin!r} is not up")
         known = (tool for tool, target in self.tools.items() if target.allows(caller))
         raise not_found("There is no tool", text, known)
+
+    def _feature(self, name: Name, caller: Caller) -> Target:
+        target = self.features.get(name.method, {}).get(name.text)
+        if target and target.allows(caller):
+            return target
+        raise Failure("not_found", f"No such plugin serves {name.method}")
 
     def _pipeline(self, name: str, caller: Caller) -> Target:
         if not caller.may(name, name):

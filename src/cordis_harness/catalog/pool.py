@@ -49,6 +49,7 @@ class Pool:
         self.supplier: Supplier | None = None
         self.problem: str | None = None  # why there is no replica, if its supplier knows
         self.on_change: Callable[[], None] = lambda: None
+        self.on_notice: Callable[[object], None] = lambda _: None
         self.ready_since: float | None = None
         self.joined = asyncio.Event()
         self._new_backend = new_backend
@@ -61,6 +62,7 @@ class Pool:
     def add(self, url: str) -> Replica:
         checks = self.source.config.health_check
         replica = Replica(url, self._new_backend(url), checks, self._admit, self._replica_changed)
+        replica.backend.on_notice = lambda notice: self.on_notice(notice)
         self.replicas[url] = replica
         return replica
 

@@ -80,7 +80,7 @@ class Replica:
         self._watching = tasks.supervise(self._watch)
 
     def method(self, name: str) -> Method | None:
-        return self.contract.methods.get(name) if self.contract else None
+        return self.contract.served.get(name) if self.contract else None
 
     def record_success(self, method: str, started: float, now: float, sensitivity: float) -> None:
         self.answered_at = self.served_at = now

@@ -5,6 +5,8 @@ import random
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import msgspec
+
 from cordis_harness.catalog.attempt import Attempts
 from cordis_harness.catalog.chooser import ReplicaChooser
 from cordis_harness.catalog.plugin import Plugin
@@ -12,6 +14,7 @@ from cordis_harness.config.harness import PluginSource
 from cordis_harness.config.policy import Policy
 from cordis_harness.core.call import Clock
 from cordis_harness.core.events import Events
+from cordis_harness.core.principal import Caller
 from cordis_harness.core.target import IntakeRules, Kind, Target
 from cordis_harness.policies.claims import Issuer
 from cordis_harness.policies.fallback import is_backup
@@ -26,6 +29,13 @@ class PluginTarget(Target):
     owner: Plugin
     policy: Policy
     attempts: Attempts
+
+
+class FeatureTarget(PluginTarget):
+    """Resources and prompts may show anything of a server, so they need the whole plugin."""
+
+    def allows(self, caller: Caller) -> bool:
+        return caller.may(self.plugin) and super().allows(caller)
 
 
 def unknown_method(name: str = "(unknown)") -> Method:
@@ -51,6 +61,8 @@ class TargetFactory:
 
         def target(contracts: list[Method], kind: Kind) -> Target:
             method, policy = contracts[0], plugin.policies.of_method(contracts[0])
+            if kind == "feature":  # a tool's stand-in is no answer to these, nor can they write
+                policy = msgspec.structs.replace(policy, fallback=None, idempotent=True)
             others = map(plugin.policies.of_method, contracts[1:])
             idempotent = all(one.idempotent for one in (policy, *others))
             chooser = ReplicaChooser(plugin, method.name, self._random)
@@ -63,15 +75,17 @@ class TargetFactory:
                 bounds_in_params=plugin.pool.protocol == "jsonrpc",
             )
             backups = (s.plugin or plugin.name for s in policy.fallback or () if is_backup(s))
-            return PluginTarget(
+            return (FeatureTarget if kind == "feature" else PluginTarget)(
                 plugin.name, method, attempts.make, idempotent, kind, rules,
                 calls=frozenset(backups),
                 lists_output=policy.on_violation != "warn" or plugin.pool.protocol == "mcp",
                 owner=plugin, policy=policy, attempts=attempts,
             )  # fmt: skip
 
-        if variants:
-            return [target(contracts, "method") for contracts in variants.values()]
+        features = {n: m for c in plugin.pool.contracts for n, m in c.features.items()}
+        if variants or features:
+            methods = [target(contracts, "method") for contracts in variants.values()]
+            return methods + [target([method], "feature") for method in features.values()]
         # With no contract, calls can only fall back: as their method's policy says, if it has one.
         named = {**config.methods, **plugin.policies.override.methods}
         return [target([m], "unknown") for m in (unknown_method(), *map(unknown_method, named))]

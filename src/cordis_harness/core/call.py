@@ -1,11 +1,13 @@
 """A call: the frozen request, its state while it is served, and its reply."""
 
+import asyncio
 import math
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal
 
 import msgspec
 
+from cordis_harness.core.dialogue import Dialogue
 from cordis_harness.core.principal import Caller, Principal
 from cordis_protocol import trace
 from cordis_protocol.contract import Method
@@ -21,15 +23,16 @@ class Name(msgspec.Struct, frozen=True):
     target     a pipeline, a plugin with one method, a unique method or `plugin/method`
     tool       the name that models see
     pipeline   a pipeline's id
+    feature    `text` is an MCP server, and `method` a request such as `mcp:resources/read`
     """
 
-    form: Literal["method", "target", "tool", "pipeline"]
+    form: Literal["method", "target", "tool", "pipeline", "feature"]
     text: str | None
     method: str | None = None
 
     def split(self) -> tuple[str, str | None]:
         """The plugin and the method, as far as the name alone tells them."""
-        if self.form == "method":
+        if self.form in ("method", "feature"):
             return self.text or "", self.method
         plugin, _, method = (self.text or "").partition("__" if self.form == "tool" else "/")
         return plugin, method or None
@@ -92,6 +95,8 @@ class Call(msgspec.Struct):
     tried: tuple[object, ...] = ()  # attempt: the replicas
     kept_apart: bool = False  # backend: its connection is for calls that are apt to be reset
     input_size: int = 0  # backend, if it encodes them: the bytes of the params as compact JSON
+    dialogue: Dialogue | None = None  # way in, if its caller can be asked; then the backend
+    unsubscribed: asyncio.Event | None = None  # way in; either it or the backend sets it
 
     @property
     def may_have_run(self) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from cordis_harness.core.call import Call, PipelineNode
 from cordis_harness.core.failure import Failure
-from cordis_harness.core.principal import Caller
+from cordis_harness.core.principal import Caller, Principal
 
 E = TypeVar("E")
 
@@ -64,6 +64,16 @@ class AdminAction:
 @dataclass(frozen=True)
 class CatalogChanged:
     """The set of targets, or one of their contracts, is different."""
+
+
+@dataclass(frozen=True)
+class ServerNotice:
+    """An MCP server's notification. `is_for` says whether it came on a principal's session."""
+
+    plugin: str
+    method: str
+    params: dict[str, Any]
+    is_for: Callable[[Principal], bool]
 
 
 class Events:

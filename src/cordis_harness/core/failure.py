@@ -37,6 +37,7 @@ KINDS = {
     "forbidden": (403, -32081, Blame.REQUEST),
     "not_found": (404, rpc.METHOD_NOT_FOUND, Blame.REQUEST),
     "too_large": (413, rpc.INVALID_REQUEST, Blame.REQUEST),
+    "input_required": (422, -32089, Blame.REQUEST),
     "rate_limited": (429, -32082, Blame.NOBODY),
     "internal_error": (500, rpc.INTERNAL_ERROR, Blame.NOBODY),
     "plugin_error": (502, rpc.SERVER_ERROR, Blame.PLUGIN),

@@ -13,7 +13,8 @@ from cordis_harness.core.principal import Caller
 from cordis_protocol.contract import Method
 
 # "unknown" stands for a plugin with no contract yet. It can only fail or fall back.
-Kind = Literal["method", "pipeline", "unknown"]
+# A "feature" is a request for an MCP server's resources or prompts. No list of tools has it.
+Kind = Literal["method", "pipeline", "unknown", "feature"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +44,8 @@ class Target:
 
     @property
     def id(self) -> str:
-        return f"{self.plugin}/{self.method.name}" if self.kind == "method" else self.plugin
+        is_part = self.kind in ("method", "feature")
+        return f"{self.plugin}/{self.method.name}" if is_part else self.plugin
 
     def allows(self, caller: Caller) -> bool:
         return caller.unrestricted or caller.may(self.plugin, self.method.name)

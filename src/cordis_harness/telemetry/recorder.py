@@ -72,9 +72,12 @@ class Recorder:
         events.subscribe(Refused, self.on_refused)
         events.subscribe(ContractViolated, self.on_violation)
         events.subscribe(BreakerChanged, self.on_breaker)
-        events.subscribe(
-            CatalogChanged, lambda _: self.forget_all_but(catalog.index.targets, catalog.plugins)
-        )
+
+        def forget_the_gone(_: CatalogChanged) -> None:
+            features = (t for each in catalog.index.features.values() for t in each.values())
+            self.forget_all_but((*catalog.index.targets, *features), catalog.plugins)
+
+        events.subscribe(CatalogChanged, forget_the_gone)
 
     def configure(
         self, logs: LogSettings, tracing: TracingSettings, environ: Mapping[str, str]

@@ -3,6 +3,7 @@
 from cordis_harness.catalog.targets import PluginTarget
 from cordis_harness.core.call import CallRequest
 from cordis_harness.core.target import Target
+from cordis_protocol import mcp_features
 from cordis_runtime.call_record import qualified_name
 
 _OPERATION = "gen_ai.operation.name"
@@ -11,6 +12,9 @@ _OPERATION = "gen_ai.operation.name"
 def span_name(target: Target, request: CallRequest) -> tuple[str, dict[str, str]]:
     """The name, and the attributes that go with it."""
     name = qualified_name(target.plugin, target.method.name)
+    if target.kind == "feature":
+        method = target.method.name.removeprefix(mcp_features.PREFIX)
+        return method, {"mcp.method.name": method}
     if request.intent_trace == ("mcp",):
         # The name of an unknown target is the caller's own text.
         return _mcp_call(name if target.kind == "unknown" else request.name.text or name)
