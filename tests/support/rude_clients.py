@@ -1,5 +1,6 @@
 """Clients that ask and do not read, or connect and do not send."""
 
+import functools
 import json
 import socket
 
@@ -9,23 +10,28 @@ import h2.settings
 CALL = "/v1/plugins/call"
 
 
-def ask_without_reading(port, key, body, count, *, window=65_535, path=CALL):
+def ask_without_reading(port, key, body, count, *, window=65_535):
     """One HTTP/2 connection with so many requests. Its socket is never read."""
+    frames = _frames(key, json.dumps(body).encode(), count, window)
+    connection = socket.create_connection(("127.0.0.1", port))
+    connection.sendall(frames)
+    return connection
+
+
+@functools.cache  # making them would hold up a process that is timing its other calls
+def _frames(key, body, count, window):
     client = h2.connection.H2Connection()
     client.initiate_connection()
     client.update_settings({h2.settings.SettingCodes.INITIAL_WINDOW_SIZE: window})
     if window > 65_535:
         client.increment_flow_control_window(window)
     client.outbound_flow_control_window = 1 << 24  # the server's, which would have to be read
-    headers = [(":method", "POST" if body else "GET"), (":path", path), (":scheme", "http")]
+    headers = [(":method", "POST"), (":path", CALL), (":scheme", "http")]
     headers += [(":authority", "localhost"), ("authorization", f"Bearer {key}")]
     for stream in range(1, 2 * count, 2):
-        client.send_headers(stream, headers, end_stream=not body)
-        if body:
-            client.send_data(stream, json.dumps(body).encode(), end_stream=True)
-    connection = socket.create_connection(("127.0.0.1", port))
-    connection.sendall(client.data_to_send())
-    return connection
+        client.send_headers(stream, headers)
+        client.send_data(stream, body, end_stream=True)
+    return client.data_to_send()
 
 
 def begin_call(port, key, body=b"", length=None):
