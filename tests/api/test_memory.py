@@ -98,7 +98,7 @@ def rows(size):
 def test_a_silent_reader_is_bounded_and_cut_off(gateway, size, count, window):
     body = {"method": "text", "params": {"size": size}}
     with (
-        growing_at_most(gateway, 80 * MB),
+        growing_at_most(gateway, 80 * MB + count * 48_000),  # each request has its own too
         ask_without_reading(gateway.port, RUDE, body, count, window=window) as silent,
     ):
         eventually(lambda: held(gateway) > 10 * MB)
