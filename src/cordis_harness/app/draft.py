@@ -28,7 +28,13 @@ class Draft:
         """For resolving names and reading contracts. Its targets cannot be called."""
         targets = []
         for name, subject in self._subjects.items():
-            known = [Target(name, method, _not_served) for method in subject.methods.values()]
+            policies = subject.policies
+            known = [
+                Target(name, method, _not_served, curation=policies.curation_of(method))
+                if method.name in policies.config.methods
+                else Target(name, method, _not_served)
+                for method in subject.methods.values()
+            ]
             targets += known or [Target(name, unknown_method(), _not_served, kind="unknown")]
         return Index(
             targets, {n for n, (source, _) in self.plugins.items() if source.is_discovered}

@@ -5,6 +5,7 @@ import functools
 
 from cordis_harness.audit.recorder import AuditRecorder
 from cordis_harness.auth.callers import rate_limit_layer
+from cordis_harness.catalog import curation
 from cordis_harness.catalog.autoscale import Autoscaler
 from cordis_harness.catalog.layers import PluginLayers, for_plugins
 from cordis_harness.core.target import Layer, Target
@@ -22,6 +23,7 @@ def layers(
         rate_limit_layer,  # the caller's own, before any work is spent on the call
         for_plugins(autoscaler.layer),  # times calls as their callers see them
         for_plugins(plugin.user_message),  # outside intake: a node's bad input is explained too
+        curation.layer,  # outside intake: `fixed` params are checked like any other
         functools.partial(intake.layer, clock=plugin.clock),  # deadline, context and input
         # Rules that read the checked input go here: no fallback can answer for what they refuse.
         for_plugins(plugin.fallback),  # outside the breaker: it answers while the circuit is open

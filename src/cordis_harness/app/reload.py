@@ -142,6 +142,9 @@ class Reloader:
             for remark in (remark for remark in self._logged[name] if remark not in said):
                 text = f"{dotted(remark.place)}: {remark.message}"
                 extra = {"fields": {"plugin": name}}
+                if remark.is_fault and name in self.config.plugins:
+                    found = self.config.plugin_finding(name, *remark.place, message=remark.message)
+                    extra["fields"]["at"] = f"{found.file}:{found.line}"
                 if remark.is_fault:
                     log.error("a setting or runtime override has no effect: %s", text, extra=extra)
                 else:

@@ -96,13 +96,15 @@ def authorize(caller: Caller, access: Access) -> None:
 
 def _holder_of(key: ApiKey, bucket_of: BucketOf) -> KnownCaller:
     usual = () if key.metrics and not key.admin else ("*",)
-    return KnownCaller(
+    holder = KnownCaller(
         key.name,
         usual if key.allow is None else key.allow,
         admin=key.admin,
         reads_metrics=key.metrics,
         bucket=bucket_of(key.name, key.rate_limit),
     )
+    holder.max_result_chars = key.max_result_chars
+    return holder
 
 
 def _needs_key() -> Failure:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterable
 from functools import cached_property
 
-from cordis_harness.catalog.tool_names import HASH_MARK, tool_names, unabridged_name
+from cordis_harness.catalog.tool_names import HASH_MARK, by_tool_name, unabridged_name
 from cordis_harness.core.call import Name
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import Caller
@@ -39,9 +39,7 @@ class Index:
     @cached_property
     def tools(self) -> dict[str, Target]:
         """By tool name, and sorted, as a stable order keeps a vendor's prompt cache warm."""
-        targets = [target for target in self.targets if target.kind != "unknown"]
-        names = tool_names([(target.plugin, target.method.name) for target in targets])
-        return dict(sorted(dict(zip(names, targets, strict=True)).items()))
+        return by_tool_name([target for target in self.targets if target.kind != "unknown"])
 
     @cached_property
     def _unlisted(self) -> dict[str, Target]:

@@ -3,12 +3,15 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from cordis_harness.catalog.curation import curation_of
 from cordis_harness.catalog.pool import Pool
 from cordis_harness.catalog.replica import Status
+from cordis_harness.config.curation import MethodSettings
 from cordis_harness.config.fleet import Scaling
 from cordis_harness.config.harness import GlobalSettings, PluginSource
 from cordis_harness.config.plugin import Tuning
 from cordis_harness.config.policy import DEFAULT_POLICY, Policy, declared_policy, merge
+from cordis_harness.core.curation import Curation
 from cordis_harness.core.target import Target
 from cordis_harness.policies.keyed_breaker import MethodBreakers
 from cordis_harness.policies.limits import Limiter
@@ -42,6 +45,12 @@ class Policies:
             self.shared,
             DEFAULT_POLICY,
         )
+
+    def curation_of(self, method: Method, policy: Policy | None = None) -> Curation:
+        """Only the file can set it, bar what is policy."""
+        own = self.config.methods.get(method.name)
+        own = own if isinstance(own, MethodSettings) else None
+        return curation_of(method, own, policy or self.of_method(method))
 
     def in_force(self, method: Method) -> Policy:
         """For showing: a method's own limits hold within its plugin's, whichever was set last."""

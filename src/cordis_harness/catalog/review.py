@@ -3,7 +3,10 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from cordis_harness.catalog import curation
 from cordis_harness.catalog.plugin import Policies
+from cordis_harness.catalog.tool_names import tool_name
+from cordis_harness.config.curation import MethodSettings
 from cordis_harness.config.policy import FallbackStep, Policy
 from cordis_harness.policies.fallback import is_backup, value_problem
 from cordis_harness.policies.keyed_breaker import KeyTemplate
@@ -48,6 +51,31 @@ def review(
     for method in subject.methods.values():
         yield from _review_method(method, policies)
     yield from _review_writes(subject)
+    yield from _review_curation(name, plugins)
+
+
+def _review_curation(name: str, plugins: Mapping[str, Subject]) -> Iterator[Remark]:
+    subject, renamed = plugins[name], {}
+    for method, own in _method_settings(subject).items():
+        for place, message in curation.faults(own, subject.methods.get(method)):
+            yield Remark(("methods", method, *place), message)
+        if own.tool_name:
+            renamed[method] = own.tool_name
+    holders: dict[str, list[str]] = {}
+    for plugin, other in plugins.items() if renamed else ():
+        settings = _method_settings(other)
+        for method in other.methods or settings:
+            chosen = settings[method].tool_name if method in settings else None
+            holders.setdefault(chosen or tool_name(plugin, method), []).append(f"{plugin}/{method}")
+    for method, wanted in renamed.items():
+        if rivals := [one for one in holders.get(wanted, ()) if one != f"{name}/{method}"]:
+            message = f"{wanted!r} is also the tool name of {rivals[0]}"
+            yield Remark(("methods", method, "tool_name"), message)
+
+
+def _method_settings(subject: Subject) -> dict[str, MethodSettings]:
+    entries = subject.policies.config.methods.items()
+    return {name: own for name, own in entries if isinstance(own, MethodSettings)}
 
 
 def _policies_by_place(policies: Policies) -> Iterator[tuple[Place, Policy]]:

@@ -79,6 +79,7 @@ class TargetFactory:
                 plugin.name, method, attempts.make, idempotent, kind, rules,
                 calls=frozenset(backups),
                 lists_output=policy.on_violation != "warn" or plugin.pool.protocol == "mcp",
+                curation=plugin.policies.curation_of(method, policy),
                 owner=plugin, policy=policy, attempts=attempts,
             )  # fmt: skip
 

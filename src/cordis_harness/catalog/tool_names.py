@@ -5,6 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from cordis_harness.core.target import Target
+
 MAX_LENGTH = 51  # with a client's `mcp__cordis__` before it, the 64 that vendors allow
 HASH_MARK = "___"  # which no name without a hash holds
 _SEPARATOR = "__"
@@ -17,6 +19,20 @@ _AS_READ = str.maketrans(".-", "__")
 _HASH_DIGITS = 8
 _FILLER = re.compile(r"(?i)(for|of|the|in|an?)[_-]?")
 _LONG_WORD = re.compile(r"^([A-Za-z]{4})[a-z]{2,}")
+
+
+def by_tool_name(targets: Sequence[Target]) -> dict[str, Target]:
+    """The enabled ones, sorted. No plugin that comes later can take a name that was configured."""
+    usual = tool_names([(target.plugin, target.method.name) for target in targets])
+    named: dict[str, Target] = {}
+    for target in targets:
+        if target.curation.tool_name:
+            named.setdefault(target.curation.tool_name, target)
+    renamed = set(map(id, named.values()))
+    for name, target in zip(usual, targets, strict=True):
+        if id(target) not in renamed:
+            named[_hashed(target.plugin, target.method.name) if name in named else name] = target
+    return {name: named[name] for name in sorted(named) if named[name].curation.enabled}
 
 
 def tool_names(methods: Sequence[tuple[str, str]]) -> list[str]:

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta
 
-from cordis_harness.config.policy import Count, Positive, Priority, RateLimit
+from cordis_harness.config.policy import Count, Positive, Priority, RateLimit, ResultChars
 from cordis_harness.core.principal import GATEWAY
 from cordis_protocol.contract import Settings, duration_seconds
 from cordis_runtime.http import is_loopback
@@ -45,6 +45,8 @@ class ApiKey(Settings, frozen=True, kw_only=True):
     """Whether it may read `/metrics` without being an admin."""
     rate_limit: Positive | RateLimit | None = None
     """Calls a second that this caller may start, on each gateway."""
+    max_result_chars: ResultChars | None = None
+    """The most characters of any result that this caller's models are given."""
 
     def __post_init__(self) -> None:
         if self.name == GATEWAY.name or ":" in self.name or not self.name.isprintable():

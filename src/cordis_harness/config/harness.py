@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from cordis_harness.config.curation import SearchSettings
 from cordis_harness.config.fleet import DiscoverySettings, RegistrySettings
 from cordis_harness.config.governance import AuditSettings, AuthSettings, GovernanceSettings
 from cordis_harness.config.plugin import PluginConfig
@@ -43,6 +44,8 @@ class HarnessSettings(Settings, frozen=True, kw_only=True):
     """The registry, and policy for all plugins."""
     discovery: DiscoverySettings | None = None
     """Where to find further plugins."""
+    search: SearchSettings = SearchSettings()
+    """How tools are searched."""
     audit: AuditSettings = AuditSettings()
     """The audit log."""
     governance: GovernanceSettings = GovernanceSettings()

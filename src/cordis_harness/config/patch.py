@@ -5,11 +5,15 @@ from typing import Any
 import msgspec
 from msgspec import inspect as types
 
+from cordis_harness.config.curation import MethodSettings
 from cordis_harness.config.plugin import PluginConfig, Tuning
 from cordis_protocol import json_codec
 from cordis_protocol.findings import ConfigError, Place, dotted, readable
 from cordis_protocol.names import did_you_mean, shorten
 from cordis_runtime.yaml_file import type_info, type_options
+
+_ONLY_POLICY = "only policy can be changed here; edit the file and reload"
+_OF_A_METHOD = MethodSettings.__struct_fields__
 
 
 def patched(current: Tuning, patch: Any) -> Tuning:
@@ -18,7 +22,7 @@ def patched(current: Tuning, patch: Any) -> Tuning:
         raise ConfigError("send a JSON object of settings")
     for key in patch:
         if key in PluginConfig.__struct_fields__ and key not in Tuning.__struct_fields__:
-            raise ConfigError(f"{key}: only policy can be changed here; edit the file and reload")
+            raise ConfigError(f"{key}: {_ONLY_POLICY}")
     _refuse_unknown_keys(patch, type_info(Tuning), ())
     try:
         return msgspec.convert(_merge(as_json(current), patch), Tuning)
@@ -44,6 +48,9 @@ def _refuse_unknown_keys(value: Any, wanted: types.Type, place: Place) -> None:
         if isinstance(option, types.StructType) and isinstance(value, dict):
             fields = {field.encode_name: field.type for field in option.fields}
             for key, item in value.items():
+                if key not in fields and place[:-1] == ("methods",) and key in _OF_A_METHOD:
+                    where = shorten(dotted((*place, key)))
+                    raise ConfigError(f"{where}: {_ONLY_POLICY}")
                 if key not in fields:
                     raise ConfigError(
                         f"{shorten(dotted((*place, key)))}: unknown key{did_you_mean(key, fields)}"

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from cordis_harness.config.curation import MethodSettings
 from cordis_harness.config.fleet import Scaling
 from cordis_harness.config.policy import Count, Policy, without
 from cordis_protocol.contract import Milliseconds, Settings
@@ -94,6 +95,8 @@ class PluginConfig(Tuning, frozen=True, kw_only=True):
     """How its replicas are watched."""
     image: str | None = None
     """Its container image, for `cordis k8s render`."""
+    methods: dict[str, MethodSettings] = {}  # type: ignore[assignment]
+    """Settings for single methods, by name. Their policy outranks the plugin's."""
 
     def __post_init__(self) -> None:
         if not PLUGIN_NAME.fullmatch(self.name):

@@ -17,6 +17,7 @@ S = TypeVar("S", bound=Settings)
 Positive = Annotated[float, Meta(ge=1e-9, le=1e15)]
 Priority = Literal["low", "normal", "high"]
 Count = Annotated[int, Meta(gt=0, le=10**15)]
+ResultChars = Annotated[int, Meta(ge=100, le=10**15)]
 
 
 class CacheSettings(Settings, frozen=True, kw_only=True):
@@ -77,6 +78,10 @@ class Policy(Settings, frozen=True, kw_only=True):
     """When the gateway is nearly full, the lowest is refused first. Default: by `governance`."""
     on_violation: Literal["reject", "quarantine", "warn"] | None = None
     """What bad output leads to. Default `reject`, or `warn` for an imported schema."""
+    enabled: bool | None = None
+    """False takes a method out of every list of tools, and refuses its calls."""
+    max_result_chars: ResultChars | None = None
+    """The most characters of a result that a model is given."""
 
 
 DEFAULT_POLICY = Policy(

@@ -31,6 +31,8 @@ class Principal(msgspec.Struct, frozen=True):
 class Caller:
     """The holder of a key or token. `allow` has patterns of plugins, methods and pipelines."""
 
+    max_result_chars: int | None = None
+
     def __init__(
         self,
         name: str,

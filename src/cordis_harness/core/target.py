@@ -8,9 +8,11 @@ from typing import Any, Literal, Protocol
 import msgspec
 
 from cordis_harness.core.call import Call, Name, Reply, Service
+from cordis_harness.core.curation import UNCURATED, Curation
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import Caller
 from cordis_protocol.contract import Method
+from cordis_protocol.schema import Schema
 
 # "unknown" stands for a plugin with no contract yet. It can only fail or fall back.
 # A "feature" is a request for an MCP server's resources or prompts. No list of tools has it.
@@ -41,6 +43,12 @@ class Target:
     lists_output: bool = True  # whether its output schema may be promised to MCP clients
     is_checked: bool = True  # false for a pipeline that names a plugin with no contract yet
     calls: frozenset[str] = frozenset()  # the plugins and pipelines of its nodes and backups
+    curation: Curation = UNCURATED
+
+    @property
+    def input(self) -> Schema:
+        """What a pipeline's node must give: the contract's input, less what is `fixed`."""
+        return self.curation.input or self.method.input
 
     @property
     def id(self) -> str:

@@ -165,7 +165,7 @@ class Binder:
             firm_check = Check(pipeline, firm, backups, firm_results, self._coercing)
         findings = findings + firm_check.findings
         findings += [replace(f, is_fault=False) for f in check.findings if f not in findings]
-        takes = {node: Shape.of(target.method.input) for node, target in firm.items()}
+        takes = {node: Shape.of(target.input) for node, target in firm.items()}
         findings += unanswered_reads(pipeline, takes, check.declared)
         specs = [target.method.spec for target in targets.values()]
         named = (f for s in specs for f in (*s.context_token_fields, *s.required_context_fields))
@@ -228,7 +228,8 @@ class Binder:
 
 
 def _contract_of(target: Target) -> object:
-    return target.id, target.method, target.idempotent, len(target.intake.contracts)
+    fixed = set(target.curation.fixed)
+    return target.id, target.method, target.idempotent, len(target.intake.contracts), fixed
 
 
 def _results(

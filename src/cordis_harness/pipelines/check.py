@@ -85,7 +85,11 @@ class Check:
                 self._check_fallback(step, node, target, (*node.place, "fallback_strategy", index))
 
     def _check_params(self, node: Node, target: Target, taker: str) -> None:
-        place, params = (*node.place, "input_mapping"), Shape.of(target.method.input)
+        place, params = (*node.place, "input_mapping"), Shape.of(target.input)
+        for name in target.curation.fixed:
+            if isinstance(node.mapping, dict) and name in node.mapping:
+                message = f"this is not used, as {name!r} is `fixed` for {taker}"
+                self._report((*place, name), message, is_fault=False)
         coerces = target.plugin in self._coercing
         self._check_fit(node.mapping, params, place, taker, coerces=coerces)
         if not coerces:

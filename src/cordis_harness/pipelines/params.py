@@ -34,7 +34,7 @@ def params_of(
 
 def is_optional(target: Target, keys: Keys) -> bool:
     """Whether the contract declares this param, and does not require it."""
-    holder: Shape | None = Shape.of(target.method.input)
+    holder: Shape | None = Shape.of(target.input)
     for key in keys[:-1]:
         holder = holder and holder.declared(key)
     return bool(keys and holder and holder.declared(keys[-1]) and keys[-1] not in holder.required)

@@ -35,7 +35,7 @@ def uses_in(
     """Of the input and the context. A `declared` path may be absent, unless its param may not."""
     for node in pipeline.nodes.values():
         target = targets.get(node.id)
-        params = Shape.of(target.method.input) if target else ANYTHING
+        params = Shape.of(target.input) if target else ANYTHING
         for template, shape in (
             (node.mapping, params),
             (node.condition, Shape({"type": "boolean"})),
