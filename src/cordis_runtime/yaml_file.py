@@ -199,7 +199,7 @@ def read_foreign(data: bytes, path: Path) -> Any:
         except ValueError:
             return node.value
 
-    return value_of(yaml_tree.parse(data, path))
+    return value_of(yaml_tree.parse_foreign(data, path))
 
 
 def _not_a_choice(text: str, choices: types.LiteralType, other: types.StructType | None) -> str:

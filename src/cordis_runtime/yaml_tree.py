@@ -1,12 +1,13 @@
 """YAML text to a tree that keeps each node's line and each scalar's spelling."""
 
+import contextlib
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML, events
-from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.reader import ReaderError
 
 from cordis_protocol.findings import ConfigError, Finding
@@ -14,6 +15,8 @@ from cordis_protocol.findings import ConfigError, Finding
 MAX_DEPTH = 100
 MAX_ALIASED_NODES = 200_000
 _PLAIN_TAGS = {None, *(f"tag:yaml.org,2002:{name}" for name in ("str", "map", "seq"))}
+_FOREIGN_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("binary", "timestamp", "value")}
+_TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("null", "bool", "int", "float")}
 _LOOKALIKES = {
     "\t": "a tab; indent with spaces",
     "\u00a0": "a non-breaking space; use plain spaces",
@@ -32,10 +35,18 @@ class Node:
     aliased: bool = False
 
 
-def parse(data: bytes, file: Path) -> Node:
+def parse_foreign(data: bytes, file: Path) -> Node:
+    """For a file that was not written for Cordis, and may be large. The last of a key counts."""
+    # libyaml is many times as fast, but refuses some valid YAML 1.2.
+    with contextlib.suppress(YAMLError, ValueError):
+        return _Builder(data, file, is_foreign=True, pure=False).document()
+    return parse(data, file, is_foreign=True)
+
+
+def parse(data: bytes, file: Path, *, is_foreign: bool = False) -> Node:
     # Errors give a position and never quote the source, which may hold secrets.
     try:
-        return _Builder(data, file).document()
+        return _Builder(data, file, is_foreign=is_foreign).document()
     except ReaderError as error:
         cause = "has a control character" if error.encoding == "unicode" else "is not UTF-8"
         line = data.count(b"\n", 0, error.position) + 1
@@ -66,8 +77,10 @@ def _hint(data: bytes, line: int) -> str:
 
 
 class _Builder:
-    def __init__(self, data: bytes, file: Path) -> None:
-        self._events = YAML(typ="safe", pure=True).parse(data)
+    def __init__(self, data: bytes, file: Path, *, is_foreign: bool, pure: bool = True) -> None:
+        self._events = YAML(typ="safe", pure=pure).parse(data)
+        self._is_foreign = is_foreign
+        self._tags = _PLAIN_TAGS | _FOREIGN_TAGS | _TYPED_TAGS if is_foreign else _PLAIN_TAGS
         self._file = file
         self._anchors: dict[str, Node] = {}
         self._aliased_nodes = 0
@@ -83,14 +96,14 @@ class _Builder:
         line = event.start_mark.line + 1
         if isinstance(event, events.AliasEvent):
             node = self._alias(event.anchor, line)
-        elif event.tag not in _PLAIN_TAGS:
+        elif event.tag not in self._tags:
             advice = "put text that starts with ! in quotes"
             raise self._error(f"the tag {event.tag} is not supported; {advice}", line)
         elif isinstance(event, events.ScalarEvent):
             node = Node(
                 self._whole_characters(event.value, line),
                 line,
-                plain=not event.style and event.tag is None,
+                plain=not event.style if event.tag is None else event.tag in _TYPED_TAGS,
             )
         elif depth < MAX_DEPTH:
             node = self._collection(event, line, depth)
@@ -144,12 +157,8 @@ class _Builder:
                 raise self._error("a key must be text; quote a value that starts with {", key.line)
             if key.plain and name[:1] in _LOOKALIKES:
                 raise self._error(f"this line is indented with {_LOOKALIKES[name[0]]}", key.line)
-            if key.plain and node.plain and node.value == "" and re.search("[:：].", name):
-                raise self._error("a key needs ':' and then a space before its value", key.line)
-            if name in own:
-                raise self._error(
-                    f"duplicate key {name!r}, first on line {own[name].line}", key.line
-                )
+            if not self._is_foreign:
+                self._refuse_slips(name, key, node, own)
             if name == "<<" and key.plain:
                 for source in node.value if isinstance(node.value, list) else [node]:
                     if not isinstance(source.value, dict):
@@ -160,6 +169,12 @@ class _Builder:
                     node.line = key.line
                 own[name] = node
         return merged | own
+
+    def _refuse_slips(self, name: str, key: Node, node: Node, own: dict[str, Node]) -> None:
+        if key.plain and node.plain and node.value == "" and re.search("[:：].", name):
+            raise self._error("a key needs ':' and then a space before its value", key.line)
+        if name in own:
+            raise self._error(f"duplicate key {name!r}, first on line {own[name].line}", key.line)
 
     def _error(self, message: str, line: int) -> ConfigError:
         return ConfigError(Finding(message, self._file, line))
