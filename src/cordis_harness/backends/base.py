@@ -28,9 +28,15 @@ class Backend(ABC):
     # Why calls fail though its checks pass. The plugin shows as DEGRADED, and still gets calls.
     warning: str | None = None
     is_describing = False  # a description is being read, which may outlast a health check
+    has_user_processes = False  # each principal has its own, so one's speed says nothing of others'
     # Set by the replica. A backend calls it on learning that its description is out of date.
     on_stale: Callable[[], None] = staticmethod(lambda: None)
     on_notice: Callable[[ServerNotice], None] = staticmethod(lambda _: None)  # set by the pool
+
+    @property
+    def has_user_sessions(self) -> bool:
+        """Whether each principal has a session, which may fail while the others' are well."""
+        return False
 
     @abstractmethod
     async def describe(self) -> Contract:

@@ -29,7 +29,7 @@ class ReplicaChooser:
             replicas = [r for r in replicas if self._has_room(r)] or replicas
             replica = balance.pick(replicas, now, self.random)
         share = replica.latency[self.name].diverted_share(now)
-        if share and self.random() < share:
+        if share and not replica.backend.has_user_processes and self.random() < share:
             if quick := [r for r in replicas if not r.latency[self.name].diverted_share(now)]:
                 replica = balance.pick(quick, now, self.random)
             elif call.has_fallback and not call.attempts:

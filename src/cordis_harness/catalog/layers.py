@@ -77,7 +77,12 @@ class PluginLayers:
         key = settings and settings.key
         template = KeyTemplate(key or name.replace("{", "(").replace("}", ")"))
         plugin.breakers[name].configure(BreakerRule.of(settings), template)
-        return plugin.breakers[name].wrap(inner, self.clock)
+
+        def has_user_sessions() -> bool:
+            return any(r.backend.has_user_sessions for r in plugin.pool.replicas.values())
+
+        is_mcp = plugin.source.config.protocol == "mcp"
+        return plugin.breakers[name].wrap(inner, self.clock, has_user_sessions if is_mcp else None)
 
     def shares(self, target: PluginTarget, inner: Service) -> Service:
         plugin, admission = target.owner, self.admission

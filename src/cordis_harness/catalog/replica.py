@@ -106,6 +106,8 @@ class Replica:
         )
 
     def is_degraded(self, now: float) -> bool:
+        if self.backend.has_user_processes:
+            return False
         return any(watch.diverted_share(now) for watch in self.latency.values())
 
     def has_room(self, needs: Resources) -> bool:

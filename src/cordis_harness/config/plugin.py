@@ -71,6 +71,12 @@ class PluginConfig(Tuning, frozen=True, kw_only=True):
     """`mcp` and `openapi`: patterns of those to leave out, even if included."""
     json_text: tuple[str, ...] = ()
     """`mcp` only: patterns of the tools whose text is JSON, to be parsed into the result."""
+    session: Literal["per_user", "shared"] | None = None
+    """`mcp` only: a session or process for each user, as by default, or one for all."""
+    max_sessions: Count | None = None
+    """`mcp` only: how many users may have one; by default 16 processes, or 256 at a URL."""
+    session_idle_ms: Milliseconds | None = None
+    """`mcp` only: how long a user's session lasts with no call; by default 30 minutes."""
     allow_encoded_slashes: bool = False
     """`openapi` only: lets a path parameter hold `/`, which is sent as `%2F`."""
     coerce: bool = False
@@ -126,6 +132,9 @@ class PluginConfig(Tuning, frozen=True, kw_only=True):
             ("allow_encoded_slashes", self.allow_encoded_slashes, ("openapi",)),
             ("health_check.path", self.health_check.path, ("openapi",)),
             ("json_text", self.json_text, ("mcp",)),
+            ("session", self.session, ("mcp",)),
+            ("max_sessions", self.max_sessions, ("mcp",)),
+            ("session_idle_ms", self.session_idle_ms, ("mcp",)),
             ("include", self.include, ("mcp", "openapi")),
             ("exclude", self.exclude, ("mcp", "openapi")),
         ):

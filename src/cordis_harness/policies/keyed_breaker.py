@@ -74,7 +74,10 @@ class MethodBreakers:
             if breaker.opened_at is not None:
                 yield self.template.show(key), breaker.state(self.rule, now)
 
-    def wrap(self, inner: Service, clock: Clock) -> Service:
+    def wrap(
+        self, inner: Service, clock: Clock, per_user: Callable[[], bool] | None = None
+    ) -> Service:
+        """While `per_user` holds, each principal has breakers of its own."""
         whole, rule, template = self.whole, self.rule, self.template
         keyed = bool(template.paths)
         counts_every_call = rule.threshold < 1
@@ -87,6 +90,9 @@ class MethodBreakers:
                 call.breaker_key = template.show(key)  # for the plugin to see
             elif (named := call.request.breaker_key) is not None:
                 key, call.breaker_key = (call.caller.name, _key_part(named)), named
+                table, shared = self._named_by_callers, False
+            if per_user and per_user():
+                key = (_key_part(repr(call.request.principal.identity)), *key)
                 table, shared = self._named_by_callers, False
             own = table.get(key) if key else None
             probes_whole = probes_own = False

@@ -114,7 +114,7 @@ async def test_a_400_costs_the_session_only_if_the_session_is_its_cause(drive, s
     server = serve(ScriptedMcp(lambda message: Raw(400, b"Bad Request"), session="one"))
     up = await drive(**server.entry())
     assert (await failure_of(up.call("work"))).blame is Blame.REQUEST
-    assert (len(server.sent("initialize")), len(server.sent("tools/call"))) == (1, 1)
+    assert (len(server.sent("initialize")), len(server.sent("tools/call"))) == (2, 1)
 
     server.session, server.on_call = "two", lambda message: OK
     intercept(server, lambda seen: seen.headers.get("mcp-session-id") == "one" and Raw(400, b"?"))

@@ -180,7 +180,7 @@ async def test_a_slow_listing_does_not_fail_a_check(drive, serve):
 async def test_a_lost_session_is_renewed_once_for_all_callers(drive, serve):
     ran = []
     server = serve(ScriptedMcp(lambda m: ran.append(m["id"]) or says("ok"), session="one"))
-    up = await drive(**server.entry())
+    up = await drive(**server.entry(), session="shared")
     server.session = "two"
     await asyncio.gather(*(up.call("work") for _ in range(5)))
     assert len(ran) == len(set(ran)) == 5

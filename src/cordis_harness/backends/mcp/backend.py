@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,11 +11,11 @@ import msgspec
 from cordis_harness.backends.base import Health
 from cordis_harness.backends.existing import FETCH_TIMEOUT_S, ExistingBackend
 from cordis_harness.backends.http import HttpClient
-from cordis_harness.backends.mcp.http_link import HttpLink
-from cordis_harness.backends.mcp.link import CALL, LIST, Link, Message
+from cordis_harness.backends.mcp.link import CALL, LIST, Link, Message, Session
 from cordis_harness.backends.mcp.pace import Pace
 from cordis_harness.backends.mcp.results import reply_of
 from cordis_harness.backends.mcp.sessions import Sessions
+from cordis_harness.backends.mcp.sse_link import SseFallbackLink
 from cordis_harness.backends.mcp.stdio_link import StdioLink
 from cordis_harness.backends.mcp.tools import Tool, offer_of
 from cordis_harness.backends.offer import Offer
@@ -27,7 +28,13 @@ from cordis_protocol import json_codec, rpc
 from cordis_protocol.contract import Method
 from cordis_protocol.findings import ConfigError
 
+log = logging.getLogger("cordis.catalog")
+
 TOKEN_META = "cordis/token"
+_OWN_TOOLS = (
+    "a user's process has changed its list of tools, which is not served, as all callers would "
+    "see it; if they may share one process and its state, set `session: shared`"
+)
 _MAX_PAGES = 1000
 _MAX_TTL_S = 3600
 _CHECKS_TO_A_LISTING = 5
@@ -43,17 +50,22 @@ class McpBackend(ExistingBackend[Tool]):
         super().__init__(source)
         self._is_http = bool(url)
         self._max_reply_bytes = max_reply_bytes
-        self._listed: object = None  # what the offer was made from
+        self._listed: tuple[bytes, Message, bool] | None = None  # what the offer was made from
         self._environ = environ
         self._http = HttpClient(source, url, max_reply_bytes) if url else None
-        self._sessions = Sessions(self._new_link)
-        self._link = self._sessions.first  # for health checks and the list of tools only
-        self.credentials = self._link.credentials
+        self._sessions = Sessions(source.config, self._new_link, self._warn_of_own_tools)
+        self.has_user_processes = self._sessions.has_processes
+        self._has_warned = False
+        self.credentials = self._sessions.own.credentials
         # Asking a process of our own costs nobody anything, so only a remote server is paced.
         interval_s = source.config.health_check.interval_ms / 1000 if url else 0
         self._checks, self._listings = Pace(interval_s), Pace(interval_s * _CHECKS_TO_A_LISTING)
         self._problem: Failure | ConfigError | None = None  # holds until the next check is due
         self._changes = 0
+
+    @property
+    def has_user_sessions(self) -> bool:
+        return self._sessions.are_apart
 
     def link_for(self, principal: Principal) -> contextlib.AbstractAsyncContextManager[Link]:
         """The link that holds this principal's state, which is not ended while it is held.
@@ -65,7 +77,7 @@ class McpBackend(ExistingBackend[Tool]):
     async def health(self) -> Health:
         if self._problem or self._checks.is_due:
             with self._backing_off():
-                await self._link.check(self._timeout_s)
+                await self._sessions.check(self._timeout_s)
             self._checks.record("alive")
         return Health()
 
@@ -80,9 +92,19 @@ class McpBackend(ExistingBackend[Tool]):
         arguments = msgspec.Raw(json_codec.encode(call.request.params))
         call.input_size = len(arguments)
         params = {"name": tool.name, "arguments": arguments, "_meta": meta}
+        principal, writes = call.request.principal, not method.spec.idempotent
+        async with self.link_for(principal) as link:
+            try:
+                reply = await self._call_tool(link, tool, params, headers, call)
+            except Failure as failure:
+                raise self._sessions.tell_of_loss(principal, failure, writes=writes) from None
+            return self._sessions.tell_of_loss(principal, reply, writes=writes)
+
+    async def _call_tool(
+        self, link: Link, tool: Tool, params: Message, headers: Mapping[str, str], call: Call
+    ) -> Reply:
         try:
-            async with self.link_for(call.request.principal) as link:
-                result, size = await link.complete(CALL, params, headers, call)
+            result, size = await link.complete(CALL, params, headers, call)
         except BaseException as error:
             if not isinstance(error, Failure) or error.blame is not Blame.REQUEST:
                 self._checks.hasten()
@@ -100,7 +122,7 @@ class McpBackend(ExistingBackend[Tool]):
     def _new_link(self) -> Link:
         """Every link of this backend is made here."""
         link: Link = (
-            HttpLink(self._http, self._max_reply_bytes, self._changed)
+            SseFallbackLink(self._http, self._max_reply_bytes, self._changed)
             if self._http
             else StdioLink(self._source, self._environ, self._max_reply_bytes, self._changed)
         )
@@ -127,7 +149,7 @@ class McpBackend(ExistingBackend[Tool]):
         except (Failure, ConfigError) as error:
             self._doubt()  # it may come back as another version
             is_only_busy = self._offer and getattr(error, "kind", None) == "rate_limited"
-            holds = self._is_http and self._link.is_reachable and not is_only_busy
+            holds = self._is_http and self._sessions.own.is_reachable and not is_only_busy
             self._problem = error if holds else None
             if holds:
                 self._checks.record("refusing", getattr(error, "retry_after_s", None) or 0)
@@ -135,23 +157,26 @@ class McpBackend(ExistingBackend[Tool]):
         self._problem = None
 
     async def _read_offer(self) -> Offer[Tool]:
-        if self._offer and not self._listings.is_due:
+        link = self._sessions.unused(needed=not self._offer)
+        if self._offer and not (link and self._listings.is_due):
             return self._offer
+        assert link
         with self._backing_off():
             changes = self._changes
-            await self._link.connect()
+            session = await link.connect()
             try:
                 async with asyncio.timeout(FETCH_TIMEOUT_S):
-                    tools, ttl_s = await self._list(LIST, "tools")
+                    tools, ttl_s = await self._list(link, LIST, "tools")
             except TimeoutError:
                 raise Failure("timeout", "The MCP server does not list its tools in time") from None
-            offer = await self._offer_of(tools)
+            if not self._sessions.is_unused(link):  # the list may show what its user has done
+                raise Failure("unavailable", "The MCP server has not listed its tools yet")
+            offer = await self._offer_of(session, tools)
         if changes == self._changes:  # else this list may be out of date already
             self._listings.record(offer.contract.digest, ttl_s)
         return offer
 
-    async def _offer_of(self, tools: list[Any]) -> Offer[Tool]:
-        session = await self._link.connect()
+    async def _offer_of(self, session: Session, tools: list[Any]) -> Offer[Tool]:
         uses_headers = self._is_http and session.is_modern
         listed = (json_codec.encode(tools), session.greeting, uses_headers)
         if self._offer and listed == self._listed:
@@ -162,14 +187,25 @@ class McpBackend(ExistingBackend[Tool]):
         self._listed = listed
         return offer
 
-    async def _list(self, method: str, key: str) -> tuple[list[Any], float]:
+    async def _warn_of_own_tools(self, link: Link) -> None:
+        """One list serves all callers, so it cannot follow a user's process."""
+        if self._has_warned or not (isinstance(link, StdioLink) and link.has_new_tools):
+            return
+        link.has_new_tools = False
+        async with asyncio.timeout(FETCH_TIMEOUT_S):
+            tools, _ = await self._list(link, LIST, "tools")
+        if self._listed and json_codec.encode(tools) != self._listed[0]:
+            self._has_warned = True
+            log.warning(_OWN_TOOLS, extra={"fields": {"plugin": self._source.config.name}})
+
+    async def _list(self, link: Link, method: str, key: str) -> tuple[list[Any], float]:
         """The items of every page, and for how many seconds the server says that they hold."""
         items: list[Any] = []
         params: Message = {}
         cursors: list[Any] = [None]
         total_size, ttl_s = 0, float(_MAX_TTL_S)
         for _ in range(_MAX_PAGES):
-            page, size = await self._link.request(method, params)
+            page, size = await link.request(method, params)
             total_size += size
             listed, cursor, ttl_ms = page.get(key), page.get("nextCursor"), page.get("ttlMs")
             if not isinstance(listed, list):
@@ -181,7 +217,7 @@ class McpBackend(ExistingBackend[Tool]):
                 return items, ttl_s
             items += listed
             # Only the modern era says that an empty cursor is a real one.
-            if cursor in cursors or (cursor == "" and not (await self._link.connect()).is_modern):
+            if cursor in cursors or (cursor == "" and not (await link.connect()).is_modern):
                 return items, ttl_s
             cursors.append(cursor)
             params = {"cursor": cursor}

@@ -37,7 +37,7 @@ _OUTAGES = (401, 408, 429)  # they say nothing about the request, whatever their
 _ADVICE = {
     403: "check the credentials in `headers`",
     404: "`endpoint` is the whole URL, which often ends in /mcp",
-    405: "`endpoint` must speak Streamable HTTP, not the older HTTP+SSE",
+    405: "`endpoint` speaks neither Streamable HTTP nor HTTP+SSE",
 }
 
 
@@ -72,6 +72,9 @@ class HttpLink(Link):
             await briefly(self._http.send("DELETE", self._url, _session_headers(session)))
 
     async def _open(self) -> Session:
+        if isinstance(self.follows, HttpLink) and self.follows.keeps_state:
+            self._url = self.follows._url
+            return await self._initialize()
         self._http.connect()
         self._url = self._http.url
         try:
@@ -199,7 +202,7 @@ class HttpLink(Link):
         try:
             with self._http.reading() as room:
                 async for chunk in response.content:
-                    for message, size in _messages_of(await room.events(parser, chunk)):
+                    for message, size in messages_of(await room.events(parser, chunk)):
                         if "method" in message:
                             await self._react(session, message, progress)
                         elif request_id and _answers(message, request_id):
@@ -249,7 +252,7 @@ def _answers(message: Message, request_id: int) -> bool:
     return is_answer(message) and (id_of(message) == request_id or is_bare_error)
 
 
-def _messages_of(events: list[sse.Event]) -> Iterator[Answer]:
+def messages_of(events: list[sse.Event]) -> Iterator[Answer]:
     """A heartbeat gives none, whatever its form. Raises JsonError for a broken message."""
     for event in events:
         try:

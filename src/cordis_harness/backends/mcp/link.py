@@ -63,6 +63,8 @@ class Link(ABC):
     handshake_timeout_s: float
     credentials: Credentials
     is_reachable = True  # false while no request gets as far as the server
+    is_common = False  # it serves every caller, on the ground that the server keeps no state
+    follows: "Link | None" = None  # one that has found out how to speak to the server
 
     def __init__(self, on_change: Callable[[], None]) -> None:
         self.session: Session | None = None
@@ -93,6 +95,19 @@ class Link(ABC):
     @abstractmethod
     async def _tell(self, session: Session, message: Message) -> None:
         """Sends a message that gets no answer."""
+
+    @property
+    def keeps_state(self) -> bool:
+        """Whether a remote server has given it a session."""
+        return bool(self.session and self.session.id)
+
+    @property
+    def is_opening(self) -> bool:
+        return bool(self._opening and not self._opening.done())
+
+    def follow(self, other: "Link") -> None:
+        # With no id used twice, a server that mixes up its sessions cannot swap their answers.
+        self.follows, self._ids = other, other._ids
 
     async def connect(self) -> Session:
         """One handshake serves all who wait for it, and outlasts any that give up."""
@@ -159,6 +174,8 @@ class Link(ABC):
         headers: Mapping[str, str] | None = None,
         call: Call | None = None,
     ) -> Answer:
+        if call and self.is_common and self.keeps_state:
+            raise Failure("unavailable", "The MCP server has just begun to keep sessions")
         if session.is_modern:
             params = {**params, "_meta": {**params.get("_meta", {}), **_MODERN_META}}
         request = {"jsonrpc": "2.0", "method": method, "params": params}

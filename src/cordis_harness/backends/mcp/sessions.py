@@ -1,19 +1,261 @@
-"""The links of one MCP backend, and whose each is."""
+"""The links of one MCP backend, and whose each is. State never crosses principals."""
 
+import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
+from typing import TypeVar
 
-from cordis_harness.backends.mcp.link import Link
-from cordis_harness.core.principal import Principal
+from cordis_harness.backends.mcp.link import Link, Session
+from cordis_harness.config.plugin import PluginConfig
+from cordis_harness.core import content
+from cordis_harness.core.call import Reply
+from cordis_harness.core.failure import Blame, Failure
+from cordis_harness.core.principal import Identity, Principal
+from cordis_protocol.findings import ConfigError
+from cordis_runtime import tasks
+
+Outcome = TypeVar("Outcome", Reply, Failure)
+
+MAX_PROCESSES, MAX_HTTP_SESSIONS = 16, 256
+IDLE_MS = 30 * 60_000
+RESTARTED_META = "cordis/session_restarted"
+_RESTARTED = (
+    "Note from the gateway: your earlier session with this server has ended, and this call ran in "
+    "a new one. What the old one held, such as a login or open pages, is gone."
+)
+_MAX_REMEMBERED = 50_000
+_START_GRACE_S = 30
+
+
+@dataclass(eq=False, slots=True)
+class _Seat:
+    """A principal's place among the `max_sessions`. Its link is never another's."""
+
+    identity: Identity
+    link: Link
+    waits_for: tuple[asyncio.Task[None], ...]  # the links that must close before its own opens
+    holders: int = 0
+    used_at: float = 0
+    written_in: Session | None = None  # where it last called a tool that may keep state
+    watching: asyncio.Task[None] | None = None
+
+    @property
+    def is_live(self) -> bool:
+        return bool(self.holders or self.link.session or self.link.is_opening)
 
 
 class Sessions:
-    def __init__(self, new_link: Callable[[], Link]) -> None:
-        self.first = new_link()
+    """`own` is the gateway's link. It serves calls too where there is no state to keep apart.
+
+    A process is costly, so the gateway hands its own to the first user, and starts another only
+    when no user has one. `inspect` is run on each user's process after its health check.
+    """
+
+    def __init__(
+        self,
+        config: PluginConfig,
+        new_link: Callable[[], Link],
+        inspect: Callable[[Link], Awaitable[None]],
+    ) -> None:
+        self._new_link, self._inspect = new_link, inspect
+        self._is_shared = config.session == "shared"
+        self.has_processes = bool(config.command) and not self._is_shared
+        self._max = config.max_sessions or (MAX_PROCESSES if config.command else MAX_HTTP_SESSIONS)
+        self._max_busy = max(1, self._max - max(1, self._max // 4))  # of one caller's
+        self._idle_s = (config.session_idle_ms or IDLE_MS) / 1000
+        self.own = new_link()
+        self.own.is_common = not (self._is_shared or self.has_processes)
+        self._is_handed_over = False
+        self._starting_until = 0.0
+        self._seats: dict[Identity, _Seat] = {}
+        self._busy: Counter[str] = Counter()  # seats that are held, by caller
+        self._lost_state: dict[int, None] = {}  # hashes of identities, oldest first
+        self._closing: set[asyncio.Task[None]] = set()
+        self._expiring: asyncio.Task[None] | None = None
+        self._is_closed = False
+
+    @property
+    def are_apart(self) -> bool:
+        return self.has_processes or (not self._is_shared and self.own.keeps_state)
 
     @contextlib.asynccontextmanager
     async def link_for(self, principal: Principal) -> AsyncIterator[Link]:
-        yield self.first
+        """Its session is not ended while it is held. Raises Failure."""
+        own = self.own
+        if own.is_common and own.session is None:  # whether it has sessions is yet to be learnt
+            seat = self._seats.get(principal.identity)
+            if not (seat and seat.link.session):
+                await own.connect()
+        if self._is_shared or (own.is_common and own.session and not own.keeps_state):
+            yield own
+            return
+        seat = self._take(principal.identity)
+        try:
+            if seat.waits_for:
+                await asyncio.wait(seat.waits_for)
+                seat.waits_for = ()
+            yield seat.link
+        except Failure as failure:
+            was_refused = seat.link.is_reachable and seat.link.session is None
+            if failure.blame is Blame.TRANSPORT and (self.has_processes or was_refused):
+                raise failure.replace(blame=Blame.PLUGIN) from None  # the others' may be well
+            raise
+        finally:
+            self._release(seat)
+
+    def is_unused(self, link: Link) -> bool:
+        """Whether what this link tells can hold nothing of one user's that is not for all."""
+        return link is self.own and not self._is_handed_over
+
+    def unused(self, *, needed: bool = False) -> Link | None:
+        """The link to list tools on. None if that would take one more process, and can wait."""
+        if self._is_handed_over:
+            if not needed and (self._closing or any(s.is_live for s in self._seats.values())):
+                return None
+            self.own, self._is_handed_over = self._new_link(), False
+            self._starting_until = time.monotonic() + _START_GRACE_S
+        return self.own
+
+    async def check(self, timeout_s: float) -> None:
+        """Raises unless the server is there. What befalls a user's process says nothing on that."""
+        for seat in self._seats.values() if self.has_processes else ():
+            if seat.link.session and not (seat.watching and not seat.watching.done()):
+                seat.watching = tasks.spawn(self._watch(seat.link, timeout_s))
+        if (link := self.unused()) is None:
+            return
+        is_starting = link.session is None and time.monotonic() < self._starting_until
+        try:
+            async with asyncio.timeout(timeout_s if is_starting else None):
+                await link.check(timeout_s)
+        except (Failure, TimeoutError) as error:
+            if self.is_unused(link) and not (is_starting and isinstance(error, TimeoutError)):
+                raise
+
+    def tell_of_loss(self, principal: Principal, outcome: Outcome, *, writes: bool) -> Outcome:
+        """Adds a notice to the first answer after the user's state was lost. The link is held."""
+        seat = self._seats.get(principal.identity) if self._seats else None
+        if seat is None or (session := seat.link.session) is None:
+            return outcome
+        is_lost = seat.written_in is not None and seat.written_in is not session
+        if writes or is_lost:
+            seat.written_in = session if writes else None
+        return _with_notice(outcome) if is_lost else outcome
 
     async def close(self) -> None:
-        await self.first.close()
+        self._is_closed = True
+        await tasks.cancel([self._expiring])
+        for seat in list(self._seats.values()):
+            self._end(seat)
+        if not self._is_handed_over:
+            self._close_aside(self.own, None)
+        if self._closing:
+            await asyncio.wait(self._closing)
+
+    def _take(self, identity: Identity) -> _Seat:
+        """Raises Failure. It never waits, so two calls of one user cannot get two seats."""
+        caller, seat = identity[0], self._seats.get(identity)
+        if seat is None or not seat.holders:
+            if self._busy[caller] >= self._max_busy:
+                raise _no_room(f"This caller's users keep {self._max_busy} sessions busy")
+            if seat and self.has_processes and not (self._is_handed_over or seat.is_live):
+                self._end(seat)  # a process has been started since its own ended
+                seat = None
+            seat = seat or self._new_seat(identity)
+            self._busy[caller] += 1
+        seat.holders += 1
+        return seat
+
+    def _release(self, seat: _Seat) -> None:
+        seat.holders -= 1
+        if not seat.holders:
+            seat.used_at, caller = time.monotonic(), seat.identity[0]
+            if busy := self._busy.pop(caller) - 1:
+                self._busy[caller] = busy
+
+    def _new_seat(self, identity: Identity) -> _Seat:
+        if self._is_closed:
+            raise Failure("unavailable", "The plugin has been stopped")
+        if len(self._seats) >= self._max:
+            self._end(self._least_needed(identity[0]))
+        if self.has_processes and not self._is_handed_over:
+            link, self._is_handed_over = self.own, True
+        else:
+            link = self._new_link()
+            if not self.has_processes:
+                link.follow(self.own)
+        is_full = len(self._seats) + len(self._closing) >= self._max
+        seat = self._seats[identity] = _Seat(identity, link, (*self._closing,) if is_full else ())
+        if self._lost_state.pop(hash(identity), False) is None:
+            seat.written_in = Session(is_modern=False)
+        if self._expiring is None or self._expiring.done():
+            self._expiring = tasks.spawn(self._expire())
+        return seat
+
+    def _least_needed(self, caller: str) -> _Seat:
+        """The longest idle seat of the caller that has most. None is taken from one with fewer."""
+        counts = Counter(owner for owner, _ in self._seats)
+
+        def rank(seat: _Seat) -> tuple[bool, int, float]:
+            return seat.is_live, -counts[seat.identity[0]], seat.used_at
+
+        def may_go(seat: _Seat) -> bool:
+            owner = seat.identity[0]
+            is_fair = owner == caller or counts[owner] > counts[caller]
+            return not seat.holders and (is_fair or not seat.is_live)
+
+        if seat := min(filter(may_go, self._seats.values()), key=rank, default=None):
+            return seat
+        raise _no_room(f"All {self._max} sessions with the MCP server are in use")
+
+    def _end(self, seat: _Seat) -> None:
+        del self._seats[seat.identity]
+        if seat.written_in:
+            self._lost_state[hash(seat.identity)] = None
+            if len(self._lost_state) > _MAX_REMEMBERED:
+                del self._lost_state[next(iter(self._lost_state))]
+        self._close_aside(seat.link, seat.watching)
+
+    def _close_aside(self, link: Link, watching: asyncio.Task[None] | None) -> None:
+        async def close() -> None:
+            await tasks.cancel([watching])
+            await link.close()
+
+        closing = tasks.spawn(close())
+        self._closing.add(closing)
+        closing.add_done_callback(self._closing.discard)
+
+    async def _expire(self) -> None:
+        while self._seats:
+            now = time.monotonic()
+            oldest = min((s.used_at for s in self._seats.values() if not s.holders), default=now)
+            await asyncio.sleep(oldest + self._idle_s - now)
+            expired = time.monotonic() - self._idle_s
+            for seat in [s for s in self._seats.values() if not s.holders and s.used_at <= expired]:
+                self._end(seat)
+
+    async def _watch(self, link: Link, timeout_s: float) -> None:
+        """The check replaces a process that is hung."""
+        with contextlib.suppress(Failure, ConfigError, TimeoutError):
+            if link.session:  # else the check would start it
+                await link.check(timeout_s)
+                await self._inspect(link)
+
+
+def _no_room(cause: str) -> Failure:
+    return Failure("overloaded", f"{cause}; see `max_sessions`", retry_after_s=1)
+
+
+def _with_notice(outcome: Outcome) -> Outcome:
+    """A program finds it in the result's `_meta`, and a model in the last block."""
+    notice = [content.text_block(_RESTARTED)]
+    if isinstance(outcome, Reply):
+        meta = {**(outcome.result_meta or {}), RESTARTED_META: True}
+        blocks = outcome.content + notice if outcome.content else outcome.content
+        return outcome.replace(content=blocks, result_meta=meta)
+    data = {"result_meta": {**outcome.data.get("result_meta", {}), RESTARTED_META: True}}
+    if "content" in outcome.data:
+        return outcome.replace({**data, "content": outcome.data["content"] + notice})
+    return outcome.replace(data, message=f"{outcome.message}\n{_RESTARTED}")

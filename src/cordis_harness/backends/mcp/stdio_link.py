@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 from cordis_harness.backends.loose import members
 from cordis_harness.backends.mcp.link import (
-    CALL,
     Answer,
     Link,
     Message,
@@ -18,8 +17,9 @@ from cordis_harness.backends.mcp.link import (
     identify,
     is_answer,
 )
+from cordis_harness.backends.mcp.pending import Pending, answer_in
 from cordis_harness.config.harness import PluginSource
-from cordis_harness.core.call import Call, Progress
+from cordis_harness.core.call import Call
 from cordis_harness.core.credentials import Credentials
 from cordis_harness.core.failure import Blame, Delivery, Failure, violation
 from cordis_harness.core.secrets import secrets_of_process
@@ -35,14 +35,6 @@ _EDGE_BYTES = 100
 # SDKs write the id first or last, so it can be found in a line that cannot be read.
 _ID_AT_START = re.compile(rb'\s*\{\s*(?:"jsonrpc":\s*"2.0",\s*)?"id":\s*(\d+),\s*"(?!method)')
 _ID_AT_END = re.compile(rb'"id":\s*(\d+)(?:,\s*"jsonrpc":\s*"2.0")?\s*\}\s*$')
-
-
-@dataclass(slots=True)
-class _Waiting:
-    answer: asyncio.Future[Answer]
-    progress: Progress | None
-    is_call: bool
-    id: int
 
 
 @dataclass(slots=True)
@@ -82,7 +74,8 @@ class StdioLink(Link):
         self._supervisor = Supervisor(config, launch, self._serve, self._on_exit)
         self._max_reply_bytes = max_reply_bytes
         self.credentials = Credentials(secrets=tuple(secrets_of_process(environ, config.command)))
-        self._waiting: dict[int, _Waiting] = {}
+        self._pending = Pending()
+        self.has_new_tools = False  # it has announced a change
         self._problem = "Its process is not running"
         self._silence: _Silence | None = None
 
@@ -100,7 +93,7 @@ class StdioLink(Link):
             if self._silence is not silence:
                 return
         silence = self._silence
-        if any(call.is_call and call.id < silence.first_id for call in self._waiting.values()):
+        if any(w.call and sent < silence.first_id for sent, w in self._pending.items()):
             silence.unexcused_since = time.monotonic()
             return
         if time.monotonic() - silence.unexcused_since > _HUNG_AFTER_S:
@@ -143,13 +136,11 @@ class StdioLink(Link):
 
     def _on_exit(self, problem: str) -> None:
         self._problem = problem[0].upper() + problem[1:]
-        for request_id in list(self._waiting):
-            self._settle(request_id, self._cut_off())
-
-    def _cut_off(self) -> Failure:
-        return Failure(
+        lost = Failure(
             "unavailable", self._problem, blame=Blame.TRANSPORT, delivery=Delivery.UNKNOWN
         )
+        self._silence = None
+        self._pending.fail_all(lost)
 
     async def _read(self, stdout: asyncio.StreamReader, output: Output) -> None:
         head = bytearray()  # of a line that is longer than the stream's buffer
@@ -188,13 +179,12 @@ class StdioLink(Link):
                 await self._receive(pieces[-1], output)
             return
         if "method" in message:
-            token = members(message, "params").get(mcp.META_PROGRESS_TOKEN)
-            waiting = self._waiting.get(token) if type(token) is int else None
+            self.has_new_tools = self.has_new_tools or message["method"] == mcp.LIST_CHANGED
             session = self.session or Session(is_modern=False)
-            await self._react(session, message, waiting.progress if waiting else None)
+            await self._react(session, message, self._pending.progress_for(message))
             await output.slow_down(line)
         elif is_answer(message) and (request_id := id_of(message)):
-            if request_id not in self._waiting:
+            if request_id not in self._pending:
                 await output.slow_down(line)
             self._settle(request_id, (message, len(line)))
         else:
@@ -209,13 +199,7 @@ class StdioLink(Link):
 
     def _settle(self, request_id: int, outcome: Answer | Failure) -> None:
         self._silence = None
-        waiting = self._waiting.pop(request_id, None)
-        if waiting is None or waiting.answer.done():
-            return
-        if isinstance(outcome, Failure):
-            waiting.answer.set_exception(outcome)
-        else:
-            waiting.answer.set_result(outcome)
+        self._pending.settle(request_id, outcome)
 
     async def _exchange(
         self,
@@ -230,17 +214,12 @@ class StdioLink(Link):
             await stdin.drain()  # first, so that calls to a stuck process do not pile up unread
         if stdin is not self._stdin():
             raise self._not_running()
-        request_id = next(self._ids)
-        identify(request, request_id, progress)
-        answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
+        identify(request, next(self._ids), progress)
         stdin.write(json_codec.encode(request) + b"\n")
-        self._waiting[request_id] = _Waiting(
-            answer, progress, request["method"] == CALL, request_id
-        )
         try:
-            return await answer
+            return answer_in(await self._pending.add(request, call))
         except asyncio.CancelledError:
-            self._waiting.pop(request_id, None)
+            self._pending.pop(request["id"], None)
             self._abandon(session, request)
             raise
 

@@ -1,0 +1,45 @@
+"""The requests that wait for an answer, where all answers come on one stream."""
+
+import asyncio
+from typing import NamedTuple
+
+from cordis_harness.backends.loose import members
+from cordis_harness.backends.mcp.link import Answer, Message
+from cordis_harness.core.call import Call, Progress
+from cordis_harness.core.failure import Failure
+from cordis_protocol import mcp
+
+
+class Waiting(NamedTuple):
+    answer: asyncio.Future[Answer | Failure]
+    method: str
+    call: Call | None
+
+
+class Pending(dict[int, Waiting]):
+    """By request id. Whoever adds a request removes it if it gives up."""
+
+    def add(self, request: Message, call: Call | None) -> asyncio.Future[Answer | Failure]:
+        answer: asyncio.Future[Answer | Failure] = asyncio.get_running_loop().create_future()
+        self[request["id"]] = Waiting(answer, request["method"], call)
+        return answer
+
+    def settle(self, request_id: int, outcome: Answer | Failure) -> None:
+        waiting = self.pop(request_id, None)
+        if waiting and not waiting.answer.done():
+            waiting.answer.set_result(outcome)
+
+    def fail_all(self, failure: Failure) -> None:
+        for request_id in list(self):
+            self.settle(request_id, failure)
+
+    def progress_for(self, notice: Message) -> Progress | None:
+        token = members(notice, "params").get(mcp.META_PROGRESS_TOKEN)
+        waiting = self.get(token) if type(token) is int else None
+        return waiting.call.progress if waiting and waiting.call else None
+
+
+def answer_in(outcome: Answer | Failure) -> Answer:
+    if isinstance(outcome, Failure):
+        raise outcome.replace()  # a copy for each who waits
+    return outcome

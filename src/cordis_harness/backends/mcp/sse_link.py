@@ -1,0 +1,178 @@
+"""MCP over the old HTTP+SSE: one event stream is the session, and brings every answer."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, Mapping
+from dataclasses import dataclass, field
+from urllib.parse import urljoin, urlsplit
+
+import pyqwest
+
+from cordis_harness.backends.http import connection_failure
+from cordis_harness.backends.mcp.http_link import HttpLink, messages_of
+from cordis_harness.backends.mcp.link import (
+    Answer,
+    Message,
+    Session,
+    SessionLostError,
+    id_of,
+    identify,
+    is_answer,
+)
+from cordis_harness.backends.mcp.pending import Pending, answer_in
+from cordis_harness.core.call import Call
+from cordis_harness.core.failure import Failure, violation
+from cordis_protocol import json_codec, sse
+from cordis_runtime import tasks
+from cordis_runtime.transport import TRANSPORT_ERRORS
+
+_NOT_STREAMABLE = (400, 404, 405)  # the answers to `initialize` after which a stream is tried
+_ENDPOINT_WAIT_S = 3
+_POST_HEADERS = {"content-type": "application/json"}
+
+
+@dataclass(eq=False)
+class _Stream:
+    post_url: str
+    pending: Pending = field(default_factory=Pending)
+    reading: asyncio.Task[None] | None = None
+
+
+class SseFallbackLink(HttpLink):
+    """Speaks Streamable HTTP, or HTTP+SSE to a server that refuses that."""
+
+    _stream: _Stream | None = None
+    _is_sse = False
+
+    @property
+    def keeps_state(self) -> bool:
+        return self._is_sse or super().keeps_state
+
+    async def _open(self) -> Session:
+        if self._stream:
+            await tasks.cancel([self._stream.reading])
+        self._is_sse = False
+        if isinstance(self.follows, SseFallbackLink) and self.follows._is_sse:
+            return await self._greet(await self._open_stream())
+        try:
+            return await super()._open()
+        except Failure as failure:
+            if failure.data.get("http_status") not in _NOT_STREAMABLE:
+                raise
+            try:
+                opened = await self._open_stream()
+            except Failure:
+                raise failure from None
+        return await self._greet(opened)
+
+    async def _open_stream(self) -> tuple[str, AsyncGenerator[sse.Event]]:
+        """What its first event names as the place for requests, and the other events."""
+        self._url = self._http.url
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_ENDPOINT_WAIT_S):
+                response = await self._get_stream(Session(is_modern=False), {})
+                events = _events_in(response, self._max_reply_bytes)
+                if (first := await anext(events, None)) and first.name == "endpoint":
+                    return first.data.decode(errors="replace").strip(), events
+                await events.aclose()
+        raise violation("its event stream names no `endpoint`")
+
+    async def _greet(self, opened: tuple[str, AsyncGenerator[sse.Event]]) -> Session:
+        named, events = opened
+        stream = self._stream = _Stream(_at_origin_of(self._url, named))
+        stream.reading = self._spawn(self._read(stream, events))
+        self._is_sse = True
+        try:
+            return await self._initialize()
+        except BaseException:
+            stream.reading.cancel()
+            raise
+
+    async def _read(self, stream: _Stream, events: AsyncGenerator[sse.Event]) -> None:
+        ending = connection_failure(EOFError(), answered=True)
+        try:
+            async with contextlib.aclosing(events):
+                async for event in events:
+                    for message, size in messages_of([event]):
+                        await self._receive(stream.pending, message, size)
+        except json_codec.JsonError as error:
+            ending = violation(f"its answer was refused: {error}")
+        except Failure as failure:
+            ending = failure
+        finally:
+            self._stream = None
+            stream.pending.fail_all(ending)
+            if self.session:
+                self._forget(self.session)
+
+    async def _receive(self, pending: Pending, message: Message, size: int) -> None:
+        if "method" in message:
+            session = self.session or Session(is_modern=False)
+            await self._react(session, message, pending.progress_for(message))
+        elif is_answer(message) and (request_id := id_of(message)):
+            pending.settle(request_id, (message, size))
+
+    async def _exchange(
+        self,
+        session: Session,
+        request: Message,
+        headers: Mapping[str, str] | None,
+        call: Call | None,
+    ) -> Answer:
+        if not self._is_sse:
+            return await super()._exchange(session, request, headers, call)
+        pending = self._current().pending
+        identify(request, next(self._ids), call.progress if call else None)
+        answer = pending.add(request, call)  # first, as it may overtake the POST's own
+        try:
+            await self._post(request, call)
+            return answer_in(await answer)
+        except asyncio.CancelledError:
+            self._abandon(session, request)
+            raise
+        finally:
+            pending.pop(request["id"], None)
+
+    async def _tell(self, session: Session, message: Message) -> None:
+        await (self._post(message) if self._is_sse else super()._tell(session, message))
+
+    async def _listen(self, session: Session) -> None:
+        # The one stream brings the news too. This task ends with the session.
+        await (asyncio.Event().wait() if self._is_sse else super()._listen(session))
+
+    async def _post(self, message: Message, call: Call | None = None) -> None:
+        url, body = self._current().post_url, json_codec.encode(message)
+        reply = await self._http.send("POST", url, _POST_HEADERS, body, None, call)
+        if reply.status == 404 and self.session:
+            raise SessionLostError
+        if not 200 <= reply.status < 300:
+            raise self._failure_of_status(reply)
+
+    def _current(self) -> _Stream:
+        if self._stream is None:
+            raise SessionLostError
+        return self._stream
+
+
+async def _events_in(response: pyqwest.Response, limit: int) -> AsyncGenerator[sse.Event]:
+    """Until the stream ends or breaks. Raises Failure for an event over the limit."""
+    parser = sse.Parser(limit)
+    try:
+        async for chunk in response.content:
+            for event in parser.feed(chunk):
+                yield event
+    except sse.EventTooLargeError as error:
+        raise violation(f"its answer was refused: {error}") from None
+    except TRANSPORT_ERRORS:
+        pass
+    finally:
+        await response.aclose()
+
+
+def _at_origin_of(url: str, named: str) -> str:
+    """A server behind a proxy may name another host, but the credentials go only to this one."""
+    try:
+        place = urlsplit(urljoin(url, named))
+    except ValueError:
+        return url
+    return urlsplit(url)._replace(path=place.path, query=place.query, fragment="").geturl()
