@@ -119,10 +119,34 @@ def test_an_editors_placeholders(tmp_path):
     assert "set MY_KEY" in imported.notes
 
 
+def test_a_server_on_the_old_transport_is_kept(tmp_path):
+    server = {"type": "sse", "url": "http://127.0.0.1:1/sse"}
+    plugin = Imported(tmp_path, {"mcpServers": {"old": server}}).plugins()["old"]
+    assert plugin.endpoint == server["url"]
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("npx -y @modelcontextprotocol/server-memory@2026.1.1", "one file"),
+        ("node /opt/node_modules/@modelcontextprotocol/server-memory/dist/index.js", "one file"),
+        ("npx @playwright/mcp@latest", "browser profile"),
+        ("run --user-data-dir=/srv/profile", "browser profile"),
+        ("uvx mcp-server-motherduck --db-path /srv/sales.duckdb", "database"),
+        ("npx @playwright/mcp@latest --isolated", None),
+        ("npx -y @modelcontextprotocol/server-filesystem /srv/server-memory-notes", None),
+    ],
+)
+def test_it_says_when_one_process_for_all_is_better(tmp_path, command, cause):
+    imported = Imported(tmp_path, {"mcpServers": {"s": {"command": command}}})
+    assert ("session: shared" in imported.notes) == bool(cause)
+    assert (cause or "") in imported.notes
+    assert imported.plugins()["s"].session is None  # only the operator can allow that
+
+
 def test_what_cannot_be_used_is_named(tmp_path):
     unusable = {
         "off": {"command": "run", "disabled": True},
-        "old": {"type": "sse", "url": "http://127.0.0.1:1/events"},
         "socket": {"url": "ws://127.0.0.1:1"},
         "itself": {"command": "cordis", "args": ["mcp"]},
         "nested": {"command": "run", "args": [[1]]},

@@ -35,8 +35,8 @@ class Driven:
         self.methods = contract.methods
         return contract
 
-    async def call(self, name, params=None, *, token=None, progress=None):
-        call = make_call(params, started=time.monotonic(), progress=progress)
+    async def call(self, name, params=None, *, token=None, progress=None, **who):
+        call = make_call(params, started=time.monotonic(), progress=progress, **who)
         assert self.methods[name].input.problem(call.request.params) is None
         credentials = self.backend.credentials.with_token(token)
         try:

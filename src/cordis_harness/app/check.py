@@ -11,6 +11,7 @@ from cordis_harness.app.pipelines import PipelineLoader
 from cordis_harness.app.pools import new_pool
 from cordis_harness.app.review import review
 from cordis_harness.auth.keys import Keys
+from cordis_harness.backends.mcp.sharing import sharing_advice
 from cordis_harness.catalog.pool import Pool
 from cordis_harness.catalog.replica import Status
 from cordis_harness.config.harness import Config, PluginSource
@@ -97,6 +98,10 @@ def _plugin_findings(config: Config, name: str, pool: Pool) -> Iterator[Finding]
         yield finding(f"has a replica that is rejected: {rejected[0]}", is_fault=True)
     for note in replicas[0].backend.notes if replicas else ():
         yield finding(f"leaves something out: {note}")
+    plugin = pool.source.config
+    is_undecided = plugin.protocol == "mcp" and plugin.session is None
+    if is_undecided and (advice := sharing_advice(plugin.command, plugin.env)):
+        yield finding(advice)
     if pool.contracts:
         yield from map(finding, _schema_remarks(pool.contracts[0]))
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cordis_harness.backends.loose import items_of, members, text_of
+from cordis_harness.backends.mcp.sharing import sharing_advice
 from cordis_harness.backends.offer import UnusableError
 from cordis_harness.cli.importing.client_file import URL_KEYS
 from cordis_harness.cli.importing.variables import Rewriter, Variable
@@ -47,6 +48,8 @@ class Entries:
         self.variables = variables
         if name != given_name:
             self.notes.append(f"{given_name} is named {name}")
+        if advice := sharing_advice(entry.get("command", ()), entry.get("env", {})):
+            self.notes.append(f"{name} {advice}")
         self.notes += [
             f"{name}: `{key}` is not carried over; {advice}"
             for key, advice in _NOT_CARRIED_OVER.items()
@@ -131,9 +134,6 @@ def _command(settings: dict[str, Any]) -> list[str]:
 
 
 def _remote(url: str, settings: dict[str, Any], rewrite: Rewriter) -> dict[str, Any]:
-    kinds = [settings.get(key) for key in ("type", "transport", "transportType")]
-    if "sse" in kinds or (not any(kinds) and url.partition("?")[0].rstrip("/").endswith("/sse")):
-        raise UnusableError("it uses the older HTTP+SSE; most such servers also answer at /mcp")
     if "{" not in url and not is_http_url(url):
         raise UnusableError("its URL does not start with http:// or https://")
     given = members(settings, "headers") or members(settings, "http_headers")
