@@ -31,5 +31,5 @@ $(INSTALLED): pyproject.toml requirements/pins.txt
 	touch $@
 
 .venv/.test-tools: $(INSTALLED) requirements/dev.txt
-	$(BIN)/python -m pip install -q -c requirements/pins.txt -r requirements/dev.txt -e '.[otlp,redis]'
+	$(BIN)/python -m pip install -q -c requirements/pins.txt -r requirements/dev.txt -e '.[otlp,redis,search]'
 	touch $@

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import parse_qsl
 
 import msgspec
 
@@ -19,9 +20,14 @@ from cordis_harness.catalog.dispatcher import Dispatcher
 from cordis_harness.core.call import Call, Name
 from cordis_harness.core.failure import Failure, wrong_type
 from cordis_harness.core.principal import Caller
+from cordis_harness.core.target import Outcome, Target
 from cordis_harness.policies import intake
-from cordis_harness.toolset import chat_format, wording
+from cordis_harness.toolset import chat_format, cutting, wording
 from cordis_harness.toolset.chat_format import FORMATS, Answer, Format, ToolCall
+from cordis_harness.toolset.search import mode
+from cordis_harness.toolset.search.finder import DEFAULT_LIMIT, MAX_LIMIT, Finder
+from cordis_harness.toolset.selection import Selection, of_query
+from cordis_harness.toolset.tool import result_limit
 from cordis_harness.toolset.tools import Toolset
 from cordis_protocol import large_json, trace
 from cordis_protocol.names import did_you_mean, shorten
@@ -30,6 +36,8 @@ from cordis_runtime.http import Request, Response, json_response
 
 MAX_CALLS = 128
 _KEYS = frozenset(("tool_calls", *COMMON_KEYS))
+_OPTIONS = ("format", "strict", "include", "mode")
+_SEARCH_OPTIONS = (*_OPTIONS, "q", "limit")
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 
 
@@ -37,15 +45,22 @@ _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 class ChatRoutes:
     dispatcher: Dispatcher
     toolset: Toolset
+    finder: Finder
 
     def add_to(self, router: Router) -> None:
         router.add("GET", "/v1/tools", Access.CALL, self._list)
         router.add("POST", "/v1/tools/execute", Access.CALL, self._execute)
 
     async def _list(self, request: Request, caller: Caller) -> Response:
-        format, strict = _options(request)
+        format, strict = _options(request, _SEARCH_OPTIONS)
         format = format or chat_format.OPENAI
-        entries = await self.toolset.listing(caller, chat_format.lister(format, strict))
+        selection, entry = of_query(request.scope.query_string), chat_format.lister(format, strict)
+        if search := _search(request):
+            entries = await self.finder.find(caller, selection, *search, entry)
+        elif selection.is_search:
+            entries = mode.listing(self.finder, entry)
+        else:
+            entries = await self.toolset.listing(caller, entry, selection)
         return json_response({"tools": format.tools(entries)})
 
     async def _execute(self, request: Request, caller: Caller) -> Response:
@@ -55,15 +70,18 @@ class ChatRoutes:
             raise wrong_type("tool_calls", "the list of tool calls in a model's message")
         if len(items) > MAX_CALLS:
             raise Failure("too_large", f"At most {MAX_CALLS} tool calls may come at once")
-        format, wanted = _tool_calls(items, _options(request)[0])
+        format, wanted = _tool_calls(items, _options(request, _OPTIONS)[0])
+        selection = of_query(request.scope.query_string)
         shared = new_call(request, caller, "chat", Name("tool", None), None, fields.get("context"))
         intake.apply_bounds(shared, fields)
-        running = [self._answer(one, shared, format) for one in wanted]
+        running = [self._answer(one, shared, format, selection) for one in wanted]
         done = [await running[0]] if len(running) == 1 else await tasks.gather(running)
         meta = {"trace_id": shared.request.trace_id, "calls": [answer.meta for answer in done]}
         return json_response({"messages": format.messages(done), "meta": meta})
 
-    async def _answer(self, wanted: ToolCall, shared: Call, format: Format) -> Answer:
+    async def _answer(
+        self, wanted: ToolCall, shared: Call, format: Format, selection: Selection
+    ) -> Answer:
         call = msgspec.structs.replace(shared, span_id=trace.new_span_id())
 
         try:
@@ -74,16 +92,33 @@ class ChatRoutes:
         except Failure as failure:
             outcome = self.dispatcher.refuse(call, failure.detached())
         else:
-            outcome = await self.dispatcher.call(call, self.toolset.restore)
+            outcome = await self._outcome(call, selection)
         result = self.toolset.result_of(outcome)
         meta = answers.meta_of(call, result)
+        limit = result_limit(call.caller, outcome.target)
         if isinstance(result, Failure):
             blocks = wording.failure_blocks(result)
+            blocks = cutting.cut(blocks, limit, is_error=True) if limit else blocks
             return Answer(wanted, blocks, True, meta | {"error": result.as_error()})
         blocks = wording.blocks_of(result)
         if result.size >= large_json.LARGE:
             await large_json.let_others_run()
-        return Answer(wanted, blocks, False, meta)
+        return Answer(wanted, cutting.cut(blocks, limit) if limit else blocks, False, meta)
+
+    async def _outcome(self, call: Call, selection: Selection) -> Outcome:
+        """Search's two tools need no `mode`, unless a real tool has their name."""
+        name = call.request.name.text or ""
+        is_indirect = name in mode.NAMES and (
+            selection.is_search or not self.toolset.has(name, call.caller)
+        )
+        if is_indirect and (answered := await mode.answer(self.finder, call, selection)):
+            return answered
+
+        def adapt(target: Target, arguments: dict[str, Any]) -> dict[str, Any]:
+            selection.require(call.request.name.text or "", target)
+            return self.toolset.restore(target, arguments)
+
+        return await self.dispatcher.call(call, adapt)
 
 
 def _tool_calls(items: list[dict[str, Any]], asked: Format | None) -> tuple[Format, list[ToolCall]]:
@@ -103,12 +138,25 @@ def _tool_calls(items: list[dict[str, Any]], asked: Format | None) -> tuple[Form
     return format, calls
 
 
-def _options(request: Request) -> tuple[Format | None, bool]:
+def _search(request: Request) -> tuple[str, int] | None:
+    """The query and the limit, if a search is asked for."""
+    query = dict(parse_qsl(request.scope.query_string, keep_blank_values=True))
+    if "q" not in query:
+        if "limit" in query:
+            raise Failure("invalid_request", "`limit` goes with `q`, the words to search for")
+        return None
+    limit = query.get("limit", str(DEFAULT_LIMIT))
+    if not (limit.isdecimal() and len(limit) < 9 and 1 <= int(limit) <= MAX_LIMIT):
+        raise wrong_type("limit", f"a whole number from 1 to {MAX_LIMIT}")
+    return query["q"], int(limit)
+
+
+def _options(request: Request, known: tuple[str, ...]) -> tuple[Format | None, bool]:
     """The format, if one is named, and whether strict mode is asked for."""
     query = request.query
-    name, strict = query.pop("format", None), query.pop("strict", "false").lower()
-    if stray := next(iter(query), None):
-        hint = did_you_mean(stray, ("format", "strict"))
+    name, strict = query.get("format"), query.get("strict", "false").lower()
+    if stray := next((key for key in query if key not in known), None):
+        hint = did_you_mean(stray, known)
         raise Failure("invalid_request", f"Unknown query parameter {shorten(stray)!r}{hint}")
     if name is not None and name.lower() not in FORMATS:
         raise wrong_type("format", " or ".join(FORMATS))

@@ -43,6 +43,7 @@ from cordis_harness.policies.cache import ResultCache
 from cordis_harness.policies.fallback import FallbackContext
 from cordis_harness.registry.stores import new_store
 from cordis_harness.telemetry.recorder import Recorder
+from cordis_harness.toolset.search.finder import Finder
 from cordis_harness.toolset.tools import Toolset
 from cordis_runtime import tasks
 from cordis_runtime.logs import LogWriter
@@ -82,6 +83,7 @@ class Gateway:
         store = new_store(config)
         self._overrides = Overrides(self.reloader, catalog, store, events)
         self._discovery = Discovery(catalog, store, events, environ, self.reloader.new_pool)
+        self._finder = Finder(Toolset(catalog))
         self.router = Router()
         self.front = FrontDoor(self.router, events, self.admission)
         self._add_routes(events)
@@ -95,6 +97,7 @@ class Gateway:
             self._audit.running() if self._audit else contextlib.nullcontext(),
             self._overrides.following_the_store(),
             contextlib.aclosing(self._discovery),
+            contextlib.aclosing(self._finder),
         ):
             with contextlib.suppress(OSError):  # if made later, it would not be hidden from plugins
                 self.reloader.config.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -111,13 +114,13 @@ class Gateway:
 
     def _add_routes(self, events: Events) -> None:
         catalog, dispatcher, front = self._catalog, self.dispatcher, self.front
-        toolset = Toolset(catalog)
+        toolset, finder = self._finder.toolset, self._finder
         notices = Notices(toolset, events, front, self.stopping)
         for routes in (
             CallRoutes(dispatcher),
             PipelineRoutes(dispatcher, catalog),
-            McpRoutes(toolset, events, ToolCalls(dispatcher, toolset), notices),
-            ChatRoutes(dispatcher, toolset),
+            McpRoutes(toolset, events, ToolCalls(dispatcher, toolset, finder), notices),
+            ChatRoutes(dispatcher, toolset, finder),
             OpenApiRoutes(toolset),
             OperatorRoutes(catalog, self.reloader.reload, self._overrides.patch),
             MonitoringRoutes(catalog, self._telemetry, front, self._keys, self.unready_reason),
@@ -140,6 +143,7 @@ class Gateway:
             if self._audit:
                 self._audit.recorder.settings = settings.audit
             self._pipelines.serve(pipelines)
+            self._finder.configure(settings.search, config.directory)
             switch_discovery()
 
         return commit

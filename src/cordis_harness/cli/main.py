@@ -13,6 +13,7 @@ COMMANDS = {
     "check": ("check:check", "Check the config, contracts and pipelines"),
     "call": ("call:call", "Call a method through a running gateway"),
     "plugins": ("plugins:app", "List or reload a running gateway's plugins"),
+    "tools": ("tools:tools", "List or search the tools that a key sees, with their sizes"),
     "secret": ("secret:secret", "Print the secret that a plugin verifies its tokens with"),
     "run": ("call:run", "Run a pipeline, with live progress"),
     "graph": ("graph:graph", "Draw a pipeline as Mermaid"),

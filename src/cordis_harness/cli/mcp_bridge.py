@@ -24,7 +24,10 @@ _LIST_CHANGED = json_codec.encode(mcp.notification(mcp.LIST_CHANGED, {}))
 
 
 class Bridge:
-    def __init__(self, client: AsyncClient, context: dict[str, Any], output: BinaryIO) -> None:
+    def __init__(
+        self, client: AsyncClient, context: dict[str, Any], output: BinaryIO, path: str = "/mcp"
+    ) -> None:
+        self._path = path
         self._client = client
         self._output = output
         self._headers = {"content-type": "application/json", "accept": mcp.ACCEPT}
@@ -107,7 +110,7 @@ class Bridge:
     async def _post(self, sent: Any) -> Any:
         """The answer. Notifications that come before it are written as they arrive."""
         headers, body = self._headers | self._modern_headers(sent), json_codec.encode(sent)
-        async with self._client.stream("POST", "/mcp", headers, body) as response:
+        async with self._client.stream("POST", self._path, headers, body) as response:
             if response.status == 202:
                 return None
             async for data in _messages(response):
@@ -138,8 +141,13 @@ class Bridge:
 
     async def _learn_mirrored_params(self) -> None:
         """Learns which params tools want as headers, since a stdio client sends none."""
-        listed = await self._post({"jsonrpc": "2.0", "id": 0, "method": "tools/list"})
-        tools = listed.get("result", {}).get("tools", [])
+        asked, tools = {"jsonrpc": "2.0", "id": 0, "method": "tools/list"}, []
+        while True:
+            page = (await self._post(asked)).get("result", {})
+            tools += page.get("tools", [])
+            if "nextCursor" not in page:
+                break
+            asked["params"] = {"cursor": page["nextCursor"]}
         self._mirrored = {tool["name"]: mcp.mirrored_params(tool["inputSchema"]) for tool in tools}
 
     async def _follow_notices(self, opened: asyncio.Event) -> None:
@@ -147,7 +155,7 @@ class Bridge:
         try:
             while True:
                 with contextlib.suppress(GatewayError):
-                    async with self._client.stream("GET", "/mcp", self._headers) as response:
+                    async with self._client.stream("GET", self._path, self._headers) as response:
                         if response.status == 200:
                             if opened.is_set():  # the list may have changed during the gap
                                 self._write(_LIST_CHANGED)

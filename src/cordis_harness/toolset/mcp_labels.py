@@ -7,6 +7,8 @@ import msgspec
 
 from cordis_harness.core.principal import Caller
 from cordis_harness.core.target import Target
+from cordis_harness.toolset.selection import Selection
+from cordis_harness.toolset.tool import Tool
 from cordis_protocol import hints
 
 
@@ -34,18 +36,22 @@ def of_tool(target: Target) -> dict[str, Any]:
     return {key: label for key, label in labels.items() if label}
 
 
-def instructions(targets: Iterable[Target], caller: Caller) -> dict[str, str]:
+def instructions(tools: Iterable[Tool], caller: Caller, selection: Selection) -> dict[str, str]:
     """Only of plugins that the caller may use whole, as they may speak of any of their tools."""
     texts: dict[str, str] = {}
     visible, hidden = set[str](), set[str]()
-    for target in targets:
-        (visible if target.allows(caller) else hidden).add(target.plugin)
+    for tool in tools:
+        target = tool.target
+        if not target.allows(caller):
+            hidden.add(target.plugin)
+        elif selection.shows(caller, tool.name, target):
+            visible.add(target.plugin)
         if target.method.instructions:
             texts[target.plugin] = target.method.instructions
     sections = [
         text if len(visible) == 1 else f"# About the tools whose names start with {name}\n\n{text}"
         for name, text in texts.items()
-        if name not in hidden
+        if name in visible - hidden
     ]
     return {"instructions": "\n\n".join(sections)} if sections else {}
 

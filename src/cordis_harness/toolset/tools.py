@@ -1,13 +1,12 @@
 """The catalog's targets as tools, showing each caller only what it may use."""
 
-import dataclasses
-import functools
+import bisect
+import hashlib
+import itertools
 import logging
-import time
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
-
-import msgspec
 
 from cordis_harness.catalog.catalog import Catalog
 from cordis_harness.catalog.index import Index
@@ -15,86 +14,71 @@ from cordis_harness.core.call import Reply
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import Caller
 from cordis_harness.core.target import Outcome, Target
-from cordis_harness.toolset.listed import Listed
-from cordis_protocol import json_codec, large_json, mcp
-from cordis_protocol.contract import Method
+from cordis_harness.toolset.selection import EVERYTHING, Selection
+from cordis_harness.toolset.tool import Tool
+from cordis_harness.toolset.worker import Worker, paced
+from cordis_protocol import json_codec
+
+__all__ = ["Tool", "Toolset", "entries_of"]
 
 log = logging.getLogger("cordis.toolset")
 
 T = TypeVar("T")
-_SLICE_S = 0.01  # of listing, before other calls get a turn
-
-
-class Tool:
-    """A target under the name that models see, with its cached listings."""
-
-    def __init__(self, name: str, target: Target) -> None:
-        self.name = name
-        self.target = target
-        self.method = target.method
-        self._views: dict[tuple[Any, ...], Any] = {}
-
-    @property
-    def description(self) -> str:
-        return self.method.spec.description or f"Calls {self.target.id}."
-
-    @functools.cached_property
-    def mirrored(self) -> mcp.Mirrored:
-        return mcp.mirrored_params(self.method.input.source)
-
-    @functools.cached_property
-    def listed(self) -> Listed:
-        return Listed(self.method)
-
-    @functools.cached_property
-    def without_schemas(self) -> "Tool":
-        anything = {"input_schema": {"type": "object"}, "output_schema": {}}
-        method = Method(msgspec.structs.replace(self.method.spec, **anything))
-        return Tool(self.name, dataclasses.replace(self.target, method=method))
-
-    def view(self, make: Callable[..., T], *options: Any) -> T:
-        """`make(self, *options)`, kept until the target changes."""
-        key = (make, *options)
-        if key not in self._views:
-            self._views[key] = make(self, *options)
-        return self._views[key]  # type: ignore[no-any-return]
+PAGE_SIZE = 500  # large, since a client that reads only the first page loses the rest
 
 
 class Toolset:
+    """Whatever takes time with the number of tools is done in a thread, and only when asked for."""
+
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self._index: Index | None = None
-        self._tools: dict[str, Tool] = {}
-        self._by_target: dict[int, Tool] = {}
-        self._digests: dict[tuple[str, ...], str] = {}
+        self._worker = Worker("cordis-tools")
+        self._named: tuple[Index | None, dict[str, Tool]] = None, {}
+        self._by_method: dict[tuple[str, str], Tool] = {}
+        self._digests = weakref.WeakKeyDictionary[Caller, tuple[Selection, str]]()
 
-    async def visible(self, caller: Caller) -> list[Tool]:
+    async def current(self) -> dict[str, Tool]:
+        """All of them by name, whoever may use them. A change of the catalog gives a new dict."""
         await self._catalog.settled()
-        return [tool for tool in self.by_name().values() if tool.target.allows(caller)]
+        index, tools = self._named
+        return tools if index is self._catalog.index else await self._worker.run(self._refreshed)
 
-    async def listing(self, caller: Caller, entry: Callable[[Tool], T]) -> list[T]:
-        """`entry` of each visible tool. It lets other calls run, and outlives a tool that fails."""
-        entries, since = [], time.monotonic()
-        for tool in await self.visible(caller):
-            try:
-                entries.append(entry(tool))
-            except Exception:
-                log.exception("%s is listed without its schemas", tool.name)
-                entries.append(entry(tool.without_schemas))
-            if time.monotonic() - since > _SLICE_S:
-                await large_json.let_others_run()
-                since = time.monotonic()
-        return entries
+    async def listing(
+        self, caller: Caller, entry: Callable[[Tool], T], selection: Selection = EVERYTHING
+    ) -> list[T]:
+        """`entry` of each visible tool."""
+        tools = _visible((await self.current()).values(), caller, selection)
+        return await self._worker.run(entries_of, tools, entry)
 
-    async def digest(self, caller: Caller) -> str:
-        """It changes only with what this caller sees."""
-        await self._catalog.settled()
-        self.by_name()
+    async def page(
+        self, caller: Caller, entry: Callable[[Tool], T], selection: Selection, after: str
+    ) -> tuple[list[T], str | None]:
+        """A listing from after that name, and its last name if more follow.
+
+        Going by name, a change between two pages neither repeats nor skips a tool that stays.
+        """
+        tools = await self.current()
+
+        def paged() -> tuple[list[T], str | None]:
+            rest = itertools.islice(tools.values(), bisect.bisect(list(tools), after), None)
+            found = list(itertools.islice(_visible(rest, caller, selection), PAGE_SIZE + 1))
+            page = found[:PAGE_SIZE]
+            return entries_of(page, entry), page[-1].name if found[PAGE_SIZE:] else None
+
+        return await self._worker.run(paged)
+
+    async def digest(self, caller: Caller, selection: Selection = EVERYTHING) -> str:
+        """It changes only with what this caller is listed."""
+        if selection.is_search:
+            return "search"
+        await self.current()
         digests = self._digests  # a change of the catalog meanwhile replaces it
-        if caller.allow not in digests:
-            each = await self.listing(caller, lambda tool: tool.view(_digest))
-            digests[caller.allow] = json_codec.digest(each)
-        return digests[caller.allow]
+        known_for, digest = digests.get(caller, (None, ""))
+        if known_for != selection:
+            each = await self.listing(caller, lambda tool: tool.view(_digest), selection)
+            digest = hashlib.sha256("".join(each).encode()).hexdigest()
+            digests[caller] = selection, digest
+        return digest
 
     def restore(self, target: Target, arguments: dict[str, Any]) -> dict[str, Any]:
         """The params that a model's arguments stand for. Raises Failure."""
@@ -107,22 +91,48 @@ class Toolset:
         return outcome.result
 
     def of(self, target: Target) -> Tool:
-        self.by_name()
-        return self._by_target.get(id(target)) or Tool(target.id, target)  # it has just left
+        """For a call, which waits for no listing; so it may not bear its listed name."""
+        key = target.plugin, target.method.name
+        tool = self._by_method.get(key)
+        if tool is None or tool.target is not target:
+            tool = self._by_method[key] = Tool(target.id, target)
+        return tool
 
-    def by_name(self) -> dict[str, Tool]:
-        """All of them, whoever may use them."""
-        if self._index is not self._catalog.index:
-            self._index, before = self._catalog.index, self._tools
-            self._tools = {
-                name: before[name]
-                if name in before and before[name].target is target
-                else Tool(name, target)
-                for name, target in self._index.tools.items()
-            }
-            self._by_target = {id(tool.target): tool for tool in self._tools.values()}
-            self._digests = {}
-        return self._tools
+    def has(self, name: str, caller: Caller) -> bool:
+        target = self._catalog.index.tools.get(name)
+        return target is not None and target.allows(caller)
+
+    def _refreshed(self) -> dict[str, Tool]:
+        index, (known, before) = self._catalog.index, self._named
+        if index is known:
+            return before
+        tools, by_method = {}, {}
+        for name, target in paced(index.tools.items()):
+            tool = before.get(name)
+            if tool is None or tool.target is not target:
+                tool = Tool(name, target, tool)
+            tools[name] = by_method[target.plugin, target.method.name] = tool
+        self._by_method, self._digests = by_method, weakref.WeakKeyDictionary()
+        self._named = index, tools
+        return tools
+
+
+def entries_of(tools: Iterable[Tool], entry: Callable[[Tool], T]) -> list[T]:
+    """For a thread. It outlives a tool that fails."""
+    entries = []
+    for tool in paced(tools):
+        try:
+            entries.append(entry(tool))
+        except Exception:
+            log.exception("%s is listed without its schemas", tool.name)
+            entries.append(entry(tool.without_schemas))
+    return entries
+
+
+def _visible(tools: Iterable[Tool], caller: Caller, selection: Selection) -> Iterator[Tool]:
+    for tool in paced(tools):
+        if selection.shows(caller, tool.name, tool.target):
+            yield tool.shown_to(caller)
 
 
 def _digest(tool: Tool) -> str:

@@ -1,13 +1,12 @@
 """Takes each HTTP request on `/mcp` to the method that answers it."""
 
 import functools
-import operator
 from dataclasses import dataclass, field
 from typing import Any
 
 from cordis_harness.api.envelope import parse_body
 from cordis_harness.api.front import trace_id_of
-from cordis_harness.api.mcp import messages, sessions
+from cordis_harness.api.mcp import messages, sessions, tool_list
 from cordis_harness.api.mcp.messages import SERVER_INFO, Message
 from cordis_harness.api.mcp.sessions import Session, Sessions
 from cordis_harness.api.mcp.streams import CallStream, Heartbeat, Notices, event
@@ -17,7 +16,8 @@ from cordis_harness.auth.access import Access
 from cordis_harness.core.events import Events, Refused
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import Caller
-from cordis_harness.toolset import mcp_format, mcp_labels
+from cordis_harness.toolset import mcp_labels
+from cordis_harness.toolset.selection import Selection, of_query
 from cordis_harness.toolset.tools import Toolset
 from cordis_protocol import mcp, sse
 from cordis_protocol.names import shorten
@@ -102,7 +102,7 @@ class McpRoutes:
         if message.modern and message.method == "subscriptions/listen" and alone:
             await self._listen(message, request, caller)
             return None
-        return await self._describe(message, caller)
+        return await self._describe(message, caller, of_query(request.scope.query_string))
 
     async def _call(
         self,
@@ -136,19 +136,16 @@ class McpRoutes:
                 self.heartbeat.remove(stream)
         return response or _CANCELLED
 
-    async def _describe(self, message: Message, caller: Caller) -> Response:
+    async def _describe(self, message: Message, caller: Caller, selection: Selection) -> Response:
         headers = JSON_HEADERS
         result: dict[str, Any]
         match message.method, message.modern:
             case "tools/list", modern:
-                if message.params.get("cursor") is not None:
-                    raise messages.bad_params("There is no such cursor: the list is one page")
-                entry = operator.methodcaller("view", mcp_format.listing, modern)
-                result = {"tools": await self.toolset.listing(caller, entry)}
+                result = await tool_list.listed(self.calls.finder, message, caller, selection)
                 result |= _NOT_CACHED if modern else {}
             case "server/discover", True:
                 result = {"supportedVersions": [mcp.MODERN], "capabilities": _CAPABILITIES}
-                result |= _NOT_CACHED | await self._instructions(caller)
+                result |= _NOT_CACHED | await self._instructions(caller, selection)
             case "initialize", False:
                 asked = message.params.get("protocolVersion")
                 revision = asked if asked in mcp.LEGACY else mcp.LEGACY[0]
@@ -156,7 +153,7 @@ class McpRoutes:
                     "protocolVersion": revision,
                     "capabilities": _CAPABILITIES,
                     "serverInfo": SERVER_INFO,
-                    **await self._instructions(caller),
+                    **await self._instructions(caller, selection),
                 }
                 headers = [
                     *headers,
@@ -172,10 +169,9 @@ class McpRoutes:
                 return messages.error_response({"id": message.id}, failure)
         return Response(200, message.result(result), headers)
 
-    async def _instructions(self, caller: Caller) -> dict[str, str]:
-        await self.toolset.visible(caller)  # which waits for plugins that are starting
-        targets = (tool.target for tool in self.toolset.by_name().values())
-        return mcp_labels.instructions(targets, caller)
+    async def _instructions(self, caller: Caller, selection: Selection) -> dict[str, str]:
+        tools = await self.toolset.current()
+        return mcp_labels.instructions(tools.values(), caller, selection)
 
     async def _listen(self, message: Message, request: Request, caller: Caller) -> None:
         wanted = message.params.get("notifications")

@@ -13,6 +13,7 @@ from cordis_harness.auth.access import Access
 from cordis_harness.core.events import CatalogChanged, Events
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import Caller
+from cordis_harness.toolset.selection import of_query
 from cordis_harness.toolset.tools import Toolset
 from cordis_protocol import json_codec, mcp, sse
 from cordis_protocol.names import shorten
@@ -147,7 +148,7 @@ class Notices:
         self._wakers.add(waker)
         self._open[caller.name] += 1
         try:
-            seen = await self._toolset.digest(caller)
+            seen = await self._toolset.digest(caller, of_query(request.scope.query_string))
             send = request.stream(sse.HEADERS)
             with contextlib.suppress(RSGIProtocolClosed):
                 await send(first)
@@ -172,7 +173,7 @@ class Notices:
             caller = await self._front.gate.authenticate(request, Access.CALL)
         except Failure:
             return None
-        return await self._toolset.digest(caller)
+        return await self._toolset.digest(caller, of_query(request.scope.query_string))
 
     def _wake(self, _: object) -> None:
         for waker in self._wakers:

@@ -12,7 +12,11 @@ from cordis_harness.core.failure import Failure, wrong_type
 from cordis_harness.core.principal import Caller
 from cordis_harness.core.target import Dispatch, Target
 from cordis_harness.policies import intake
-from cordis_harness.toolset import mcp_format
+from cordis_harness.toolset import mcp_cutting, mcp_format, wording
+from cordis_harness.toolset.search import mode
+from cordis_harness.toolset.search.finder import Finder
+from cordis_harness.toolset.selection import of_query
+from cordis_harness.toolset.tool import result_limit
 from cordis_harness.toolset.tools import Toolset
 from cordis_protocol import large_json, mcp, rpc
 from cordis_runtime.http import JSON_HEADERS, Request, Response
@@ -25,6 +29,7 @@ _BOUNDS = {f"cordis/{name}": name for name in rpc.META_PARAMS}
 class ToolCalls:
     dispatch: Dispatch
     toolset: Toolset
+    finder: Finder
 
     async def answer(
         self, message: Message, request: Request, caller: Caller, progress: Progress | None = None
@@ -35,24 +40,31 @@ class ToolCalls:
             raise messages.bad_params("`name` must be the name of a tool")
         call = _new_call(name, message, request, caller)
         call.progress = progress
+        selection = of_query(request.scope.query_string)
+        is_indirect = selection.is_search and name in mode.NAMES
 
         def adapt(target: Target, arguments: dict[str, Any]) -> dict[str, Any]:
+            selection.require(call.request.name.text or "", target)
             tool = self.toolset.of(target)
             params = tool.listed.restore(arguments)
-            if message.modern and tool.mirrored:
+            if message.modern and tool.mirrored and not selection.is_search:
                 messages.check_mirrored(tool.mirrored, params, request.headers)
             return params
 
-        outcome = await self.dispatch.call(call, adapt)
+        answered = await mode.answer(self.finder, call, selection) if is_indirect else None
+        outcome = answered or await self.dispatch.call(call, adapt)
         result, target = self.toolset.result_of(outcome), outcome.target
         own = answers.meta_of(call, result)
         meta = {**own.pop("result_meta", {}), "cordis/meta": own}
-        if isinstance(result, Reply):
+        answer: dict[str, Any]
+        if isinstance(result, Reply) and target is None:  # a search
+            answer = {"content": wording.blocks_of(result), "isError": False}
+        elif isinstance(result, Reply):
             assert target
             answer = mcp_format.success(target, result, message.revision)
             if result.size >= large_json.LARGE:
                 await large_json.let_others_run()  # it is about to be encoded again
-        elif target is None and result.kind in ("not_found", "invalid_request"):
+        elif target is None and not is_indirect and result.kind in ("not_found", "invalid_request"):
             # A fault of protocol. Any other failure is a result, which the model reads.
             if result.kind == "not_found":
                 result = result.replace(code=rpc.INVALID_PARAMS, status=200)
@@ -61,6 +73,8 @@ class ToolCalls:
             answer = mcp_format.error(target.method if target else None, result, message.revision)
             meta |= result.data.get("result_meta", {})
             meta["cordis/error"] = result.replace({"content": None, "result_meta": None}).as_error()
+        if limit := result_limit(caller, target):
+            answer = mcp_cutting.cut(answer, result, limit)
         answer["content"] = revisions.fitted(answer["content"], message.revision)
         answer["_meta"] = meta
         return Response(200, message.result(answer), JSON_HEADERS)

@@ -2,18 +2,26 @@
 
 import asyncio
 import sys
+from urllib.parse import urlencode
 
 from cordis_client import AsyncClient
 from cordis_harness.cli.arguments import ContextOption, context_of
 from cordis_harness.cli.common import DEFAULT_CONFIG, ConfigOption
 from cordis_harness.cli.mcp_bridge import Bridge
 from cordis_harness.cli.remote import Remote, UrlOption
+from cordis_harness.cli.selection import IncludeOption, ModeOption, selection_query
 
 
 def mcp(
-    context: ContextOption = None, url: UrlOption = None, config: ConfigOption = DEFAULT_CONFIG
+    include: IncludeOption = None,
+    mode: ModeOption = None,
+    context: ContextOption = None,
+    url: UrlOption = None,
+    config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Serve a running gateway's tools over MCP on standard input and output."""
     remote = Remote(url, config)
-    bridge = Bridge(AsyncClient(remote.url, remote.key), context_of(context), sys.stdout.buffer)
+    path = f"/mcp?{urlencode(selection_query(include, mode))}".removesuffix("?")
+    client = AsyncClient(remote.url, remote.key)
+    bridge = Bridge(client, context_of(context), sys.stdout.buffer, path)
     asyncio.run(bridge.serve(sys.stdin.fileno()))

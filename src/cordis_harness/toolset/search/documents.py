@@ -1,0 +1,47 @@
+"""The text by which a tool is found. It holds nothing that curation keeps from models."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from cordis_harness.toolset.tool import Tool
+from cordis_protocol.subschemas import HOLD_SCHEMAS, applicable
+
+_MAX_CHARS = 2000  # of a description, and of all params together
+_WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|[_./-]+")
+_WALKED = HOLD_SCHEMAS - {"$defs", "definitions"}  # those in use are reached by `$ref`
+
+
+class Document(NamedTuple):
+    tool: str
+    name: str
+    description: str
+    params: str
+
+
+def document(tool: Tool) -> Document:
+    target = tool.target
+    own = target.curation.tool_name or target.method.name
+    names = dict.fromkeys((target.plugin, own, target.method.spec.title or own))
+    params, size = [], 0
+    for text in _texts(tool.method.input.normal):
+        params.append(text)
+        if (size := size + len(text)) > _MAX_CHARS:
+            break
+    return Document(
+        tool.name, " ".join(names), tool.description[:_MAX_CHARS], " ".join(params)[:_MAX_CHARS]
+    )
+
+
+def spaced(name: str) -> str:
+    """`getHTTPStatus` and `get_http_status` as three words."""
+    return _WORD_BREAK.sub(" ", name)
+
+
+def _texts(schema: Any) -> Iterator[str]:
+    """Names, descriptions and choices, from the top level down."""
+    for part in applicable([schema], schema, _WALKED):
+        if isinstance(part, dict):
+            yield from part.get("properties", ())
+            notes = (part.get("description"), *part.get("enum", ())[:20])
+            yield from (note for note in notes if type(note) is str)

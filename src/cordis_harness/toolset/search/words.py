@@ -1,0 +1,88 @@
+"""Search by words: BM25 over SQLite's full-text index, which stems and takes changes one by one.
+
+Rows go in and out as one JSON value, so that SQLite works on them without the interpreter's lock.
+"""
+
+import re
+import sqlite3
+import unicodedata
+from collections.abc import Iterable, Mapping
+
+import regex
+
+from cordis_harness.toolset.search.documents import Document, spaced
+from cordis_harness.toolset.worker import paced
+from cordis_protocol import json_codec
+
+_MAX_TERMS = 128  # of a query
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}ー"
+_RUN = regex.compile(rf"([{_UNSPACED}]+)|([^\W_{_UNSPACED}]+)")
+_ASCII_WORD = re.compile(r"[A-Za-z0-9]+")
+_STOP_WORDS = frozenset(
+    """a an the and or but if of to in on at by for with from as into about is are was were be been
+    am do does did can could would should will shall may might must have has had i me my we us our
+    you your he she it its they them their this that these those there here what which who how when
+    where why please want need like help some any s t m d ll ve re so just also not no
+    的 了 吗 呢 我 你 请 帮 把 是 在 和 一 个 一个 一下 帮我""".split()  # noqa: SIM905
+)
+_SCORES = """
+    WITH found AS MATERIALIZED (
+        SELECT rowid AS id, bm25(tools, 2, 1, 0.5) AS score FROM tools WHERE tools MATCH ?
+    )
+    SELECT json_group_object(id, CAST(-1e9 * score AS INTEGER)) FROM found
+"""
+
+
+class WordIndex:
+    """For one thread."""
+
+    def __init__(self) -> None:
+        self._db = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
+        self._db.execute(
+            "CREATE VIRTUAL TABLE tools USING fts5(name, description, params,"
+            " tokenize='porter unicode61 remove_diacritics 2')"
+        )
+
+    def update(self, added: Mapping[int, Document], removed: Iterable[int]) -> None:
+        rows = [
+            (row, *(" ".join(terms(text)) for text in (one.name, one.description, one.params)))
+            for row, one in paced(added.items())
+        ]
+        self._db.execute(
+            "DELETE FROM tools WHERE rowid IN (SELECT value FROM json_each(?))",
+            [json_codec.encode(list(removed)).decode()],
+        )
+        fields = ", ".join(f"json_extract(value, '$[{at}]')" for at in range(4))
+        self._db.execute(
+            "INSERT INTO tools(rowid, name, description, params)"
+            f" SELECT {fields} FROM json_each(?)",
+            [json_codec.encode(rows).decode()],
+        )
+
+    def scores(self, query: str) -> dict[int, int]:
+        """Of the rows that have any of its words. Higher is better."""
+        wanted = list(dict.fromkeys(terms(query)))[:_MAX_TERMS]
+        if not wanted:
+            return {}
+        (found,) = self._db.execute(_SCORES, [" OR ".join(f'"{t}"' for t in wanted)]).fetchone()
+        return {int(row): score for row, score in json_codec.decode_trusted(found.encode()).items()}
+
+
+def terms(text: str) -> list[str]:
+    """Words, and the parts of those in camel case. A script with no spaces gives pairs of letters.
+
+    Stop words stay only if there is nothing else.
+    """
+    if text.isascii():
+        runs = [("", word) for word in _ASCII_WORD.findall(text)]
+    else:
+        runs = _RUN.findall(unicodedata.normalize("NFKC", text))
+    found: list[str] = []
+    for unspaced, word in runs:
+        if unspaced:
+            found += [*unspaced, *map(str.__add__, unspaced, unspaced[1:])]
+        else:
+            found.append(lower := word.lower())
+            if word[1:] != lower[1:] and len(parts := spaced(word).lower().split()) > 1:
+                found += parts
+    return [term for term in found if term not in _STOP_WORDS] or found
