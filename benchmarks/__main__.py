@@ -3,7 +3,7 @@
 import argparse
 import platform
 
-from benchmarks import audit, documents, doors, payloads, pipelines, scale, sdk, soak
+from benchmarks import audit, documents, doors, payloads, pipelines, scale, sdk, search, soak
 
 USUAL = {
     "doors": doors.main,
@@ -13,6 +13,7 @@ USUAL = {
 }
 LONGER = {
     "payloads": payloads.main,
+    "search": search.main,
     "catalog": scale.main,
     "documents": documents.main,
     "audit": lambda: audit.main([]),

@@ -1,0 +1,223 @@
+"""Tool search beside FastMCP's: how often it finds the right tool, how fast, and at what cost.
+
+`python -m benchmarks.search PART...` runs some of `quality`, `speed`, `change` and `github`.
+"""
+
+import itertools
+import json
+import statistics
+import sys
+import time
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from benchmarks import rig, search_sets
+from benchmarks.backend import Backend
+from benchmarks.load import print_table
+from benchmarks.replay.run import WELL_KNOWN
+from cordis_harness.catalog.tool_names import tool_names
+from cordis_harness.toolset.search.finder import MAX_QUERY_CHARS
+from cordis_runtime.serving import free_port
+
+MODEL = "Xenova/all-MiniLM-L6-v2"
+MANY, PER_PLUGIN = 10_000, 100
+_HEADERS = rig.AUTH | {"accept": "application/json, text/event-stream"}
+Tools = list[dict[str, Any]]
+
+
+def main(parts: Iterable[str] = ()) -> None:
+    known = {"quality": quality, "speed": speed, "change": change, "github": github}
+    for part in parts or known:
+        known[part]()
+
+
+def quality() -> None:
+    rows = []
+    for name in search_sets.SETS:
+        if not (data := search_sets.load(name)):
+            continue
+        own = [tool["name"] for tool in data.tools]
+        listed = dict(zip(own, tool_names([("t", one) for one in own]), strict=True))
+        with rig.Rig() as on:
+            wanted = [(query, listed[tool]) for query, tool in data.requests]
+            theirs = _hits(_fastmcp(on, data.tools), data.requests)
+            ours = [_hits(_cordis(on, {"t": data.tools}, m), wanted) for m in (None, MODEL)]
+        ratios = [f"{(1 - hits) / (1 - theirs):.2f}" if theirs < 1 else "" for hits in ours]
+        sizes = [f"{len(data.tools):,}", f"{len(data.requests):,}"]
+        rows.append([name, *sizes, *(f"{hits:.1%}" for hits in (theirs, *ours)), *ratios])
+    heads = ["", "tools", "requests", "FastMCP", "words", "model", "misses, words", "model"]
+    print_table("The right tool is among the first five; our misses over FastMCP's", heads, rows)
+
+
+def speed(models: Iterable[str | None] = (None, MODEL)) -> None:
+    if not (data := _many()):
+        return
+    plugins, queries = data
+    with rig.Rig() as on:
+        tools = [t | {"name": f"{p}_{t['name']}"} for p, own in plugins.items() for t in own]
+        field = {"FastMCP": _fastmcp(on, tools)}
+        field |= {"model" if m else "words": _cordis(on, plugins, m) for m in models}
+        measured = {name: _timed(server, queries) for name, server in field.items()}
+        rows = [
+            [
+                name, f"{ms:.1f}", f"{cpu_ms:.1f}", f"{measured['FastMCP'][0] / ms:.0f}",
+                f"{field[name].start_s:.1f}", f"{field[name].memory_mb():.0f}",
+            ]
+            for name, (ms, cpu_ms) in measured.items()
+        ]  # fmt: skip
+    heads = ["", "median ms", "CPU ms", "times as fast", "indexing s", "MB"]
+    print_table(f"search_tools over HTTP, among {MANY:,} tools", heads, rows)
+
+
+def change(models: Iterable[str | None] = (None, MODEL)) -> None:
+    """One plugin's contract is edited and reloaded; then all is listed, and searched."""
+    if not (data := _many()):
+        return
+    rows = []
+    for model in models:
+        with rig.Rig() as on:
+            gateway = _cordis(on, data[0], model)
+            listing_s, waits = _during(gateway, _list_and_search, gateway)
+            rows.append([f"first listing{', model' * bool(model)}", *_of_waits(listing_s, waits)])
+            for edit in range(3):
+                took_s, waits = _during(gateway, _edit, gateway, f"p{edit}")
+                rows.append([f"change {edit + 1}", *_of_waits(took_s, waits)])
+    heads = ["", "took s", "calls", "median ms", "longest ms"]
+    print_table(f"MCP calls while a plugin changes, among {MANY:,} tools", heads, rows)
+
+
+def github() -> None:
+    with rig.Rig() as on:
+        entry = Backend(on).plugin("openapi") | {"name": "github"}
+        gateway = on.gateway([entry | {"spec": str(WELL_KNOWN["github"])}])
+        sizes = {
+            "every tool": len(rig.fetch(f"{gateway.url}/v1/tools", None, rig.AUTH)[1]),
+            "mode=search": len(json.dumps(_mcp(gateway, "tools/list", {}), separators=",:")),
+            "one search": len(_answer(gateway, "create an issue")),
+        }
+        rows = [[name, f"{size:,}", f"{size // 4:,}"] for name, size in sizes.items()]
+        print_table("GitHub in a model's context", ["", "bytes", "tokens, at 4 bytes"], rows)
+        print("\ncreate an issue:", ", ".join(_found(gateway, "create an issue")))
+
+
+def _many() -> tuple[dict[str, Tools], list[str]] | None:
+    """The tools of every set at hand, repeated as needed, and an even sample of their requests."""
+    sets = list(filter(None, map(search_sets.load, search_sets.SETS)))
+    if not sets:
+        return None
+    distinct = {tool["name"]: tool for data in sets for tool in data.tools}
+    tools = itertools.cycle(distinct.values())
+    plugins = {
+        f"p{n}": list(itertools.islice(tools, PER_PLUGIN)) for n in range(MANY // PER_PLUGIN)
+    }
+    queries = [query for data in sets for query, _ in data.requests]
+    return plugins, queries[:: len(queries) // 40]
+
+
+def _cordis(on: rig.Rig, plugins: dict[str, Tools], model: str | None) -> rig.Server:
+    """Once it has indexed them all. `start_s` is how long that took."""
+    port, files = free_port(), {}
+    on.nginx(f"server {{ listen 127.0.0.1:{port}; return 200 '{{}}'; }}", port, rig.LOAD_CORE)
+    entries = [Backend(on).plugin()]
+    for name, tools in plugins.items():
+        files[f"{name}.json"] = json.dumps({"name": name, "methods": tools})
+        entry = {"endpoint": f"http://127.0.0.1:{port}", "contract": f"{name}.json"}
+        entries.append({"name": name, "protocol": "capability"} | entry)
+    gateway = on.gateway(entries, files, search={"model": model})
+    started = time.monotonic()
+    _found(gateway, "warm up")
+    if model:
+        rig.wait_until(lambda: '"search ' in gateway.log.read_text(), timeout_s=900)
+        assert "search by meaning is ready" in gateway.log.read_text(), gateway.log.read_text()
+    gateway.start_s = time.monotonic() - started
+    return gateway
+
+
+def _fastmcp(on: rig.Rig, tools: Tools) -> rig.Server:
+    file = on.directory() / "tools.json"
+    file.write_text(json.dumps(tools))
+    server = on.peer("fastmcp_search", file)
+    started = time.monotonic()
+    _found(server, "warm up")
+    server.start_s = time.monotonic() - started
+    return server
+
+
+def _mcp(server: rig.Server, method: str, params: Any, query: str = "?mode=search") -> Any:
+    body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).encode()
+    text = rig.fetch(f"{server.url}/mcp{query}", body, _HEADERS)[1]
+    # A long wait turns the answer into events.
+    result = json.loads(text if text.startswith(b"{") else text.rpartition(b"\ndata:")[2])["result"]
+    assert not result.get("isError"), result
+    return result
+
+
+def _answer(server: rig.Server, query: str) -> str:
+    asked = {"name": "search_tools", "arguments": {"query": query[:MAX_QUERY_CHARS]}}
+    blocks = _mcp(server, "tools/call", asked)["content"]
+    return blocks[0]["text"] if blocks else "[]"
+
+
+def _found(server: rig.Server, query: str) -> list[str]:
+    found = json.loads(_answer(server, query))
+    return [tool["name"] for tool in (found["tools"] if type(found) is dict else found)]
+
+
+def _hits(server: rig.Server, requests: list[tuple[str, str]]) -> float:
+    return statistics.mean(tool in _found(server, query)[:5] for query, tool in requests)
+
+
+def _timed(server: rig.Server, queries: list[str]) -> tuple[float, float]:
+    times, before = [], server.cpu_s()
+    for query in queries:
+        started = time.monotonic()
+        _answer(server, query)
+        times.append(time.monotonic() - started)
+    return statistics.median(times) * 1000, (server.cpu_s() - before) / len(queries) * 1000
+
+
+def _during(gateway: rig.Server, action: Any, *arguments: Any) -> tuple[float, list[float]]:
+    """How long the action took, and each of the calls that were made meanwhile."""
+    call = {"name": "call_tool", "arguments": {"name": _probe(gateway), "arguments": {"city": "A"}}}
+    _mcp(gateway, "tools/call", call)
+    with ThreadPoolExecutor(1) as pool:
+        began, acting, waits = time.monotonic(), pool.submit(action, *arguments), []
+        while not acting.done():
+            started = time.monotonic()
+            _mcp(gateway, "tools/call", call)
+            waits.append(time.monotonic() - started)
+            time.sleep(0.002)
+        acting.result()
+    return time.monotonic() - began, waits
+
+
+def _probe(gateway: rig.Server) -> str:
+    plugin = json.loads(Path(gateway.popen.args[-1]).read_text())["plugins"][0]["name"]  # type: ignore
+    return _mcp(gateway, "tools/list", {}, f"?include={plugin}")["tools"][0]["name"]
+
+
+def _edit(gateway: rig.Server, plugin: str) -> None:
+    file = Path(gateway.popen.args[-1]).with_name(f"{plugin}.json")  # type: ignore
+    contract = json.loads(file.read_text())
+    for method in contract["methods"]:
+        method["description"] += f" Edited{plugin}."
+    file.write_text(json.dumps(contract))
+    assert rig.fetch(f"{gateway.url}/api/v1/reload", b"", rig.AUTH)[0] == 200
+    _list_and_search(gateway)
+    assert any(name.startswith(f"{plugin}__") for name in _found(gateway, f"edited{plugin}"))
+
+
+def _list_and_search(gateway: rig.Server) -> None:
+    assert rig.fetch(f"{gateway.url}/v1/tools", None, rig.AUTH)[0] == 200
+    _found(gateway, "the weather")
+
+
+def _of_waits(took_s: float, waits: list[float]) -> list[str]:
+    in_ms = [f"{wait * 1000:.1f}" for wait in (statistics.median(waits), max(waits))]
+    return [f"{took_s:.1f}", f"{len(waits):,}", *in_ms]
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
