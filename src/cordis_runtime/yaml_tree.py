@@ -36,7 +36,10 @@ class Node:
 
 
 def parse_foreign(data: bytes, file: Path) -> Node:
-    """For a file that was not written for Cordis, and may be large. The last of a key counts."""
+    """For a file that was not written for Cordis, and may be large.
+
+    A key may be repeated if no more than a scalar is lost by that.
+    """
     # libyaml is many times as fast, but refuses some valid YAML 1.2.
     with contextlib.suppress(YAMLError, ValueError):
         return _Builder(data, file, is_foreign=True, pure=False).document()
@@ -157,8 +160,13 @@ class _Builder:
                 raise self._error("a key must be text; quote a value that starts with {", key.line)
             if key.plain and name[:1] in _LOOKALIKES:
                 raise self._error(f"this line is indented with {_LOOKALIKES[name[0]]}", key.line)
-            if not self._is_foreign:
-                self._refuse_slips(name, key, node, own)
+            is_blank = node.plain and node.value == ""
+            if key.plain and is_blank and not self._is_foreign and re.search("[:：].", name):
+                raise self._error("a key needs ':' and then a space before its value", key.line)
+            if name in own and not (self._is_foreign and isinstance(own[name].value, str)):
+                raise self._error(
+                    f"duplicate key {name!r}, first on line {own[name].line}", key.line
+                )
             if name == "<<" and key.plain:
                 for source in node.value if isinstance(node.value, list) else [node]:
                     if not isinstance(source.value, dict):
@@ -169,12 +177,6 @@ class _Builder:
                     node.line = key.line
                 own[name] = node
         return merged | own
-
-    def _refuse_slips(self, name: str, key: Node, node: Node, own: dict[str, Node]) -> None:
-        if key.plain and node.plain and node.value == "" and re.search("[:：].", name):
-            raise self._error("a key needs ':' and then a space before its value", key.line)
-        if name in own:
-            raise self._error(f"duplicate key {name!r}, first on line {own[name].line}", key.line)
 
     def _error(self, message: str, line: int) -> ConfigError:
         return ConfigError(Finding(message, self._file, line))
