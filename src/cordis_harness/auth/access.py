@@ -59,7 +59,12 @@ class Gate:
         if "origin" in headers and not self._accepts_origin(
             headers.get("origin", ""), request.host
         ):
-            raise Failure("forbidden", "This Origin is not in server.cors_allowed_origins")
+            # Behind a proxy that rewrites Host, only the browser can tell that the page is ours.
+            if headers.get("sec-fetch-site") != "same-origin":
+                message = "This Origin is not in server.cors_allowed_origins"
+                raise Failure("forbidden", message, header="Origin")
+            if "authorization" not in headers:
+                raise _needs_key()
         credentials = headers.get("authorization")
         if credentials is None and "authorization" not in headers:  # None too if it is not ASCII
             return self._without_key(request, access)
