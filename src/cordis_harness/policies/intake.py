@@ -16,6 +16,7 @@ from cordis_protocol.token import GATEWAY_CLAIMS
 
 _SHORT_DEADLINE_S = 1
 _BOUNDS = frozenset(rpc.META_PARAMS)
+_GIVEN_AS = dict.fromkeys(GATEWAY_CLAIMS) | {"user_id_hash": "user_id"}  # None: not by the caller
 
 
 def layer(target: Target, inner: Service, clock: Clock) -> Service:
@@ -121,10 +122,15 @@ def _accepting(
     return contracts
 
 
+def context_to_give(fields: Iterable[str]) -> list[str]:
+    """What a caller puts in `context` for a contract's `required_context_fields`."""
+    return list(dict.fromkeys(filter(None, (_GIVEN_AS.get(field, field) for field in fields))))
+
+
 def missing_context(request: CallRequest, fields: Iterable[str]) -> Failure | None:
     for field in fields:
-        needed = "user_id" if field == "user_id_hash" else field
-        if needed not in GATEWAY_CLAIMS and request.context.get(needed) is None:
+        needed = _GIVEN_AS.get(field, field)
+        if needed and request.context.get(needed) is None:
             return Failure(
                 "missing_context",
                 f"The context needs the field {needed!r}",

@@ -1,10 +1,12 @@
 """An OpenAPI 3.1 document with one operation for each tool."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
 from cordis_harness.core.failure import KINDS
+from cordis_harness.policies.intake import context_to_give
 from cordis_harness.toolset import trimming
 from cordis_harness.toolset.tools import Tool
 from cordis_protocol import __version__, json_codec
@@ -40,7 +42,7 @@ def document(entries: list[Entry]) -> dict[str, Any]:
 
 def _path_item(tool: Tool) -> msgspec.Raw:
     spec = tool.method.spec
-    body = _request(_ref(f"{tool.name}.input"), {}, spec.required_context_fields)
+    body = _request(_ref(f"{tool.name}.input"), {}, context_to_give(spec.required_context_fields))
     if examples := tool.method.example_inputs():
         body["examples"] = {
             str(number): {"value": {"params": params}} for number, params in enumerate(examples, 1)
@@ -80,11 +82,12 @@ def _ref(name: str) -> dict[str, str]:
     return {"$ref": _SCHEMAS + name}
 
 
-def _request(params: Any, others: dict[str, Any], context: tuple[str, ...] = ()) -> dict[str, Any]:
+def _request(params: Any, others: dict[str, Any], context: Sequence[str] = ()) -> dict[str, Any]:
     needs = f" This tool needs: {', '.join(context)}." if context else ""
     properties = others | {
         "params": params,
-        "context": _OBJECT | {"description": f"Who is asking, and why.{needs}"},
+        "context": _OBJECT
+        | {"description": f"Who is asking, and why.{needs}", "required": list(context)},
         "timeout_ms": {"type": "number", "exclusiveMinimum": 0},
         "retry_count": {"type": "integer", "minimum": 0},
         "circuit_breaker_key": _TEXT,
