@@ -68,7 +68,7 @@ class YamlFile:
             return msgspec.convert(data, model, dec_hook=self._relative_path)
         except msgspec.ValidationError as error:
             message, _, where = str(error).partition(" - at `$")
-            place = _locate(where.rstrip("`"), data, type_info(model), message)
+            place = locate(where.rstrip("`"), data, type_info(model), message)
             raise ConfigError(self.finding(place, readable(message))) from None
 
     def finding(self, place: Place, message: str, *, is_fault: bool = True) -> Finding:
@@ -223,7 +223,7 @@ def _core_value(text: str) -> Any:
     return json_codec.exact_number(text) if _FLOAT.fullmatch(text) else text
 
 
-def _locate(where: str, data: Any, wanted: types.Type, message: str) -> Place:
+def locate(where: str, data: Any, wanted: types.Type, message: str) -> Place:
     """msgspec's error path as a place. It hides mapping keys as `[...]`, so each is tried."""
     step = re.match(r"\.([^.\[]+)|\[(\d+)\]|\[\.\.\.\]", where)
     if step is None:
@@ -231,9 +231,9 @@ def _locate(where: str, data: Any, wanted: types.Type, message: str) -> Place:
     options, rest = type_options(wanted), where[step.end() :]
     if step[1] and (struct := _first(options, types.StructType)):
         field = next(f for f in struct.fields if f.encode_name == step[1])
-        return (step[1], *_locate(rest, data[step[1]], field.type, message))
+        return (step[1], *locate(rest, data[step[1]], field.type, message))
     if step[2] and (listed := _first(options, types.CollectionType)):
-        return (int(step[2]), *_locate(rest, data[int(step[2])], listed.item_type, message))
+        return (int(step[2]), *locate(rest, data[int(step[2])], listed.item_type, message))
     mapping = _first(options, types.DictType)
     if mapping and isinstance(mapping.value_type, types.StructType):
         for key, value in data.items():
@@ -241,7 +241,7 @@ def _locate(where: str, data: Any, wanted: types.Type, message: str) -> Place:
                 msgspec.convert(value, mapping.value_type.cls)
             except msgspec.ValidationError as error:
                 if str(error).startswith(message):
-                    return (key, *_locate(rest, value, mapping.value_type, message))
+                    return (key, *locate(rest, value, mapping.value_type, message))
     return ()
 
 

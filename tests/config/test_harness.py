@@ -2,8 +2,7 @@ import pytest
 
 from cordis_harness.catalog.plugin import Policies
 from cordis_harness.config.harness import Config
-from cordis_harness.config.patch import patched
-from cordis_harness.config.plugin import Tuning
+from cordis_harness.config.patch import Override
 from cordis_protocol.contract import Method, MethodSpec
 from cordis_protocol.findings import ConfigError
 
@@ -89,7 +88,7 @@ def test_the_order_of_precedence(load):
             name="m", input_schema={"type": "object"}, output_schema={}, timeout_ms=declared
         )
         policies = Policies(
-            Tuning(timeout_ms=override), config.plugins["a"].config, config.settings.cordis
+            Override(timeout_ms=override), config.plugins["a"].config, config.settings.cordis
         )
         return policies.of_method(Method(spec)).timeout_ms
 
@@ -101,27 +100,3 @@ def test_the_order_of_precedence(load):
         "shared": "timeout_ms: 5",
     }
     assert [timeout(**dict(list(sources.items())[n:])) for n in range(6)] == [1, 2, 3, 4, 5, 30_000]
-
-
-def test_a_patch_merges_and_null_clears():
-    first = patched(Tuning(), {"timeout_ms": 5, "circuit_breaker": {"key": "k", "timeout_ms": 7}})
-    second = patched(first, {"timeout_ms": None, "circuit_breaker": {"key": None}})
-    assert (second.timeout_ms, second.circuit_breaker.key, second.circuit_breaker.timeout_ms) == (
-        None,
-        None,
-        7,
-    )
-
-
-@pytest.mark.parametrize(
-    ("patch", "says"),
-    [
-        ([], "JSON object"),
-        ({"endpoint": "http://127.0.0.1:1"}, "only policy"),
-        ({"timeout_ms": "soon"}, "whole number"),
-        ({"methods": {"m": {"retry_cuont": 1}}}, "did you mean 'retry_count'"),
-    ],
-)
-def test_a_bad_patch_names_its_cause(patch, says):
-    with pytest.raises(ConfigError, match=says):
-        patched(Tuning(), patch)

@@ -3,7 +3,9 @@
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
+
+import msgspec
 
 from cordis_harness.api.envelope import parse_json
 from cordis_harness.api.router import Router
@@ -17,12 +19,14 @@ from cordis_protocol.findings import ConfigError
 from cordis_protocol.names import did_you_mean, shorten
 from cordis_runtime.http import Request, Response, json_response
 
+T = TypeVar("T")
+
 
 @dataclass
 class OperatorRoutes:
     catalog: Catalog
     reload: Callable[[Caller], Awaitable[None]]
-    patch: Callable[[Caller, str, Any], Awaitable[None]]
+    patch: Callable[[Caller, str, Any], Awaitable[list[str]]]
 
     def add_to(self, router: Router) -> None:
         router.add("GET", "/health/plugins", Access.CALL, self._plugin_health)
@@ -41,19 +45,13 @@ class OperatorRoutes:
         return json_response([report.capability(p, caller, now) for p in self._visible(caller)])
 
     async def _config(self, request: Request, caller: Caller) -> Response:
-        plugin = self._named(request)
-        policies = plugin.policies
-        effective = {
-            name: policies.in_force(methods[0]) for name, methods in plugin.variants().items()
-        }
-        return json_response(
-            {"id": plugin.name, "overrides": policies.override, "effective": effective}
-        )
+        return json_response(_config_of(self._named(request)))
 
     async def _patch(self, request: Request, caller: Caller) -> Response:
         name = self._named(request).name
-        await _change(request, self.patch, caller, name, parse_json(await request.body()))
-        return await self._config(request, caller)
+        patch = parse_json(await request.body())
+        warnings = await _change(request, self.patch, caller, name, patch)
+        return json_response(_config_of(self._named(request)) | {"warnings": warnings})
 
     async def _reload(self, request: Request, caller: Caller) -> Response:
         await _change(request, self.reload, caller)
@@ -72,12 +70,21 @@ class OperatorRoutes:
         return self.catalog.plugins[name]
 
 
-async def _change(
-    request: Request, action: Callable[..., Awaitable[None]], *arguments: Any
-) -> None:
+def _config_of(plugin: Plugin) -> dict[str, Any]:
+    policies = plugin.policies
+    effective = {name: policies.in_force(each[0]) for name, each in plugin.variants().items()}
+    return {
+        "id": plugin.name,
+        "overrides": policies.override,
+        "effective": effective,
+        "scaling": policies.scaling and msgspec.structs.asdict(policies.scaling),
+    }
+
+
+async def _change(request: Request, action: Callable[..., Awaitable[T]], *arguments: Any) -> T:
     request.survives_disconnect = True  # a change is never left half made
     try:
-        await action(*arguments)
+        return await action(*arguments)
     except ConfigError as error:
         faults = [str(finding) for finding in error.findings]
         raise Failure("invalid_request", f"Nothing was changed: {error}", faults=faults) from None

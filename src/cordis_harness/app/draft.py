@@ -10,7 +10,7 @@ from cordis_harness.catalog.pool import Pool
 from cordis_harness.catalog.review import Remark, Subject, review
 from cordis_harness.catalog.targets import unknown_method
 from cordis_harness.config.harness import Config, PluginSource
-from cordis_harness.config.plugin import Tuning
+from cordis_harness.config.patch import Override
 from cordis_harness.core.call import Call, Reply
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.target import Target
@@ -21,7 +21,7 @@ from cordis_protocol.findings import Finding
 class Draft:
     config: Config
     plugins: Mapping[str, tuple[PluginSource, Pool]]  # configured and discovered
-    overrides: Mapping[str, Tuning]
+    overrides: Mapping[str, Override]
 
     @cached_property
     def index(self) -> Index:
@@ -60,7 +60,7 @@ class Draft:
         return {
             name: Subject(
                 Policies(
-                    self.overrides.get(name, Tuning()), source.config, self.config.settings.cordis
+                    self.overrides.get(name, Override()), source.config, self.config.settings.cordis
                 ),
                 {
                     n: m

@@ -12,7 +12,7 @@ from cordis_harness.catalog.pool import Pool
 from cordis_harness.catalog.snapshot import Snapshots
 from cordis_harness.catalog.targets import TargetFactory
 from cordis_harness.config.harness import GlobalSettings, PluginSource
-from cordis_harness.config.plugin import Tuning
+from cordis_harness.config.patch import Override
 from cordis_harness.core.call import Clock, Name
 from cordis_harness.core.events import CatalogChanged, Events
 from cordis_harness.core.target import Target
@@ -39,7 +39,7 @@ class Catalog:
         self.plugins: dict[str, Plugin] = {}
         self.index = Index([])
         self.shared = GlobalSettings()
-        self.overrides: dict[str, Tuning] = {}
+        self.overrides: dict[str, Override] = {}
         self.clock = clock
         self._events, self._factory, self._stacked = events, factory, stacked
         self._pipelines: list[Target] = []
@@ -89,7 +89,7 @@ class Catalog:
             pool.on_notice = self._events.emit
         self._refresh(self.plugins.values(), always=True)
 
-    def set_overrides(self, overrides: dict[str, Tuning]) -> None:
+    def set_overrides(self, overrides: dict[str, Override]) -> None:
         self.overrides = overrides
         self._refresh(self.plugins.values())
 
@@ -104,7 +104,7 @@ class Catalog:
 
     def _policies(self, source: PluginSource) -> Policies:
         return Policies(
-            self.overrides.get(source.config.name, Tuning()), source.config, self.shared
+            self.overrides.get(source.config.name, Override()), source.config, self.shared
         )
 
     def _refresh(self, plugins: Iterable[Plugin], *, always: bool = False) -> None:

@@ -9,6 +9,7 @@ from cordis_harness.catalog.replica import Status
 from cordis_harness.config.curation import MethodSettings
 from cordis_harness.config.fleet import Scaling
 from cordis_harness.config.harness import GlobalSettings, PluginSource
+from cordis_harness.config.patch import Override
 from cordis_harness.config.plugin import Tuning
 from cordis_harness.config.policy import DEFAULT_POLICY, Policy, declared_policy, merge
 from cordis_harness.core.curation import Curation
@@ -23,7 +24,7 @@ from cordis_protocol.contract import Method
 class Policies:
     """Every source of policy for one plugin."""
 
-    override: Tuning
+    override: Override
     config: Tuning
     shared: GlobalSettings
 
@@ -55,12 +56,17 @@ class Policies:
     def in_force(self, method: Method) -> Policy:
         """For showing: a method's own limits hold within its plugin's, whichever was set last."""
         own = self.set_for(method.name)
-        limits = Policy(max_concurrency=own.max_concurrency, rate_limit=own.rate_limit)
+        has_queue = own.max_concurrency and own.max_queue is not None
+        limits = Policy(
+            max_concurrency=own.max_concurrency,
+            max_queue=(own if has_queue else self.of_plugin()).max_queue,
+            rate_limit=own.rate_limit,
+        )
         return merge(Policy, limits, self.of_method(method))
 
     @property
     def scaling(self) -> Scaling | None:
-        return self.override.scaling or self.config.scaling
+        return self.override.scaling_over(self.config.scaling)
 
 
 @dataclass(eq=False)
