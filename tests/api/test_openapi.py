@@ -4,7 +4,7 @@ import json
 import jsonschema_rs
 import openapi_spec_validator
 
-from tests.support.browser import chromium
+from tests.support.browser import chromium, give_key
 from tests.support.gateway import kind
 from tests.support.workshop import (
     ADDER_KEY,
@@ -92,27 +92,25 @@ def test_a_call_can_be_tried_in_a_browser(workshop):
         )
         response = page.goto(f"{workshop.url}/docs")
         assert "default-src 'none'" in response.headers["content-security-policy"]
-        expect(page.locator("#notice")).to_have_text("Enter an API key.")
-        page.get_by_label("API key").fill(APP_KEY)
-        page.get_by_role("button", name="Load").click()
+        give_key(page, APP_KEY)
 
         page.get_by_role("link", name="odd/thread").click()
-        expect(page.locator("#description")).to_have_text(MARKUP)
-        assert json.loads(page.locator("#params").input_value()) == {"comment": {"text": ""}}
+        expect(page.locator(".description")).to_have_text(MARKUP)
+        assert json.loads(page.get_by_label("Params").input_value()) == {"comment": {"text": ""}}
 
         page.get_by_label("Filter the tools").fill("two whole")
         expect(page.get_by_role("link")).to_have_text(["toolbox/add"])
         page.get_by_role("link").click()
-        expect(page.locator("#title")).to_have_text("toolbox/add")
-        for params, outcome, answer in (
-            ('{"a": 1', "Not JSON in params", ""),
-            ('{"a": 1}', "400 invalid_params", "add 'b'"),
-            (f'{{"a": {2**64}, "b": 1}}', "200 success", f'"sum": {2**64 + 1}'),
+        expect(page.get_by_role("heading", level=1)).to_have_text("toolbox/add")
+        for params, outcome in (
+            ('{"a": 1', "Params is not JSON"),
+            ('{"a": 1}', "add 'b'"),
+            (f'{{"a": {2**64}, "b": 1}}', f'"sum": {2**64 + 1}'),
         ):
-            page.locator("#params").fill(params)
-            page.get_by_role("button", name="Call").click()
-            expect(page.locator("#outcome")).to_contain_text(outcome)
-            assert answer in page.locator("#answer").text_content()
+            page.get_by_label("Params").fill(params)
+            page.get_by_role("button", name="Send").click()
+            expect(page.locator(".outcome")).to_contain_text(outcome)
+        assert page.evaluate("sessionStorage.length") == 0
         assert APP_KEY not in page.content()
     assert faults == []
     assert all(url.startswith(workshop.url) for url in requested)

@@ -49,6 +49,10 @@ ROUTES = {  # who gets in, what they are answered, and the body to send
     "GET /api/v1/dashboard/pipeline": (ADMINS, 200, None),
     "GET /api/v1/dashboard/traces": (ADMINS, 200, None),
     "GET /api/v1/dashboard/trace": (ADMINS, 200, None),
+    "GET /api/v1/dashboard/audited": (ADMINS, 200, None),
+    "GET /api/v1/dashboard/circuits": (ADMINS, 200, None),
+    "GET /api/v1/dashboard/callers": (ADMINS, 200, None),
+    "GET /api/v1/dashboard/drift": (ADMINS, 200, None),
     "GET /api/v1/dashboard/targets": (ADMINS, 200, None),
     "GET /api/v1/dashboard/contract": (ADMINS, 200, None),
 }
@@ -56,7 +60,11 @@ ROUTES = {  # who gets in, what they are answered, and the body to send
 
 def request_line(route, plugin):
     method, path = route.split()
-    queries = {"pipeline": "?id=flow", "contract": f"?plugin={plugin}"}
+    queries = {
+        "pipeline": "?id=flow",
+        "contract": f"?plugin={plugin}",
+        "audited": f"?id={'a' * 32}",
+    }
     path += queries.get(path.rpartition("/")[2], "")
     name = "flow" if "pipelines" in path else plugin
     return method, path.format(id=name, name=f"{plugin}__work", file="index.html")

@@ -1,8 +1,10 @@
 """The dashboard's page and data. The data's shape serves the page, and may change with it."""
 
+import re
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from cordis_harness.api.pages import add_page
@@ -12,7 +14,19 @@ from cordis_harness.catalog.catalog import Catalog
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import GATEWAY, Caller
 from cordis_harness.core.target import Target
-from cordis_harness.dashboard import ASSETS, history, inventory, pipeline_view
+from cordis_harness.dashboard import (
+    ASSETS,
+    callers,
+    circuits,
+    drift,
+    errors,
+    history,
+    inventory,
+    pipeline_view,
+    traffic,
+)
+from cordis_harness.dashboard.audited import AuditSearch
+from cordis_harness.dashboard.window import RANGES, Window
 from cordis_harness.telemetry.recorder import Recorder
 from cordis_protocol import __version__, json_codec
 from cordis_protocol.names import shorten
@@ -27,75 +41,103 @@ class DashboardRoutes:
     catalog: Catalog
     recorder: Recorder
     unready_reason: Callable[[], str | None]
+    audit_directory: Path | None
 
     def add_to(self, router: Router) -> None:
         add_page(router, "ui", ASSETS)
+        self._audit = AuditSearch(self.audit_directory)
         for view in (
             self.state,
             self.traffic,
+            self.circuits,
             self.errors,
             self.pipeline,
             self.traces,
             self.trace,
+            self.audited,
             self.targets,
             self.contract,
+            self.callers,
+            self.drift,
         ):
             router.add("GET", f"/api/v1/dashboard/{view.__name__}", Access.OPERATE, _served(view))
 
-    def state(self, query: Query) -> Any:
+    async def state(self, query: Query) -> Any:
         now = time.monotonic()
         runs = {id: sum(tally.calls.values()) for (id,), tally in self.recorder.pipelines.items()}
         return {
             "version": __version__,
             "unready": list(filter(None, [self.unready_reason()])),
             "plugins": [inventory.plugin_state(p, now) for p in self.catalog.plugins.values()],
-            "pipelines": [{"id": id, "runs": runs.get(id, 0)} for id in self._pipelines()],
+            "pipelines": [
+                {"id": id, "runs": runs.get(id, 0), "faults": pipeline_view.faults_of(target)}
+                for id, target in self._pipelines().items()
+            ],
         }
 
-    def traffic(self, query: Query) -> Any:
-        return history.traffic(self.recorder, _window(query), query.get("search", ""))
+    async def traffic(self, query: Query) -> Any:
+        return traffic.view(self.recorder, _window(query), query.get("search", ""))
 
-    def errors(self, query: Query) -> Any:
-        return history.errors(self.recorder, _window(query))
+    async def circuits(self, query: Query) -> Any:
+        plugins, page = self.catalog.plugins.values(), _number(query, "page") or 0
+        return circuits.view(plugins, time.monotonic(), query.get("search", ""), page)
 
-    def pipeline(self, query: Query) -> Any:
+    async def errors(self, query: Query) -> Any:
+        return errors.view(self.recorder, _window(query), query.get("plugin"), query.get("method"))
+
+    async def pipeline(self, query: Query) -> Any:
         name = query.get("id", "")
         if (target := self._pipelines().get(name)) is None:
             raise Failure("not_found", f"There is no pipeline {shorten(name)!r}")
         return pipeline_view.view(target, self.catalog, self.recorder, _window(query))
 
-    def traces(self, query: Query) -> Any:
-        return history.recent_traces(self.recorder, query.get("search", ""))
+    async def traces(self, query: Query) -> Any:
+        return history.search(self.recorder.traces, query.get("search", ""))
 
-    def trace(self, query: Query) -> Any:
-        """By the id of the trace or of its root span. Null once it is forgotten."""
-        wanted = query.get("id")
-        found = (t for t in self.recorder.traces if wanted in (t[-1].span_id, t[-1].trace_id))
-        return next(map(history.waterfall, found), None)
+    async def trace(self, query: Query) -> Any:
+        """Null once it has left the memory."""
+        trace = history.find(self.recorder.traces, query.get("id", ""), query.get("span"))
+        return trace and history.waterfall(trace)
 
-    def targets(self, query: Query) -> Any:
+    async def audited(self, query: Query) -> Any:
+        return await self._audit.step(query.get("id", ""), _number(query, "before"))
+
+    async def targets(self, query: Query) -> Any:
         return [
             {"plugin": target.plugin, "method": target.method.name, "kind": target.kind}
             for target in self.catalog.index.visible(GATEWAY)
             if query.get("plugin") in (None, target.plugin)
         ]
 
-    def contract(self, query: Query) -> Any:
+    async def contract(self, query: Query) -> Any:
         target = self.catalog.index.find(query.get("plugin"), query.get("method"), GATEWAY)
         return inventory.contract(target)
+
+    async def callers(self, query: Query) -> Any:
+        search, chosen = query.get("search", ""), query.get("name")
+        return callers.view(self.recorder.callers, _window(query), search, chosen)
+
+    async def drift(self, query: Query) -> Any:
+        return drift.view(self.recorder, self.catalog.index)
 
     def _pipelines(self) -> dict[str, Target]:
         return {t.plugin: t for t in self.catalog.index.targets if t.kind == "pipeline"}
 
 
-def _served(view: Callable[[Query], Any]) -> Handler:
+def _served(view: Callable[[Query], Awaitable[Any]]) -> Handler:
     async def handle(request: Request, caller: Caller) -> Response:
-        return Response(200, json_codec.encode(view(request.query)), _HEADERS)
+        return Response(200, json_codec.encode(await view(request.query)), _HEADERS)
 
     return handle
 
 
-def _window(query: Query) -> history.Window:
-    if step_s := history.RANGES.get(query.get("range", "5m")):
-        return history.Window(step_s, time.monotonic())
-    raise Failure("invalid_request", f"`range` is one of {', '.join(history.RANGES)}")
+def _window(query: Query) -> Window:
+    if step_s := RANGES.get(query.get("range", "5m")):
+        return Window(step_s, time.monotonic())
+    raise Failure("invalid_request", f"`range` is one of {', '.join(RANGES)}")
+
+
+def _number(query: Query, name: str) -> int | None:
+    if name in query and not re.fullmatch("[0-9]{1,19}", query[name]):
+        raise Failure("invalid_request", f"`{name}` is a whole number")
+    return int(query[name]) if name in query else None

@@ -31,11 +31,11 @@ _HEADERS = [
 ]
 
 
-def add_page(router: Router, name: str, directory: Path) -> None:
-    """`/name` is the folder's index.html, and `/name/FILE` any of its files."""
+def add_page(router: Router, name: str, directory: Path, index: str = "index.html") -> None:
+    """`/name` is the folder's file `index`, and `/name/FILE` any of its files."""
 
     async def file(request: Request, caller: Caller) -> Response:
-        if response := _files(directory).get(request.path_params.get("file", "index.html")):
+        if response := _files(directory).get(request.path_params.get("file", index)):
             return response
         raise Failure("not_found", "There is no such path")
 

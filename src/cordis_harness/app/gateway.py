@@ -116,6 +116,7 @@ class Gateway:
         catalog, dispatcher, front = self._catalog, self.dispatcher, self.front
         toolset, finder = self._finder.toolset, self._finder
         notices = Notices(toolset, events, front, self.stopping)
+        audit_directory = self._audit.directory if self._audit else None
         for routes in (
             CallRoutes(dispatcher),
             PipelineRoutes(dispatcher, catalog),
@@ -124,7 +125,7 @@ class Gateway:
             OpenApiRoutes(toolset),
             OperatorRoutes(catalog, self.reloader.reload, self._overrides.patch),
             MonitoringRoutes(catalog, self._telemetry, front, self._keys, self.unready_reason),
-            DashboardRoutes(catalog, self._telemetry, self.unready_reason),
+            DashboardRoutes(catalog, self._telemetry, self.unready_reason, audit_directory),
         ):
             routes.add_to(self.router)
 

@@ -24,7 +24,8 @@ class AuditLog:
         dispatch: Dispatch,
         events: Events,
     ) -> None:
-        writer = Writer(config.data_dir / "audit", key)
+        self.directory = config.data_dir / "audit"
+        writer = Writer(self.directory, key)
         recorder = self.recorder = AuditRecorder(writer, config.settings.audit, hash_user)
         recorder.subscribe(events)
         self._upkeep = Upkeep(writer, lambda: recorder.settings, recorder.write_counts)

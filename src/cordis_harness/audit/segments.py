@@ -42,6 +42,11 @@ class Segment:
 
     def lines(self, advance: Advance = lambda size: None) -> Iterator[bytes]:
         """The segment's lines. Raises one of UNREADABLE."""
+        for block in self.blocks(advance):
+            yield from io.BytesIO(block)
+
+    def blocks(self, advance: Advance = lambda size: None) -> Iterator[bytes]:
+        """Runs of whole lines. Raises one of UNREADABLE."""
         with contextlib.ExitStack() as stack:
             source: IO[bytes] | gzip.GzipFile
             try:
@@ -51,7 +56,7 @@ class Segment:
                 source = gzip.GzipFile(fileobj=file)
             position = 0
             for block in iter(partial(source.read, _BLOCK), b""):
-                yield from io.BytesIO(block + source.readline(_BLOCK))
+                yield block + source.readline(_BLOCK)
                 advance(file.tell() - position)
                 position = file.tell()
 

@@ -5,13 +5,12 @@ from typing import Any
 from cordis_harness.catalog.catalog import Catalog
 from cordis_harness.core.target import Target
 from cordis_harness.dashboard import history, inventory
+from cordis_harness.dashboard.window import Window
 from cordis_harness.pipelines.registry import bound_of, graph_of
 from cordis_harness.telemetry.recorder import Recorder
 
 
-def view(
-    target: Target, catalog: Catalog, recorder: Recorder, window: history.Window
-) -> dict[str, Any]:
+def view(target: Target, catalog: Catalog, recorder: Recorder, window: Window) -> dict[str, Any]:
     name, bound = target.plugin, bound_of(target)
     described = {node["id"]: node for node in graph_of(target)["nodes"]}
     nodes = [
@@ -26,11 +25,15 @@ def view(
     return window.figures(recorder.pipelines.get((name,))) | {
         "id": name,
         "description": bound.pipeline.settings.description,
-        "faults": [str(fault) for fault in bound.faults],
+        "faults": faults_of(target),
         "nodes": nodes,
-        "runs": history.headlines(runs),
+        "runs": history.headlines(recorder.traces, runs),
         "latest_run": history.waterfall(runs[0]) if runs else None,
     }
+
+
+def faults_of(target: Target) -> list[str]:
+    return [str(fault) for fault in bound_of(target).faults]
 
 
 def mark_slowest_path(nodes: list[dict[str, Any]]) -> None:

@@ -58,6 +58,7 @@ class MethodBreakers:
         self.whole = Breaker()
         self._by_key = _Table()
         self._named_by_callers = _Table()  # apart, so that callers cannot evict shared keys
+        self._by_user = _Table()
         self._failing_keys: set[Key] = set()
         self._on_change = on_change
 
@@ -73,6 +74,14 @@ class MethodBreakers:
         for key, breaker in self._by_key.items():
             if breaker.opened_at is not None:
                 yield self.template.show(key), breaker.state(self.rule, now)
+
+    def private_not_closed(self, now: float) -> Iterator[tuple[str, str | None, State]]:
+        """The same of those of one caller: its name, then the key that it named, or None."""
+        for table in (self._named_by_callers, self._by_user):
+            for key, breaker in table.items():
+                if breaker.opened_at is not None:
+                    named = None if table is self._by_user else key[1]
+                    yield key[0], named, breaker.state(self.rule, now)
 
     def wrap(
         self, inner: Service, clock: Clock, per_user: Callable[[], bool] | None = None
@@ -92,8 +101,8 @@ class MethodBreakers:
                 key, call.breaker_key = (call.caller.name, _key_part(named)), named
                 table, shared = self._named_by_callers, False
             if per_user and per_user():
-                key = (_key_part(repr(call.request.principal.identity)), *key)
-                table, shared = self._named_by_callers, False
+                key = (call.caller.name, _key_part(repr(call.request.principal.identity)), *key)
+                table, shared = self._by_user, False
             own = table.get(key) if key else None
             probes_whole = probes_own = False
             if whole.opened_at is not None or (own and own.opened_at is not None):

@@ -15,12 +15,14 @@ USAGE = {
     "gpu_memory_mb": ("gpu_mem_mb",),
     "gpu_memory_free_mb": ("gpu_mem_free_mb",),
 }
+_OF_ONE_USER = "(one user)"  # who that is, the dashboard must not tell
 
 
 class Circuit(NamedTuple):
     method: str | None  # None: a replica's own, and `key` is its address
     key: str  # may hold a caller's values
     state: State
+    caller: str | None = None  # whose own it is, if it is not shared
 
 
 def tripped_circuits(plugin: Plugin, now: float) -> Iterator[Circuit]:
@@ -31,6 +33,13 @@ def tripped_circuits(plugin: Plugin, now: float) -> Iterator[Circuit]:
         if replica.breaker.opened_at is not None:
             state = State.HALF_OPEN if replica.breaker.probing else State.OPEN
             yield Circuit(None, replica.address, state)
+
+
+def callers_circuits(plugin: Plugin, now: float) -> Iterator[Circuit]:
+    """Kept out of the metrics, since any caller can open one, and it stops no one else."""
+    for method, breakers in plugin.breakers.items():
+        for caller, key, state in breakers.private_not_closed(now):
+            yield Circuit(method, _OF_ONE_USER if key is None else key, state, caller)
 
 
 def worst_state(circuits: list[Circuit]) -> State:

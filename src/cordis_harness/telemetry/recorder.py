@@ -22,6 +22,7 @@ from cordis_harness.core.events import (
 )
 from cordis_harness.core.failure import Blame, Failure
 from cordis_harness.core.target import Target
+from cordis_harness.telemetry.callers import Callers
 from cordis_harness.telemetry.payloads import loggable_payloads
 from cordis_harness.telemetry.span_names import span_name
 from cordis_harness.telemetry.tally import Tally, Timeline
@@ -58,7 +59,7 @@ class Recorder:
         self.methods: dict[tuple[str, str], Tally] = {}
         self.pipelines: dict[tuple[str], Tally] = {}
         self.nodes: dict[tuple[str, str], Tally] = {}
-        self.overall = Timeline()  # of methods
+        self.callers = Callers()
         self.refusals = Timeline()
         self.refused: Counter[str] = Counter()  # by kind
         self.traces = Traces()
@@ -112,7 +113,9 @@ class Recorder:
     def on_refused(self, event: Refused) -> None:
         kind = event.failure.kind
         self.refused[kind] += 1
-        self.refusals.add(time.monotonic(), 0, 0, ("error", kind))
+        self.refusals.add(now := time.monotonic(), 0, 0, ("error", kind))
+        self.callers.add_refusal(event, now)
+        self.traces.add_refusal(event)
         if log.isEnabledFor(logging.INFO):
             self.writer.write(
                 {
@@ -126,7 +129,9 @@ class Recorder:
             )
 
     def on_violation(self, event: ContractViolated) -> None:
-        self._method_tally(event.plugin, event.method).details["violations",] += 1
+        self._method_tally(event.plugin, event.method).note_violation(
+            time.monotonic(), shorten(event.reason), event.call.request.trace_id
+        )
         ids = {
             "plugin": event.plugin,
             "method": event.method,
@@ -186,13 +191,16 @@ class Recorder:
             record.pipeline, record.node = request.node.pipeline_id, request.node.id
         if reply is None or reply.fallback or reply.violation:
             _record_trouble(record, tally, reply, error)
-        tally.add(now, seconds, record.status, record.kind)
+        is_root, usage = request.is_root, None
+        if is_root:
+            key = (call.caller.name, plugin, method)
+            usage = self.callers.timelines.get(key) or self.callers.timeline(key, now)
+        tally.add(now, seconds, record.status, record.kind, usage)
         tally.attempts += call.attempts
         if is_run and (report := getattr(reply or error, "nodes", None)):
-            record.nodes = {node: _status_of(node, report) for node in report}
-            self._count_nodes(plugin, now, record.nodes, report)
+            record.nodes = {node: entry["status"] for node, entry in report.items()}
+            self._count_nodes(plugin, now, report)
 
-        is_root = request.is_root
         self.traces.add(record, is_root, is_run)
         if self.spans and request.sampled:
             name, attributes = span_name(target, request)
@@ -213,12 +221,10 @@ class Recorder:
         line = msgspec.to_builtins(record, builtin_types=[datetime]) | payloads
         self.writer.write_long(line, sum(map(len, payloads.values())))
 
-    def _count_nodes(
-        self, pipeline: str, now: float, statuses: dict[str, str], report: dict[str, Any]
-    ) -> None:
+    def _count_nodes(self, pipeline: str, now: float, report: dict[str, Any]) -> None:
         """From the run's report: a node may make no call, or many."""
-        for node, status in statuses.items():
-            key = (pipeline, node)
+        for node in report:
+            key, status = (pipeline, node), _status_of(node, report)
             tally = self.nodes.get(key) or self.nodes.setdefault(key, Tally())
             if status in tally.calls:
                 kind = None if status == "success" else status
@@ -228,7 +234,7 @@ class Recorder:
 
     def _method_tally(self, plugin: str, method: str) -> Tally:
         key = (plugin, method)
-        return self.methods.get(key) or self.methods.setdefault(key, Tally(self.overall))
+        return self.methods.get(key) or self.methods.setdefault(key, Tally())
 
 
 def _status_of(node: str, report: dict[str, Any]) -> str:

@@ -1,18 +1,29 @@
 """Counts of calls: since the start for Prometheus, and over recent time for the dashboard."""
 
+import itertools
+import math
 from bisect import bisect_left
 from collections import Counter, deque
 from collections.abc import Iterable
+from datetime import UTC, datetime
 
 import msgspec
 
 STATUSES = ("success", "fallback", "error", "cancelled")
-# Upper bounds in seconds. Six to a decade keep an interpolated P95 near the true one.
+# The upper bounds of the metrics' buckets, in seconds.
 BOUNDS = (
     0.0005, 0.001, 0.002, 0.003, 0.005, 0.0075, 0.01, 0.015, 0.02, 0.03, 0.05, 0.075,
     0.1, 0.15, 0.2, 0.3, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0, 5.0, 7.5,
     10.0, 15.0, 20.0, 30.0, 60.0, 120.0, 300.0,
 )  # fmt: skip
+# The dashboard compares P95s with each other, so it splits each of those buckets further.
+_PARTS = 8
+_FINE_BOUNDS = tuple(
+    high * (low / high) ** (part / _PARTS)
+    for low, high in itertools.pairwise((BOUNDS[0] / 2, *BOUNDS))
+    for part in reversed(range(_PARTS))
+)
+_MAX_DIFFERENCES = 5
 COLUMNS = 30
 FINE_STEP_S = 10
 COARSE_STEP_S = 120
@@ -24,7 +35,7 @@ class Slot(msgspec.Struct, gc=False):
     """The calls that ended in one stretch of time."""
 
     start: float = 0
-    buckets: dict[int, int] = {}  # by index into BOUNDS
+    buckets: dict[int, int] = {}  # by index into _FINE_BOUNDS
     slowest_s: float = 0
     troubles: dict[Trouble, int] | None = None
 
@@ -58,8 +69,8 @@ class Slot(msgspec.Struct, gc=False):
         rank = share * self.calls
         for bucket, calls in sorted(self.buckets.items()):
             if rank <= calls:
-                low = BOUNDS[bucket - 1] if bucket else 0
-                high = min((self.slowest_s, *BOUNDS[bucket : bucket + 1]))
+                low = _FINE_BOUNDS[bucket - 1] if bucket else 0
+                high = min((self.slowest_s, *_FINE_BOUNDS[bucket : bucket + 1]))
                 return low + (high - low) * rank / calls
             rank -= calls
         return None
@@ -101,26 +112,55 @@ class Timeline:
         self.open_until = self._open.start + FINE_STEP_S
 
 
+class Difference(msgspec.Struct):
+    """One way in which answers have differed from their schema, with its latest case."""
+
+    reason: str
+    count: int
+    time: datetime
+    trace_id: str
+
+
 class Tally:
     """Of one method, pipeline or node. Plain numbers, as only the event loop writes them."""
 
-    __slots__ = ("_overall", "attempts", "buckets", "calls", "details", "seconds", "timeline")
+    __slots__ = (
+        "attempts", "buckets", "calls", "details", "differed_at", "differences", "seconds",
+        "timeline",
+    )  # fmt: skip
 
-    def __init__(self, overall: Timeline | None = None) -> None:
+    def __init__(self) -> None:
         self.calls = dict.fromkeys(STATUSES, 0)
         self.buckets = [0] * (len(BOUNDS) + 1)
         self.seconds = 0.0
         self.attempts = 0
         self.details: Counter[tuple[str, ...]] = Counter()  # by metric, then its own labels
         self.timeline = Timeline()
-        self._overall = overall
+        self.differences: dict[str, Difference] = {}  # by reason, the latest last
+        self.differed_at = -math.inf
 
-    def add(self, now: float, seconds: float, status: str, kind: str | None = None) -> None:
-        bucket = bisect_left(BOUNDS, seconds)
+    def add(
+        self,
+        now: float,
+        seconds: float,
+        status: str,
+        kind: str | None = None,
+        also: Timeline | None = None,
+    ) -> None:
+        bucket = bisect_left(_FINE_BOUNDS, seconds)
         self.calls[status] += 1
-        self.buckets[bucket] += 1
+        self.buckets[bucket // _PARTS] += 1
         self.seconds += seconds
         trouble = (status, kind) if kind else None
         self.timeline.add(now, bucket, seconds, trouble)
-        if self._overall:
-            self._overall.add(now, bucket, seconds, trouble)
+        if also:
+            also.add(now, bucket, seconds, trouble)
+
+    def note_violation(self, now: float, reason: str, trace_id: str) -> None:
+        self.details["violations",] += 1
+        self.differed_at = now
+        earlier = self.differences.pop(reason, None)
+        count = earlier.count + 1 if earlier else 1
+        self.differences[reason] = Difference(reason, count, datetime.now(UTC), trace_id)
+        if len(self.differences) > _MAX_DIFFERENCES:
+            del self.differences[next(iter(self.differences))]

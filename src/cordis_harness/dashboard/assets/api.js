@@ -1,87 +1,74 @@
-// Requests to the gateway, and the prompt for a key when it wants one.
+// Requests to the gateway. Paths are relative, so that they work under a proxy's prefix.
 
-const KEY = "cordis.key";
-const dialog = document.getElementById("key-prompt");
-let prompting = null;
+import { parseExactly } from "./json.js";
+import { askForKey, currentKey } from "./keys.js";
+
+const TIMEOUT_MS = 15_000;
+const ORIGIN_ADVICE = "If a proxy is in front, have it pass on the Host header, port included.";
 
 export class NeedsKey extends Error {}
 
-export const hasKey = () => sessionStorage.getItem(KEY) !== null;
-export const forgetKey = () => sessionStorage.removeItem(KEY);
+/** The gateway's own answer did not arrive, so it may have acted on the request. */
+export class NoAnswer extends Error {}
 
-/** Gives the status and the parsed body of any answer but a refusal of the key. */
-export async function send(method, path, body, timeoutMs) {
+/** The gateway's error, with its `data`. */
+export class Refusal extends Error {
+  constructor({ message, data = {} }) {
+    super(data.header === "Origin" ? `${message}. ${ORIGIN_ADVICE}` : message);
+    this.data = data;
+  }
+}
+
+/** The status and body of a call of a tool, whose own deadline is the only one. */
+export const post = (path, body) => exchange("POST", path, { body, isCall: true });
+
+/** The body of a success. All that may be a user's stays exact. */
+export async function request(method, path, options = {}) {
+  const { status, body } = await exchange(method, path, { timeoutMs: TIMEOUT_MS, ...options });
+  if (status !== 200) throw new Refusal(body.error);
+  return body;
+}
+
+/** The dashboard's data. Its figures are for arithmetic, so they are plain numbers. */
+export function get(view, query = {}, options = {}) {
+  const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value != null));
+  return request("GET", `api/v1/dashboard/${view}?${given}`, { parse: JSON.parse, ...options });
+}
+
+export const getContract = (plugin, method) =>
+  get("contract", { plugin, method }, { parse: parseExactly });
+
+async function exchange(method, path, options) {
   for (;;) {
-    const key = sessionStorage.getItem(KEY);
-    const response = await fetch(path, {
-      method,
-      body,
-      headers: {
-        "content-type": "application/json",
-        ...(key && { authorization: `Bearer ${key}` }),
-      },
-      signal: timeoutMs && AbortSignal.timeout(timeoutMs),
-    }).catch(() => {
-      throw new Error("The gateway cannot be reached.");
-    });
-    const answer = { status: response.status, body: await bodyOf(response) };
-    const keyIsRefused =
-      answer.status === 401 || (answer.status === 403 && path.startsWith("api/"));
-    if (!keyIsRefused) return answer;
-    if (sessionStorage.getItem(KEY) !== key) continue; // a new key was given while this was sent
-    const reason = key ? `${answer.body.error?.message ?? "The key was refused"}.` : "";
-    if (!(await askForKey(reason))) throw new NeedsKey("An admin key is needed.");
+    const key = currentKey();
+    const answer = await send(method, path, key, options);
+    // Another key changes nothing about the Origin, or about what a tool's policy forbids.
+    const isAboutTheKey = !options.isCall && !answer.body?.error?.data?.header;
+    if (answer.status !== 401 && !(answer.status === 403 && isAboutTheKey)) return answer;
+    if (currentKey() !== key) continue; // a new key was given while this was sent
+    const reason = key ? `${answer.body.error.message}.` : "";
+    if (!(await askForKey(reason))) throw new NeedsKey("A key is needed. Nothing was done.");
   }
 }
 
-export async function request(method, path, body) {
-  const answer = await send(method, path, body, 15_000);
-  if (answer.status !== 200) throw new Error(answer.body.error?.message ?? `HTTP ${answer.status}`);
-  return answer.body;
-}
-
-export const get = (view, query = {}) =>
-  request("GET", `api/v1/dashboard/${view}?${new URLSearchParams(query)}`);
-
-async function bodyOf(response) {
+async function send(method, path, key, { body, timeoutMs, parse = parseExactly }) {
+  const headers = { "content-type": "application/json" };
+  if (key) headers.authorization = `Bearer ${key}`;
+  const signal = timeoutMs && AbortSignal.timeout(timeoutMs);
+  let response, text;
   try {
-    // The dashboard's own figures are for arithmetic; all else may be a user's, and stays exact.
-    const isFigures = /\/dashboard\/(?!contract)/.test(response.url);
-    return isFigures ? await response.json() : parseExactly(await response.text());
+    response = await fetch(path, { method, body, headers, signal });
+    text = await response.text();
   } catch {
-    throw new Error(`The answer (HTTP ${response.status}) is not from the gateway.`);
+    throw new NoAnswer(method === "GET" ? "The gateway cannot be reached." : "No answer came.");
   }
-}
-
-/** Like JSON.parse, but a number that a double cannot hold keeps its digits. */
-export function parseExactly(text) {
-  return JSON.parse(text, (_, value, context) => {
-    const mayBeRounded = context?.source?.length > 15 || Math.abs(value) === Infinity;
-    return typeof value === "number" && context && mayBeRounded
-      ? JSON.rawJSON(context.source)
-      : value;
-  });
-}
-
-/** Resolves to whether a key was given. Requests that fail together share one prompt. */
-function askForKey(reason) {
-  const form = dialog.querySelector("form");
-  prompting ??= new Promise((resolve) => {
-    const finish = (given) => {
-      prompting = dialog.oncancel = null;
-      dialog.close();
-      form.reset();
-      resolve(given);
-    };
-    document.getElementById("key-reason").textContent = reason;
-    form.elements.cancel.onclick = dialog.oncancel = () => finish(false);
-    form.onsubmit = (event) => {
-      event.preventDefault();
-      // A header cannot carry other characters, and such a key would fail every request unsent.
-      sessionStorage.setItem(KEY, form.elements.key.value.trim().replace(/[^\x20-\x7e]/g, "?"));
-      finish(true);
-    };
-    dialog.showModal();
-  });
-  return prompting;
+  const foreign = new NoAnswer(`The answer (HTTP ${response.status}) is not from the gateway.`);
+  let parsed;
+  try {
+    parsed = parse(text);
+  } catch {
+    throw foreign;
+  }
+  if (!response.ok && typeof parsed?.error?.message !== "string") throw foreign;
+  return { status: response.status, body: parsed };
 }

@@ -1,22 +1,16 @@
 // The shell: navigation, keys, and the loop that keeps the present view live.
-// A view is {title, icon, load?(page), render(page, loaded)}.
 
-import { NeedsKey, forgetKey, get, hasKey } from "./api.js";
-import { breakers } from "./breakers.js";
-import { call } from "./call.js";
+import { NeedsKey, Refusal, get } from "./api.js";
 import { h, update } from "./dom.js";
-import { errors } from "./errors.js";
 import { count, link, time } from "./format.js";
-import { overview } from "./overview.js";
+import { currentKey, setKey } from "./keys.js";
 import { empty } from "./parts.js";
-import { pipelines } from "./pipelines.js";
-import { plugins } from "./plugins.js";
-import { traces } from "./traces.js";
+import { VIEWS } from "./views.js";
 
-const VIEWS = { overview, breakers, errors, pipelines, traces, plugins, call };
 const RANGES = { "5m": "5 min", "1h": "1 hour" };
 const THEMES = ["auto", "light", "dark"];
 const REFRESH_MS = 2000;
+const PATIENCE_MS = 2000; // for an update, before the page stops calling itself live
 
 const element = (id) => document.getElementById(id);
 const shell = {
@@ -24,8 +18,7 @@ const shell = {
   paused: false,
   failed: false,
   state: null,
-  shown: null,
-  updatedAt: null,
+  shown: null, // {hash, view, page, loaded, at}
 };
 let timer;
 let latest = 0;
@@ -36,45 +29,61 @@ function route() {
   return { name: known, query: Object.fromEntries(new URLSearchParams(query)) };
 }
 
-async function refresh() {
+async function refresh({ unasked = false } = {}) {
   clearTimeout(timer);
-  const turn = ++latest;
-  const { name, query } = route();
+  const [turn, hash, { name, query }] = [++latest, location.hash, route()];
+  const isOutdated = () => turn !== latest || hash !== location.hash;
   const view = VIEWS[name];
+  timer = setTimeout(showSilence, PATIENCE_MS);
   try {
     const state = await get("state");
-    const page = { query, state, range: shell.range, refresh };
+    const page = { query, state, range: shell.range, refresh, redraw };
     const loaded = await view.load?.(page);
-    if (turn !== latest) return;
-    Object.assign(shell, { state, failed: false, updatedAt: Date.now() });
-    show(view.render(page, loaded));
+    if (isOutdated()) return;
+    if (unasked && shell.paused) return clearTimeout(timer);
+    Object.assign(shell, { state, failed: false });
+    shell.shown = { hash, view, page, loaded, at: Date.now() };
+    redraw({ unasked });
     update(element("problem"));
+    drawShell();
   } catch (error) {
-    if (turn !== latest) return;
-    shell.failed = true;
+    if (isOutdated()) return;
     if (error instanceof NeedsKey) return showLocked();
-    showProblem(error);
+    showProblem(error.message, error instanceof Refusal && error.data.kind === "not_found");
   }
+  clearTimeout(timer);
+  if (!shell.paused && !document.hidden) timer = setTimeout(refresh, REFRESH_MS, { unasked: true });
+}
+
+/** Content is never left under a link that it does not belong to. */
+function redraw({ unasked = false } = {}) {
+  const { hash, view, page, loaded } = shell.shown ?? {};
+  const isCurrent = hash === location.hash;
+  const content = isCurrent && h(".view", { "data-key": view.title }, [view.render(page, loaded)]);
+  update(element("view"), content, unasked);
+  element("view").ariaBusy = null;
+}
+
+/** `isGone`: the gateway answers, and no longer has what the link names. */
+function showProblem(message, isGone = false) {
+  shell.failed = !isGone;
+  if (isGone || shell.shown?.hash !== location.hash) shell.shown = null;
+  if (!shell.shown) redraw();
+  const age = shell.shown ? ` What you see is from ${time(shell.shown.at)}.` : "";
+  update(element("problem"), h("p.notice.bad", `${message}${age}`));
   drawShell();
-  if (!shell.paused && !document.hidden) timer = setTimeout(refresh, REFRESH_MS);
 }
 
-function show(content) {
-  update(element("view"), h(".view", { "data-key": route().name }, content));
-  shell.shown = location.hash;
-}
-
-function showProblem(error) {
-  const isStale = shell.shown === location.hash;
-  if (!isStale) update(element("view"));
-  const age = isStale ? ` What you see is from ${time(shell.updatedAt)}.` : "";
-  update(element("problem"), h("p.notice.bad", `${error.message}${age}`));
+function showSilence() {
+  if (!element("key-prompt").open) showProblem("The gateway is not answering.");
 }
 
 function showLocked() {
-  shell.state = shell.shown = null;
-  const retry = h("button.primary", { onclick: refresh }, "Enter a key");
+  clearTimeout(timer);
+  Object.assign(shell, { state: null, shown: null, failed: true });
+  const retry = h("button.primary", { onclick: () => refresh() }, "Enter a key");
   update(element("view"), h(".card", empty("This dashboard needs an admin key", retry)));
+  element("view").ariaBusy = null;
   update(element("problem"));
   drawShell();
 }
@@ -90,12 +99,11 @@ function drawShell() {
   const alerts = Object.values(VIEWS).some((view) => alertCount(view));
   document.title = `${alerts ? "● " : ""}${VIEWS[name].title} · Cordis`;
   update(element("sidebar"), sidebar(name));
-  update(
-    element("header"),
+  update(element("header"), [
     h("h1", VIEWS[name].title),
     VIEWS[name].hasRange && ranges(),
     liveButton(),
-  );
+  ]);
 }
 
 const alertCount = (view) => (shell.state && view.alerts?.(shell.state)) || 0;
@@ -116,7 +124,7 @@ function sidebar(current) {
         : h("kbd", { "aria-hidden": "true" }, index + 1),
     );
   const signOut = () => {
-    forgetKey();
+    setKey(null);
     location.reload();
   };
   return [
@@ -130,7 +138,7 @@ function sidebar(current) {
     h(
       "footer",
       h("button", { onclick: nextTheme }, `Theme: ${document.documentElement.dataset.theme}`),
-      hasKey() && h("button", { onclick: signOut }, "Forget the key"),
+      currentKey() !== null && h("button", { onclick: signOut }, "Forget the key"),
     ),
   ];
 }
@@ -150,18 +158,12 @@ function ranges() {
 }
 
 function liveButton() {
-  const [tone, text] = shell.failed
-    ? ["bad", "Not live"]
-    : shell.paused
-      ? ["idle", "Paused"]
-      : ["good", "Live"];
-  const attributes = {
-    class: tone,
-    onclick: togglePause,
-    "data-key": "live",
-    "data-tip": "Pause or resume (P)",
-  };
-  return h("button.live", attributes, text);
+  const [tone, text, tip, onclick] = shell.paused
+    ? ["idle", "Paused", "Resume (P)", togglePause]
+    : shell.failed
+      ? ["bad", "Not live", "Try again now", () => refresh()]
+      : ["good", "Live", "Pause (P)", togglePause];
+  return h("button.live", { class: tone, onclick, "data-key": "live", "data-tip": tip }, text);
 }
 
 const togglePause = () => change({ paused: !shell.paused });
@@ -200,6 +202,9 @@ function showTip(event) {
 document.documentElement.dataset.theme = localStorage.getItem("cordis.theme") ?? "auto";
 addEventListener("hashchange", () => {
   element("tip").hidden = true;
+  element("view").ariaBusy = "true";
+  // The next may be slow to load, and meanwhile nothing must be typed into the last, or sent by it.
+  for (const form of element("view").querySelectorAll("form, .try")) form.remove();
   change({});
 });
 addEventListener("keydown", onKey);

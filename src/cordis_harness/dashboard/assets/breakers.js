@@ -1,21 +1,28 @@
+import { get } from "./api.js";
 import { h } from "./dom.js";
 import { count, link, words } from "./format.js";
-import { badge, card, empty, table, tone } from "./parts.js";
+import { Search, badge, card, empty, table, tone } from "./parts.js";
 
-const trippedCount = ({ tripped_count }) => tripped_count.open + tripped_count.half_open;
+const MEANINGS = {
+  open: "Calls are refused until the cooldown ends",
+  half_open: "The next call is the probe",
+};
+const search = new Search();
 
 export const breakers = {
   title: "Breakers",
   icon: "M13 3 5 14h6l-1 7 8-11h-6z",
   alerts: (state) => state.plugins.reduce((sum, plugin) => sum + plugin.tripped_count.open, 0),
 
-  render({ state: { plugins } }) {
+  load: ({ query }) => get("circuits", { search: search.text, page: query.page }),
+
+  render({ state: { plugins }, refresh }, tripped) {
     const states = h(
       ".tools",
       ["closed", "half_open", "open"].map((state) => badge(state)),
     );
     return [
-      card("Tripped circuits", null, keys(plugins)),
+      card("Tripped circuits", search.box("Key, method or caller", refresh), keys(tripped)),
       card("Every method", states, plugins.length ? matrix(plugins) : empty("No plugins yet")),
     ];
   },
@@ -46,25 +53,42 @@ function methods({ method_circuits, method_count }) {
   return h(".chips", method_circuits.map(chip), h("span.muted", note));
 }
 
-function keys(plugins) {
-  const meaning = {
-    open: "Calls are refused until the cooldown ends",
-    half_open: "The next call is the probe",
-  };
-  const rows = plugins.flatMap((plugin) =>
-    plugin.tripped.map(({ method, key, state }) => [
-      h("code.strong", key),
-      badge(state),
-      pluginLink(plugin.name),
-      method ?? h("span.muted", "all, on this replica"),
-      h("span.muted", method ? meaning[state] : "The replica cannot be reached"),
-    ]),
-  );
-  if (!rows.length)
-    return empty("Every circuit is closed", "A key that keeps failing will show here.");
-  const more = plugins.reduce((sum, plugin) => sum + trippedCount(plugin), 0) - rows.length;
+function effect({ method, state, caller }) {
+  if (!method) return "The replica cannot be reached";
+  return caller ? `${MEANINGS[state]}. Only for ${caller}` : MEANINGS[state];
+}
+
+function keys({ circuits, count: found, page, pages }) {
+  if (!circuits.length)
+    return search.text
+      ? empty("No tripped circuit matches")
+      : empty("Every circuit is closed", "A key that keeps failing will show here.");
+  const row = (circuit) => [
+    h("code.strong", circuit.key),
+    badge(circuit.state),
+    pluginLink(circuit.plugin),
+    circuit.method
+      ? h(
+          "a",
+          { href: link("errors", { plugin: circuit.plugin, method: circuit.method }) },
+          circuit.method,
+        )
+      : h("span.muted", "all, on this replica"),
+    h("span.muted", effect(circuit)),
+  ];
+  const names = circuits.map((c) => JSON.stringify([c.plugin, c.method, c.caller, c.key]));
+  const turn = (text, to) =>
+    to >= 0 &&
+    to < pages &&
+    h("a", { href: link("breakers", { page: to }), "data-key": text }, text);
   return [
-    table(["Key", "State", "Plugin", "Method", "Effect"], rows),
-    more > 0 && h("p.footnote", `And ${count(more)} more.`),
+    table(["Key", "State", "Plugin", "Method", "Effect"], circuits.map(row), names),
+    pages > 1 &&
+      h(
+        "p.footnote.tools",
+        h("span", `${count(found)} keys, page ${page + 1} of ${pages}`),
+        turn("Previous", page - 1),
+        turn("Next", page + 1),
+      ),
   ];
 }

@@ -1,9 +1,11 @@
-// One method's terms, and the table of a schema's fields.
+// A plugin's tab with one method's terms.
 
-import { get } from "./api.js";
+import { get, getContract } from "./api.js";
 import { h } from "./dom.js";
 import { link } from "./format.js";
-import { empty, field, json, select, table } from "./parts.js";
+import { asText, isObject } from "./json.js";
+import { empty, field, select } from "./parts.js";
+import { fieldTable, source } from "./schema.js";
 
 const TERMS = {
   version: "Version",
@@ -16,37 +18,46 @@ const TERMS = {
   compliance_certificates: "Certificates",
 };
 
-export async function contract(plugin, chosen) {
-  const names = (await get("targets", { plugin })).map(({ method }) => method);
-  if (!names.length)
-    return empty("No contract yet", "It shows once the plugin has given a valid one.");
-  const body = h("");
-  async function show(method) {
-    const terms = await get("contract", { plugin, method });
-    body.replaceChildren(
-      h("p.description", terms.description || h("span.muted", "No description.")),
-      h(
-        "dl",
-        Object.entries(TERMS).map(([name, label]) => term(label, terms[name])),
-      ),
-      h(".split", schema("Input", terms.input_schema), schema("Output", terms.output_schema)),
-      h(".actions", h("a.button", { href: link("call", { plugin, method }) }, "Try this method")),
+export const contract = {
+  async load(query) {
+    const names = (await get("targets", { plugin: query.name })).map(({ method }) => method);
+    const method = query.method ?? names[0];
+    return {
+      names,
+      method,
+      terms: names.includes(method) && (await getContract(query.name, method)),
+    };
+  },
+
+  render(page, { name }, { names, method, terms }) {
+    if (!names.length)
+      return empty("No contract yet", "It shows once the plugin has given a valid one.");
+    const options = [...new Set([method, ...names])].sort().map((each) => [each, each]);
+    const choose = (chosen) => (location.hash = link("plugins", { name, method: chosen }));
+    return h(
+      ".padded",
+      field("Method", select(options, method, choose)),
+      terms ? described(name, method, terms) : empty(`${name} has no method ${method}`),
     );
-  }
-  const first = names.includes(chosen) ? chosen : names[0];
-  await show(first);
-  return h(
-    ".padded",
-    field(
-      "Method",
-      select(
-        names.map((name) => [name, name]),
-        first,
-        show,
-      ),
+  },
+};
+
+function described(plugin, method, terms) {
+  const schema = (title, normal, given) =>
+    h("", h("h3", title), fieldTable(normal, normal), source("JSON Schema", given));
+  return [
+    h("p.description", terms.description || h("span.muted", "No description.")),
+    h(
+      "dl",
+      Object.entries(TERMS).map(([name, label]) => term(label, terms[name])),
     ),
-    body,
-  );
+    h(
+      ".split",
+      schema("Input", terms.normal_input, terms.input_schema),
+      schema("Output", terms.normal_output, terms.output_schema),
+    ),
+    h(".actions", h("a.button", { href: link("call", { plugin, method }) }, "Try this method")),
+  ];
 }
 
 function term(label, value) {
@@ -56,32 +67,9 @@ function term(label, value) {
 
 function inWords(value) {
   if (typeof value === "boolean") return value ? "yes" : "no";
-  if (Array.isArray(value)) return value.join(", ");
-  if (value?.constructor !== Object) return value;
+  if (Array.isArray(value)) return value.map(asText).join(", ");
+  if (!isObject(value)) return asText(value);
   return Object.entries(value)
-    .map(([name, item]) => `${name} ${item?.rawJSON ?? item}`)
+    .map(([name, item]) => `${name} ${asText(item)}`)
     .join(", ");
-}
-
-function schema(title, source) {
-  const fields = fieldTable(source);
-  return h(
-    "",
-    h("h3", title),
-    fields,
-    h("details", { open: !fields }, h("summary", "JSON Schema"), json(source)),
-  );
-}
-
-export function fieldTable({ properties = {}, required = [] }) {
-  const row = ([name, { type, description, enum: choices }]) => [
-    [h("code", name), required.includes(name) && h("small.muted", " required")],
-    choices
-      ? choices.map((choice) => JSON.stringify(choice)).join(" | ")
-      : [type ?? "see the schema"].flat().join(" | "),
-    h("span.muted", description),
-  ];
-  const rows = Object.entries(properties).map(row);
-  const isDescribed = Object.values(properties).some(({ description }) => description);
-  return rows.length ? table(["Field", "Type", isDescribed ? "Description" : ""], rows) : null;
 }

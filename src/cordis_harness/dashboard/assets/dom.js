@@ -2,6 +2,10 @@
 
 const SVG_TAGS = new Set(["svg", "path", "rect"]);
 const HANDLERS = ["onclick", "oninput", "onchange", "onsubmit", "onkeydown"];
+const CONTROLS = "input, textarea, select";
+const IN_USE = matchMedia("(hover: hover)").matches
+  ? ".steady:is(:hover, :has(:focus-visible))"
+  : ".steady:has(:focus-visible)";
 
 /** h("a.link", {href}, "text"): the attributes may be left out, and so may the tag of a div. */
 export function h(selector, ...children) {
@@ -24,53 +28,46 @@ export function h(selector, ...children) {
 
 const isShown = (value) => value != null && value !== false;
 
-/** A part, such as a form, that is built once for each key and that live updates leave alone. */
-export function island(key, build) {
-  return Object.assign(h("cordis-island", { "data-key": key }), { build });
-}
-
-customElements.define(
-  "cordis-island",
-  class extends HTMLElement {
-    async connectedCallback() {
-      const build = this.build;
-      this.build = null;
-      try {
-        if (build) this.append(await build());
-      } catch (error) {
-        this.append(h("p.notice.bad", { role: "alert" }, error.message));
-        delete this.dataset.key; // so that the next update tries again
-      }
-    }
-  },
-);
-
-/** Makes the children of `parent` look like `content`, keeping focus, scroll and what is unfolded. */
-export function update(parent, ...content) {
-  const wanted = [...h("", content).childNodes];
-  const keyed = new Map([...parent.children].map((child) => [keyOf(child), child]));
-  wanted.forEach((fresh, index) => {
-    const here = parent.childNodes[index];
+/**
+ * Makes the children of `parent` look like `content`, keeping focus, scroll and what is unfolded.
+ * Controls take their new values too, so a view keeps what is typed and renders it back.
+ * If `unasked`, a `.steady` part stays as it is while the pointer or the keyboard is in it.
+ */
+export function update(parent, content, unasked = false) {
+  const wanted = [...h("", [content]).childNodes];
+  const keys = new Set(wanted.map(keyOf));
+  const keyed = new Map();
+  // Removed first: moving the others past them would take the focus away.
+  for (const child of [...parent.children].filter(keyOf)) {
+    if (keys.has(keyOf(child))) keyed.set(keyOf(child), child);
+    else child.remove();
+  }
+  let here = parent.firstChild;
+  for (const fresh of wanted) {
     const old = keyOf(fresh) ? keyed.get(keyOf(fresh)) : here;
+    keyed.delete(keyOf(fresh));
     if (old?.nodeName !== fresh.nodeName || keyOf(old) !== keyOf(fresh)) {
-      if (here && !keyOf(here) && !keyOf(fresh)) here.replaceWith(fresh);
-      else parent.insertBefore(fresh, here ?? null);
-      return;
+      parent.insertBefore(fresh, here);
+      if (here && !keyOf(here) && !keyOf(fresh)) here.remove();
+      here = fresh.nextSibling;
+      continue;
     }
-    if (old !== here) parent.insertBefore(old, here);
-    patch(old, fresh);
-  });
+    if (old !== here) (parent.moveBefore ?? parent.insertBefore).call(parent, old, here);
+    patch(old, fresh, unasked);
+    here = old.nextSibling;
+  }
   while (parent.childNodes.length > wanted.length) parent.lastChild.remove();
 }
 
 const keyOf = (node) => node.dataset?.key;
 
-function patch(old, fresh) {
+function patch(old, fresh, unasked) {
   if (old.nodeType === Node.TEXT_NODE) {
     if (old.data !== fresh.data) old.data = fresh.data;
     return;
   }
-  if (old.localName === "cordis-island") return;
+  if (unasked && old.matches(IN_USE)) return;
+  const wanted = fresh.matches(CONTROLS) ? fresh.value : null;
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
     if (name === "open" || value === old.getAttribute(name)) continue;
@@ -80,5 +77,6 @@ function patch(old, fresh) {
     else old.setAttribute(name, value);
   }
   for (const name of HANDLERS) old[name] = fresh[name];
-  update(old, ...fresh.childNodes);
+  update(old, [...fresh.childNodes], unasked);
+  if (wanted !== null && old.value !== wanted) old.value = wanted;
 }

@@ -4,15 +4,16 @@ const NONE = "–";
 const plain = new Intl.NumberFormat("en");
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const clock = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
+const calendar = new Intl.DateTimeFormat(undefined, { dateStyle: "medium" });
 
 export const count = (n) => (n < 100_000 ? plain : compact).format(n);
 export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 export const time = (moment) => clock.format(new Date(moment));
-export const pretty = (value) => JSON.stringify(value, null, 2);
+export const dateTime = (moment) => `${calendar.format(new Date(moment))} ${time(moment)}`;
 export const words = (name) => name.toLowerCase().replaceAll("_", " ");
 export const cpu = (percent) => (percent == null ? NONE : `${Math.round(percent)}%`);
 export const targetName = ({ plugin, method }) =>
-  plugin === method ? plugin : `${plugin}/${method}`;
+  !method || plugin === method ? plugin : `${plugin}/${method}`;
 
 export function duration(ms) {
   if (ms == null) return NONE;

@@ -15,8 +15,8 @@ export function graph({ nodes }) {
   const extent = (axis) => Math.max(...[...places.values()].map((place) => place[axis]));
   const leaps = edges.some((path) => path.classList.contains("leap"));
   const style = {
-    width: `${extent("x") + WIDTH}px`,
-    height: `${extent("y") + HEIGHT + (leaps ? GAP_Y : 0)}px`,
+    "--width": `${extent("x") + WIDTH}px`,
+    "--height": `${extent("y") + HEIGHT + (leaps ? GAP_Y : 0)}px`,
   };
   const boxes = nodes.map((node) => box(node, places.get(node.id)));
   return h(
@@ -73,7 +73,12 @@ function box(node, { x, y }) {
       node.is_pipeline ? { id: node.plugin } : { name: node.plugin, method: node.method },
     );
   const figure = (label, value) => h("span", h("small", label), value);
-  const style = { left: `${x}px`, top: `${y}px`, width: `${WIDTH}px`, height: `${HEIGHT}px` };
+  const style = {
+    "--x": `${x}px`,
+    "--y": `${y}px`,
+    "--width": `${WIDTH}px`,
+    "--height": `${HEIGHT}px`,
+  };
   return h(
     "a.node",
     {
@@ -90,6 +95,7 @@ function box(node, { x, y }) {
       node.is_bottleneck && h("span.badge.warn", "bottleneck"),
     ),
     h(".subtitle", h(".capability", node.capability), trouble(node)),
+    node.after.length > 0 && h("small.after", `After ${node.after.join(", ")}`),
     h(
       ".figures",
       figure("P95", duration(node.p95_ms)),

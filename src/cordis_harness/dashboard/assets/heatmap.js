@@ -1,7 +1,8 @@
 // P95 by method and time. The scale is fixed, so a colour means the same on every day.
 
 import { h } from "./dom.js";
-import { count, duration, link, plural, share, targetName, time } from "./format.js";
+import { errorShare } from "./errors.js";
+import { count, duration, link, plural, targetName, time } from "./format.js";
 
 const STEPS_MS = [10, 30, 100, 300, 1000, 3000];
 
@@ -53,7 +54,7 @@ function row(window, method) {
     ),
     figure(duration(method.p95_ms), "strong"),
     figure(count(method.calls)),
-    figure(share(method.errors, method.calls), method.errors ? "text-bad" : "muted"),
+    figure(errorShare(method, { plugin: method.plugin, method: method.method }), "muted"),
   );
 }
 

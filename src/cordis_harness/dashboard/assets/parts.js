@@ -1,12 +1,13 @@
 // The pieces that every view is made of.
 
-import { h, island } from "./dom.js";
-import { pretty, words } from "./format.js";
+import { h } from "./dom.js";
+import { count, words } from "./format.js";
+import { pretty } from "./json.js";
 
 const TONES = {
-  good: ["READY", "success", "closed"],
-  warn: ["DEGRADED", "fallback", "half_open"],
-  bad: ["UNHEALTHY", "REJECTED", "error", "open"],
+  good: ["READY", "SUCCESS", "success", "closed"],
+  warn: ["DEGRADED", "FALLBACK", "CONTRACT_VIOLATION", "fallback", "half_open"],
+  bad: ["UNHEALTHY", "REJECTED", "ERROR", "REFUSED", "DECLINED", "error", "open"],
 };
 
 export const tone = (state) =>
@@ -17,36 +18,60 @@ export const empty = (title, ...advice) => h(".empty", h("strong", title), h("p"
 export const field = (label, input, hint) =>
   h("label.field", label, input, hint && h("small", hint));
 
+export const leftOut = (n, what) => n > 0 && h("p.footnote", `${count(n)} ${what}`);
+
 export function card(title, aside, ...content) {
   return h("section.card", { "data-key": title }, h("header", h("h2", title), aside), content);
 }
 
-/** A heading that ends in "#" is a column of numbers. */
-export function table(headings, rows) {
+/**
+ * A heading that ends in "#" is a column of numbers. `keys` names the rows, so that each keeps its
+ * element as they move. On a phone a row is a block, in which a cell has its heading as a label.
+ */
+export function table(headings, rows, keys = []) {
+  const labels = headings.map((heading) => heading.replace(/#$/, ""));
   const numeric = headings.map((heading) => (heading.endsWith("#") ? "number" : null));
-  const head = headings.map((text, n) => h("th", { class: numeric[n] }, text.replace(/#$/, "")));
-  const row = (cells) =>
-    h(
-      "tr",
-      cells.map((cell, n) => h("td", { class: numeric[n] }, [cell])),
-    );
+  const head = labels.map((text, n) => h("th", { class: numeric[n] }, text));
+  const cell = (content, n) => h("td", { class: numeric[n], "data-label": labels[n] }, [content]);
+  const row = (cells, n) => h("tr", { "data-key": keys[n] }, cells.map(cell));
   return h(".scroll", h("table", h("thead", h("tr", head)), h("tbody", rows.map(row))));
 }
 
+/** One figure of each column of the time range. */
+export function bars(cells, field, tone) {
+  const values = cells.map((cell) => cell?.[field] ?? 0);
+  const most = Math.max(...values);
+  const bar = (value) =>
+    h("i", { class: !value && "none", style: { height: `${value && (100 * value) / most}%` } });
+  return h(".bars", { class: tone, "aria-hidden": "true" }, values.map(bar));
+}
+
+/** A list that changes quickly. It holds still while the pointer or the keyboard is in it. */
+export const steady = (content) => h(".steady", content);
+
 /** Links that choose among parts of a view: [text, href, isCurrent]. */
 export function tabs(label, entries) {
-  const tab = ([text, href, current]) => h("a", { href, "aria-current": current && "page" }, text);
+  const tab = ([text, href, current]) =>
+    h("a", { href, "data-key": href, "aria-current": current && "page" }, text);
   return h("nav.tabs", { "aria-label": label }, entries.map(tab));
 }
 
-/** Writes to `search.text`, which the view's `load` reads. */
-export function searchBox(label, search, refresh) {
-  const oninput = (event) => {
-    search.text = event.target.value.trim();
-    refresh();
-  };
-  const attributes = { type: "search", placeholder: label, "aria-label": label, oninput };
-  return island(label, () => h("input", { ...attributes, value: search.text }));
+/** What is typed in a search box: `text` for the view's `load`, and `box()` for its `render`. */
+export class Search {
+  typed = "";
+
+  get text() {
+    return this.typed.trim();
+  }
+
+  box(label, onchange) {
+    const oninput = (event) => {
+      this.typed = event.target.value;
+      onchange();
+    };
+    const attributes = { type: "search", placeholder: label, "aria-label": label, oninput };
+    return h("input", { ...attributes, value: this.typed, "data-key": label });
+  }
 }
 
 /** Options are [value, text]. */
@@ -55,24 +80,54 @@ export function select(options, chosen, onchange) {
   return h("select", { onchange: (event) => onchange(event.target.value) }, options.map(option));
 }
 
-/** A form whose `submit()` gives what to show in `outcome`, and runs once at a time. */
-export function form(submit, outcome, ...content) {
-  let busy = false;
-  async function onsubmit(event) {
-    event.preventDefault();
-    if (busy) return;
-    busy = true;
-    outcome.replaceChildren(h("p.muted", "Waiting for the gateway…"));
-    try {
-      outcome.replaceChildren(await submit());
-    } catch (error) {
-      outcome.replaceChildren(h("p.notice.bad", error.message));
-    }
-    busy = false;
+/** What is typed in one form and what came of sending it. It lasts until the page is reloaded. */
+export class Draft {
+  static #all = new Map();
+  typed = new Map();
+  outcome = null;
+  isSending = false;
+
+  static of(...names) {
+    const key = JSON.stringify(names);
+    if (!Draft.#all.has(key)) Draft.#all.set(key, new Draft(key));
+    return Draft.#all.get(key);
   }
-  function onkeydown(event) {
-    if (event.key === "Enter" && (event.ctrlKey || event.metaKey))
-      event.currentTarget.requestSubmit();
+
+  constructor(key) {
+    this.key = key;
   }
-  return h("form", { onsubmit, onkeydown }, content);
+
+  /** `send()` gives the outcome. If it throws, the outcome is `{error}`. */
+  form(send, redraw, ...content) {
+    const onsubmit = async (event) => {
+      event.preventDefault();
+      if (this.isSending) return;
+      Object.assign(this, { isSending: true, outcome: null });
+      redraw();
+      this.outcome = await send().catch((error) => ({ error }));
+      this.isSending = false;
+      redraw();
+    };
+    const oninput = ({ target }) => {
+      if (!target.name) return;
+      this.typed.set(target.name, target.value);
+      redraw();
+    };
+    return h("form", { onsubmit, oninput, onkeydown, "data-key": this.key }, content);
+  }
+
+  button(text) {
+    // A quick answer may come between the two clicks of a double click.
+    const onclick = (event) => {
+      if (event.detail > 1) event.preventDefault();
+    };
+    return h("button.primary", { onclick, "aria-disabled": this.isSending && "true" }, text);
+  }
+}
+
+function onkeydown(event) {
+  if (event.key !== "Enter") return;
+  const isShortcut = event.ctrlKey || event.metaKey;
+  if (isShortcut || (event.repeat && !event.target.matches("textarea"))) event.preventDefault();
+  if (isShortcut && !event.repeat) event.currentTarget.requestSubmit();
 }

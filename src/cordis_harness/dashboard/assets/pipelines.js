@@ -1,8 +1,9 @@
 import { get } from "./api.js";
 import { h } from "./dom.js";
-import { duration, link, plural, share, time } from "./format.js";
+import { errorShare } from "./errors.js";
+import { duration, link, plural, time } from "./format.js";
 import { graph } from "./graph.js";
-import { card, empty, tabs, tone } from "./parts.js";
+import { card, empty, steady, tabs, tone } from "./parts.js";
 import { traceById } from "./traces.js";
 import { waterfall } from "./waterfall.js";
 
@@ -15,7 +16,8 @@ export const pipelines = {
     const id = query.id ?? state.pipelines[0]?.id;
     if (!id) return null;
     const pipeline = await get("pipeline", { id, range });
-    return { pipeline, run: (query.run && (await traceById(query.run))) || pipeline.latest_run };
+    const run = query.run ? await traceById(query.trace, query.run) : pipeline.latest_run;
+    return { pipeline, run };
   },
 
   render({ state, query }, loaded) {
@@ -31,9 +33,10 @@ export const pipelines = {
       );
     }
     const { pipeline, run } = loaded;
-    const { id, calls, errors, p95_ms, description, faults } = pipeline;
+    const { id, calls, p95_ms, description, faults } = pipeline;
+    const failed = errorShare(pipeline, { plugin: id });
     const figures = calls
-      ? `${plural(calls, "run")} · P95 ${duration(p95_ms)} · ${share(errors, calls)} failed`
+      ? [`${plural(calls, "run")} · P95 ${duration(p95_ms)} · `, failed, " failed"]
       : "No runs in this time range";
     const tryIt = h("a", { href: link("call", { plugin: id, method: id }) }, "Try a run");
     return [
@@ -55,26 +58,25 @@ export const pipelines = {
       ),
       card(
         "Recent runs",
-        run && runs(pipeline, query.run),
-        run ? runDetails(run) : empty("It has not run yet"),
+        pipeline.runs.length > 0 && runs(pipeline, query.run),
+        runDetails(run, query),
       ),
     ];
   },
 };
 
 function runs({ id, runs }, chosen) {
-  const entry = ({ span_id, status, time: ended }) => [
+  const entry = ({ trace_id, span_id, status, time: ended }) => [
     [h("i.dot", { class: tone(status), role: "img", "aria-label": status }), time(ended)],
-    link("pipelines", { id, run: span_id }),
+    link("pipelines", { id, trace: trace_id, run: span_id }),
     span_id === chosen,
   ];
-  return tabs("Runs", [["Latest", link("pipelines", { id }), !chosen], ...runs.map(entry)]);
+  return steady(tabs("Runs", [["Latest", link("pipelines", { id }), !chosen], ...runs.map(entry)]));
 }
 
-function runDetails(run) {
-  const { trace_id, time: ended, caller } = run.at(-1);
-  return [
-    waterfall(run),
-    h("p.footnote", `Ended at ${time(ended)} for ${caller} · trace `, h("code", trace_id)),
-  ];
+function runDetails(run, query) {
+  if (run) return waterfall(run);
+  if (!query.run) return empty("It has not run yet");
+  const audited = h("a", { href: link("traces", { id: query.trace }) }, "Find it in the audit log");
+  return empty("This run is no longer kept", query.trace && audited);
 }

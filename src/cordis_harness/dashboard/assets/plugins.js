@@ -1,21 +1,27 @@
 import { contract } from "./contract.js";
-import { h, island } from "./dom.js";
+import { h } from "./dom.js";
 import { link } from "./format.js";
 import { badge, card, empty, table, tabs, tone } from "./parts.js";
 import { policy } from "./policy.js";
 import { usage } from "./usage.js";
+
+const named = (state, query) => state.plugins.find(({ name }) => name === query.name);
+const tabOf = (query) => (query.tab === "policy" ? policy : contract);
 
 export const plugins = {
   title: "Plugins",
   icon: "M9 3v5M15 3v5M6 8h12v4a6 6 0 0 1-12 0zM12 18v3",
   alerts: (state) => state.plugins.filter((plugin) => tone(plugin.status) === "bad").length,
 
-  render({ state, query }) {
+  load: ({ state, query }) => named(state, query) && tabOf(query).load(query),
+
+  render(page, loaded) {
+    const { state, query } = page;
     if (!query.name) return card("All plugins", null, list(state.plugins));
-    const plugin = state.plugins.find(({ name }) => name === query.name);
+    const plugin = named(state, query);
     const back = h("a", { href: link("plugins") }, "All plugins");
     return plugin
-      ? details(plugin, query, back)
+      ? details(page, plugin, loaded, back)
       : h(".card", empty(`There is no plugin ${query.name}`, back));
   },
 };
@@ -59,11 +65,16 @@ function list(all) {
     "Queued#",
     ...figures.map(({ label }) => `${label}#`),
   ];
-  return table(headings, all.map(row));
+  return table(
+    headings,
+    all.map(row),
+    all.map(({ name }) => name),
+  );
 }
 
-function details(plugin, query, back) {
-  const { name, status, reason, protocol, version, replicas, method_count } = plugin;
+function details(page, plugin, loaded, back) {
+  const { query } = page;
+  const { name, status, reason, protocol, version, replicas } = plugin;
   const editing = query.tab === "policy";
   const figures = usage(replicas);
   const replicaRow = (replica) => [
@@ -73,7 +84,6 @@ function details(plugin, query, back) {
     ...figures.map((figure) => figure.of([replica])),
   ];
   const headings = ["Replica", "Status", "Running#", ...figures.map(({ label }) => `${label}#`)];
-  const key = JSON.stringify([name, editing, query.method, !editing && [version, method_count]]);
   return [
     card(
       name,
@@ -90,9 +100,6 @@ function details(plugin, query, back) {
       ["Contract", link("plugins", { name, method: query.method }), !editing],
       ["Policy", link("plugins", { name, method: query.method, tab: "policy" }), editing],
     ]),
-    h(
-      ".card",
-      island(key, () => (editing ? policy(plugin) : contract(name, query.method))),
-    ),
+    h(".card", { "data-key": "tab" }, tabOf(query).render(page, plugin, loaded)),
   ];
 }

@@ -1,63 +1,68 @@
 import { get } from "./api.js";
+import { audited, isTraceId } from "./audited.js";
 import { h } from "./dom.js";
-import { cause } from "./errors.js";
 import { duration, link, targetName, time } from "./format.js";
-import { badge, card, empty, searchBox, table } from "./parts.js";
-import { waterfall } from "./waterfall.js";
+import { Search, badge, card, empty, steady, table } from "./parts.js";
+import { cause, traceLink, waterfall } from "./waterfall.js";
 
-const search = { text: "" };
+const search = new Search();
 let held = {};
 
-/** By the id of the trace or of its root span. It stays on show after the gateway forgets it. */
-export async function traceById(id) {
-  if (held.id !== id) held = { id, spans: await get("trace", { id }) };
-  return held.spans;
+/** `span` tells apart the calls of one trace. It stays on show after the gateway forgets it. */
+export async function traceById(id, span) {
+  if (held.id === id && held.span === span && held.spans) return held.spans;
+  const spans = await get("trace", { id, span });
+  held = { id, span, spans };
+  return spans;
 }
 
 export const traces = {
   title: "Traces",
   icon: "M3 5h10M7 10h11M10 15h6M14 20h7",
 
-  load({ query }) {
-    return query.id ? traceById(query.id) : get("traces", { search: search.text });
+  async load({ query }) {
+    if (query.id) return traceById(query.id.toLowerCase(), query.span);
+    const { text } = search;
+    return { text, roots: await get("traces", { search: text }) };
   },
 
-  render({ query, refresh }, loaded) {
-    if (query.id) return trace(loaded);
-    const nothing = search.text ? "No recent trace matches" : "No calls yet";
-    const content = loaded.length
-      ? list(loaded)
-      : empty(nothing, "Only the latest calls and errors are kept. The log has them all.");
-    return card("Recent calls", searchBox("Trace id, method or error", search, refresh), content);
+  render({ query, refresh, redraw }, loaded) {
+    if (!query.id) {
+      const box = search.box("Trace id, method, node or error", refresh);
+      return card("Recent calls", box, found(loaded, redraw));
+    }
+    const back = h("a", { href: link("traces") }, "All recent calls");
+    return card(
+      `Trace ${query.id}`,
+      back,
+      loaded ? waterfall(loaded) : forgotten(query.id, redraw),
+    );
   },
 };
 
-function list(roots) {
-  const row = (root) => [
-    time(root.time),
-    h("a", { href: link("traces", { id: root.span_id }) }, h("code", root.trace_id.slice(0, 12))),
-    targetName(root),
-    [badge(root.status), " ", h("span.muted", { title: cause(root) }, root.kind)],
-    root.caller,
-    root.spans,
-    duration(root.duration_ms),
-  ];
-  return table(["Time", "Trace", "Target", "Outcome", "Caller", "Calls#", "Took#"], roots.map(row));
+function found({ text, roots }, redraw) {
+  if (roots.length) return list(roots);
+  if (isTraceId(text)) return audited(text, redraw);
+  return text
+    ? empty("No recent trace matches", "A whole trace id is also looked up in the audit log.")
+    : empty("No calls yet");
 }
 
-function trace(spans) {
-  const back = h("a", { href: link("traces") }, "All recent calls");
-  if (!spans)
-    return card(
-      "Trace",
-      back,
-      empty("This trace is no longer kept", "The log still has its lines."),
-    );
-  const { trace_id, time: ended, caller } = spans.at(-1);
-  return card(
-    `Trace ${trace_id}`,
-    back,
-    waterfall(spans),
-    h("p.footnote", `Ended at ${time(ended)} for ${caller}`),
-  );
+function forgotten(id, redraw) {
+  return isTraceId(id) ? audited(id, redraw) : empty("A trace id is 32 hex digits");
+}
+
+function list(roots) {
+  const row = (root) => [
+    traceLink(root.trace_id, root.span_id),
+    time(root.time),
+    targetName(root) || h("span.muted", "refused"),
+    [badge(root.status), " ", h("span.muted", { title: cause(root) }, root.kind)],
+    root.caller,
+    root.plugin ? root.calls : null,
+    root.plugin ? duration(root.duration_ms) : null,
+  ];
+  const headings = ["Trace", "Time", "Target", "Outcome", "Caller", "Calls#", "Took#"];
+  const keys = roots.map((root) => root.span_id);
+  return steady(table(headings, roots.map(row), keys));
 }

@@ -1,41 +1,87 @@
 // The calls of one trace on a common time line, each under the call that made it.
 
 import { h } from "./dom.js";
-import { cause } from "./errors.js";
-import { duration, plural, targetName } from "./format.js";
+import { dateTime, duration, link, plural, targetName } from "./format.js";
 import { badge, tone } from "./parts.js";
+
+export const traceLink = (id, span) =>
+  h("a", { href: link("traces", { id, span }) }, h("code", id.slice(0, 12)));
+
+export function cause({ fallback, kind, reason, code }) {
+  if (fallback) return `${kind}, answered by the fallback “${fallback}”`;
+  return reason ?? (kind && (code ? `${kind}, code ${code}` : kind));
+}
+
+const callsIn = (spans) => spans.reduce((sum, span) => sum + (span.calls ?? 1), 0);
+const startOf = (spans) => Math.min(...spans.map((span) => span.start_ms));
+const endOf = (spans) => Math.max(...spans.map((span) => span.start_ms + span.duration_ms));
 
 export function waterfall(spans) {
   const root = spans.at(-1);
-  const children = Map.groupBy(spans.slice(0, -1), (span) => span.parent_span_id);
+  const inOrder = spans.slice(0, -1).sort((a, b) => a.start_ms - b.start_ms);
+  const children = Map.groupBy(inOrder, (span) => span.parent_span_id);
   const percent = (ms) => `${(100 * Math.max(ms, 0)) / (root.duration_ms || 1)}%`;
 
-  function rows(span, depth, parent) {
-    const own = (children.get(span.span_id) ?? []).toSorted((a, b) => a.start_ms - b.start_ms);
-    const uncalled = Object.entries(span.nodes ?? {}).filter(
-      ([id]) => !own.some(({ node }) => node === id),
+  /** Its bar reaches over all of `own`. */
+  function row(tag, depth, label, status, own, notes) {
+    const took = own.length ? endOf(own) - startOf(own) : null;
+    const style = { "margin-left": percent(startOf(own)), width: percent(took) };
+    const bar = h("i", { style, class: status === "success" ? "accent" : tone(status) });
+    const note = notes.filter(Boolean).join("; ");
+    return h(
+      `${tag}.row`,
+      { style: { "--depth": depth } },
+      h("span.name", label),
+      h("span", badge(status)),
+      h(".track", own.length > 0 && bar),
+      h("span.number", duration(took)),
+      note ? h("small.note", note) : null,
     );
-    const asNode = parent?.nodes?.[span.node];
+  }
+
+  function call(
+    span,
+    depth,
+    label = targetName(span) || "No method was reached",
+    status = span.status,
+  ) {
+    const own = children.get(span.span_id) ?? [];
     const notes = [
+      span.calls && `${plural(span.calls, "call")} like this, as one bar`,
       cause(span),
-      span.status === "error" && asNode === "fallback" && "covered by the node's fallback",
+      span.status === "error" && status === "fallback" && "covered by the node's fallback",
       span.attempts > 1 && plural(span.attempts, "attempt"),
     ];
-    const style = { "margin-left": percent(span.start_ms), width: percent(span.duration_ms) };
-    const bar = h("i", { style, class: span.status === "success" ? "accent" : tone(span.status) });
-    const label = asNode ? [span.node, h("span.muted", targetName(span))] : targetName(span);
-    return [
-      row(
-        depth,
-        label,
-        span.status,
-        bar,
-        duration(span.duration_ms),
-        notes.filter(Boolean).join("; "),
-      ),
-      own.map((child) => rows(child, depth + 1, span)),
-      uncalled.map(([id, status]) => row(depth + 1, id, status, null, "–")),
-    ];
+    const below = span.nodes
+      ? nodes(
+          span.nodes,
+          Map.groupBy(own, ({ node }) => node),
+          depth + 1,
+        )
+      : own.map((child) => call(child, depth + 1));
+    return [row("", depth, label, status, [span], notes), below];
+  }
+
+  /** One row for each node, with the status that the reply gave it. */
+  function nodes(statuses, byNode, depth) {
+    return [...new Set([...byNode.keys(), ...Object.keys(statuses)])].map((id) => {
+      const [own = [], status = "cancelled"] = [byNode.get(id), statuses[id]];
+      if (!own.length)
+        return row("", depth, id, status, own, [status !== "skipped" && "It made no call"]);
+      const label = [id, h("span.muted", targetName(own[0]))];
+      if (own.length === 1) return call(own[0], depth, label, status);
+      const failed = own.filter((span) => span.status === "error");
+      const notes = [
+        plural(callsIn(own), "call"),
+        failed.length && `${callsIn(failed)} failed: ${cause(failed[0])}`,
+      ];
+      return h(
+        "details",
+        { "data-key": `${own[0].parent_span_id} ${id}` },
+        row("summary", depth, label, status, own, notes),
+        own.map((span) => call(span, depth + 1)),
+      );
+    });
   }
 
   const ticks = [0, 0.25, 0.5, 0.75].map((part) => h("span", duration(part * root.duration_ms)));
@@ -43,20 +89,16 @@ export function waterfall(spans) {
     ".row.head",
     h("span", "Call"),
     h("span", "Outcome"),
-    h(".ticks", ticks),
+    h(".ticks", root.duration_ms > 0 && ticks),
     h("span.number", "Took"),
   );
-  return h(".scroll", h(".waterfall", head, rows(root, 0)));
-}
-
-function row(depth, label, status, bar, took, note) {
-  return h(
-    ".row",
-    { style: { "--depth": depth } },
-    h("span.name", label),
-    h("span", badge(status)),
-    h(".track", bar),
-    h("span.number", took),
-    note ? h("small.note", note) : null,
-  );
+  const caller = root.caller ?? "someone who was not let in";
+  return [
+    h(".scroll", h(".waterfall", head, call(root, 0))),
+    h(
+      "p.footnote",
+      `Ended ${dateTime(root.time)} for ${caller} · trace `,
+      h("code", root.trace_id),
+    ),
+  ];
 }

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.support.browser import chromium
+from tests.support.browser import give_key
 from tests.support.gateway import TOOLBOX, kind
 from tests.support.metrics import Metrics
 from tests.telemetry.conftest import HTML
@@ -16,29 +16,6 @@ expect = pytest.importorskip("playwright.sync_api").expect
 @pytest.fixture(scope="module")
 def shop(start_shop):
     return start_shop()
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(browser):
-    """Fails its test on any script error or breach of the content security policy."""
-    page, complaints = browser.new_page(), []
-    page.on("pageerror", complaints.append)
-    page.on("console", lambda m: "Failed to load" in m.text or complaints.append(m.text))
-    yield page
-    assert page.evaluate("window.injected") is None
-    page.close()
-    assert not complaints
-
-
-def give_key(page, key):
-    page.get_by_label("Admin key", exact=True).fill(key)
-    page.keyboard.press("Enter")
 
 
 def test_a_breaker_is_tripped_seen_and_traced(shop, page):
@@ -127,7 +104,7 @@ def test_a_policy_edit_asks_for_the_key_and_takes_effect(shop, page):
     assert kind(shop.call("sleep", {"ms": 300})) == "timeout"
 
     save("soon")
-    expect(page.locator(".notice.bad")).to_contain_text("timeout_ms")
+    expect(page.locator(".notice.bad")).to_contain_text("Timeout (ms): expected")
     save("")
     expect(page.get_by_text("Saved.")).to_be_visible()
     assert shop.result("sleep", {"ms": 300}) == {"slept": 300}
@@ -164,12 +141,15 @@ def test_an_empty_gateway_that_needs_a_key_and_then_stops(start_gateway, page):
         "Breakers": "Every circuit is closed",
         "Errors": "unauthenticated",
         "Pipelines": "No pipelines yet",
-        "Traces": "No calls yet",
+        "Traces": "unauthenticated",
+        "Callers": "(not let in)",
+        "Drift": "No answer has differed",
         "Try a call": "Nothing can be called yet",
     }.items():
         page.get_by_role("link", name=name).click()
         expect(page.locator("main")).to_contain_text(text)
     gateway.stop()
+    page.clock.fast_forward(2000)
     expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
 
 
@@ -179,7 +159,7 @@ def test_the_page_is_served_under_a_strict_policy(shop):
     assert "unsafe" not in policy
     for path in ("/ui/..%2Fui.py", "/ui/none.js", "/api/v1/dashboard/pipeline?id=none"):
         assert shop.http.get(path).status_code == 404
-    for path in ("traffic?range=1y", "contract"):
+    for path in ("traffic?range=1y", "contract", "audited?id=x", "circuits?page=-1"):
         assert shop.http.get(f"/api/v1/dashboard/{path}").status_code == 400
 
 
