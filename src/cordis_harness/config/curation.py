@@ -13,6 +13,8 @@ _TOOL_NAME = re.compile(r"(?!.*___)[A-Za-z][A-Za-z0-9_-]{0,63}")
 class MethodSettings(Policy, frozen=True, kw_only=True):
     """One entry under `methods`. PATCH can change its policy, and nothing that is added here."""
 
+    require: str | None = None
+    """An expression that must be true of each call, as well as the plugin's own."""
     tool_name: str | None = None
     """The name that models see. Access, metrics and the audit log keep `plugin/method`."""
     description: str | None = None

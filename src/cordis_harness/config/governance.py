@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
@@ -14,6 +15,8 @@ from cordis_protocol.contract import Settings, duration_seconds
 from cordis_runtime.http import is_loopback
 
 Text = Annotated[str, Meta(min_length=1)]
+Scope = Annotated[str, Meta(pattern=r"^[!#-\[\]-~]+$")]
+SCOPE_CLAIMS = ("scope", "scp")
 Declaration = Literal["data_retention_policy", "compliance_certificates", "audit_log_schema"]
 
 
@@ -39,6 +42,10 @@ class ApiKey(Settings, frozen=True, kw_only=True):
     """In place of `key`: its hash, from `cordis keys new` or `cordis keys hash`."""
     allow: tuple[str, ...] | None = None
     """Patterns of plugins, `plugin/method` and pipelines. Default: all; none with `metrics`."""
+    deny: tuple[str, ...] = ()
+    """Patterns that it may never call, not even through a pipeline or as a backup."""
+    expires: str | None = None
+    """When it stops working: `2027-03-01T18:00:00Z`, or a date, which means 00:00 UTC."""
     admin: bool = False
     """Whether it may reload, PATCH and read operators' data."""
     metrics: bool = False
@@ -59,6 +66,19 @@ class ApiKey(Settings, frozen=True, kw_only=True):
             raise ValueError("this looks like a hash; put it under `key_hash`")
         if not re.fullmatch(r"sha256:[0-9a-f]{64}", self.digest):
             raise ValueError("`key_hash` is `sha256:` and 64 hex digits; see `cordis keys hash`")
+        self.expires_at  # noqa: B018 (it raises for a bad one)
+
+    @property
+    def expires_at(self) -> float | None:
+        if self.expires is None:
+            return None
+        try:
+            moment = datetime.fromisoformat(self.expires)
+        except ValueError:
+            raise ValueError("write `expires` like 2027-03-01 or 2027-03-01T18:00:00Z") from None
+        if moment.tzinfo is None and len(self.expires) > len("2027-03-01"):
+            raise ValueError("`expires` needs a time zone after its time, such as Z or +08:00")
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
     @property
     def digest(self) -> str:
@@ -72,15 +92,23 @@ class Grant(Settings, frozen=True, kw_only=True):
     """What the claim must be or list; for `scope` and `scp`, one of its words."""
     allow: tuple[str, ...] = ()
     """Patterns that such a token may also call."""
+    deny: tuple[str, ...] = ()
+    """Patterns that such a token may never call, whatever else allows them."""
+    acts_for_users: bool = False
+    """Whether it may name any user in `context.user_id`. Otherwise that is its own subject."""
     admin: bool = False
     """Whether such a token has admin rights."""
+
+    def __post_init__(self) -> None:
+        if self.claim in SCOPE_CLAIMS and not re.fullmatch(r"[!#-\[\]-~]+", self.value):
+            raise ValueError("`value` is one scope, in ASCII with no spaces or quotes")
 
 
 class OidcIssuer(Settings, frozen=True, kw_only=True):
     issuer: str
-    """The tokens' `iss`, exactly. Its keys are found by OpenID discovery."""
-    audience: Text
-    """What the tokens' `aud` must be or list."""
+    """The tokens' `iss`, exactly. Its keys are found from its OpenID or RFC 8414 metadata."""
+    audience: tuple[Text, ...] = ()
+    """What the tokens' `aud` may be or list, besides `server.public_url` and its `/mcp`."""
     name: Text = "oidc"
     """The prefix of its callers' names, as in `oidc:alice`."""
     name_claim: Text = "sub"
@@ -91,6 +119,10 @@ class OidcIssuer(Settings, frozen=True, kw_only=True):
     """A PEM file with the authority of the issuer's TLS certificate."""
     allow: tuple[str, ...] = ()
     """Patterns that every valid token may call."""
+    deny: tuple[str, ...] = ()
+    """Patterns that none of its tokens may call, whatever a grant allows."""
+    scopes: tuple[Scope, ...] | None = None
+    """What a client that signs in asks for. Default: the scopes of grants that only allow."""
     grants: tuple[Grant, ...] = ()
     """Further rights, by the token's claims."""
     rate_limit: Positive | RateLimit | None = None

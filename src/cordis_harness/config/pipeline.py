@@ -84,6 +84,8 @@ class PipelineSettings(Settings, frozen=True, kw_only=True):
     """A JSON Schema that the input must match. Top-level defaults are filled in."""
     required_context_fields: tuple[str, ...] = ()
     """Context fields without which a run is refused before any node starts."""
+    require: str | None = None
+    """An expression of `$.params`, `$.context` and `$.caller` that must be true of each run."""
     timeout_ms: Milliseconds | None = None
     """The deadline of a whole run, in milliseconds. Default: only each call's own."""
     nodes: tuple[NodeSettings, ...]

@@ -45,6 +45,8 @@ class Tuning(Policy, frozen=True, kw_only=True):
 class PluginConfig(Tuning, frozen=True, kw_only=True):
     name: str
     """What callers and `allow` lists call it: letters, digits, `.`, `_` and `-`."""
+    require: str | None = None
+    """An expression of `$.params`, `$.context` and `$.caller` that must be true of each call."""
     endpoint: str | None = None
     """The URL of a running plugin, an MCP server, or the base of an OpenAPI service."""
     endpoints: tuple[str, ...] = ()
@@ -168,7 +170,7 @@ class PluginConfig(Tuning, frozen=True, kw_only=True):
     @property
     def connection(self) -> "PluginConfig":
         """The settings that replicas are built from. If only others change, replicas stay."""
-        return without(self, *Tuning.__struct_fields__, "coerce", "image", "replicas")
+        return without(self, *Tuning.__struct_fields__, "require", "coerce", "image", "replicas")
 
 
 def is_http_url(url: str) -> bool:
