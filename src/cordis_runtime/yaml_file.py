@@ -81,6 +81,11 @@ class YamlFile:
         node = self._nearest(place)
         return node.plain and node.value == ""
 
+    def written(self, place: Place) -> str:
+        """A scalar's text, before its variables are expanded."""
+        text = self._nearest(place).value
+        return text if isinstance(text, str) else ""
+
     def _nearest(self, place: Place) -> Node:
         node = self._root
         for step in place:

@@ -9,6 +9,7 @@ import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
+from cordis_harness.auth.keys import Keys
 from tests.support.audit_log import audit_records
 from tests.support.certificates import Authority
 from tests.support.fake_plugin import FakePlugin
@@ -25,9 +26,10 @@ class Issuer:
 
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
-                self.send_response(200 if issuer.is_up else 503)
+                document = issuer.documents().get(self.path)
+                self.send_response(503 if not issuer.is_up else 200 if document else 404)
                 self.end_headers()
-                self.wfile.write(json.dumps(issuer.documents()[self.path]).encode())
+                self.wfile.write(json.dumps(document).encode())
 
             def log_message(self, *_):
                 pass
@@ -43,16 +45,21 @@ class Issuer:
             jwt.get_algorithm_by_name(alg).to_jwk(key, as_dict=True) | {"kid": kid}
             for kid, (alg, key) in (public | {"shared": ("HS256", SECRET)}).items()
         ]
+        keys.append(keys[0] | {"kid": "strict", "alg": "RS256"})
+        metadata = {"issuer": f"{self.url}/oauth", "jwks_uri": f"{self.url}/keys"}
         return {
+            "/.well-known/oauth-authorization-server/oauth": metadata,
+            "/.well-known/oauth-authorization-server/mixed-up": metadata,
             "/.well-known/openid-configuration": {"jwks_uri": f"{self.url}/keys"},
             "/keys": {"keys": keys},
         }
 
-    def headers(self, kid="first", signer=None, **claims):
+    def headers(self, kid="first", signer=None, header=None, **claims):
         usual = {"iss": self.url, "aud": "cordis", "sub": "alice", "exp": time.time() + 600}
         claims = {name: value for name, value in (usual | claims).items() if value is not None}
         algorithm, key = signer or self.keys[kid]
-        token = jwt.PyJWS().encode(json.dumps(claims).encode(), key, algorithm, {"kid": kid})
+        header = {"kid": kid, **(header or {})}
+        token = jwt.PyJWS().encode(json.dumps(claims).encode(), key, algorithm, header)
         return {"authorization": f"Bearer {token}"}
 
 
@@ -70,27 +77,43 @@ def issuer(authority):
 
 
 @pytest.fixture(scope="module")
-def gateway(issuer, authority, tmp_path_factory):
-    plugin = FakePlugin()
+def plugin():
+    plugin = FakePlugin(context_token_fields=["tenant", "locale", "user_id"])
+    yield plugin
+    plugin.stop()
+
+
+@pytest.fixture(scope="module")
+def gateway(issuer, authority, plugin, tmp_path_factory):
     oidc = {
         "issuer": issuer.url,
-        "audience": "cordis",
+        "audience": ["cordis", "tools"],
         "ca_cert": authority.cert,
-        "allow": ["common"],
+        "allow": ["common*"],
         "grants": [
             {"claim": "scope", "value": "pay", "allow": ["billing"]},
             {"claim": "realm.roles", "value": "ops", "admin": True},
+            {"claim": "scope", "value": "serve", "acts_for_users": True},
+            {"claim": "levels", "value": "0", "deny": ["billing"]},
         ],
     }
     unreachable = {**oidc, "issuer": "untrusted", "name": "other", "ca_cert": None}
+    others = [
+        oidc | {"issuer": f"{issuer.url}/{name}", "name": name} for name in ("oauth", "mixed-up")
+    ]
+    others[0]["deny"] = ["billing"]
+    rule = "'staff' in $.caller.claims.groups && $.params.owner == $.caller.user"
     config = {
-        "auth": {"oidc": [oidc, unreachable | {"jwks_url": f"{issuer.url}/keys"}]},
-        "plugins": [plugin.entry("common"), plugin.entry("billing")],
+        "auth": {"oidc": [oidc, unreachable | {"jwks_url": f"{issuer.url}/keys"}, *others]},
+        "plugins": [
+            plugin.entry("common"),
+            plugin.entry("billing"),
+            plugin.entry("common-own", require=rule),
+        ],
     }
     gateway = Gateway(tmp_path_factory.mktemp("oidc"), config)
     yield gateway
     gateway.stop()
-    plugin.stop()
 
 
 @pytest.mark.parametrize(
@@ -100,6 +123,11 @@ def gateway(issuer, authority, tmp_path_factory):
         ({"scope": "openid pay"}, [200, 200, 403]),
         ({"scope": "payroll", "realm": {"roles": "devops"}}, [200, 403, 403]),
         ({"realm": {"roles": ["ops"]}, "aud": ["other", "cordis"]}, [200, 403, 200]),
+        ({"scope": "pay", "levels": [0, 1], "aud": "tools"}, [200, 403, 403]),
+        ({"header": {"typ": "application/AT+JWT"}, "nonce": "n"}, [200, 403, 403]),
+        ({"typ": "Bearer", "nonce": "n", "azp": "cordis"}, [200, 403, 403]),
+        ({"token_use": "access", "auth_time": 1}, [200, 403, 403]),
+        ({"scope": "pay", "auth_time": 1, "azp": "cordis"}, [200, 200, 403]),
     ],
 )
 def test_claims_decide_the_rights(gateway, issuer, claims, statuses):
@@ -123,6 +151,16 @@ def test_claims_decide_the_rights(gateway, issuer, claims, statuses):
         ({"aud": None}, "lacks `exp` or `aud`"),
         ({"iss": "https://other.example"}, "known issuer"),
         ({"iss": ["x"]}, "known issuer"),
+        ({"nonce": "n", "scope": "pay"}, "is an ID token"),
+        ({"at_hash": "h"}, "is an ID token"),
+        ({"typ": "ID"}, "is an ID token"),
+        ({"token_use": "id"}, "is an ID token"),
+        ({"azp": "cordis"}, "is an ID token"),
+        ({"auth_time": 1}, "is an ID token"),
+        ({"header": {"typ": "logout+jwt"}}, "is a logout"),
+        ({"events": {"http://schemas.openid.net/event/backchannel-logout": {}}}, "is a logout"),
+        ({"header": {"typ": "at+jwt"}, "typ": "Refresh"}, "another kind of token"),
+        ({"header": {"typ": "oauth-id-jag+jwt"}}, "another kind of token"),
         ({"sub": None}, "no usable `sub`"),
         ({"sub": "a\nb"}, "no usable `sub`"),
         ({"signer": ("none", None)}, "is not valid"),
@@ -134,6 +172,60 @@ def test_claims_decide_the_rights(gateway, issuer, claims, statuses):
 def test_a_bad_token_is_refused_with_the_reason(gateway, issuer, options, reason):
     response = gateway.call(plugin="common", headers=issuer.headers(**options))
     assert kind(response) == "unauthenticated" and reason in response.json()["error"]["message"]
+
+
+def test_a_key_with_no_alg_takes_any_of_its_kind_and_one_with_it_only_that(gateway, issuer):
+    def status(kid, algorithm):
+        headers = issuer.headers(kid, (algorithm, issuer.keys["first"][1]))
+        return gateway.call(plugin="common", headers=headers).status_code
+
+    assert [status("first", algorithm) for algorithm in ("RS512", "PS256")] == [200, 200]
+    assert [status("strict", algorithm) for algorithm in ("RS256", "PS256")] == [200, 401]
+
+
+def test_rfc_8414_metadata_serves_if_it_names_its_issuer(gateway, issuer):
+    headers = issuer.headers(iss=f"{issuer.url}/oauth", scope="pay")
+    assert gateway.call(plugin="common", headers=headers).status_code == 200
+    assert kind(gateway.call(plugin="billing", headers=headers)) == "forbidden"  # the issuer's deny
+    mixed_up = gateway.call(plugin="common", headers=issuer.headers(iss=f"{issuer.url}/mixed-up"))
+    assert kind(mixed_up) == "unavailable"
+    gateway.wait_until(lambda: "names another `issuer`" in gateway.output)
+
+
+@pytest.mark.parametrize(
+    ("claims", "context", "signed"),
+    [
+        (
+            {"tenant": "t1"},
+            {"tenant": "t2", "user_id": "bob", "locale": "de"},
+            ["t1", "alice", "de"],
+        ),
+        ({"tenant": "t1", "user_id": "bob"}, {}, ["t1", "alice", None]),
+        ({}, {"tenant": "t2"}, ["t2", "alice", None]),
+        (
+            {"tenant": "t1", "scope": "serve"},
+            {"tenant": "t2", "user_id": "bob"},
+            ["t1", "bob", None],
+        ),
+        ({"scope": "serve"}, {}, [None, None, None]),
+    ],
+)
+def test_a_claim_outranks_the_context(gateway, issuer, plugin, claims, context, signed):
+    response = gateway.call(plugin="common", context=context, headers=issuer.headers(**claims))
+    token = jwt.decode(plugin.hits[-1].token, options={"verify_signature": False})
+    assert [token.get(field) for field in ("tenant", "user_id", "locale")] == signed
+    [record] = audit_records(gateway.data_dir, trace_id=response.json()["meta"]["trace_id"])
+    user_hash = signed[1] and Keys.of_master(gateway.data_dir, {}).hash_user(signed[1])
+    assert record["user_id_hash"] == token.get("user_id_hash") == user_hash
+
+
+@pytest.mark.parametrize(
+    ("groups", "owner", "status"),
+    [(["staff"], "alice", 200), (["staff"], "bob", 403), ([], "alice", 403), (None, "alice", 403)],
+)
+def test_a_rule_reads_the_token(gateway, issuer, groups, owner, status):
+    asked = {"plugin": "common-own", "params": {"owner": owner}, "context": {"user_id": owner}}
+    assert gateway.call(**asked, headers=issuer.headers(groups=groups)).status_code == status
 
 
 def test_a_token_that_was_accepted_still_expires(gateway, issuer):

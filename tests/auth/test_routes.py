@@ -21,6 +21,8 @@ ROUTES = {  # who gets in, what they are answered, and the body to send
     "GET /health": (ANYONE, 200, None),
     "GET /ready": (ANYONE, 200, None),
     "GET /.well-known/jwks.json": (ANYONE, 200, None),
+    "GET /.well-known/oauth-protected-resource": (ANYONE, 404, None),
+    "GET /.well-known/oauth-protected-resource/mcp": (ANYONE, 404, None),
     "POST /v1/plugins/call": (CALLERS_WHO_MAY, 200, {"plugin": "fake"}),
     "POST /api/v1/pipelines/{id}/run": (CALLERS_WHO_MAY, 200, {}),
     "GET /api/v1/pipelines": (CALLERS, 200, None),

@@ -54,6 +54,4 @@ def response_of(result: Reply | Failure, body: Any) -> Response:
     headers = JSON_HEADERS
     if result.retry_after_s is not None:
         headers = [*headers, ("retry-after", str(max(1, math.ceil(result.retry_after_s))))]
-    if result.kind == "unauthenticated":
-        headers = [*headers, ("www-authenticate", "Bearer")]
     return Response(result.status, json_codec.encode(body), headers)

@@ -80,6 +80,8 @@ def new_call(
         context = {}
     elif type(context) is not dict:
         raise wrong_type("context", "an object")
+    if caller.claims:
+        context = caller.verified(context)
     request.trace_id, parent_span_id, sampled, relayed = incoming_trace(request.headers, carrier)
     asked = CallRequest(
         name, as_params(params), caller.principal(context), context, (way_in,),

@@ -30,12 +30,12 @@ class Draft:
         for name, subject in self._subjects.items():
             policies = subject.policies
             known = [
-                Target(name, method, _not_served, curation=policies.curation_of(method))
+                Target(name, method, not_served, curation=policies.curation_of(method))
                 if method.name in policies.config.methods
-                else Target(name, method, _not_served)
+                else Target(name, method, not_served)
                 for method in subject.methods.values()
             ]
-            targets += known or [Target(name, unknown_method(), _not_served, kind="unknown")]
+            targets += known or [Target(name, unknown_method(), not_served, kind="unknown")]
         return Index(
             targets, {n for n, (source, _) in self.plugins.items() if source.is_discovered}
         )
@@ -72,5 +72,5 @@ class Draft:
         }
 
 
-async def _not_served(call: Call) -> Reply:
+async def not_served(call: Call) -> Reply:
     raise Failure("unavailable", "This configuration is not being served")

@@ -18,12 +18,14 @@ from cordis_harness.api.openapi import OpenApiRoutes
 from cordis_harness.api.operator import OperatorRoutes
 from cordis_harness.api.pipelines import PipelineRoutes
 from cordis_harness.api.router import Router
+from cordis_harness.api.sign_in import SignInRoutes
 from cordis_harness.app.discovery import Discovery
 from cordis_harness.app.draft import Draft
 from cordis_harness.app.layers import layers, stacked
 from cordis_harness.app.overrides import Overrides
 from cordis_harness.app.pipelines import PipelineLoader
 from cordis_harness.app.reload import Commit, Reloader
+from cordis_harness.app.rights import PatternWatch
 from cordis_harness.audit.log import AuditLog
 from cordis_harness.auth.access import Gate
 from cordis_harness.auth.callers import new_buckets
@@ -80,6 +82,7 @@ class Gateway:
         self.reloader = Reloader(
             config, environ, keys, catalog, events, self._loader, self._prepare
         )
+        PatternWatch(lambda: self.reloader.config, catalog, events)
         store = new_store(config)
         self._overrides = Overrides(self.reloader, catalog, store, events)
         self._discovery = Discovery(catalog, store, events, environ, self.reloader.new_pool)
@@ -120,6 +123,7 @@ class Gateway:
         for routes in (
             CallRoutes(dispatcher),
             PipelineRoutes(dispatcher, catalog),
+            SignInRoutes(front),
             McpRoutes(toolset, events, ToolCalls(dispatcher, toolset, finder), notices),
             ChatRoutes(dispatcher, toolset, finder),
             OpenApiRoutes(toolset),

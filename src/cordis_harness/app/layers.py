@@ -5,6 +5,7 @@ import functools
 
 from cordis_harness.audit.recorder import AuditRecorder
 from cordis_harness.auth.callers import rate_limit_layer
+from cordis_harness.auth.rules import RuleLayer
 from cordis_harness.catalog import curation
 from cordis_harness.catalog.autoscale import Autoscaler
 from cordis_harness.catalog.layers import PluginLayers, for_plugins
@@ -25,7 +26,7 @@ def layers(
         for_plugins(plugin.user_message),  # outside intake: a node's bad input is explained too
         curation.layer,  # outside intake: `fixed` params are checked like any other
         functools.partial(intake.layer, clock=plugin.clock),  # deadline, context and input
-        # Rules that read the checked input go here: no fallback can answer for what they refuse.
+        RuleLayer(),  # reads the checked input; no fallback can answer for what it refuses
         for_plugins(plugin.fallback),  # outside the breaker: it answers while the circuit is open
         for_plugins(plugin.breaker),  # outside retries: it counts calls, not attempts
         for_plugins(plugin.shares),  # outside the queue, whose calls hold memory too

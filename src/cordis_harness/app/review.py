@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from cordis_harness.app.discovery import review_discovery
 from cordis_harness.app.draft import Draft
 from cordis_harness.app.pipelines import PipelineLoader
+from cordis_harness.app.rights import review_rights
 from cordis_harness.config.governance import AuthSettings
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import GATEWAY
@@ -18,6 +19,7 @@ def review(draft: Draft, loader: PipelineLoader, environ: Mapping[str, str]) -> 
     if config.settings.tracing.endpoint and not spans.can_export():
         yield config.file.finding(("tracing", "endpoint"), spans.NEEDS_EXTRA)
     yield from _review_access(draft)
+    yield from review_rights(draft, loader)
     yield from _review_anchor(draft)
     yield from loader.review(draft)
     yield from _review_scaling(draft)

@@ -2,11 +2,13 @@
 
 import enum
 import functools
+import time
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from cordis_harness.auth.callers import BucketOf, KnownCaller
 from cordis_harness.auth.keys import admin_key
+from cordis_harness.auth.sign_in import SignIn, audiences_of
 from cordis_harness.config.governance import ApiKey, hash_key
 from cordis_harness.config.harness import Config
 from cordis_harness.core.failure import Failure
@@ -18,8 +20,11 @@ if TYPE_CHECKING:
 
 _FORWARDING_HEADERS = frozenset(
     {"forwarded", "via", "x-real-ip", "x-client-ip", "true-client-ip", "cf-connecting-ip"}
+    | {"cdn-loop", "x-envoy-expected-rq-timeout-ms", "x-original-uri", "x-original-url"}
     | {f"x-forwarded-{part}" for part in ("for", "host", "proto", "port", "server", "prefix")}
+    | {f"x-forwarded-{part}" for part in ("scheme", "ssl", "uri", "user")}
 )
+_HTTP_1_0 = "1"  # as the server names it
 
 
 class Access(enum.Enum):
@@ -36,16 +41,24 @@ class Gate:
     def __init__(self, config: Config, bucket_of: BucketOf, earlier: "Gate | None" = None) -> None:
         settings = config.settings
         self._origins = {_as_browsers_send(o) for o in settings.server.cors_allowed_origins}
+        public_url = settings.server.base_url
+        self._public_origin = public_url and _as_browsers_send("/".join(public_url.split("/")[:3]))
+        self.sign_in = SignIn(public_url, settings.auth.oidc if settings.auth else ())
         self._issuers: Issuers | None = None
         if settings.auth and settings.auth.oidc:
             from cordis_harness.auth import oidc  # it is slow to import
 
             known = earlier._issuers if earlier else None
-            self._issuers = oidc.Issuers(settings.auth.oidc, bucket_of, known)
+            self._issuers = oidc.Issuers(
+                settings.auth.oidc, audiences_of(public_url), bucket_of, known
+            )
         keys = settings.auth.keys if settings.auth else ()
         # Looking up a hash leaks nothing about a key through timing.
         self._callers = {key.digest: _holder_of(key, bucket_of) for key in keys}
-        self._trusts_local = settings.auth is None and is_loopback(settings.server.host)
+        is_published = public_url and not _names_this_machine(urlsplit(public_url).netloc)
+        self._trusts_local = (
+            settings.auth is None and is_loopback(settings.server.host) and not is_published
+        )
         if settings.auth is None:
             admin = KnownCaller("admin", ["*"], admin=True)
             self._callers[hash_key(admin_key(config.data_dir))] = admin
@@ -66,21 +79,35 @@ class Gate:
             if "authorization" not in headers:
                 raise _needs_key()
         credentials = headers.get("authorization")
-        if credentials is None and "authorization" not in headers:  # None too if it is not ASCII
-            return self._without_key(request, access)
-        scheme, _, key = (credentials or "").partition(" ")
-        if scheme.lower() != "bearer":
-            raise _needs_key()
-        key = key.strip()
-        caller = self._callers.get(hash_key(key))
-        if caller is None:
-            if self._issuers is None or key.count(".") != 2:
-                raise Failure("unauthenticated", "The key is not known")
-            caller = await self._issuers.bearer_of(key)
-        return caller
+        try:
+            if credentials is None and "authorization" not in headers:  # None too if not ASCII
+                return self._without_key(request, access)
+            scheme, _, key = (credentials or "").partition(" ")
+            if scheme.lower() != "bearer":
+                raise _needs_key()
+            key = key.strip()
+            caller = self._callers.get(hash_key(key))
+            if caller is None:
+                if self._issuers is None or key.count(".") != 2:
+                    raise Failure("unauthenticated", "The key is not known")
+                return await self._issuers.bearer_of(key)
+            if caller.expires_at is not None and time.time() >= caller.expires_at:
+                raise Failure("unauthenticated", "The key has expired")
+            return caller
+        except Failure as failure:
+            if failure.kind == "unauthenticated":
+                challenge = self.sign_in.challenge(request.scope.path, had_token=bool(credentials))
+                request.reply_headers = [
+                    *(request.reply_headers or ()),
+                    ("www-authenticate", challenge),
+                ]
+            raise
 
     def _accepts_origin(self, origin: str, host: str) -> bool:
-        return self.allows_origin(origin) or (bool(host) and origin.partition("://")[2] == host)
+        is_own = origin == self._public_origin or (
+            bool(host) and origin.partition("://")[2] == host
+        )
+        return is_own or self.allows_origin(origin)
 
     def _without_key(self, request: Request, access: Access) -> Caller:
         if not self._trusts_local:
@@ -89,6 +116,11 @@ class Gate:
             raise Failure("forbidden", "A request for another Host needs a key")
         if access is Access.CHANGE or not _FORWARDING_HEADERS.isdisjoint(request.headers.keys()):
             raise _needs_key()
+        # Proxies speak it unless told otherwise, and no current client does.
+        if request.scope.http_version == _HTTP_1_0:
+            raise Failure(
+                "unauthenticated", "A request in HTTP/1.0 may be a proxy's, so it needs a key"
+            )
         return LOCAL
 
 
@@ -104,9 +136,11 @@ def _holder_of(key: ApiKey, bucket_of: BucketOf) -> KnownCaller:
     holder = KnownCaller(
         key.name,
         usual if key.allow is None else key.allow,
+        key.deny,
         admin=key.admin,
         reads_metrics=key.metrics,
         bucket=bucket_of(key.name, key.rate_limit),
+        expires_at=key.expires_at,
     )
     holder.max_result_chars = key.max_result_chars
     return holder

@@ -21,13 +21,17 @@ class KnownCaller(Caller):
         self,
         name: str,
         allow: Iterable[str],
+        deny: Iterable[str] = (),
         *,
         admin: bool = False,
         reads_metrics: bool = False,
         bucket: TokenBucket | None = None,
         claims: dict[str, Any] | None = None,
+        user: str | None = None,
+        expires_at: float | None = None,
     ) -> None:
-        super().__init__(name, allow, admin=admin, claims=claims)
+        super().__init__(name, allow, deny, admin=admin, claims=claims, user=user)
+        self.expires_at = expires_at
         self.reads_metrics = reads_metrics
         self.bucket = bucket
 

@@ -1,14 +1,23 @@
-"""Callers who bring a JWT from an OpenID Connect issuer."""
+"""Callers who bring an access token from an OAuth or OpenID Connect issuer."""
 
+import ssl
 import time
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
+from urllib.parse import urlsplit
 
 import jwt
 
 from cordis_harness.auth.callers import BucketOf, KnownCaller
-from cordis_harness.config.governance import Grant, OidcIssuer, hash_key, is_protected_url
+from cordis_harness.auth.token_kinds import other_kind
+from cordis_harness.config.governance import (
+    SCOPE_CLAIMS,
+    Grant,
+    OidcIssuer,
+    hash_key,
+    is_protected_url,
+)
 from cordis_harness.core.failure import Failure
 from cordis_runtime.jwks import KeysUnavailableError, RemoteKeys, fetch_json, tls_context
 
@@ -16,6 +25,7 @@ _LEEWAY_S = 30
 _MAX_REMEMBERED = 10_000
 _REMEMBER_S = 60  # so that a key which the issuer withdraws soon stops working
 _MAX_NAME = 255
+_RSA_ALGORITHMS = [f"{padding}{bits}" for padding in ("RS", "PS") for bits in (256, 384, 512)]
 _REASONS: dict[type[Exception], str] = {
     jwt.ExpiredSignatureError: "has expired",
     jwt.ImmatureSignatureError: "is not valid yet",
@@ -25,12 +35,19 @@ _REASONS: dict[type[Exception], str] = {
 
 
 class Issuers:
-    """Raises ConfigError. Keys are taken over from `earlier`, in case their issuer is down."""
+    """Raises ConfigError. Keys are taken over from `earlier`, in case their issuer is down.
+
+    `own_audiences` are accepted from every issuer.
+    """
 
     def __init__(
-        self, issuers: Iterable[OidcIssuer], bucket_of: BucketOf, earlier: "Issuers | None"
+        self,
+        issuers: Iterable[OidcIssuer],
+        own_audiences: Sequence[str],
+        bucket_of: BucketOf,
+        earlier: "Issuers | None",
     ) -> None:
-        self._bucket_of = bucket_of
+        self._own_audiences, self._bucket_of = own_audiences, bucket_of
         self._verified: OrderedDict[str, tuple[KnownCaller, float]] = OrderedDict()
         self._issuers: dict[str, tuple[OidcIssuer, RemoteKeys]] = {}
         for issuer in issuers:
@@ -63,14 +80,17 @@ class Issuers:
             key = await keys.find(unverified["header"].get("kid"))
             if key is None:
                 raise _refusal("is not signed with one of its issuer's keys")
-            return issuer, jwt.decode(
+            claims = jwt.decode(
                 token,
-                key,
-                [key.algorithm_name],
-                options={"require": ["exp"]},
-                audience=issuer.audience,
+                key.key,
+                _algorithms_of(key),
+                options={"require": ["exp", "aud"]},
+                audience=[*issuer.audience, *self._own_audiences],
                 leeway=_LEEWAY_S,
             )
+            if kind := other_kind(unverified["header"], claims):
+                raise _refusal(f"is {kind}; send an access token")
+            return issuer, claims
         except KeysUnavailableError:
             message = "The keys of the token's issuer cannot be fetched"
             raise Failure("unavailable", message, retry_after_s=5) from None
@@ -85,12 +105,15 @@ class Issuers:
             raise _refusal(f"has no usable `{issuer.name_claim}`")
         name = f"{issuer.name}:{subject}"
         granted = [grant for grant in issuer.grants if _meets(claims, grant)]
+        acts_for_users = any(grant.acts_for_users for grant in granted)
         return KnownCaller(
             name,
             [*issuer.allow, *(pattern for grant in granted for pattern in grant.allow)],
+            [*issuer.deny, *(pattern for grant in granted for pattern in grant.deny)],
             admin=any(grant.admin for grant in granted),
             bucket=self._bucket_of(name, issuer.rate_limit),
             claims=claims,
+            user=None if acts_for_users else claims.get("sub") or subject,
         )
 
 
@@ -98,15 +121,40 @@ def _keys_of(issuer: OidcIssuer) -> RemoteKeys:
     tls = tls_context(issuer.ca_cert)
 
     def fetch() -> Any:
-        url = issuer.jwks_url
-        if url is None:
-            discovery = issuer.issuer.rstrip("/") + "/.well-known/openid-configuration"
-            url = str(fetch_json(discovery, tls).get("jwks_uri"))
+        url = issuer.jwks_url or _discovered_jwks_url(issuer.issuer, tls)
         if not is_protected_url(url):
             raise ValueError("its `jwks_uri` is not an https URL")
         return fetch_json(url, tls)
 
     return RemoteKeys(f"the issuer {issuer.name!r}", fetch, pause_s=1)
+
+
+def _discovered_jwks_url(issuer: str, tls: ssl.SSLContext) -> str:
+    """From OpenID discovery, else from RFC 8414's metadata. Raises OSError or ValueError."""
+    parts = urlsplit(issuer.rstrip("/"))
+    origin, problems = f"{parts.scheme}://{parts.netloc}", []
+    paths = (
+        f"{parts.path}/.well-known/openid-configuration",
+        f"/.well-known/oauth-authorization-server{parts.path}",
+        f"/.well-known/openid-configuration{parts.path}",
+    )
+    for path in dict.fromkeys(paths):
+        try:
+            metadata = fetch_json(origin + path, tls)
+            if metadata.get("issuer", issuer) != issuer:
+                raise ValueError("it names another `issuer`")
+            if not isinstance(metadata.get("jwks_uri"), str):
+                raise ValueError("it has no `jwks_uri`")
+            return str(metadata["jwks_uri"])
+        except ValueError as error:
+            problems.append(f"{path}: {error}")
+    raise ValueError("; ".join(problems))
+
+
+def _algorithms_of(key: jwt.PyJWK) -> list[str]:
+    """A curve implies its algorithm. For an RSA key that names none, the library guesses one."""
+    is_open = key.key_type == "RSA" and not key._jwk_data.get("alg")
+    return _RSA_ALGORITHMS if is_open else [key.algorithm_name]
 
 
 def _claim(claims: dict[str, Any], path: str) -> Any:
@@ -120,11 +168,12 @@ def _claim(claims: dict[str, Any], path: str) -> Any:
 
 def _meets(claims: dict[str, Any], grant: Grant) -> bool:
     value = _claim(claims, grant.claim)
-    if isinstance(value, str) and grant.claim in ("scope", "scp"):
+    if isinstance(value, str) and grant.claim in SCOPE_CLAIMS:
         value = value.split()
-    if isinstance(value, bool):
-        value = str(value).lower()
-    return grant.value in value if isinstance(value, list) else grant.value == value
+    return any(
+        grant.value == (str(one).lower() if isinstance(one, int) else one)  # true and false too
+        for one in (value if isinstance(value, list) else [value])
+    )
 
 
 def _refusal(reason: str) -> Failure:

@@ -34,6 +34,8 @@ class Dispatcher:
         target = None
         try:
             found = self._find_now(call) or await self._wait_for(call)
+            if call.caller.deny and not call.request.is_root and found.denies(call.caller):
+                raise Failure("forbidden", "This key may not make this call")
             if adapt and (params := adapt(found, call.request.params)) is not call.request.params:
                 call.amend(params=params)
             target = found
@@ -70,7 +72,7 @@ class Dispatcher:
             pinned: Target | None = call.snapshot.find(request.name)
             if pinned:
                 return pinned
-        # Whoever may call a target may call its nodes and backups through it.
+        # Whoever may call a target may call its nodes and backups through it, unless denied.
         caller = call.caller if request.is_root else GATEWAY
         try:
             target = catalog.index.lookup(request.name, caller)

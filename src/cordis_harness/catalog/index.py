@@ -75,6 +75,8 @@ class Index:
         if plugin is None:
             return self._only(self._by_method.get(method or "", []), method or "", caller)
         own = self._by_plugin.get(plugin, [])
+        if own and own[0].nodes and own[0].denies(caller):
+            raise _forbidden(plugin)
         # The answer is the same whether or not it exists, so it gives nothing away.
         if not (
             caller.may(plugin, method) or (method is None and any(t.allows(caller) for t in own))
@@ -117,9 +119,9 @@ class Index:
         raise Failure("not_found", f"No such plugin serves {name.method}")
 
     def _pipeline(self, name: str, caller: Caller) -> Target:
-        if not caller.may(name, name):
-            raise _forbidden(name)
         target = self._exact.get((name, name))
+        if not (target.allows(caller) if target else caller.may(name, name)):
+            raise _forbidden(name)
         if target and target.kind == "pipeline":
             return target
         known = (target.id for target in self.visible(caller) if target.kind == "pipeline")

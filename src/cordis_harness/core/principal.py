@@ -11,12 +11,18 @@ from cordis_protocol import json_codec
 
 Identity = tuple[str, str | bytes | None]  # the caller, and the user
 
+# They differ from one token to the next, and say nothing of its holder.
+_PER_TOKEN_CLAIMS = frozenset(("exp", "nbf", "iat", "jti", "uti", "aio", "rh"))
+
 
 class Principal(msgspec.Struct, frozen=True):
-    """A caller together with the user that it speaks for, if any."""
+    """A caller together with the user that it speaks for, if any.
+
+    Only the two together name someone: another caller may give the same `user`.
+    """
 
     caller: str
-    user: Any = None  # `context.user_id`, on the caller's word
+    user: Any = None  # the token's subject; else `context.user_id`, on the caller's word
     claims: dict[str, Any] = {}  # of the caller's own token, verified
 
     @property
@@ -28,8 +34,25 @@ class Principal(msgspec.Struct, frozen=True):
         return self.caller, json_codec.encode_sorted(user)
 
 
+class Patterns:
+    """Patterns of plugins, pipelines and `plugin/method`."""
+
+    def __init__(self, patterns: Iterable[str]) -> None:
+        patterns = list(patterns)
+        patterns += [p.removesuffix("/*") for p in patterns if p.partition("/")[2] == "*"]
+        # Apart, or `*-read`, meant for plugins, would also match `admin/delete-read`.
+        self._plugins = _any_of(pattern for pattern in patterns if "/" not in pattern)
+        self._methods = _any_of(pattern for pattern in patterns if "/" in pattern)
+
+    def match(self, plugin: str, method: str | None = None) -> bool:
+        """With no `method`: whether they match the whole plugin."""
+        if self._plugins.match(plugin):
+            return True
+        return method is not None and bool(self._methods.match(f"{plugin}/{method}"))
+
+
 class Caller:
-    """The holder of a key or token. `allow` has patterns of plugins, methods and pipelines."""
+    """The holder of a key or token. With a `user`, it cannot speak for another."""
 
     max_result_chars: int | None = None
 
@@ -37,27 +60,45 @@ class Caller:
         self,
         name: str,
         allow: Iterable[str] = ("*",),
+        deny: Iterable[str] = (),
         *,
         admin: bool = False,
         claims: dict[str, Any] | None = None,
+        user: str | None = None,
     ) -> None:
         self.name = name
         self.admin = admin
-        self._itself = Principal(name, None, claims or {})
-        self.allow = tuple(allow)
-        self.unrestricted = "*" in self.allow
-        # Apart, or `*-read`, meant for plugins, would also open `admin/delete-read`.
-        self._plugins = _any_of(pattern for pattern in self.allow if "/" not in pattern)
-        self._methods = _any_of(pattern for pattern in self.allow if "/" in pattern)
+        self.claims = claims or {}
+        self._itself = Principal(name, user, self.claims)
+        self._verified = {k: v for k, v in self.claims.items() if k not in _PER_TOKEN_CLAIMS}
+        if user is not None:
+            self._verified["user_id"] = user
+        allow, self.deny = tuple(allow), tuple(deny)
+        self.rights = allow, self.deny  # callers with equal rights see the same targets
+        self.unrestricted = "*" in allow and not self.deny
+        self._allowed, self._denied = Patterns(allow), Patterns(self.deny)
+
+    def verified(self, context: dict[str, Any]) -> dict[str, Any]:
+        """The context, with what the token says in place of the caller's own word."""
+        if not context:
+            return self._verified.copy()
+        return {k: self.claims.get(k, v) for k, v in context.items()} | self._verified
 
     def principal(self, context: dict[str, Any]) -> Principal:
         user = context.get("user_id")
-        return self._itself if user is None else Principal(self.name, user, self._itself.claims)
+        if user is None or self._itself.user is not None:
+            return self._itself
+        return Principal(self.name, user, self.claims)
 
     def may(self, plugin: str, method: str | None = None) -> bool:
-        if self.unrestricted or self._plugins.match(plugin):
-            return True
-        return method is not None and bool(self._methods.match(f"{plugin}/{method}"))
+        return self.unrestricted or (
+            self._allowed.match(plugin, method)
+            and not (self.deny and self._denied.match(plugin, method))
+        )
+
+    def is_denied(self, plugin: str, method: str | None = None) -> bool:
+        """Unlike a missing `allow`, this also holds for a pipeline's nodes and for backups."""
+        return bool(self.deny) and self._denied.match(plugin, method)
 
 
 def _any_of(patterns: Iterable[str]) -> re.Pattern[str]:

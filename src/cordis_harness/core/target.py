@@ -43,6 +43,7 @@ class Target:
     lists_output: bool = True  # whether its output schema may be promised to MCP clients
     is_checked: bool = True  # false for a pipeline that names a plugin with no contract yet
     calls: frozenset[str] = frozenset()  # the plugins and pipelines of its nodes and backups
+    nodes: frozenset[tuple[str, str]] = frozenset()  # a pipeline's, at any depth: plugin and method
     curation: Curation = UNCURATED
 
     @property
@@ -56,7 +57,15 @@ class Target:
         return f"{self.plugin}/{self.method.name}" if is_part else self.plugin
 
     def allows(self, caller: Caller) -> bool:
-        return caller.unrestricted or caller.may(self.plugin, self.method.name)
+        return caller.unrestricted or (
+            caller.may(self.plugin, self.method.name) and not (self.nodes and self.denies(caller))
+        )
+
+    def denies(self, caller: Caller) -> bool:
+        """A pipeline is denied with any of its nodes, so that no run stops halfway."""
+        return bool(caller.deny) and any(
+            caller.is_denied(*name) for name in ((self.plugin, self.method.name), *self.nodes)
+        )
 
 
 # Wraps a target's service, or gives it back unwrapped. Applied when the catalog changes.

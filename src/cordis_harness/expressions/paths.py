@@ -48,6 +48,7 @@ class Names:
 
     nodes: Collection[str] = ()
     item: bool = False
+    only: Collection[str] = ()  # if given, the input's fields, and no other name but `now`
 
 
 @dataclass(slots=True)
@@ -73,6 +74,11 @@ class Path:
         if not steps or isinstance(steps[0], int):
             raise ExpressionError("`$` needs a name after it; the whole input is `$.input`")
         name, rest = steps[0], tuple(steps[1:])
+        if names.only and name != "now":
+            if name not in names.only:
+                known = ", ".join(f"`$.{one}`" for one in names.only)
+                raise ExpressionError(f"there is no `$.{name}` here, only {known} and `$.now`")
+            return cls(Root.INPUT, (name, *rest))
         if name in BUILT_IN_NAMES and (name != "item" or names.item):
             if name == "now" and rest:
                 raise ExpressionError("`$.now` is a timestamp, and has no fields")

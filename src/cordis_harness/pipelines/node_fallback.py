@@ -33,6 +33,8 @@ class NodeFallbacks:
         skips_backups: bool,
     ) -> Reply | None:
         """Raises the Failure of a backup's write whose outcome is unknown."""
+        if failure.kind == "forbidden" or target.denies(self._call.caller):
+            return None  # either would give what was refused
         steps = []
         for step in node.settings.fallback_strategy:
             if not _needs_params(step):

@@ -1,0 +1,198 @@
+"""`require`: an expression that must be true of a call, and the layer that holds calls to it."""
+
+import functools
+import logging
+from collections.abc import Awaitable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from cordis_harness.catalog.targets import PluginTarget
+from cordis_harness.config.plugin import PluginConfig
+from cordis_harness.core.call import Call, CallRequest, Reply, Service
+from cordis_harness.core.failure import Failure
+from cordis_harness.core.target import Target
+from cordis_harness.expressions.expression import Expression
+from cordis_harness.expressions.functions import RESULT_TYPES
+from cordis_harness.expressions.paths import CLAIMS, ExpressionError, Names, Root, Scope, Step
+from cordis_harness.expressions.syntax import Apply, Constant
+from cordis_harness.pipelines.model import Pipeline
+from cordis_harness.pipelines.registry import bound_of
+from cordis_harness.pipelines.shapes import ANYTHING, Shape, UndeclaredError
+from cordis_protocol.contract import Method
+from cordis_protocol.findings import Place, dotted
+from cordis_protocol.names import did_you_mean
+
+log = logging.getLogger("cordis.auth")
+
+EMPTY = "this is empty; give it an expression, or remove it"
+_NAMES = Names(only=("params", "context", "caller"))
+_CALLER_FIELDS = ("name", "user", "claims")
+
+
+class Rule:
+    """One compiled `require`. Raises ExpressionError."""
+
+    def __init__(self, text: str) -> None:
+        if not text.strip():
+            raise ExpressionError(EMPTY)
+        self._expression = expression = Expression(text, _NAMES)
+        self.evaluate = expression.evaluate
+        paths = [read.path.steps for read in expression.reads if read.path.root is Root.INPUT]
+        self._params = [steps[1:] for steps in paths if steps[0] == "params"]
+        self.reads_caller = any(steps[0] == "caller" for steps in paths)
+        for root, field in (steps[:2] for steps in paths if steps[1:]):
+            if root == "caller" and field not in _CALLER_FIELDS:
+                raise ExpressionError(
+                    f"`$.caller` has no {field!r}, only `name`, `user` and `claims`"
+                )
+            if root == "context" and field in CLAIMS:
+                raise ExpressionError(f"a caller could forge `$.context.{field}`; use `$.caller`")
+        if self._result_type() not in (None, "boolean"):
+            raise ExpressionError("it must give true or false")
+
+    def undeclared(self, inputs: Iterable[Shape]) -> str | None:
+        """The problem with a param that none of these inputs has."""
+        problems: dict[tuple[Step, ...], str] = dict.fromkeys(filter(None, self._params), "")
+        for shape in inputs if problems else ():  # one at a time: compiling a schema is slow
+            for steps in list(problems):
+                try:
+                    functools.reduce(Shape.member, steps, shape)
+                    del problems[steps]
+                except UndeclaredError as error:
+                    if "did you mean" not in problems[steps]:
+                        problems[steps] = f"`$.params.{dotted(steps)}`: the input {error}"
+            if not problems:
+                break
+        return next(filter(None, problems.values()), None)
+
+    def _result_type(self) -> str | None:
+        match self._expression.computed and self._expression.computed.tree:
+            case Constant(type=kind):
+                return kind
+            case Apply(function=function):
+                return RESULT_TYPES.get(function)
+        return None
+
+
+_rule = functools.lru_cache(1024)(Rule)
+
+
+def _problem(text: str, inputs: Iterable[Shape]) -> str | None:
+    """The text is not quoted, as a `${SECRET}` may have gone into it."""
+    try:
+        return _rule(text).undeclared(inputs)
+    except ExpressionError as error:
+        return str(error)
+
+
+def rules_of(plugin: PluginConfig) -> dict[str | None, str]:
+    """By the name of the method; the plugin's own is under None."""
+    given = [(None, plugin.require), *((name, own.require) for name, own in plugin.methods.items())]
+    return {name: text for name, text in given if text is not None}
+
+
+def place_of(method: str | None) -> Place:
+    return ("require",) if method is None else ("methods", method, "require")
+
+
+def plugin_problems(
+    plugin: PluginConfig, methods: Mapping[str, Sequence[Method]]
+) -> Iterator[tuple[str | None, str]]:
+    """Keyed like `rules_of`. `methods` has the contracts that are known."""
+    for name, text in rules_of(plugin).items():
+        reached = methods.values() if name is None else [methods.get(name, ())]
+        if problem := _problem(text, (Shape.of(m.input) for some in reached for m in some)):
+            yield name, problem
+
+
+def pipeline_problem(pipeline: Pipeline) -> str | None:
+    text = pipeline.settings.require
+    if text is None:
+        return None
+    if pipeline.input:
+        return _problem(text, [Shape.of(pipeline.input.input)])
+    read = [path.steps for path in pipeline.paths() if path.root is Root.INPUT]
+    derived = Shape({"properties": {str(steps[0]): {} for steps in read if steps}})
+    return _problem(text, [derived if all(read) else ANYTHING])
+
+
+class RuleLayer:
+    """Refuses a call unless every rule on its target is true of it."""
+
+    def __init__(self) -> None:
+        self._reviewed: object = None  # a plugin's targets are built one after another
+        self._broken: set[str | None] = set()
+        self._has_orphan = False
+
+    def __call__(self, target: Target, inner: Service) -> Service:
+        if not isinstance(target, PluginTarget):
+            text = bound_of(target).pipeline.settings.require
+            return inner if text is None else _guarded(target, [_rule(text)], inner)
+        if target.owner.built_from is not self._reviewed:
+            self._review(target)
+        config, name = target.owner.source.config, target.method.name
+        own = config.methods[name].require if name in config.methods else None
+        if not self._broken.isdisjoint((None, name)) or (self._has_orphan and own is None):
+            return _refuse
+        rules = [_rule(text) for text in (config.require, own) if text is not None]
+        return _guarded(target, rules, inner) if rules else inner
+
+    def _review(self, target: PluginTarget) -> None:
+        """A contract may come after the config was accepted, and show that a rule is misspelt."""
+        plugin, config = target.owner, target.owner.source.config
+        self._reviewed, self._broken, self._has_orphan = plugin.built_from, set(), False
+        rules = rules_of(config)
+        methods = plugin.variants() if rules else {}
+        problems = dict(plugin_problems(config, methods))
+        self._broken = set(problems)
+        for name in (name for name in rules if methods and name and name not in methods):
+            # Which method it was meant for is not known.
+            self._has_orphan = True
+            problems[name] = f"the plugin has no such method{did_you_mean(name, methods)}"
+        for key, problem in problems.items():
+            message = "calls are refused until a rule is fixed: %s: %s"
+            log.error(
+                message, dotted(place_of(key)), problem, extra={"fields": {"plugin": plugin.name}}
+            )
+
+
+def _guarded(target: Target, rules: list[Rule], inner: Service) -> Service:
+    reads_caller = any(rule.reads_caller for rule in rules)
+    has_warned = False
+
+    def guarded(call: Call) -> Awaitable[Reply]:
+        nonlocal has_warned
+        scope = _scope_of(call.request, reads_caller)
+        for rule in rules:
+            try:
+                verdict = rule.evaluate(scope)
+                if verdict is True:
+                    continue
+                cause = None if verdict is False else "it gives neither true nor false"
+            except ExpressionError as error:
+                cause = str(error)
+            if cause and not has_warned:  # once, as any caller can bring it about
+                has_warned = True
+                log.warning("a rule on %s failed, and so refused a call: %s", target.id, cause)
+            raise _refusal()
+        return inner(call)
+
+    return guarded
+
+
+def _scope_of(request: CallRequest, with_caller: bool) -> Scope:
+    names: dict[str, Any] = {"params": request.params, "context": request.context}
+    if with_caller:
+        principal = request.principal
+        names["caller"] = {"name": principal.caller, "claims": principal.claims}
+        if principal.user is not None:  # or a null param would equal a missing user
+            names["caller"]["user"] = principal.user
+    return Scope(names, {})
+
+
+async def _refuse(call: Call) -> Reply:
+    raise Failure("forbidden", "A rule of the gateway does not fit this tool; see its log")
+
+
+def _refusal() -> Failure:
+    """It names neither the rule, which may hold a secret, nor the target, which may be hidden."""
+    return Failure("forbidden", "A rule of the gateway does not allow this call")
