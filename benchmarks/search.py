@@ -119,7 +119,8 @@ def _many() -> tuple[dict[str, Tools], list[str]] | None:
 def _cordis(on: rig.Rig, plugins: dict[str, Tools], model: str | None) -> rig.Server:
     """Once it has indexed them all. `start_s` is how long that took."""
     port, files = free_port(), {}
-    on.nginx(f"server {{ listen 127.0.0.1:{port}; return 200 '{{}}'; }}", port, rig.LOAD_CORE)
+    healthy = """location ~ health { return 200 '{"status": "UP"}'; } location / { return 404; }"""
+    on.nginx(f"server {{ listen 127.0.0.1:{port}; {healthy} }}", port, rig.LOAD_CORE)
     entries = [Backend(on).plugin()]
     for name, tools in plugins.items():
         files[f"{name}.json"] = json.dumps({"name": name, "methods": tools})
@@ -180,7 +181,7 @@ def _timed(server: rig.Server, queries: list[str]) -> tuple[float, float]:
 
 def _during(gateway: rig.Server, action: Any, *arguments: Any) -> tuple[float, list[float]]:
     """How long the action took, and each of the calls that were made meanwhile."""
-    call = {"name": "call_tool", "arguments": {"name": _probe(gateway), "arguments": {"city": "A"}}}
+    call = {"name": "call_tool", "arguments": {"name": "forecast", "arguments": {"city": "A"}}}
     _mcp(gateway, "tools/call", call)
     with ThreadPoolExecutor(1) as pool:
         began, acting, waits = time.monotonic(), pool.submit(action, *arguments), []
@@ -191,11 +192,6 @@ def _during(gateway: rig.Server, action: Any, *arguments: Any) -> tuple[float, l
             time.sleep(0.002)
         acting.result()
     return time.monotonic() - began, waits
-
-
-def _probe(gateway: rig.Server) -> str:
-    plugin = json.loads(Path(gateway.popen.args[-1]).read_text())["plugins"][0]["name"]  # type: ignore
-    return _mcp(gateway, "tools/list", {}, f"?include={plugin}")["tools"][0]["name"]
 
 
 def _edit(gateway: rig.Server, plugin: str) -> None:

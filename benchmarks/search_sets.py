@@ -48,11 +48,15 @@ def bfcl(file: Path) -> SearchSet:
 def seal_tools(file: Path) -> SearchSet:
     """The test requests that need one tool."""
     tools = {
-        one["api_name"]: _tool(one["api_name"], one["api_description"], one["parameters"])
+        one["api_name"]: _tool(
+            one["api_name"].replace(" ", "_"), one["api_description"], one["parameters"]
+        )
         for one in _lines(file.with_name("tool.jsonl"))
     }
     cases = [case for case in _lines(file) if len(case["calling"]) == 1]
-    return SearchSet(list(tools.values()), [(c["query"], c["calling"][0]["api"]) for c in cases])
+    return SearchSet(
+        list(tools.values()), [(c["query"], tools[c["calling"][0]["api"]]["name"]) for c in cases]
+    )
 
 
 # name: its reader, its file, and where that is published

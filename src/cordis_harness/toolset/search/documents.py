@@ -22,7 +22,8 @@ class Document(NamedTuple):
 def document(tool: Tool) -> Document:
     target = tool.target
     own = target.curation.tool_name or target.method.name
-    names = dict.fromkeys((target.plugin, own, target.method.spec.title or own))
+    title = target.method.spec.title or ""
+    names = dict.fromkeys((target.plugin, own, own if title in tool.description else title))
     params, size = [], 0
     for text in _texts(tool.method.input.normal):
         params.append(text)

@@ -13,7 +13,7 @@ from cordis_harness.toolset.search.documents import Document, spaced
 Vector = np.ndarray[Any, np.dtype[np.float32]]
 
 _MAX_TOKENS = 128
-_WORDS_WEIGHT = 0.3  # of the whole score; the rest is meaning's
+_WORDS_WEIGHT = 0.25  # of the whole score; the rest is meaning's
 _GRAPH = "onnx/model.onnx"
 
 

@@ -25,11 +25,18 @@ _STOP_WORDS = frozenset(
     where why please want need like help some any s t m d ll ve re so just also not no
     的 了 吗 呢 我 你 请 帮 把 是 在 和 一 个 一个 一下 帮我""".split()  # noqa: SIM905
 )
+_SENTENCE_END = re.compile(r"[.!?]\s|[\n。]")
+# BM25 marks a row down for its whole length. So that a well-documented tool still wins by its
+# name and first sentence, those are also scored on their own.
+_COLUMNS = {"tools": ("name", "description", "params"), "headings": ("heading",)}
 _SCORES = """
     WITH found AS MATERIALIZED (
-        SELECT rowid AS id, bm25(tools, 2, 1, 0.5) AS score FROM tools WHERE tools MATCH ?
+        SELECT rowid AS id, bm25(tools, 2, 1, 0.5) AS score FROM tools WHERE tools MATCH :words
+        UNION ALL
+        SELECT rowid, :weight * bm25(headings) FROM headings WHERE headings MATCH :words
     )
-    SELECT json_group_object(id, CAST(-1e9 * score AS INTEGER)) FROM found
+    SELECT json_group_object(id, CAST(-1e9 * total AS INTEGER))
+    FROM (SELECT id, sum(score) AS total FROM found GROUP BY id)
 """
 
 
@@ -38,34 +45,43 @@ class WordIndex:
 
     def __init__(self) -> None:
         self._db = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
-        self._db.execute(
-            "CREATE VIRTUAL TABLE tools USING fts5(name, description, params,"
-            " tokenize='porter unicode61 remove_diacritics 2')"
-        )
+        for table, columns in _COLUMNS.items():
+            self._db.execute(
+                f"CREATE VIRTUAL TABLE {table} USING fts5({', '.join(columns)},"
+                " tokenize='porter unicode61 remove_diacritics 2')"
+            )
 
     def update(self, added: Mapping[int, Document], removed: Iterable[int]) -> None:
-        rows = [
-            (row, *(" ".join(terms(text)) for text in (one.name, one.description, one.params)))
-            for row, one in paced(added.items())
-        ]
-        self._db.execute(
-            "DELETE FROM tools WHERE rowid IN (SELECT value FROM json_each(?))",
-            [json_codec.encode(list(removed)).decode()],
-        )
-        fields = ", ".join(f"json_extract(value, '$[{at}]')" for at in range(4))
-        self._db.execute(
-            "INSERT INTO tools(rowid, name, description, params)"
-            f" SELECT {fields} FROM json_each(?)",
-            [json_codec.encode(rows).decode()],
-        )
+        rows = json_codec.encode({str(row): _texts(one) for row, one in paced(added.items())})
+        gone = json_codec.encode(list(removed))
+        for table, columns in _COLUMNS.items():
+            values = ", ".join(f"json_extract(value, '$.{column}')" for column in columns)
+            self._db.execute(
+                f"DELETE FROM {table} WHERE rowid IN (SELECT value FROM json_each(?))",
+                [gone.decode()],
+            )
+            self._db.execute(
+                f"INSERT INTO {table}(rowid, {', '.join(columns)})"
+                f" SELECT CAST(key AS INTEGER), {values} FROM json_each(?)",
+                [rows.decode()],
+            )
 
     def scores(self, query: str) -> dict[int, int]:
         """Of the rows that have any of its words. Higher is better."""
         wanted = list(dict.fromkeys(terms(query)))[:_MAX_TERMS]
         if not wanted:
             return {}
-        (found,) = self._db.execute(_SCORES, [" OR ".join(f'"{t}"' for t in wanted)]).fetchone()
+        # A few words name a tool, while a whole request also speaks of its params.
+        given = {"words": " OR ".join(f'"{t}"' for t in wanted), "weight": 0.25 + 5 / len(wanted)}
+        (found,) = self._db.execute(_SCORES, given).fetchone()
         return {int(row): score for row, score in json_codec.decode_trusted(found.encode()).items()}
+
+
+def _texts(one: Document) -> dict[str, str]:
+    sentence = _SENTENCE_END.split(one.description.strip(), 1)[0]
+    texts = {"name": one.name, "description": one.description, "params": one.params}
+    texts["heading"] = f"{one.name} {sentence}"
+    return {column: " ".join(terms(text)) for column, text in texts.items()}
 
 
 def terms(text: str) -> list[str]:
