@@ -14,7 +14,7 @@ from typing import Any
 
 import uvloop
 
-from benchmarks import contenders, rig, rude
+from benchmarks import contenders, rig, rude, users
 from benchmarks.backend import Backend, Workload
 from benchmarks.callers import Callers, Tally
 from benchmarks.load import print_table, quantile, read_timings
@@ -180,6 +180,7 @@ def main() -> None:
     scenes: dict[str, Callable[[], bool]] = {
         "replicas": lambda: uvloop.run(scenarios()),
         "hanging": beside_a_hanging_plugin,
+        "users": lambda: uvloop.run(users.scene()),
         "rude": lambda: uvloop.run(rude.scene(options.seconds, options.only)),
     }
     parser = argparse.ArgumentParser(prog="make chaos ARGS=")
