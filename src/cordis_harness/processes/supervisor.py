@@ -73,6 +73,8 @@ class Supervisor:
         self.is_stopping = self.is_stopping or not self._is_ending
         self._interrupt()
         await self._wait()
+        if self._running and self._running.done():
+            self._running = None  # its traceback would keep the child's buffers, in a cycle
 
     def _interrupt(self) -> None:
         if self._running and not self._is_ending:

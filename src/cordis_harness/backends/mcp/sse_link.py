@@ -80,12 +80,12 @@ class SseFallbackLink(HttpLink):
     async def _greet(self, opened: tuple[str, AsyncGenerator[sse.Event]]) -> Session:
         named, events = opened
         stream = self._stream = _Stream(_at_origin_of(self._url, named))
-        stream.reading = self._spawn(self._read(stream, events))
+        reading = stream.reading = self._spawn(self._read(stream, events))
         self._is_sse = True
         try:
             return await self._initialize()
         except BaseException:
-            stream.reading.cancel()
+            reading.cancel()
             raise
 
     async def _read(self, stream: _Stream, events: AsyncGenerator[sse.Event]) -> None:
@@ -100,7 +100,7 @@ class SseFallbackLink(HttpLink):
         except Failure as failure:
             ending = failure
         finally:
-            self._stream = None
+            self._stream = stream.reading = None  # or a cycle would keep its buffers
             stream.pending.fail_all(ending)
             if self.session:
                 self._forget(self.session)
