@@ -106,7 +106,9 @@ class Reloader:
                 await asyncio.gather(*(pool.joined.wait() for pool in fresh.values()))
                 raise_faults(self._failed_replacements(config, fresh))
             draft = self._draft(config, {n: kept.get(n) or fresh[n] for n in config.plugins})
-            raise_faults(review(draft, self._loader, self._environ))
+            findings = review(draft, self._loader, self._environ)
+            # With thousands of methods it takes long, and on a reload calls are being served.
+            raise_faults(await asyncio.to_thread(list, findings) if wait_for_plugins else findings)
             commit = self._prepare(draft)
         except BaseException:
             await asyncio.gather(*(pool.close() for pool in fresh.values()))

@@ -83,8 +83,11 @@ class Catalog:
                 if plugin.source.connects_like(source):  # only its keys are new
                     self._snapshots.move(plugin.pool, pool)
                 self._retire(plugin.pool)
+            # As text, since 1 and true are equal to Python.
+            is_same = plugin.pool is pool and repr(plugin.source.config) == repr(source.config)
+            if plugin.quarantined or not is_same:
+                plugin.quarantined = plugin.built_from = None
             plugin.source, plugin.pool = source, pool
-            plugin.quarantined = plugin.built_from = None
             pool.on_change = functools.partial(self._refresh, [plugin])
             pool.on_notice = self._events.emit
         self._refresh(self.plugins.values(), always=True)

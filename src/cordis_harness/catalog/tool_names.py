@@ -1,5 +1,6 @@
 """A tool's name: stable, unique, and within what every model vendor and MCP client accepts."""
 
+import functools
 import hashlib
 import re
 from collections import Counter
@@ -50,6 +51,7 @@ def tool_names(methods: Sequence[tuple[str, str]]) -> list[str]:
     ]
 
 
+@functools.lru_cache(1 << 16)  # each change of the catalog names every tool anew
 def tool_name(plugin: str, method: str) -> str:
     """Only two methods of one plugin that differ in nothing but punctuation can share one."""
     if _PLAIN_PLUGIN.fullmatch(plugin):

@@ -1,7 +1,9 @@
 """`harness.yaml` as a whole, and reading it together with the files that it names."""
 
+import hashlib
 import os
 import ssl
+import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -142,12 +144,22 @@ class Config(ConfigFile):
         cert, key = plugin.client_cert, plugin.client_key
         if cert and key and (problem := _pair_problem(cert, key)):
             raise fault("client_cert", problem)
-        contract = read_contract(plugin.contract) if plugin.contract else None
+        contract = _contract_in(plugin.contract) if plugin.contract else None
         if contract and (plugin.protocol or contract.spec.protocol) == "jsonrpc":
             contract.require_fit_for_jsonrpc()
         pems = pem("ca_cert"), pem("client_cert"), pem("client_key")
         hidden = self.data_dir if plugin.isolate else None
         return PluginSource(plugin, self.directory, contract, *pems, hidden=hidden)
+
+
+_contracts = weakref.WeakValueDictionary[tuple[Path, bytes], Contract]()
+
+
+def _contract_in(path: Path) -> Contract:
+    """A reload parses only the files that have changed."""
+    key = path, hashlib.sha256(read_file(path)).digest()
+    contract = _contracts.get(key) or read_contract(path)
+    return _contracts.setdefault(key, contract)
 
 
 def _pair_problem(cert: Path, key: Path) -> str | None:

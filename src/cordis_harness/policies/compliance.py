@@ -42,6 +42,8 @@ def shortfalls(method: Method, required: Requirements) -> Iterator[str]:
 
 def validate(contract: Contract, required: Requirements) -> None:
     """Raises ConfigError. The reason names no method: a caller may be allowed only some."""
+    if required == Requirements():
+        return
     found = (text for method in contract.methods.values() for text in shortfalls(method, required))
     if reasons := "; ".join(dict.fromkeys(found)):
         raise ConfigError(f"it does not meet governance.require: it {shorten(reasons, 500)}")
