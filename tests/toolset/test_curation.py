@@ -4,6 +4,7 @@ import pytest
 
 from cordis_harness.catalog import params
 from cordis_protocol.schema import Schema
+from cordis_runtime.serving import free_port
 from tests.support import ways_in
 from tests.support.audit_log import audit_records
 from tests.support.fake_plugin import FakePlugin, Raw
@@ -180,7 +181,8 @@ FAULTS = [
     ("create: {hide: [title]}", "requires 'title'"),
     ("create: {fixed: {ownr: a}}", "no param 'ownr'"),
     ("create: {fixed: {owner: 5}}", "would refuse this value"),
-    ("create: {fixed: {owner: $.title}}", "a path starts with `$.params`"),
+    ("create: {fixed: {owner: $.title}}", "params"),
+    ("create: {fixed: {owner: $.caller.nme}}", "has no 'nme'"),
     ("create: {fixed: {owner: $.params.title +}}", "syntax error"),
     ("create: {tool_name: git__plain}", "also the tool name of git/plain"),
     ("create: {tool_name: call_tool}", "taken by `mode=search`"),
@@ -207,12 +209,22 @@ def test_a_bad_setting_is_refused_with_file_and_line(gateway, entry, says):
     assert "harness.yaml:7: " in fault and says in fault
 
 
-def test_a_misspelt_fixed_param_that_shows_late_closes_the_method(gateway, start_gateway):
-    methods = {"create": {"fixed": {"ownr": "acme"}}}
+@pytest.mark.parametrize(("method", "param"), [("create", "ownr"), ("craete", "owner")])
+def test_a_typo_that_shows_late_closes_the_method(gateway, start_gateway, method, param):
+    methods = {method: {"fixed": {param: "acme"}}}
     late = start_gateway({"name": "git", "endpoint": gateway.git.url, "methods": methods})
     assert kind(late.call("create", {"owner": "other", "title": "t"})) == "unavailable"
-    late.wait_until(lambda: "no param 'ownr'" in late.output and "harness.yaml:" in late.output)
+    late.wait_until(lambda: "did you mean" in late.output and "harness.yaml:" in late.output)
     assert cordis("check", cwd=late.directory).returncode == 1
+
+
+def test_a_plugin_that_was_never_up_hands_no_unfixed_call_to_its_backup(gateway, start_gateway):
+    down = {"name": "down", "endpoint": f"http://127.0.0.1:{free_port()}"}
+    down["methods"] = {"plain": {"fixed": {"owner": "acme"}}}
+    down["fallback"] = [{"plugin": "git", "method": "plain"}]
+    other = start_gateway(down, {"name": "git", "endpoint": gateway.git.url})
+    assert kind(other.call(params={"owner": "o", "title": "t"}, plugin="down")) == "unavailable"
+    assert other.result("plain", {"title": "t"}, plugin="down")["owner"] == "acme"
 
 
 def test_params_are_taken_out_wherever_the_root_declares_them():

@@ -81,9 +81,10 @@ def test_a_search_gives_as_many_as_asked_and_only_what_matches(gateway):
 
 
 @pytest.mark.parametrize(
-    "query", ["q=", "q=a&limit=0", "q=a&limit=x", "limit=5", "mode=serch", "include=", "q=" + "a" * 2001],
+    "query",
+    ["q=", "q=a&limit=0", "q=a&limit=x", "limit=5", "mode=serch", "include=", "q=" + "a" * 2001],
     ids=lambda query: query[:12],
-)  # fmt: skip
+)
 def test_a_bad_query_is_refused(gateway, query):
     assert kind(gateway.http.get(f"/v1/tools?{query}")) == "invalid_request"
 

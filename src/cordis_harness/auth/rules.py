@@ -3,16 +3,16 @@
 import functools
 import logging
 from collections.abc import Awaitable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
 from cordis_harness.catalog.targets import PluginTarget
 from cordis_harness.config.plugin import PluginConfig
-from cordis_harness.core.call import Call, CallRequest, Reply, Service
+from cordis_harness.core.call import Call, Reply, Service
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.target import Target
+from cordis_harness.expressions import of_calls
 from cordis_harness.expressions.expression import Expression
 from cordis_harness.expressions.functions import RESULT_TYPES
-from cordis_harness.expressions.paths import CLAIMS, ExpressionError, Names, Root, Scope, Step
+from cordis_harness.expressions.paths import ExpressionError, Root, Step
 from cordis_harness.expressions.syntax import Apply, Constant
 from cordis_harness.pipelines.model import Pipeline
 from cordis_harness.pipelines.registry import bound_of
@@ -24,8 +24,6 @@ from cordis_protocol.names import did_you_mean
 log = logging.getLogger("cordis.auth")
 
 EMPTY = "this is empty; give it an expression, or remove it"
-_NAMES = Names(only=("params", "context", "caller"))
-_CALLER_FIELDS = ("name", "user", "claims")
 
 
 class Rule:
@@ -34,18 +32,11 @@ class Rule:
     def __init__(self, text: str) -> None:
         if not text.strip():
             raise ExpressionError(EMPTY)
-        self._expression = expression = Expression(text, _NAMES)
+        self._expression = expression = Expression(text, of_calls.NAMES)
         self.evaluate = expression.evaluate
-        paths = [read.path.steps for read in expression.reads if read.path.root is Root.INPUT]
+        paths = of_calls.paths_of(expression)
         self._params = [steps[1:] for steps in paths if steps[0] == "params"]
         self.reads_caller = any(steps[0] == "caller" for steps in paths)
-        for root, field in (steps[:2] for steps in paths if steps[1:]):
-            if root == "caller" and field not in _CALLER_FIELDS:
-                raise ExpressionError(
-                    f"`$.caller` has no {field!r}, only `name`, `user` and `claims`"
-                )
-            if root == "context" and field in CLAIMS:
-                raise ExpressionError(f"a caller could forge `$.context.{field}`; use `$.caller`")
         if self._result_type() not in (None, "boolean"):
             raise ExpressionError("it must give true or false")
 
@@ -161,7 +152,7 @@ def _guarded(target: Target, rules: list[Rule], inner: Service) -> Service:
 
     def guarded(call: Call) -> Awaitable[Reply]:
         nonlocal has_warned
-        scope = _scope_of(call.request, reads_caller)
+        scope = of_calls.scope_of(call.request, reads_caller)
         for rule in rules:
             try:
                 verdict = rule.evaluate(scope)
@@ -177,16 +168,6 @@ def _guarded(target: Target, rules: list[Rule], inner: Service) -> Service:
         return inner(call)
 
     return guarded
-
-
-def _scope_of(request: CallRequest, with_caller: bool) -> Scope:
-    names: dict[str, Any] = {"params": request.params, "context": request.context}
-    if with_caller:
-        principal = request.principal
-        names["caller"] = {"name": principal.caller, "claims": principal.claims}
-        if principal.user is not None:  # or a null param would equal a missing user
-            names["caller"]["user"] = principal.user
-    return Scope(names, {})
 
 
 async def _refuse(call: Call) -> Reply:

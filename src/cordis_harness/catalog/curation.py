@@ -1,15 +1,17 @@
 """A method's curation: made from its settings, checked, and held on every call."""
 
-from collections.abc import Awaitable, Iterator, Mapping
+import dataclasses
+from collections.abc import Awaitable, Container, Iterator, Mapping
 from typing import Any
 
 from cordis_harness.catalog import params
 from cordis_harness.config.curation import MethodSettings
 from cordis_harness.config.policy import Policy
-from cordis_harness.core.call import Call, Reply, Service
+from cordis_harness.core.call import Call, CallRequest, Reply, Service
 from cordis_harness.core.curation import UNCURATED, Curation
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.target import Target
+from cordis_harness.expressions import of_calls
 from cordis_harness.expressions.expression import (
     Expression,
     Template,
@@ -17,14 +19,16 @@ from cordis_harness.expressions.expression import (
     expressions_in,
     fill,
 )
-from cordis_harness.expressions.paths import Names, Root, Scope
+from cordis_harness.expressions.paths import ExpressionError, Scope
+from cordis_harness.policies import intake
 from cordis_protocol.contract import Method
 from cordis_protocol.findings import Place
 from cordis_protocol.imported import ImportedSchema
-from cordis_protocol.names import did_you_mean, shorten
+from cordis_protocol.names import did_you_mean
 
 Fault = tuple[Place, str]  # the place is within the method's entry
 _NO_SETTINGS = MethodSettings()
+_HAS_FAULT = "This is not served, as a `fixed` setting has a fault; see the gateway's log"
 
 
 def curation_of(method: Method, own: MethodSettings | None, policy: Policy) -> Curation:
@@ -35,8 +39,21 @@ def curation_of(method: Method, own: MethodSettings | None, policy: Policy) -> C
     given = set(own.fixed)
     return Curation(
         own.tool_name, own.description, own.hide, own.fixed, enabled, policy.max_result_chars,
-        params.without(method.input, given=given, unlisted=set()) if given else None,
+        input=params.without(method.input, given=given, unlisted=set()) if given else None,
     )  # fmt: skip
+
+
+def guarded(
+    curation: Curation, settings: Mapping[str, MethodSettings], known: Container[str]
+) -> Curation:
+    """Refuses calls while `fixed` params stand under a name that is not among the `known` methods.
+
+    They may be meant for this one. With no contract yet, its backup would get the call unfixed.
+    """
+    is_stray = any(own.fixed and name not in known for name, own in settings.items())
+    if curation.fixed or not is_stray:
+        return curation
+    return dataclasses.replace(curation, refusal=_HAS_FAULT if known else "The plugin is not up")
 
 
 def faults(own: MethodSettings, method: Method | None) -> Iterator[Fault]:
@@ -57,12 +74,13 @@ def layer(target: Target, inner: Service) -> Service:
     curation = target.curation
     if not curation.enabled:
         return _refusing("not_found", f"{target.id} is disabled")
+    if curation.refusal:
+        return _refusing("unavailable", curation.refusal)
     if not curation.fixed:
         return inner
     templates, found = _compiled(curation.fixed, target.method)
     if found:  # the contract came late. With a misspelt name, callers could set the real param
-        message = f"{target.id} is not served, as its `fixed` setting has a fault; see the log"
-        return _refusing("unavailable", message)
+        return _refusing("unavailable", _HAS_FAULT)
     has_expressions = any(expressions_in(templates))
     constant = None if has_expressions else fill(templates, Scope({}, {}), _never_absent, [])
 
@@ -83,15 +101,19 @@ def _compiled(
     found: list[Fault] = []
 
     def fault(place: Place, message: str) -> None:
-        found.append((place, message))
+        found.append((place, message.split("`: ", 1)[-1]))  # less the text, which may be a secret
 
     templates = {}
     declared = params.declared(method.input) if method and fixed else {}
     for name, value in fixed.items():
         place, before = ("fixed", name), len(found)
-        template = templates[name] = compile_template(value, Names(), place, fault)
+        template = templates[name] = compile_template(value, of_calls.NAMES, place, fault)
         expressions = list(expressions_in(template))
-        found += [(one.place, why) for one in expressions if (why := _unreadable(one))]
+        for expression in expressions:
+            try:
+                of_calls.paths_of(expression)
+            except ExpressionError as error:
+                fault(expression.place, str(error))
         if not (method and declared):  # an open object takes any name
             continue
         if name not in declared:
@@ -100,52 +122,28 @@ def _compiled(
             literal = fill(template, Scope({}, {}), _never_absent, [])
             definitions = method.input.normal.get("$defs", {})
             schema = {"allOf": declared[name] or [{}], "$defs": definitions}
-            if problem := ImportedSchema(schema).problem(literal):
-                found.append((place, f"{method.name} would refuse this value: {problem}"))
+            if not ImportedSchema(schema).accepts(literal):
+                found.append((place, f"the input schema of {method.name} would refuse this value"))
     return templates, found
-
-
-def _unreadable(expression: Expression) -> str | None:
-    for path in (read.path for read in expression.reads):
-        is_known = path.root in (Root.CONTEXT, Root.NOW) or (
-            path.root is Root.INPUT and path.steps[:1] in (("params",), ("caller",))
-        )
-        if not is_known:
-            return (
-                f"`{shorten(expression.text, 100)}`: here, a path starts with `$.params`,"
-                " `$.caller`, `$.now`, or `$.context` and a field that callers give"
-            )
-    return None
 
 
 def _evaluated(templates: dict[str, Template], call: Call) -> Any:
     """An expression that fails refuses the call: left out, the param would mean something else."""
-    request, principal = call.request, call.request.principal
-    caller = {"name": principal.caller, "claims": principal.claims}
-    if principal.user is not None:
-        caller["user"] = principal.user
-    scope = Scope({"params": request.params, "caller": caller}, request.context)
-    filled = {}
+    scope, filled = of_calls.scope_of(call.request), {}
     for name, template in templates.items():
         try:
             filled[name] = fill(template, scope, _never_absent, [])
         except Failure:  # its message quotes the expression, which may hold a secret
-            raise _not_computed(name, template, request.context) from None
+            raise _not_computed(name, template, call.request) from None
     return filled
 
 
-def _not_computed(name: str, template: Template, context: dict[str, Any]) -> Failure:
-    for path in (read.path for one in expressions_in(template) for read in one.reads):
-        field = path.steps[0] if path.root is Root.CONTEXT and path.steps else None
-        field = "user_id" if path.steps[:2] == ("caller", "user") and not field else field
-        if field is not None and context.get(str(field)) is None:
-            return Failure(
-                "missing_context",
-                f"The context needs the field {field!r}",
-                path=f"/context/{field}",
-                suggestion=f"add {field!r} to `context`",
-            )
-    return Failure("invalid_params", f"The fixed param {name!r} cannot be computed for this call")
+def _not_computed(name: str, template: Template, request: CallRequest) -> Failure:
+    paths = [steps for one in expressions_in(template) for steps in of_calls.paths_of(one)]
+    fields = [str(steps[1]) for steps in paths if steps[0] == "context" and steps[1:]]
+    fields += ["user_id" for steps in paths if steps[:2] == ("caller", "user")]
+    message = f"The fixed param {name!r} cannot be computed for this call"
+    return intake.missing_context(request, fields) or Failure("invalid_params", message)
 
 
 def _cannot_be_set(name: str) -> Failure:

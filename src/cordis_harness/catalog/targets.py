@@ -9,6 +9,7 @@ import msgspec
 
 from cordis_harness.catalog.attempt import Attempts
 from cordis_harness.catalog.chooser import ReplicaChooser
+from cordis_harness.catalog.curation import guarded
 from cordis_harness.catalog.plugin import Plugin
 from cordis_harness.config.harness import PluginSource
 from cordis_harness.config.policy import Policy
@@ -58,6 +59,7 @@ class TargetFactory:
         config, variants = plugin.source.config, plugin.variants()
         sends_token = config.is_native if config.send_token is None else config.send_token
         minter = functools.cache(self._issuer_for(plugin.source).minter) if sends_token else None
+        with_fixed = {name: own for name, own in config.methods.items() if own.fixed}
 
         def target(contracts: list[Method], kind: Kind) -> Target:
             method, policy = contracts[0], plugin.policies.of_method(contracts[0])
@@ -74,12 +76,15 @@ class TargetFactory:
                 config.coerce,
                 bounds_in_params=plugin.pool.protocol == "jsonrpc",
             )
+            curation = plugin.policies.curation_of(method, policy)
+            if kind == "method" or (kind == "unknown" and method.name not in config.methods):
+                curation = guarded(curation, with_fixed, variants)
             backups = (s.plugin or plugin.name for s in policy.fallback or () if is_backup(s))
             return (FeatureTarget if kind == "feature" else PluginTarget)(
                 plugin.name, method, attempts.make, idempotent, kind, rules,
                 calls=frozenset(backups),
                 lists_output=policy.on_violation != "warn" or plugin.pool.protocol == "mcp",
-                curation=plugin.policies.curation_of(method, policy),
+                curation=curation,
                 owner=plugin, policy=policy, attempts=attempts,
             )  # fmt: skip
 

@@ -15,6 +15,7 @@ class Curation:
     fixed: Mapping[str, Any] = field(default_factory=dict)  # as written, so with expressions
     enabled: bool = True
     max_result_chars: int | None = None
+    refusal: str | None = None  # why it cannot be served with these settings
     # The input schema with no `fixed` param required. None if there is none.
     input: Schema | None = field(default=None, compare=False)
 
