@@ -58,6 +58,10 @@ PIPELINES = {
             "fallback_strategy": "empty",
         },
     ],
+    "close": [
+        {"id": "uneven", "capability": "lab/work", "input_mapping": {"ms": "$.ms"}},
+        {"id": "steady", "capability": "lab/other", "input_mapping": {"ms": 620}},
+    ],
     "bulk": [
         {
             "id": "each",

@@ -120,18 +120,22 @@ def test_nothing_can_be_sent_without_its_contract(lab, page):
     expect(page.locator(".description")).to_have_text(HTML)
 
 
-def test_an_open_form_follows_its_contract(start_gateway, fake_plugin, page):
-    plugin = fake_plugin(obey, description="old", examples=[{"a": 1}])
-    gateway = start_gateway(plugin.entry())
+def test_an_open_form_follows_its_contract_less_what_is_fixed(start_gateway, fake_plugin, page):
+    schema = {"type": "object", "properties": {"a": {}, "b": {}, "tenant": {}}}
+    plugin = fake_plugin(obey, description="old", examples=[{"a": 1}], input_schema=schema)
+    gateway = start_gateway(plugin.entry(methods={"work": {"fixed": {"tenant": "ours"}}}))
     page.goto(f"{gateway.url}/ui#/call?plugin=fake&method=work")
     page.get_by_label("Context").fill('{"kept": 1}')
-    plugin.contract |= {"description": "new", "examples": [{"b": 2}]}
+    plugin.contract |= {"description": "new", "examples": [{"b": 2, "tenant": "any"}]}
     gateway.reload().raise_for_status()
     next_update(page)
     expect(page.locator(".description")).to_have_text("new")
     expect(page.get_by_label("Params")).to_have_value(re.compile('"b"'))
     expect(page.get_by_label("Context")).to_have_value('{"kept": 1}')
     expect(page.get_by_label("Context")).to_be_focused()
+    expect(page.locator(".fields code")).to_have_text(["a", "b"])
+    send(page)
+    expect(page.locator(".outcome")).to_contain_text('"tenant": "ours"')
 
 
 def test_an_open_policy_form_follows_the_gateway_and_keeps_what_is_typed(lab, page, open_policy):
@@ -214,7 +218,7 @@ def test_both_pages_work_behind_nginx_with_a_prefix(lab, page, start_process, tm
     give_key(page, key)
     send(page, {"a": 1})
     expect(page.locator(".outcome")).to_contain_text("HTTP 200")
-    assert f"{base}/v1/tools/lab__work/call" in page.locator("form pre").first.text_content()
+    assert f"{base}/v1/tools/lab__work/call" in page.locator("details pre").first.text_content()
     assert all(url.startswith(base) for url in requested)
 
 

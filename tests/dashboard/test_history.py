@@ -71,12 +71,12 @@ def test_the_p95_of_a_steady_method_is_not_its_buckets_bound(seconds):
     assert 0.94 < Window(10, 1000).figures(tally)["p95_ms"] / 1000 / seconds <= 1
 
 
-def test_each_range_holds_just_its_own_calls():
+async def test_each_range_holds_just_its_own_calls():
     tally = Tally()
     for second in range(7200):
         tally.add(second, 0.01, *(("error", "timeout") if second % 10 == 0 else ("success",)))
     for step_s in RANGES.values():
-        row = Window(step_s, 7199.5).row([tally.timeline])
+        row = await Window(step_s, 7199.5).row([tally.timeline])
         assert [cell["calls"] for cell in row["cells"]] == [step_s] * 30
         assert row["errors"] == row["calls"] / 10
     assert Window(10, 7500).figures(tally)["calls"] == 0
@@ -174,7 +174,7 @@ async def test_what_was_shown_is_kept_within_a_bound(recorder):
     for _ in range(MAX_PINNED_SPANS + 1000):
         await method(new_call())
         recorder.traces.pin([recorder.traces.recent[-1]])
-    assert len({trace[-1].span_id for trace in recorder.traces}) == MAX_PINNED_SPANS
+    assert len(list(recorder.traces.pinned)) == MAX_PINNED_SPANS
 
 
 async def test_the_audit_log_is_searched_in_steps_past_a_damaged_file(tmp_path, monkeypatch):

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.support.browser import give_key
+from tests.support.browser import give_key, next_update
 from tests.support.gateway import TOOLBOX, kind
 from tests.support.metrics import Metrics
 from tests.telemetry.conftest import HTML
@@ -34,8 +34,7 @@ def test_a_breaker_is_tripped_seen_and_traced(shop, page):
     page.keyboard.press("3")
     branch = page.locator(".tree > details").filter(has_text="circuit_open")
     branch.locator("summary").first.click()
-    with page.expect_response("**/errors?*"):  # an update leaves it unfolded
-        pass
+    next_update(page)  # leaves it unfolded
     expect(branch).to_contain_text(re.compile("circuit_open.*weather.*forecast"))
     branch.get_by_role("link").click()
     expect(page.locator(".waterfall")).to_contain_text("The circuit is open")
@@ -48,6 +47,7 @@ def test_the_heat_map_is_live(shop, page):
     page.keyboard.type("SLEEP")
     expect(page.get_by_text("No method matches")).to_be_visible()
     shop.result("sleep", {"ms": 350})
+    next_update(page)
     row = page.get_by_role("row").filter(has_text="toolbox / sleep")
     row.locator(".heat4, .heat5, .heat6").hover()
     expect(page.get_by_role("tooltip")).to_contain_text("1 call, 0 errors")
@@ -58,6 +58,7 @@ def test_a_pipeline_shows_its_bottleneck_and_a_run(shop, page):
     page.goto(f"{shop.url}/ui#/pipelines")
     expect(page.get_by_text("It has not run yet")).to_be_visible()
     shop.http.post("/api/v1/pipelines/briefing/run", json={}).raise_for_status()
+    next_update(page)
     expect(page.locator(".node")).to_have_count(4)
     expect(page.locator(".graph path")).to_have_count(3)
     expect(page.locator(".node.bottleneck")).to_contain_text(
@@ -117,6 +118,8 @@ def test_scaling_starts_from_the_file_whatever_the_plugins_name(start_gateway, p
     page.get_by_label("Fewest replicas").fill("2")
     page.keyboard.press("Enter")
     give_key(page, (gateway.data_dir / "admin.key").read_text())
+    gateway.wait_for("工具", replicas=2)
+    next_update(page)
     expect(page.get_by_role("row").filter(has_text="ready")).to_have_count(2)
 
 

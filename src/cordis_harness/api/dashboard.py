@@ -76,7 +76,7 @@ class DashboardRoutes:
         }
 
     async def traffic(self, query: Query) -> Any:
-        return traffic.view(self.recorder, _window(query), query.get("search", ""))
+        return await traffic.view(self.recorder, _window(query), query.get("search", ""))
 
     async def circuits(self, query: Query) -> Any:
         plugins, page = self.catalog.plugins.values(), _number(query, "page") or 0
@@ -115,7 +115,7 @@ class DashboardRoutes:
 
     async def callers(self, query: Query) -> Any:
         search, chosen = query.get("search", ""), query.get("name")
-        return callers.view(self.recorder.callers, _window(query), search, chosen)
+        return await callers.view(self.recorder.callers, _window(query), search, chosen)
 
     async def drift(self, query: Query) -> Any:
         return drift.view(self.recorder, self.catalog.index)

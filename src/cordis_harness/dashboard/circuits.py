@@ -12,6 +12,7 @@ from cordis_harness.telemetry.payloads import may_hold_secret
 
 PAGE = 50
 _MAX_METHODS = 40
+_USUAL_METHODS = 12  # closed ones only fill up to this
 _MAX_EXAMPLES = 3
 
 
@@ -19,12 +20,12 @@ def summary(plugin: Plugin, now: float) -> dict[str, Any]:
     circuits = _tripped(plugin, now)
     states = {c.method: c.state for c in reversed(circuits)}  # the worst of each
     methods = sorted(plugin.breakers, key=lambda name: name not in states)
+    methods = methods[: min(max(len(states), _USUAL_METHODS), _MAX_METHODS)]
     counts = Counter(circuit.state for circuit in circuits)
     return {
         "circuit": gauges.worst_state(circuits),
         "method_circuits": [
-            {"method": name, "state": states.get(name, State.CLOSED)}
-            for name in methods[:_MAX_METHODS]
+            {"method": name, "state": states.get(name, State.CLOSED)} for name in methods
         ],
         "tripped_count": {state: counts[state] for state in State},
         "tripped_keys": [circuit.key for circuit in circuits[:_MAX_EXAMPLES]],

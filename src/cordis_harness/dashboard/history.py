@@ -21,7 +21,11 @@ def search(traces: Traces, text: str) -> list[dict[str, Any]]:
 
 def find(traces: Traces, trace_id: str, span_id: str | None = None) -> Trace | None:
     """A caller's trace may have several calls. With no `span_id`, this is the latest."""
-    found = (t for t in traces if t[-1].trace_id == trace_id and span_id in (None, t[-1].span_id))
+    found = (
+        t
+        for t in (*traces, *traces.pinned)
+        if t[-1].trace_id == trace_id and span_id in (None, t[-1].span_id)
+    )
     trace = max(found, key=lambda t: t[-1].time, default=None)
     traces.pin([trace] if trace else [])
     return trace

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from cordis_harness.catalog import report
+from cordis_harness.catalog import params, report
 from cordis_harness.catalog.plugin import Plugin
 from cordis_harness.core.target import Target
 from cordis_harness.dashboard import circuits
@@ -41,11 +41,15 @@ def replicas(plugin: Plugin, now: float) -> list[dict[str, Any]]:
 def contract(target: Target) -> dict[str, Any]:
     terms: dict[str, Any] = msgspec.structs.asdict(target.method.spec)
     del terms["endpoint"]  # a URL may hold a secret
-    method = target.method
+    method, fixed = target.method, set(target.curation.fixed)
+    to_give = params.without(method.input, given=fixed, unlisted=fixed) if fixed else method.input
     return terms | {
         "idempotent": target.idempotent,
-        "examples": method.example_inputs(),
+        "examples": [
+            {name: value for name, value in example.items() if name not in fixed}
+            for example in method.example_inputs()
+        ],
         "context_to_give": context_to_give(method.spec.required_context_fields),
-        "normal_input": method.input.normal,
+        "normal_input": to_give.normal,
         "normal_output": method.output.normal,
     }

@@ -3,8 +3,8 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import AsyncIterator, Iterable
+from typing import Any, TypeVar
 
 from cordis_harness.telemetry.tally import (
     COARSE_STEP_S,
@@ -14,9 +14,12 @@ from cordis_harness.telemetry.tally import (
     Tally,
     Timeline,
 )
+from cordis_protocol.large_json import let_others_run
 
 RANGES = {"5m": FINE_STEP_S, "1h": COARSE_STEP_S}
+_SLICE_S = 0.002
 
+T = TypeVar("T")
 Figures = dict[str, Any]
 
 
@@ -47,14 +50,24 @@ class Window:
     def figures(self, tally: Tally | None) -> Figures:
         return figures_of(self.sum(tally.timeline) if tally else Slot())
 
-    def row(self, timelines: Iterable[Timeline]) -> Figures:
+    async def row(self, timelines: Iterable[Timeline]) -> Figures:
         """Their figures together, with those of each column as `cells`."""
         columns: defaultdict[int, Slot] = defaultdict(Slot)
-        for timeline in timelines:
+        async for timeline in paced(timelines):
             for slot in self.slots(timeline):
                 columns[math.floor((slot.start - self.since) / self.step_s)].absorb(slot)
         cells = [figures_of(columns[n]) if n in columns else None for n in range(COLUMNS)]
         return figures_of(Slot.sum(columns.values())) | {"cells": cells}
+
+
+async def paced(items: Iterable[T]) -> AsyncIterator[T]:
+    """For sums over many methods, which would otherwise hold up calls."""
+    since = time.monotonic()
+    for item in list(items):
+        yield item
+        if time.monotonic() - since > _SLICE_S:
+            await let_others_run()
+            since = time.monotonic()
 
 
 def figures_of(slot: Slot) -> Figures:

@@ -71,6 +71,10 @@ class Traces:
         while self._pinned_spans > MAX_PINNED_SPANS:
             self._pinned_spans -= len(self._pinned.popitem(last=False)[1])
 
+    @property
+    def pinned(self) -> Iterable[Trace]:
+        return self._pinned.values()
+
     def runs_of(self, pipeline: str) -> list[Trace]:
         return list(reversed(self._groups.get(("run", pipeline), ())))
 
@@ -83,7 +87,6 @@ class Traces:
         yield from self._refusals
         for group in self._groups.values():
             yield from group
-        yield from self._pinned.values()
 
     def _hold(self, parent_span_id: str | None, records: Trace) -> None:
         held = self._descendants.setdefault(parent_span_id, [])
@@ -116,4 +119,6 @@ def _fold(held: list[CallRecord], record: CallRecord) -> None:
             other.time = record.time
             other.calls += 1
             return
-    held.append(Folded(*msgspec.structs.astuple(record)))
+    folded = Folded(*msgspec.structs.astuple(record))
+    folded.nodes = None  # of a nested run, whose own calls are not kept
+    held.append(folded)

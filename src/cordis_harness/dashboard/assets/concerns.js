@@ -11,8 +11,8 @@ export function concerns(state, traffic) {
     state.unready.map((reason) => concern("error", "not ready", null, "Gateway", reason)),
     state.plugins.filter(({ status }) => status !== "READY").map(unwell),
     state.pipelines.filter(({ faults }) => faults.length).map(rejected),
-    traffic.failing.map(failing),
     state.plugins.filter(({ circuit }) => circuit !== "closed").map(tripped),
+    traffic.failing.map(failing),
     traffic.drifting.map(drifting),
   ].flat();
   if (!found.length && !state.plugins.length) return null;

@@ -54,7 +54,10 @@ export const policy = {
 
     async function save() {
       const changed = [...draft.typed].filter(([name, text]) => text.trim() !== at(own, name));
-      if (!changed.length) return { isUnchanged: true };
+      if (!changed.length) {
+        draft.typed.clear();
+        return { isUnchanged: true };
+      }
       const patch = asPatch(changed);
       const body = JSON.stringify(method ? { methods: { [method]: patch } } : patch);
       const sent = new Map(draft.typed);
@@ -101,8 +104,8 @@ function scope(name, config, method) {
 function at(settings, name) {
   const [outer, inner] = name.split(".");
   const value = settings?.[outer];
-  if (!inner) return asText(value);
-  return asText(isObject(value) ? value[inner] : inner === "per_second" ? value : null);
+  const found = isObject(value) ? value[inner] : !inner || inner === "per_second" ? value : null;
+  return asText(found).replace(/^(\d+)\.0$/, "$1");
 }
 
 function applying(config, method, name) {
@@ -140,10 +143,11 @@ function located(text, method) {
   return { name, text: LABELS.get(name) + item.replace(" :", ":") };
 }
 
-function outcome({ isSending, outcome }, faults, method) {
+function outcome({ isSending, outcome, typed }, faults, method) {
   if (isSending) return h("p.muted", "Waiting for the gateway…");
   if (!outcome) return null;
   const { error, warnings, isUnchanged } = outcome;
+  if (!error && typed.size) return null; // it is not about what has been typed since
   if (isUnchanged) return h("p.muted", "Nothing has changed.");
   if (error instanceof NoAnswer)
     return h("p.notice.warn", `${error.message} The change may have been saved.`);

@@ -84,7 +84,7 @@ export function fieldTable(schema, root) {
     ]);
   }
   return [
-    rows.length > 0 && table(["Field", "Type", "Notes"], rows),
+    rows.length > 0 && h(".fields", table(["Field", "Type", "Notes"], rows)),
     rows.length === MOST_FIELDS && h("p.muted", `These are the first ${MOST_FIELDS} fields.`),
   ];
 }

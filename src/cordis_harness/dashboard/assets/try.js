@@ -38,18 +38,21 @@ export function tryForm(tool, redraw, traceLink) {
       fieldTable(tool.input, tool.root),
       !tool.idempotent && h("p.notice.warn", "This is a real call, and it may change something."),
     ),
-    field("Params", area("params", 9, params)),
+    field("Params", area("params", 7, params)),
     field("Context", area("context", 3, context), needs),
     h(".actions", draft.button("Send")),
-    h("details", h("summary", "As a curl command"), h("pre", curl(tool.path, body))),
-    source("Input schema", tool.input),
-    source("Output schema", tool.output),
   );
   return h(
     ".split.try",
     { "data-key": tool.id },
     h(".card.padded", form),
-    h(".card.padded", h(".outcome", { role: "status" }, outcome(draft, traceLink))),
+    h(
+      ".card.padded.answer",
+      h(".outcome", { role: "status" }, outcome(draft, traceLink)),
+      h("details", h("summary", "As a curl command"), h("pre", curl(tool.path, body))),
+      source("Input schema", tool.input),
+      source("Output schema", tool.output),
+    ),
   );
 }
 
