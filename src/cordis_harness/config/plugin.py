@@ -79,8 +79,10 @@ class PluginConfig(Tuning, frozen=True, kw_only=True):
     """`mcp` only: how many users may have one; by default 16 processes, or 256 at a URL."""
     session_idle_ms: Milliseconds | None = None
     """`mcp` only: how long a user's session lasts with no call; by default 30 minutes."""
+    multi_segment_params: tuple[str, ...] = ()
+    """`openapi` only: path parameters that take `/`, though the document does not show it."""
     allow_encoded_slashes: bool = False
-    """`openapi` only: lets a path parameter hold `/`, which is sent as `%2F`."""
+    """`openapi` only: lets any path parameter hold `/`, which is sent as `%2F`."""
     coerce: bool = False
     """Accepts text such as `"5"` where the input schema wants the value that it spells."""
     send_token: bool | None = None
@@ -131,6 +133,7 @@ class PluginConfig(Tuning, frozen=True, kw_only=True):
     def _check_protocol(self) -> None:
         for key, given, protocols in (
             ("spec", self.spec, ("openapi",)),
+            ("multi_segment_params", self.multi_segment_params, ("openapi",)),
             ("allow_encoded_slashes", self.allow_encoded_slashes, ("openapi",)),
             ("health_check.path", self.health_check.path, ("openapi",)),
             ("json_text", self.json_text, ("mcp",)),
