@@ -10,8 +10,8 @@ from cordis_harness.backends.openapi.bodies import Body
 from cordis_harness.backends.openapi.document import PLACEHOLDER, Document, Json
 from cordis_harness.backends.openapi.media import FORM, essence, is_json
 from cordis_harness.backends.openapi.operation import WholeQuery
-from cordis_harness.backends.openapi.parameters import STYLES, Parameter, escape_segments
-from cordis_harness.backends.openapi.paths import bare, spanning_names
+from cordis_harness.backends.openapi.parameters import STYLES, Encode, Parameter
+from cordis_harness.backends.openapi.slashes import bare
 from cordis_harness.config.plugin import HEADER_NAME
 
 # These steer or frame a request, or are the gateway's own, so no caller may set them.
@@ -39,10 +39,11 @@ class Arguments:
         self.placed: dict[str, list[Parameter]] = {place: [] for place in STYLES}
         self.whole_query: WholeQuery | None = None
 
-    def add_parameters(self, described: list[Json], path: str, query: str) -> None:
+    def add_parameters(
+        self, described: list[Json], path: str, query: str, slashed: dict[str, Encode]
+    ) -> None:
         """Placeholders in `query` name query parameters. One with no parameter takes any text."""
         in_query = {bare(name): key for key, name in placeholders_of(query)}
-        spanning = set(map(bare, spanning_names(path, described)))
         described = [
             fields | {"in": "query", "name": in_query[name], "argument": name}
             if (name := text_of(fields.get("name"))) in in_query and fields.get("in") == "path"
@@ -58,7 +59,7 @@ class Arguments:
             if (place, name) not in known
         ]
         for fields in described:
-            self._add_parameter(fields, spanning)
+            self._add_parameter(fields, slashed)
 
     def add_body(self, body: Body, required: list[Any]) -> str | None:
         """Gives the argument that holds it, unless its fields can be params themselves."""
@@ -78,7 +79,7 @@ class Arguments:
             schema["additionalProperties"] = body.schema["additionalProperties"]
         return None
 
-    def _add_parameter(self, fields: Json, spanning: set[str]) -> None:
+    def _add_parameter(self, fields: Json, slashed: dict[str, Encode]) -> None:
         place, name = text_of(fields.get("in")), text_of(fields.get("name"))
         is_required = place == "path" or fields.get("required") is True
         is_named = HEADER_NAME.fullmatch(name) if place == "header" else name
@@ -98,7 +99,7 @@ class Arguments:
             whole = Parameter(argument, name, is_json=is_json(media_type))
             self.whole_query = WholeQuery(whole, encodings)
             return
-        encode = escape_segments if place == "path" and bare(name) in spanning else None
+        encode = slashed.get(bare(name)) if place == "path" else None
         self.placed[place].append(
             Parameter.described(
                 argument, name, place, fields, is_json=is_json(media_type), encode=encode

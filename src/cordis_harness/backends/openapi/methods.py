@@ -10,16 +10,12 @@ from cordis_harness.backends.openapi.arguments import Arguments
 from cordis_harness.backends.openapi.bodies import body_of
 from cordis_harness.backends.openapi.document import PLACEHOLDER, Document, Json, server_urls
 from cordis_harness.backends.openapi.operation import Operation
-from cordis_harness.backends.openapi.paths import (
-    PathTable,
-    PathTemplate,
-    bare,
-    spanning_names,
-    split_target,
-)
+from cordis_harness.backends.openapi.parameters import Encode
+from cordis_harness.backends.openapi.paths import PathTable, PathTemplate, split_target
 from cordis_harness.backends.openapi.responses import Responses
 from cordis_harness.backends.openapi.schemas import Schemas
 from cordis_harness.backends.openapi.servers import Servers
+from cordis_harness.backends.openapi.slashes import bare, slashed_parameters
 from cordis_harness.config.harness import PluginSource
 from cordis_harness.config.plugin import HEADER_NAME
 from cordis_protocol.contract import MethodSpec
@@ -52,19 +48,22 @@ class Methods:
         for (verb, key, described), name in zip(operations, method_names(operations), strict=True):
             path = split_target(key)[0]
             parameters = list(map(self._document.resolve_or_keep, described["parameters"]))
-            self._table.add(verb, path, spanning_names(path, parameters))
+            slashed = slashed_parameters(
+                self._document, path, parameters, self._config.multi_segment_params
+            )
+            self._table.add(verb, path, slashed)
             tags = [f"tag:{tag}" for tag in items_of(described.get("tags"))]
             labels = (name, _own_name(verb, key, described), f"{verb} {key}", f"{verb} {path}")
             if self._builder.wants(*dict.fromkeys(labels), *tags):
                 try:
-                    self._builder.add(*self._method(name, verb, key, described))
+                    self._builder.add(*self._method(name, verb, key, described, slashed))
                 except UnusableError as reason:
                     self._builder.leave_out(f"{name} ({verb} {key})", reason)
         info = members(self._document.root, "info")
         return self._builder.build(info.get("title"), info.get("version"))
 
     def _method(
-        self, name: str, verb: str, key: str, described: Json
+        self, name: str, verb: str, key: str, described: Json, slashed: dict[str, Encode]
     ) -> tuple[MethodSpec, Operation]:
         if verb.upper() in ("TRACE", "CONNECT") or not HEADER_NAME.fullmatch(verb):
             raise UnusableError("this HTTP method is never sent: TRACE would show `headers`")
@@ -78,7 +77,7 @@ class Methods:
         )
         fixed_names = {n.lower() for n, _ in parse_qsl(fixed_query, keep_blank_values=True)}
         arguments = Arguments(self._document, {"query": fixed_names, "header": self._fixed_headers})
-        arguments.add_parameters(described["parameters"], path, query)
+        arguments.add_parameters(described["parameters"], path, query, slashed)
         placed, parameter_names = arguments.placed, frozenset(arguments.schema["properties"])
         in_path = {bare(parameter.name): parameter for parameter in placed["path"]}
         body = body_of(self._document, described.get("requestBody"))
@@ -102,6 +101,7 @@ class Methods:
                 path,
                 {name: in_path[bare(name)] for name in PLACEHOLDER.findall(path)},
                 self._table,
+                slashed=slashed,
                 allows_slashes=self._config.allow_encoded_slashes,
             ),
             query=placed["query"],

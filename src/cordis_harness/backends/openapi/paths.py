@@ -9,12 +9,13 @@ from urllib.parse import quote, unquote
 from cordis_harness.backends.offer import UnusableError
 from cordis_harness.backends.openapi.document import PLACEHOLDER
 from cordis_harness.backends.openapi.parameters import Parameter, escape_segments, refused
+from cordis_harness.backends.openapi.slashes import bare
 
 _MAY_STAND_IN_A_PATH = "/%:@!$&'()*+,;="
 _SLASH = re.compile(r"[/\\]")
+_ESCAPED_SLASH = re.compile("%2F|%5C")
 _NO_SEGMENTS = {"", ".", ".."}  # which clients, proxies and servers all fold away
 _MAX_SEGMENTS = 64  # of one value; matching takes time with their square
-_MARKS_OF_SEGMENTS = ("x-multi-segment", "x-ms-skip-url-encoding", "allowReserved")
 Pattern = tuple[str, ...]  # the fixed text around a segment's placeholders
 
 
@@ -22,22 +23,6 @@ def split_target(key: str) -> tuple[str, str]:
     """The path and the query of a key of `paths`. A fragment only tells two keys apart."""
     path, _, query = key.partition("#")[0].partition("?")
     return path or "/", query
-
-
-def spanning_names(path: str, parameters: list[dict[str, Any]]) -> set[str]:
-    """The placeholders whose values may have several segments, as `src/main.py` has."""
-    marked = {
-        parameter.get("name")
-        for parameter in parameters
-        if parameter.get("in") == "path" and any(parameter.get(m) for m in _MARKS_OF_SEGMENTS)
-        if isinstance(parameter.get("name"), str)
-    }
-    return {name for name in PLACEHOLDER.findall(path) if name in marked or name != bare(name)}
-
-
-def bare(placeholder: str) -> str:
-    """Its parameter's name: `{+name}` and `{name+}` are two ways to mark several segments."""
-    return placeholder.strip("+")
 
 
 @dataclass(eq=False, slots=True)
@@ -78,7 +63,7 @@ class PathTable:
                 known = [*node.patterns.items(), (pattern, _Node())]
                 node.patterns = dict(sorted(known, key=lambda pair: -len("".join(pair[0]))))
             node = node.patterns[pattern]
-            node.spans |= any(name in spanning for name in pieces[1::2])
+            node.spans |= any(bare(name) in spanning for name in pieces[1::2])
         node.is_end = True
         return node
 
@@ -87,7 +72,7 @@ class PathTable:
 
 
 class PathTemplate:
-    """`parameters` has one for each placeholder."""
+    """`parameters` has one for each placeholder. Those named in `slashed` take slashes."""
 
     def __init__(
         self,
@@ -96,6 +81,7 @@ class PathTemplate:
         parameters: dict[str, Parameter],
         table: PathTable,
         *,
+        slashed: Collection[str] = (),
         allows_slashes: bool,
     ) -> None:
         if not template.startswith("/") or {".", ".."} & set(_SLASH.split(unquote(template))):
@@ -106,11 +92,12 @@ class PathTemplate:
             (parameters[name], quote(fixed, _MAY_STAND_IN_A_PATH))
             for name, fixed in zip(rest[::2], rest[1::2], strict=True)
         ]
-        self._verb, self._table, self._node = verb, table, table.add(verb, template)
+        self._verb, self._table, self._node = verb, table, table.add(verb, template, slashed)
+        self._slashed = {own.argument for name, own in parameters.items() if bare(name) in slashed}
         self._allows_slashes = allows_slashes
 
     def fill(self, params: dict[str, Any]) -> str:
-        path = self._start
+        path = decoded = self._start
         if not self._rest:
             return path
         for parameter, fixed in self._rest:
@@ -120,18 +107,22 @@ class PathTemplate:
             if spans and value == "" and not fixed and self._is_top_of_tree(path, parameter):
                 return path
             pieces = _SLASH.split(unquote(written))
-            # Many servers decode %2F before they route.
-            if len(pieces) > 1 and not (spans or self._allows_slashes):
-                advice = "leave out / and \\, unless the operator sets `allow_encoded_slashes`"
+            takes_slashes = spans or parameter.argument in self._slashed
+            if len(pieces) > 1 and not (takes_slashes or self._allows_slashes):
+                setting = f"multi_segment_params: [{parameter.name}]"
+                advice = f"leave out / and \\, unless the operator sets `{setting}`"
                 raise refused(parameter.argument, "a slash would change the path", advice)
             if not _NO_SEGMENTS.isdisjoint(pieces):
                 advice = "use a value other than '', '.' and '..', also before or after a slash"
                 raise refused(parameter.argument, "this would change the path", advice)
-            if spans and len(pieces) > _MAX_SEGMENTS:
+            if takes_slashes and len(pieces) > _MAX_SEGMENTS:
                 advice = f"use at most {_MAX_SEGMENTS} segments"
                 raise refused(parameter.argument, "this path is too deep", advice)
             path += written + fixed
-        if self._table.find(self._verb, path) is not self._node:
+            decoded += (_ESCAPED_SLASH.sub("/", written) if pieces[1:] else written) + fixed
+        # Many servers decode %2F before they route. The operator may say that this one does not.
+        readings = {path} if self._allows_slashes else {path, decoded}
+        if any(self._table.find(self._verb, each) is not self._node for each in readings):
             argument = self._rest[-1][0].argument
             raise refused(argument, "this makes the path of another operation", "call that one")
         return path
