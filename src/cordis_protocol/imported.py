@@ -35,8 +35,11 @@ class Definitions:
         self._prepared: dict[str, tuple[Any, list[str]]] = {}
 
     def reached_from(self, schema: Any) -> dict[str, Any]:
+        return self._reached(references_of(schema))
+
+    def _reached(self, names: Iterable[str]) -> dict[str, Any]:
         reached: dict[str, Any] = {}
-        for name in (waiting := _references(schema)):
+        for name in (waiting := list(names)):
             if name not in reached:
                 if name not in self._prepared:
                     self._prepare(name, _relaxed(self._schemas.get(name, {})))
@@ -47,11 +50,17 @@ class Definitions:
     def repair(self, names: Iterable[str]) -> None:
         for name in names:
             if name not in self.notes:
-                schema, self.notes[name] = _repaired_alone(self._prepared[name][0])
+                schema, notes = _repaired_alone(self._prepared[name][0])
                 self._prepare(name, schema)
+                self.notes[name] = notes  # last, as another thread may go by it
+
+    def valid(self, names: list[str]) -> dict[str, Any]:
+        """These and all that they lead to, each repaired on its own."""
+        self.repair(self._reached(names))
+        return self._reached(names)
 
     def _prepare(self, name: str, schema: Any) -> None:
-        self._prepared[name] = schema, _references(schema)
+        self._prepared[name] = schema, references_of(schema)
 
 
 class ImportedSchema(Schema):
@@ -87,6 +96,12 @@ class ImportedSchema(Schema):
         """What is ignored, and why."""
         self.source  # noqa: B018 (they are found on the way)
         return self._notes
+
+    def apart(self) -> tuple[Any, Definitions] | None:
+        """Its own part and the definitions that it shares, if any, without compiling them."""
+        if self._definitions is None:
+            return None
+        return _repaired_alone(_relaxed(self._root()))[0], self._definitions
 
     @functools.cached_property
     def digest(self) -> str:
@@ -152,7 +167,7 @@ _compiled = _CompiledSchemas()
 _lenient = functools.partial(Validator, asserts_formats=False)
 
 
-def _references(schema: Any) -> list[str]:
+def references_of(schema: Any) -> list[str]:
     return [name.decode() for name in dict.fromkeys(_REFERENCE.findall(json_codec.encode(schema)))]
 
 
@@ -160,7 +175,7 @@ def _repaired_alone(schema: Any) -> tuple[Any, list[str]]:
     """For one whose definitions are elsewhere."""
     if not isinstance(schema, dict):
         return repaired(schema)
-    whole, notes = repaired({**schema, "$defs": {name: {} for name in _references(schema)}})
+    whole, notes = repaired({**schema, "$defs": {name: {} for name in references_of(schema)}})
     return {key: value for key, value in whole.items() if key != "$defs"}, notes
 
 

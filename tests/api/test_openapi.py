@@ -4,6 +4,8 @@ import json
 import jsonschema_rs
 import openapi_spec_validator
 
+from tests.backends.openapi.documents import content, ref
+from tests.backends.openapi.documents import document as api_document
 from tests.support.browser import chromium, give_key
 from tests.support.gateway import kind
 from tests.support.workshop import (
@@ -69,6 +71,24 @@ def test_references_of_every_sort_keep_their_meaning(start_gateway, fake_plugin)
         == ROUTES["data"]["properties"]
     )
     openapi_spec_validator.validate(document)
+
+
+def test_an_api_documents_shared_schemas_are_there_once(start_gateway, fake_plugin, tmp_path):
+    fields = {"name": TEXT | {"maxLength": "long"}, "parent": ref("Node"), "lost": ref("Lost")}
+    schemas = {"Node": {"description": "Said once", "properties": fields}, "Other": TEXT}
+    body = content({"type": "object", "properties": {"node": ref("Node")}})
+    paths = {f"/{name}": {"post": {"operationId": name, "requestBody": body}} for name in "ab"}
+    paths["/c"] = {"get": {"operationId": "c", "responses": {"200": content(ref("Other"))}}}
+    described = api_document(paths, components={"schemas": schemas})
+    (tmp_path / "api.json").write_text(json.dumps(described))
+    entry = {"protocol": "openapi", "spec": str(tmp_path / "api.json"), "exclude": ["c"]}
+    gateway = start_gateway({"name": "p", "endpoint": fake_plugin().url, **entry})
+    response = gateway.http.get("/openapi.json")
+    assert (response.text.count("Said once"), response.text.count("Other")) == (1, 0)
+    for name in "ab":
+        schema = validator_at(response.json(), "components", "schemas", f"p__{name}.input")
+        assert schema.is_valid({"node": {"parent": {"name": "x"}, "lost": 1}})
+        assert not schema.is_valid({"node": {"parent": {"name": 5}}})
 
 
 def test_a_caller_sees_and_calls_only_what_it_may(workshop):

@@ -1,5 +1,6 @@
 """`/openapi.json`, and the page for trying its calls."""
 
+import asyncio
 from dataclasses import dataclass
 
 from cordis_harness.api.pages import add_page
@@ -22,4 +23,4 @@ class OpenApiRoutes:
 
     async def _document(self, request: Request, caller: Caller) -> Response:
         entries = await self.toolset.listing(caller, openapi_format.entry)
-        return json_response(openapi_format.document(entries))
+        return json_response(await asyncio.to_thread(openapi_format.document, entries))

@@ -1,15 +1,17 @@
 """An OpenAPI 3.1 document with one operation for each tool."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
+from cordis_harness.catalog.tool_names import tool_name
 from cordis_harness.core.failure import KINDS
 from cordis_harness.policies.intake import context_to_give
 from cordis_harness.toolset import trimming
 from cordis_harness.toolset.tools import Tool
 from cordis_protocol import __version__, json_codec
+from cordis_protocol.imported import Definitions, ImportedSchema, references_of
 from cordis_protocol.schema import Schema
 from cordis_protocol.subschemas import map_children
 
@@ -18,16 +20,25 @@ _SCHEMAS = "#/components/schemas/"
 _TEXT, _OBJECT = {"type": "string"}, {"type": "object"}
 
 
-Entry = tuple[str, msgspec.Raw, dict[str, msgspec.Raw]]  # a tool's path, path item and schemas
+class _Component(NamedTuple):
+    name: str
+    text: msgspec.Raw
+    shares: tuple[Definitions, str] | None = None  # and the start of their names
+    references: Sequence[str] = ()  # the names of those that it refers to
+
+
+Entry = tuple[str, msgspec.Raw, list[_Component]]  # a tool's path, path item and schemas
 
 
 def entry(tool: Tool) -> Entry:
-    return TOOL_PATH.format(name=tool.name), tool.view(_path_item), tool.view(_schemas)
+    return TOOL_PATH.format(name=tool.name), tool.view(_path_item), tool.view(_components)
 
 
 def document(entries: list[Entry]) -> dict[str, Any]:
+    """It takes a while for a large API, and may be made in a thread."""
     paths = {path: item for path, item, _ in entries}
-    schemas = {name: schema for _, _, named in entries for name, schema in named.items()}
+    components = [component for _, _, own in entries for component in own]
+    schemas = {component.name: component.text for component in components} | _shared(components)
     return {
         "openapi": "3.1.0",
         "info": {"title": "Cordis", "version": __version__},
@@ -57,24 +68,47 @@ def _path_item(tool: Tool) -> msgspec.Raw:
     return msgspec.Raw(json_codec.encode({"post": operation}))
 
 
-def _schemas(tool: Tool) -> dict[str, msgspec.Raw]:
-    named = {f"{tool.name}.input": tool.method.input, f"{tool.name}.output": tool.method.output}
-    return {name: _component(name, schema) for name, schema in named.items()}
+def _components(tool: Tool) -> list[_Component]:
+    method = tool.method
+    return [_component(tool, "input", method.input), _component(tool, "output", method.output)]
 
 
-def _component(name: str, schema: Schema) -> msgspec.Raw:
+def _component(tool: Tool, side: str, schema: Schema) -> _Component:
+    name = f"{tool.name}.{side}"
+    if isinstance(schema, ImportedSchema) and (apart := schema.apart()):
+        own, definitions = apart
+        prefix = f"{tool_name(tool.target.plugin, side)}.schemas."
+        text = _encoded(own, _SCHEMAS + prefix, "#/$defs/")
+        return _Component(name, text, (definitions, prefix), references_of(own))
     normal = schema.normal
     normal = trimming.trimmed(normal) if trimming.is_too_large(normal) else normal
-    return msgspec.Raw(json_codec.encode(embedded(normal, _SCHEMAS + name)))
+    return _Component(name, _encoded(normal, _SCHEMAS + name))
 
 
-def embedded(normal: Any, home: str) -> Any:
-    """A copy of a schema's normal form, to put at the pointer `home` in a larger document."""
+def _shared(components: list[_Component]) -> dict[str, msgspec.Raw]:
+    """The definitions of API documents that these refer to, each once."""
+    wanted: dict[tuple[Definitions, str], list[str]] = {}
+    for component in components:
+        if component.shares:
+            wanted.setdefault(component.shares, []).extend(component.references)
+    return {
+        prefix + name: _encoded(schema, _SCHEMAS + prefix, "#/$defs/")
+        for (definitions, prefix), names in wanted.items()
+        for name, schema in definitions.valid(names).items()
+    }
+
+
+def _encoded(normal: Any, home: str, old_home: str = "#") -> msgspec.Raw:
+    return msgspec.Raw(json_codec.encode(embedded(normal, home, old_home)))
+
+
+def embedded(normal: Any, home: str, old_home: str = "#") -> Any:
+    """A copy of a normal form, for a document that has at `home` what was at `old_home`."""
     if not isinstance(normal, dict):
         return normal
-    copy = map_children(normal, lambda child: embedded(child, home))
-    if copy.get("$ref", "").startswith("#"):
-        copy["$ref"] = home + copy["$ref"][1:]
+    copy = map_children(normal, lambda child: embedded(child, home, old_home))
+    if copy.get("$ref", "").startswith(old_home):
+        copy["$ref"] = home + copy["$ref"].removeprefix(old_home)
     return copy
 
 
