@@ -94,7 +94,9 @@ def service_failure(reply: HttpReply, redactor: Redactor, *, is_our_key: bool = 
     failure = http_failure(reply, text if is_plain else "")
     if reply.status == 401 and is_our_key:
         failure = Failure("unavailable", KEY_REFUSED, blame=Blame.PLUGIN, http_status=401)
-    return failure.replace({"details": details or None}) if reply.status >= 400 else failure
+    if reply.status < 400:  # a redirect is about one resource, so no breaker counts it
+        return failure.replace(blame=Blame.NOBODY)
+    return failure.replace({"details": details or None})
 
 
 def _retry_after_s(header: str) -> float | None:

@@ -53,6 +53,34 @@ async def test_the_status_and_content_type_decide(answered, answer, value, fits)
     assert reply.http["status"] == answer.status
 
 
+@pytest.mark.parametrize(
+    ("schema", "body", "value"),
+    [
+        ({}, b"1.10", "1.10"),
+        ({}, b"true", "true"),
+        ({}, b" [1]", [1]),
+        ({"type": "string"}, b"123", "123"),
+        ({"type": "string"}, b'"a"', "a"),
+        ({"type": "integer"}, b"123", 123),
+    ],
+)
+async def test_text_is_no_number_unless_one_is_promised(answered, schema, body, value):
+    reply, _ = await answered(labelled("text/plain", body), responses={"200": content(schema)})
+    assert reply.value == value
+
+
+@pytest.mark.parametrize(("description", "fits"), [("Default error", True), ("A list", False)])
+async def test_the_default_answer_is_no_result_if_it_is_an_error(answered, description, fits):
+    default = content({"type": "array"}) | {"description": description}
+    reply, method = await answered(Raw(200, {"a": 1}), responses={"default": default})
+    assert method.output.accepts(reply.value) == fits
+
+
+async def test_a_redirect_that_is_not_declared_says_where_to(answered):
+    failure, _ = await answered(Raw(301, headers={"location": "/y?key=s3cret-in-url"}))
+    assert failure.data["details"] == {"location": "/y?key=[redacted]"}
+
+
 async def test_broken_json_arrives_as_marked_text(answered):
     reply, _ = await answered(labelled("application/json", b'{"a": '))
     assert reply.value == '{"a": '
@@ -94,7 +122,7 @@ async def test_a_redirect_as_a_result(answered, server, verb, status, declared):
         (Raw(500, b"a stack trace"), "plugin_error", Blame.PLUGIN, True, "500"),
         (Raw(429), "rate_limited", Blame.NOBODY, False, "fewer"),
         (DROP, "unavailable", Blame.TRANSPORT, True, "lost"),
-        (Raw(307, headers={"location": "/y"}), "contract_violation", Blame.PLUGIN, True, "307"),
+        (Raw(307, headers={"location": "/y"}), "contract_violation", Blame.NOBODY, True, "307"),
         (
             Raw(200, gzip.compress(b" " * 5_000_000), {"content-encoding": "gzip"}),
             *("contract_violation", Blame.PLUGIN, True, "limit"),

@@ -119,6 +119,7 @@ def test_forms_and_files(gateway):
 def test_answers_that_are_not_json(gateway):
     assert gateway.result("delete_item", {"item_id": 1}) is None
     assert gateway.result("motd") == "杭州 🌧"
+    assert gateway.result("read_file", {"path": "src/雨 1.py"}) == "This is src/雨 1.py"
     answer = gateway.call("logo").json()
     assert answer["result"] == {"media_type": "image/png", "base64": "iVBORw=="}
     assert answer["content"] == [{"type": "image", "mimeType": "image/png", "data": "iVBORw=="}]

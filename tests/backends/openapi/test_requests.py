@@ -339,3 +339,23 @@ async def test_kubernetes_takes_a_number_where_its_document_says_text(load):
     up = await load(document(operation(verb="put", requestBody=content(holding(port=port)))))
     accepts = up.methods["op"].input.accepts
     assert [accepts({"port": value}) for value in (80, "http", True)] == [True, True, False]
+
+
+async def test_a_cookie_is_escaped_only_where_it_must_be(load, server):
+    up = await load(document(operation(parameters=[{"name": "c", "in": "cookie"}])))
+    for value in ("a+b/c==", 'a; admin="1"%'):
+        await up.call("op", {"c": value})
+    sent = [seen.headers["cookie"] for seen in server.seen]
+    assert sent == ["c=a+b/c==", "c=a%3B%20admin=%221%22%25"]
+
+
+async def test_a_file_that_is_described_by_its_url_can_be_sent(load, server):
+    book = {"type": "object", "properties": {"cover": {"type": "string", "format": "uri"}}}
+    either = {name: {"schema": book} for name in ("application/json", "multipart/form-data")}
+    up = await load(document(operation(verb="post", requestBody={"content": either})))
+    for cover in ("https://a.test/b", {"base64": "cGl4ZWxz", "filename": "b.png"}):
+        assert up.methods["op"].input.accepts({"cover": cover})
+        await up.call("op", {"cover": cover})
+    assert server.seen[0].json == {"cover": "https://a.test/b"}
+    assert b'filename="b.png"' in server.seen[1].body
+    assert b"pixels" in server.seen[1].body

@@ -4,7 +4,13 @@ from datetime import datetime
 from typing import Annotated, Any
 
 from fastapi import Body, Cookie, FastAPI, Form, Header, HTTPException, Query, Request, UploadFile
-from fastapi.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
+from fastapi.responses import (
+    JSONResponse,
+    PlainTextResponse,
+    RedirectResponse,
+    Response,
+    StreamingResponse,
+)
 from pydantic import BaseModel
 
 app = FastAPI(title="Shop", version="2.0", generate_unique_id_function=lambda route: route.name)
@@ -83,6 +89,11 @@ async def upload(file: UploadFile, note: Annotated[str, Form()] = ""):
 @app.get("/motd", response_class=PlainTextResponse)
 def motd():
     return "杭州 🌧"
+
+
+@app.get("/files/{path:path}")
+def read_file(path: str):
+    return StreamingResponse(iter([f"This is {path}"]))  # which has no Content-Type
 
 
 @app.get("/logo")

@@ -91,7 +91,8 @@ class OpenApiBackend(ExistingBackend[Operation]):
         if failure.kind == "unavailable":
             self.warning = errors.KEY_REFUSED
         if headers := operation.responses.headers_of(answer, credentials):
-            return failure.replace({"http_status": answer.status, "http_headers": headers})
+            told = {"details": headers} if answer.status < 400 else {}  # which is what models read
+            return failure.replace({"http_status": answer.status, "http_headers": headers, **told})
         return failure
 
     async def _read_offer(self) -> Offer[Operation]:

@@ -33,6 +33,7 @@ NAMED_FILE = {
 FILE = {"anyOf": [BASE64, NAMED_FILE]}
 _FILE_KEYS = {"base64", "filename", "media_type"}
 _NAMED_LIKE_A_FILE = re.compile(r"(^|[_-])file$|File$")
+_NOT_OF_A_FILE = ("maxLength", "readOnly")
 _BRANCHES = ("allOf", "anyOf", "oneOf")
 _STYLING = {"style", "explode", "allowReserved"}  # any of these outranks `contentType`
 _MAX_NESTING = 6
@@ -136,7 +137,9 @@ class Multipart:
         branches = [self._document.schema(b) for k in _BRANCHES for b in items_of(schema.get(k))]
         if is_binary(schema) or (not branches and self._is_encoded_as_file(name, schema)):
             return kept | FILE
-        if schema.get("type") == "string" and _NAMED_LIKE_A_FILE.search(name):
+        # Django REST describes a file by its URL. Its true URL fields have a length.
+        is_stored = schema.get("format") == "uri" and schema.keys().isdisjoint(_NOT_OF_A_FILE)
+        if schema.get("type") == "string" and (is_stored or _NAMED_LIKE_A_FILE.search(name)):
             self.may_be_text.add(name)  # authors often leave `format: binary` out
             return kept | {"anyOf": [source, NAMED_FILE]}
         found = [self._as_files(name, branch, depth + 1) for branch in branches]

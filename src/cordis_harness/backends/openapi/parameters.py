@@ -23,6 +23,7 @@ STYLES = {
 }
 _IS_UNRESERVED = re.compile(r"[A-Za-z0-9_.~-]*").fullmatch
 _RESERVED_BUT_HARMLESS = ":/?@!$'()*,;="  # not `#`, `&`, `+` or brackets, which a query misreads
+_FITS_A_COOKIE = "!#$&'()*+/:<=>?@[]^`{|}"  # RFC 6265's cookie-octets, but for `%`
 _ESCAPED_TWICE = re.compile(r"%25(?=[0-9A-Fa-f]{2})")
 _EXACT_WHOLE_NUMBERS = 2**53
 
@@ -39,6 +40,11 @@ def escape_reserved(raw: str) -> str:
 def escape_segments(raw: str) -> str:
     """For a path parameter that spans several segments."""
     return quote(raw, safe="/:@")
+
+
+def escape_cookie(raw: str) -> str:
+    """Only what a cookie cannot carry: many servers decode nothing, and base64 must reach them."""
+    return quote(raw, safe=_FITS_A_COOKIE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +72,8 @@ class Parameter:
         explode = bool(fields.get("explode", style in ("form", "cookie")))
         if place == "header" or style == "cookie":
             encode = str
+        elif place == "cookie":
+            encode = escape_cookie
         elif encode is None:
             encode = escape_reserved if fields.get("allowReserved") is True else escape
         return cls(argument, name, style, explode, is_json, encode)

@@ -2,11 +2,12 @@
 
 import base64
 import contextlib
+import re
 from email.message import Message
 from typing import Any
 
 from cordis_harness.backends.http import HttpReply
-from cordis_harness.backends.loose import members
+from cordis_harness.backends.loose import members, text_of
 from cordis_harness.backends.openapi.document import Document, Json
 from cordis_harness.backends.openapi.forms import BASE64, is_binary
 from cordis_harness.backends.openapi.media import (
@@ -24,6 +25,9 @@ from cordis_protocol import json_codec
 _NO_CONTENT = ("204", "205", "304")
 _ALWAYS_PASSED_ON = ("link", "location")
 _NEVER_PASSED_ON = {"set-cookie", "set-cookie2", "cookie", "content-type"}
+_ABOUT_ERRORS = re.compile("error|fail|problem", re.IGNORECASE)
+_STARTS_AS_JSON = re.compile(rb'(\xef\xbb\xbf)?\s*[{\["]')
+_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a]")
 _NULL, _TEXT = {"type": "null"}, {"type": "string"}
 _FILE = {
     "type": "object",
@@ -51,7 +55,10 @@ class Responses:
         self.schemas: list[Any] = []
         results = {s: r for s, r in responses.items() if s.startswith(("2", "3"))}
         if not any(status.startswith("2") for status in results):
-            results["200"] = responses.get("DEFAULT", {})
+            other = responses.get("DEFAULT", {})
+            results["200"] = (
+                {} if _ABOUT_ERRORS.search(text_of(other.get("description"))) else other
+            )
         if not is_conditional:
             results.pop("304", None)
         for status, response in results.items():
@@ -60,6 +67,7 @@ class Responses:
         self._expects_json = any(map(is_json, self._accepted))
         if {} in self.schemas:
             self.schemas = []
+        self._may_be_text = not self.schemas or any(s.get("type") == "string" for s in self.schemas)
         self.accept = ", ".join(dict.fromkeys(self._accepted)) if self._expects_json else "*/*"
 
     def is_result(self, verb: str, status: int) -> bool:
@@ -80,8 +88,7 @@ class Responses:
         says_json = content_type == JSON or is_json(content_type)
         if answer.status >= 300 and not says_json:  # a page that says "Redirecting"
             return Reply(None, http=http)
-        # Servers often label JSON as text, or not at all.
-        if says_json or (self._expects_json and essence(content_type) not in self._unparsed):
+        if says_json or self._is_mislabelled_json(content_type, body):
             if not body:
                 return Reply(None, http=http)
             with contextlib.suppress(json_codec.JsonError):
@@ -89,7 +96,8 @@ class Responses:
                 return Reply(value, len(body), http=http)
         if answer.status in (204, 205) or not (body or is_text(content_type)):
             return Reply(None, http=http)
-        if (says_json or is_text(content_type)) and (text := _decoded(answer)) is not None:
+        is_readable = says_json or is_text(content_type) or self._is_unlabelled_text(answer)
+        if is_readable and (text := _decoded(answer)) is not None:
             broken = "its answer is labelled as JSON, and is not" if says_json else None
             return Reply(text, len(body), violation=broken, http=http)
         media_type, data = essence(content_type), base64.b64encode(body).decode()
@@ -97,6 +105,16 @@ class Responses:
         block = {"type": kind, "data": data, "mimeType": media_type}
         content = [block] if kind in ("image", "audio") else None
         return Reply({"media_type": media_type, "base64": data}, len(body), content, http=http)
+
+    def _is_mislabelled_json(self, content_type: str, body: bytes) -> bool:
+        """Servers often label JSON as text, or not at all. But the text `1.10` is no number."""
+        if not self._expects_json or essence(content_type) in self._unparsed:
+            return False
+        return not (body and self._may_be_text) or bool(_STARTS_AS_JSON.match(body))
+
+    def _is_unlabelled_text(self, answer: HttpReply) -> bool:
+        is_open = "content-type" not in answer.headers and all(map(is_text, self._unparsed))
+        return is_open and not _CONTROL.search(answer.body)
 
     def _schemas_of(
         self, document: Document, verb: str, status: str, content: dict[str, Json]
