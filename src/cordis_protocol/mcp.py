@@ -35,12 +35,22 @@ ACCEPT = "application/json, text/event-stream"
 HEADER_KEYWORD = "x-mcp-header"
 # Ours: a caller's context, from a client that can set a header but nothing in `_meta`.
 CONTEXT_HEADER = "cordis-caller-context"
+# Ours: from a client with a session, which cancels a request by leaving all the same.
+LEAVING_CANCELS_HEADER = "cordis-leaving-cancels"
 
 LIST_CHANGED = "notifications/tools/list_changed"
+LISTEN = "subscriptions/listen"
+ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
+ELICIT = "elicitation/create"
+ELICITED = "notifications/elicitation/complete"  # 2025-11-25 only
+ELICITATION_MODES = ("form", "url")
+# The param that `Mcp-Name` repeats. Only these requests may be answered with `input_required`.
+NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
 
 HEADER_MISMATCH = -32020
 MISSING_CAPABILITY = -32021
 UNSUPPORTED_VERSION = -32022
+RESOURCE_NOT_FOUND = -32002  # legacy only
 URL_ELICITATION_REQUIRED = -32042  # 2025-11-25 only
 
 # Header name: the names that lead from the arguments to its value.
@@ -100,6 +110,22 @@ def param_headers(mirrored: Mirrored, arguments: Any) -> dict[str, str]:
         elif not isinstance(value, dict | list | None):
             headers[header] = json_codec.encode(value).decode().removesuffix(".0")
     return headers
+
+
+def elicitation_modes(capabilities: Any) -> tuple[str, ...]:
+    """Those that a client declares. To name none is to declare forms."""
+    declared = capabilities.get("elicitation") if type(capabilities) is dict else None
+    if type(declared) is not dict:
+        return ()
+    return tuple(mode for mode in ELICITATION_MODES if mode in declared) or ("form",)
+
+
+def capabilities_for(modes: tuple[str, ...]) -> dict[str, Any]:
+    return {"elicitation": {mode: {} for mode in modes}} if modes else {}
+
+
+def mode_of(question: dict[str, Any]) -> str:
+    return str(question.get("mode") or "form")
 
 
 def notification(method: str, params: dict[str, Any]) -> dict[str, Any]:

@@ -53,7 +53,7 @@ def test_it_outlives_a_restart_of_the_gateway(start_gateway, fake_plugin):
 
         def ask(message):
             print(json.dumps(message), file=bridge.stdin, flush=True)
-            return json.loads(bridge.stdout.readline())["result"]
+            return next(sent for sent in map(json.loads, bridge.stdout) if "id" in sent)["result"]
 
         ask(START)
         gateway.stop()

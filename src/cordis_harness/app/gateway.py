@@ -10,8 +10,12 @@ from cordis_harness.api.calls import CallRoutes
 from cordis_harness.api.chat_tools import ChatRoutes
 from cordis_harness.api.dashboard import DashboardRoutes
 from cordis_harness.api.front import FrontDoor
+from cordis_harness.api.mcp.directory import Directory
+from cordis_harness.api.mcp.features import FeatureCalls
+from cordis_harness.api.mcp.notices import Notices
+from cordis_harness.api.mcp.request_state import Sealer
+from cordis_harness.api.mcp.rounds import Rounds
 from cordis_harness.api.mcp.routes import McpRoutes
-from cordis_harness.api.mcp.streams import Notices
 from cordis_harness.api.mcp.tool_calls import ToolCalls
 from cordis_harness.api.monitoring import MonitoringRoutes
 from cordis_harness.api.openapi import OpenApiRoutes
@@ -118,13 +122,17 @@ class Gateway:
     def _add_routes(self, events: Events) -> None:
         catalog, dispatcher, front = self._catalog, self.dispatcher, self.front
         toolset, finder = self._finder.toolset, self._finder
-        notices = Notices(toolset, events, front, self.stopping)
+        directory = Directory(catalog, dispatcher, events)
+        notices = Notices(toolset, directory, dispatcher, events, front, self.stopping)
+        rounds = Rounds(dispatcher, Sealer(self._keys.derive("request-state")), notices.expect_url)
+        tool_calls = ToolCalls(rounds, directory, toolset, finder)
+        features = FeatureCalls(dispatcher, directory, rounds, notices)
         audit_directory = self._audit.directory if self._audit else None
         for routes in (
             CallRoutes(dispatcher),
             PipelineRoutes(dispatcher, catalog),
             SignInRoutes(front),
-            McpRoutes(toolset, events, ToolCalls(dispatcher, toolset, finder), notices),
+            McpRoutes(toolset, events, tool_calls, features, notices),
             ChatRoutes(dispatcher, toolset, finder),
             OpenApiRoutes(toolset),
             OperatorRoutes(catalog, self.reloader.reload, self._overrides.patch),

@@ -36,7 +36,11 @@ class FeatureTarget(PluginTarget):
     """Resources and prompts may show anything of a server, so they need the whole plugin."""
 
     def allows(self, caller: Caller) -> bool:
-        return caller.may(self.plugin) and super().allows(caller)
+        tools = (target for target in self.owner.targets if target.kind == "method")
+        is_whole = caller.may(self.plugin) and not (
+            caller.deny and any(t.denies(caller) for t in tools)
+        )
+        return is_whole and super().allows(caller)
 
 
 def unknown_method(name: str = "(unknown)") -> Method:

@@ -1,7 +1,7 @@
 """Carries MCP messages between standard streams and a gateway's `/mcp`.
 
-It keeps no session with the gateway, so it outlives the gateway's restarts, and dropping a
-request is how it cancels one in either era.
+It outlives the gateway's restarts, as a session's id does, and dropping a request is how it
+cancels one in either era.
 """
 
 import asyncio
@@ -15,12 +15,11 @@ import pyqwest
 
 from cordis_client import AsyncClient, GatewayError
 from cordis_client.answers import no_answer
-from cordis_protocol import json_codec, mcp, rpc, sse
+from cordis_protocol import json_codec, mcp, mcp_features, rpc, sse
 from cordis_runtime.http import MAX_BODY_BYTES
 
 _RECONNECT_S = 1
-_LISTEN = "subscriptions/listen"
-_LIST_CHANGED = json_codec.encode(mcp.notification(mcp.LIST_CHANGED, {}))
+_LISTS_CHANGED = (mcp.LIST_CHANGED, mcp_features.PROMPTS_CHANGED, mcp_features.RESOURCES_CHANGED)
 
 
 class Bridge:
@@ -31,6 +30,7 @@ class Bridge:
         self._client = client
         self._output = output
         self._headers = {"content-type": "application/json", "accept": mcp.ACCEPT}
+        self._headers[mcp.LEAVING_CANCELS_HEADER] = "true"
         if context:
             text = json_codec.encode(context).decode()
             self._headers[mcp.CONTEXT_HEADER] = mcp.encode_header(text)
@@ -38,6 +38,9 @@ class Bridge:
         self._running: dict[str | int, asyncio.Task[None]] = {}
         self._endless: set[asyncio.Task[None]] = set()
         self._following = False
+        self._subscribed: dict[str, Any] = {}  # a legacy client's requests, by URI
+        self._asked: set[str] = set()  # the ids of questions that the client has yet to answer
+        self._has_left = False
         self._mirrored: dict[str, mcp.Mirrored] = {}
 
     async def serve(self, descriptor: int) -> None:
@@ -48,7 +51,8 @@ class Bridge:
                     self._take(line)
             for task in self._endless:
                 task.cancel()
-            self._following = True  # too late to start
+            self._following = self._has_left = True  # too late to start
+            self._cancel_questions()
 
     def _take(self, line: bytes) -> None:
         try:
@@ -69,11 +73,24 @@ class Bridge:
                 pass  # no other notification means anything to the gateway
             case {"method": str(method), "id": int() | str() as key}:
                 task = self._running[key] = self._start(
-                    self._forward(sent, key), endless=method == _LISTEN
+                    self._forward(sent, key), endless=method == mcp.LISTEN
                 )
                 task.add_done_callback(lambda _: self._running.pop(key, None))
+            case {"id": str(key)} if key in self._asked:
+                self._asked.remove(key)
+                self._start(self._send_quietly(sent), endless=False)
             case _:
                 self._start(self._forward(sent, None), endless=False)
+
+    def _cancel_questions(self) -> None:
+        """The calls that wait for them could never end."""
+        while self._asked:
+            answer = {"jsonrpc": "2.0", "id": self._asked.pop(), "result": {"action": "cancel"}}
+            self._start(self._send_quietly(answer), endless=False)
+
+    async def _send_quietly(self, sent: Any) -> None:
+        with contextlib.suppress(GatewayError):
+            await self._post(sent)
 
     def _start(self, work: Coroutine[Any, Any, None], *, endless: bool) -> asyncio.Task[None]:
         task = self._tasks.create_task(work)
@@ -96,6 +113,11 @@ class Bridge:
                         opened = asyncio.Event()
                         self._start(self._follow_notices(opened), endless=True)
                         await opened.wait()
+            match sent, answer:
+                case {"method": mcp_features.SUBSCRIBE, "params": {"uri": str(uri)}}, {"result": _}:
+                    self._subscribed[uri] = sent
+                case {"method": "resources/unsubscribe", "params": {"uri": str(uri)}}, _:
+                    self._subscribed.pop(uri, None)
         except GatewayError as error:
             doubt = "; the call may have run" if error.maybe_executed else ""
             self._write(rpc.error_message(request_id, rpc.INTERNAL_ERROR, f"{error}{doubt}"))
@@ -113,12 +135,19 @@ class Bridge:
         async with self._client.stream("POST", self._path, headers, body) as response:
             if response.status == 202:
                 return None
+            if session := response.headers.get(mcp.SESSION_HEADER):
+                self._headers[mcp.SESSION_HEADER] = session
             async for data in _messages(response):
                 try:
                     message = json_codec.decode_trusted(data)
                 except ValueError:
                     break
                 match message:
+                    case {"method": mcp.ELICIT, "id": str(key)}:
+                        self._asked.add(key)
+                        self._write(data)
+                        if self._has_left:
+                            self._cancel_questions()
                     case {"method": _}:
                         self._write(data)
                     case {"result": _} | {"error": {"code": _}} | [*_]:
@@ -132,11 +161,11 @@ class Bridge:
                 named = {mcp.VERSION_HEADER: version, mcp.METHOD_HEADER: method}
             case _:
                 return {}
-        name, arguments = sent["params"].get("name"), sent["params"].get("arguments")
-        mirrored = {}
-        if isinstance(name, str):
+        params, mirrored = sent["params"], {}
+        if isinstance(name := params.get(mcp.NAMED_BY.get(method)), str):
             named[mcp.NAME_HEADER] = name
-            mirrored = mcp.param_headers(self._mirrored.get(name, {}), arguments)
+            if method == "tools/call":
+                mirrored = mcp.param_headers(self._mirrored.get(name, {}), params.get("arguments"))
         return {header: mcp.encode_header(text) for header, text in named.items()} | mirrored
 
     async def _learn_mirrored_params(self) -> None:
@@ -157,15 +186,23 @@ class Bridge:
                 with contextlib.suppress(GatewayError):
                     async with self._client.stream("GET", self._path, self._headers) as response:
                         if response.status == 200:
-                            if opened.is_set():  # the list may have changed during the gap
-                                self._write(_LIST_CHANGED)
+                            if opened.is_set():
+                                await self._catch_up()
                             opened.set()
-                            async for _ in _messages(response):
-                                self._write(_LIST_CHANGED)
+                            async for notice in _messages(response):
+                                self._write(notice)
                 opened.set()
                 await asyncio.sleep(_RECONNECT_S)
         finally:
             opened.set()
+
+    async def _catch_up(self) -> None:
+        """Anything may have changed during the gap, and a new gateway knows of no subscription."""
+        for method in _LISTS_CHANGED:
+            self._write(json_codec.encode(mcp.notification(method, {})))
+        for uri, request in list(self._subscribed.items()):
+            await self._post(request | {"id": "subscribe-again"})
+            self._write(json_codec.encode(mcp.notification(mcp_features.UPDATED, {"uri": uri})))
 
     def _write(self, message: bytes) -> None:
         with contextlib.suppress(BrokenPipeError):  # the client has gone; its input ends next

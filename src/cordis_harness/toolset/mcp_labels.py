@@ -36,8 +36,13 @@ def of_tool(target: Target) -> dict[str, Any]:
     return {key: label for key, label in labels.items() if label}
 
 
-def instructions(tools: Iterable[Tool], caller: Caller, selection: Selection) -> dict[str, str]:
-    """Only of plugins that the caller may use whole, as they may speak of any of their tools."""
+def instructions(
+    tools: Iterable[Tool], features: Iterable[Target], caller: Caller, selection: Selection
+) -> dict[str, str]:
+    """Only of plugins that the caller may use whole, as they may speak of any of their tools.
+
+    `features` are targets that the caller is shown, which stand for servers that have no tools.
+    """
     texts: dict[str, str] = {}
     visible, hidden = set[str](), set[str]()
     for tool in tools:
@@ -47,6 +52,10 @@ def instructions(tools: Iterable[Tool], caller: Caller, selection: Selection) ->
         elif selection.shows(caller, tool.name, target):
             visible.add(target.plugin)
         if target.method.instructions:
+            texts[target.plugin] = target.method.instructions
+    for target in features:
+        if target.method.instructions:
+            visible.add(target.plugin)
             texts[target.plugin] = target.method.instructions
     sections = [
         text if len(visible) == 1 else f"# About the tools whose names start with {name}\n\n{text}"

@@ -6,12 +6,14 @@ import msgspec
 
 from cordis_harness.api import answers
 from cordis_harness.api.mcp import sessions
+from cordis_harness.backends.loose import members
 from cordis_harness.core.failure import Failure
 from cordis_protocol import __version__, mcp, rpc
 from cordis_protocol.names import shorten
-from cordis_runtime.http import Response
+from cordis_runtime.http import JSON_HEADERS, Response
 
 SERVER_INFO = {"name": "cordis", "version": __version__}
+NOT_CACHED = {"ttlMs": 0, "cacheScope": "private"}
 # MCP reserves the range of the gateway's own codes, so over MCP those are moved out of it.
 _RESERVED, _SHIFT = range(-32099, mcp.UNSUPPORTED_VERSION), 1000
 
@@ -23,10 +25,11 @@ class Message(msgspec.Struct):
     meta: dict[str, Any]
     modern: bool
     revision: str
+    modes: tuple[str, ...]  # of elicitation, as the client has declared them
 
-    def result(self, result: dict[str, Any]) -> bytes:
+    def result(self, result: dict[str, Any], result_type: str = "complete") -> bytes:
         if self.modern:
-            result["resultType"] = "complete"
+            result["resultType"] = result_type
             result.setdefault("_meta", {})[mcp.META_SERVER_INFO] = SERVER_INFO
         return rpc.result_message(self.id, result)
 
@@ -41,6 +44,16 @@ def error_response(sent: Any, failure: Failure) -> Response:
         error["message"] += f"; {failure.data['suggestion']}"
     known_id = request_id if type(request_id) in (str, int) else None
     return answers.response_of(failure, {"jsonrpc": "2.0", "id": known_id, "error": error})
+
+
+def missing_capability(message: Message, failure: Failure) -> Response | None:
+    """The modern era's own error, if a server needs what the client has not declared."""
+    needed = members(failure.data.get("details")).get("requiredCapabilities")
+    if not (message.modern and needed):
+        return None
+    data = {"requiredCapabilities": needed}
+    body = rpc.error_message(message.id, mcp.MISSING_CAPABILITY, failure.message, data)
+    return Response(400, body, JSON_HEADERS)
 
 
 def bad_params(message: str, status: int = 200) -> Failure:
@@ -68,8 +81,11 @@ def read(sent: Any, headers: Any) -> Message:
         _check_modern(method, params, meta, version, headers)
     elif not modern and version is not None and version not in mcp.LEGACY:
         raise _unsupported(version, [mcp.MODERN, *mcp.LEGACY])
-    revision = mcp.MODERN if modern else version or sessions.revision_of(headers)
-    return Message(request_id, method, params, meta, modern, revision)
+    if modern:
+        modes = mcp.elicitation_modes(meta.get(mcp.META_CLIENT_CAPABILITIES))
+        return Message(request_id, method, params, meta, True, mcp.MODERN, modes)
+    revision, modes = sessions.settled_in(headers)
+    return Message(request_id, method, params, meta, False, version or revision, modes)
 
 
 def check_mirrored(mirrored: mcp.Mirrored, arguments: Any, headers: Any) -> None:
@@ -90,8 +106,8 @@ def _check_modern(
         raise _mismatch(mcp.VERSION_HEADER)
     if headers.get(mcp.METHOD_HEADER) != method:
         raise _mismatch(mcp.METHOD_HEADER)
-    if method == "tools/call":
-        _check_header(headers, mcp.NAME_HEADER, params.get("name"))
+    if method in mcp.NAMED_BY:
+        _check_header(headers, mcp.NAME_HEADER, params.get(mcp.NAMED_BY[method]))
     if asked != mcp.MODERN:
         raise _unsupported(asked, [mcp.MODERN])
 

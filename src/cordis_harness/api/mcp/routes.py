@@ -1,15 +1,19 @@
 """Takes each HTTP request on `/mcp` to the method that answers it."""
 
 import functools
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from cordis_harness.api.envelope import parse_body
 from cordis_harness.api.front import trace_id_of
 from cordis_harness.api.mcp import messages, sessions, tool_list
-from cordis_harness.api.mcp.messages import SERVER_INFO, Message
-from cordis_harness.api.mcp.sessions import Session, Sessions
-from cordis_harness.api.mcp.streams import CallStream, Heartbeat, Notices, event
+from cordis_harness.api.mcp.exchange import Exchange
+from cordis_harness.api.mcp.features import LEGACY_METHODS, MODERN_METHODS, FeatureCalls
+from cordis_harness.api.mcp.messages import NOT_CACHED, SERVER_INFO, Message
+from cordis_harness.api.mcp.notices import Notices
+from cordis_harness.api.mcp.sessions import Sessions
+from cordis_harness.api.mcp.streams import CallStream, Heartbeat
 from cordis_harness.api.mcp.tool_calls import ToolCalls
 from cordis_harness.api.router import Router
 from cordis_harness.auth.access import Access
@@ -19,15 +23,19 @@ from cordis_harness.core.principal import Caller
 from cordis_harness.toolset import mcp_labels
 from cordis_harness.toolset.selection import Selection, of_query
 from cordis_harness.toolset.tools import Toolset
-from cordis_protocol import mcp, sse
+from cordis_protocol import mcp, mcp_features, sse
 from cordis_protocol.names import shorten
 from cordis_runtime import tasks
 from cordis_runtime.http import JSON_HEADERS, Request, Response
 
 _MAX_BATCH = 32
 _BATCHING_VERSIONS = (None, "2025-03-26")
-_CAPABILITIES = {"tools": {"listChanged": True}}
-_NOT_CACHED = {"ttlMs": 0, "cacheScope": "private"}
+_CAPABILITIES = {  # whatever is served now, as a reload may add more while a client stays
+    "tools": {"listChanged": True},
+    "resources": {"listChanged": True, "subscribe": True},
+    "prompts": {"listChanged": True},
+    "completions": {},
+}
 _ACCEPTED = Response(202, b"", [])
 _CANCELLED = Response(200, b"", sse.HEADERS)  # a stream that ends with no answer
 
@@ -37,6 +45,7 @@ class McpRoutes:
     toolset: Toolset
     events: Events
     calls: ToolCalls
+    features: FeatureCalls
     notices: Notices
     sessions: Sessions = field(default_factory=Sessions)
     heartbeat: Heartbeat = field(default_factory=Heartbeat)
@@ -67,13 +76,7 @@ class McpRoutes:
         ):
             raise _use_post(request)
         session = self.sessions.of(request, caller)
-        serving = self.notices.serve(
-            request,
-            caller,
-            first=sse.KEEP_ALIVE,
-            notice=event(mcp.LIST_CHANGED, {}),
-            last=sse.KEEP_ALIVE,
-        )
+        serving = self.notices.serve_legacy(request, caller, session)
         if session:
             self.sessions.cancel(session, None)  # a notice goes to only one of a client's streams
             serving = self.sessions.run(session, None, serving)
@@ -84,11 +87,15 @@ class McpRoutes:
         if session is None:
             raise _use_post(request)
         self.sessions.end(session)
+        self.notices.end_session(session)
         return Response(204, b"", [])
 
     async def _one(
         self, sent: Any, request: Request, caller: Caller, *, alone: bool = True
     ) -> Response | None:
+        is_response = type(sent) is dict and "method" not in sent
+        if is_response and self.calls.rounds.take_answer(self.sessions.of(request, caller), sent):
+            return _ACCEPTED
         message = messages.read(sent, request.headers)
         session = None if message.modern else self.sessions.of(request, caller)
         if message.id is None:
@@ -97,32 +104,33 @@ class McpRoutes:
             if session and cancels:
                 self.sessions.cancel(session, request_id)
             return _ACCEPTED
+        exchange = Exchange(message, request, caller, session)
         if message.method == "tools/call":
-            return await self._call(message, request, caller, session, may_stream=alone)
-        if message.modern and message.method == "subscriptions/listen" and alone:
-            await self._listen(message, request, caller)
+            return await self._call(exchange, self.calls.answer, may_stream=alone)
+        if message.method in (MODERN_METHODS if message.modern else LEGACY_METHODS):
+            return await self._call(exchange, self.features.answer, may_stream=alone)
+        if message.modern and message.method == mcp.LISTEN and alone:
+            await self.notices.serve_modern(exchange)
             return None
         return await self._describe(message, caller, of_query(request.scope.query_string))
 
     async def _call(
         self,
-        message: Message,
-        request: Request,
-        caller: Caller,
-        session: Session | None,
+        exchange: Exchange,
+        answer: Callable[[Exchange], Awaitable[Response]],
         *,
         may_stream: bool,
     ) -> Response | None:
-        token = message.meta.get(mcp.META_PROGRESS_TOKEN)
-        stream = progress = None
+        message, request, session = exchange.message, exchange.request, exchange.session
+        token, stream = message.meta.get(mcp.META_PROGRESS_TOKEN), None
         if may_stream and sse.CONTENT_TYPE in request.headers.get("accept", ""):
-            stream = CallStream(request, token)
-            progress = stream.report if isinstance(token, str | int) else None
+            stream = exchange.stream = CallStream(request, token)
+            exchange.progress = stream.report if isinstance(token, str | int) else None
             self.heartbeat.add(stream)
-        answering = self.calls.answer(message, request, caller, progress)
+        answering = answer(exchange)
         try:
             if session:  # such a client cancels by saying so, and any other by leaving
-                request.survives_disconnect = True
+                request.survives_disconnect = mcp.LEAVING_CANCELS_HEADER not in request.headers
                 response = await self.sessions.run(session, message.id, answering)
             else:
                 response = await answering
@@ -130,6 +138,13 @@ class McpRoutes:
                 if response:
                     await stream.finish(response.body)
                 return None
+        except Failure as failure:
+            if not (stream and stream.started):
+                raise
+            await stream.finish(
+                self._refuse({"id": message.id}, failure, request, exchange.caller).body
+            )
+            return None
         finally:
             if stream:
                 stream.close()
@@ -142,10 +157,10 @@ class McpRoutes:
         match message.method, message.modern:
             case "tools/list", modern:
                 result = await tool_list.listed(self.calls.finder, message, caller, selection)
-                result |= _NOT_CACHED if modern else {}
+                result |= NOT_CACHED if modern else {}
             case "server/discover", True:
                 result = {"supportedVersions": [mcp.MODERN], "capabilities": _CAPABILITIES}
-                result |= _NOT_CACHED | await self._instructions(caller, selection)
+                result |= NOT_CACHED | await self._instructions(caller, selection)
             case "initialize", False:
                 asked = message.params.get("protocolVersion")
                 revision = asked if asked in mcp.LEGACY else mcp.LEGACY[0]
@@ -155,15 +170,16 @@ class McpRoutes:
                     "serverInfo": SERVER_INFO,
                     **await self._instructions(caller, selection),
                 }
+                modes = mcp.elicitation_modes(message.params.get("capabilities"))
                 headers = [
                     *headers,
-                    (mcp.SESSION_HEADER, sessions.new_id(revision)),
+                    (mcp.SESSION_HEADER, sessions.new_id(revision, modes)),
                     ("access-control-expose-headers", mcp.SESSION_HEADER),
                 ]
             case "ping", False:
                 result = {}
             case method, modern:
-                # Clients ask for prompts and resources as a matter of course: nothing to record.
+                # Clients set a log level as a matter of course: nothing to record.
                 unknown = f"Method not found: {shorten(method)}"
                 failure = Failure("not_found", unknown, status=404 if modern else 200)
                 return messages.error_response({"id": message.id}, failure)
@@ -171,22 +187,8 @@ class McpRoutes:
 
     async def _instructions(self, caller: Caller, selection: Selection) -> dict[str, str]:
         tools = await self.toolset.current()
-        return mcp_labels.instructions(tools.values(), caller, selection)
-
-    async def _listen(self, message: Message, request: Request, caller: Caller) -> None:
-        wanted = message.params.get("notifications")
-        if not isinstance(wanted, dict):
-            raise messages.bad_params("`notifications` must be an object")
-        honoured = {"toolsListChanged": True} if wanted.get("toolsListChanged") is True else {}
-        params = {"_meta": {mcp.META_SUBSCRIPTION: message.id}}
-        acknowledged = params | {"notifications": honoured}
-        await self.notices.serve(
-            request,
-            caller,
-            first=event("notifications/subscriptions/acknowledged", acknowledged),
-            notice=event(mcp.LIST_CHANGED, params) if honoured else sse.KEEP_ALIVE,
-            last=sse.encode(message.result(params)),
-        )
+        serving = self.features.directory.serving(mcp_features.COMPLETE, caller, selection)
+        return mcp_labels.instructions(tools.values(), serving.values(), caller, selection)
 
     async def _batch(self, batch: list[Any], request: Request, caller: Caller) -> Response:
         if request.headers.get(mcp.VERSION_HEADER) not in _BATCHING_VERSIONS:

@@ -1,4 +1,4 @@
-"""Legacy sessions. An id only tells one client's requests from another's, and names its revision.
+"""Legacy sessions. An id tells one client's requests from another's, and holds what was settled.
 
 Nothing is stored for a session while it is idle, so an id outlives a restart and works on any of
 several gateways.
@@ -20,16 +20,20 @@ RequestId = str | int | None  # None stands for the session's stream of notices
 
 _MAX_ID = 128
 _MAX_ENDED = 10_000
+_SETTLED = {
+    ".".join((revision, *modes)): (revision, modes)
+    for revision in mcp.LEGACY
+    for modes in ((), ("form",), ("url",), mcp.ELICITATION_MODES)
+}
 
 
-def new_id(revision: str) -> str:
-    return f"{secrets.token_hex(16)}.{revision}"
+def new_id(revision: str, modes: tuple[str, ...]) -> str:
+    return ".".join((secrets.token_hex(16), revision, *modes))
 
 
-def revision_of(headers: Any) -> str:
-    """For a client that does not repeat it in a header, as the older ones do not."""
-    revision: str = headers.get(mcp.SESSION_HEADER, "").partition(".")[2]
-    return revision if revision in mcp.LEGACY else mcp.ASSUMED
+def settled_in(headers: Any) -> tuple[str, tuple[str, ...]]:
+    """The revision, which older clients do not repeat, and the client's modes of elicitation."""
+    return _SETTLED.get(headers.get(mcp.SESSION_HEADER, "").partition(".")[2], (mcp.ASSUMED, ()))
 
 
 class Sessions:

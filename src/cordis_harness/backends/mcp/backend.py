@@ -1,9 +1,10 @@
-"""The `mcp` backend: one call is one `tools/call`."""
+"""The `mcp` backend: one call is one request, such as `tools/call`."""
 
 import asyncio
 import contextlib
+import functools
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -11,8 +12,11 @@ import msgspec
 from cordis_harness.backends.base import Health
 from cordis_harness.backends.existing import FETCH_TIMEOUT_S, ExistingBackend
 from cordis_harness.backends.http import HttpClient
+from cordis_harness.backends.mcp import elicitation, features
+from cordis_harness.backends.mcp.feature_requests import FeatureRequests, listed_schemes
 from cordis_harness.backends.mcp.link import CALL, LIST, Link, Message, Session
 from cordis_harness.backends.mcp.pace import Pace
+from cordis_harness.backends.mcp.paging import whole_list
 from cordis_harness.backends.mcp.results import reply_of
 from cordis_harness.backends.mcp.sessions import Sessions
 from cordis_harness.backends.mcp.sse_link import SseFallbackLink
@@ -22,9 +26,10 @@ from cordis_harness.backends.offer import Offer
 from cordis_harness.config.harness import PluginSource
 from cordis_harness.core.call import Call, Reply
 from cordis_harness.core.credentials import Credentials
+from cordis_harness.core.events import ServerNotice
 from cordis_harness.core.failure import Blame, Failure
 from cordis_harness.core.principal import Principal
-from cordis_protocol import json_codec, rpc
+from cordis_protocol import json_codec, mcp_features, rpc
 from cordis_protocol.contract import Method
 from cordis_protocol.findings import ConfigError
 
@@ -35,8 +40,6 @@ _OWN_TOOLS = (
     "a user's process has changed its list of tools, which is not served, as all callers would "
     "see it; if they may share one process and its state, set `session: shared`"
 )
-_MAX_PAGES = 1000
-_MAX_TTL_S = 3600
 _CHECKS_TO_A_LISTING = 5
 _SIGNS_OF_A_STALE_LIST = (rpc.METHOD_NOT_FOUND, rpc.INVALID_PARAMS)
 
@@ -50,7 +53,9 @@ class McpBackend(ExistingBackend[Tool]):
         super().__init__(source)
         self._is_http = bool(url)
         self._max_reply_bytes = max_reply_bytes
-        self._listed: tuple[bytes, Message, bool] | None = None  # what the offer was made from
+        self._listed: tuple[bytes, Message, list[str], bool] | None = (
+            None  # what the offer was made from
+        )
         self._environ = environ
         self._http = HttpClient(source, url, max_reply_bytes) if url else None
         self._sessions = Sessions(source.config, self._new_link, self._warn_of_own_tools)
@@ -62,6 +67,8 @@ class McpBackend(ExistingBackend[Tool]):
         self._checks, self._listings = Pace(interval_s), Pace(interval_s * _CHECKS_TO_A_LISTING)
         self._problem: Failure | ConfigError | None = None  # holds until the next check is due
         self._changes = 0
+        self._features = FeatureRequests(self.link_for, max_reply_bytes)
+        self._schemes: set[str] = set()  # it only grows, so that URIs stay steady
 
     @property
     def has_user_sessions(self) -> bool:
@@ -81,14 +88,25 @@ class McpBackend(ExistingBackend[Tool]):
             self._checks.record("alive")
         return Health()
 
-    async def call(
+    def call(
         self, method: Method, call: Call, credentials: Credentials, time_left_s: float
-    ) -> Reply:
-        tool = self._route(method)
-        headers = tool.headers_for(call.request.params)  # the credentials' own go with the session
+    ) -> Awaitable[Reply]:
+        if dialogue := call.dialogue:
+            session = self._sessions.own.session
+            if dialogue.open_call or not (session and session.is_modern):
+                work = functools.partial(self._call, method, call, credentials)
+                return elicitation.serve_round(call, dialogue, work)
+        return self._call(method, call, credentials)
+
+    async def _call(self, method: Method, call: Call, credentials: Credentials) -> Reply:
         meta = call.trace_headers(self._source.gets_baggage)
         if credentials.token:
             meta[TOKEN_META] = credentials.token
+        if self._offer and method.name in self._offer.contract.features:
+            request = method.name.removeprefix(mcp_features.PREFIX)
+            return await self._features.serve(request, call, meta)
+        tool = self._route(method)
+        headers = tool.headers_for(call.request.params)  # the credentials' own go with the session
         arguments = msgspec.Raw(json_codec.encode(call.request.params))
         call.input_size = len(arguments)
         params = {"name": tool.name, "arguments": arguments, "_meta": meta}
@@ -127,7 +145,14 @@ class McpBackend(ExistingBackend[Tool]):
             else StdioLink(self._source, self._environ, self._max_reply_bytes, self._changed)
         )
         link.on_doubt = self._doubt
+        link.on_notice = functools.partial(self._relay, link)
+        if features.ELICITATION in self._source.config.exclude:
+            link.elicitation_modes = ()
         return link
+
+    def _relay(self, link: Link, method: str, params: Message) -> None:
+        is_for = functools.partial(self._sessions.speaks_to, link)
+        self.on_notice(ServerNotice(self._source.config.name, method, params, is_for))
 
     def _changed(self) -> None:
         self._changes += 1
@@ -166,23 +191,36 @@ class McpBackend(ExistingBackend[Tool]):
             session = await link.connect()
             try:
                 async with asyncio.timeout(FETCH_TIMEOUT_S):
-                    tools, ttl_s = await self._list(link, LIST, "tools")
+                    tools, ttl_s = await self._list_tools(link)
+                    schemes = await listed_schemes(link)
             except TimeoutError:
                 raise Failure("timeout", "The MCP server does not list its tools in time") from None
             if not self._sessions.is_unused(link):  # the list may show what its user has done
                 raise Failure("unavailable", "The MCP server has not listed its tools yet")
+            self._schemes.update(schemes)
             offer = await self._offer_of(session, tools)
         if changes == self._changes:  # else this list may be out of date already
             self._listings.record(offer.contract.digest, ttl_s)
         return offer
 
+    async def _list_tools(self, link: Link) -> tuple[list[Any], float]:
+        """A server that declares only other things is asked too, but need not answer."""
+        try:
+            return await whole_list(link, LIST, "tools", self._max_reply_bytes)
+        except (Failure, ConfigError) as error:
+            is_outage = isinstance(error, Failure) and error.blame is not Blame.REQUEST
+            if is_outage or (await link.connect()).listing == LIST:
+                raise
+            return [], 0
+
     async def _offer_of(self, session: Session, tools: list[Any]) -> Offer[Tool]:
         uses_headers = self._is_http and session.is_modern
-        listed = (json_codec.encode(tools), session.greeting, uses_headers)
+        schemes = sorted(self._schemes)
+        listed = (json_codec.encode(tools), session.greeting, schemes, uses_headers)
         if self._offer and listed == self._listed:
             return self._offer
         offer = await asyncio.to_thread(
-            offer_of, self._source, tools, session.greeting, uses_headers=uses_headers
+            offer_of, self._source, tools, session.greeting, schemes, uses_headers=uses_headers
         )
         self._listed = listed
         return offer
@@ -193,32 +231,7 @@ class McpBackend(ExistingBackend[Tool]):
             return
         link.has_new_tools = False
         async with asyncio.timeout(FETCH_TIMEOUT_S):
-            tools, _ = await self._list(link, LIST, "tools")
+            tools, _ = await self._list_tools(link)
         if self._listed and json_codec.encode(tools) != self._listed[0]:
             self._has_warned = True
             log.warning(_OWN_TOOLS, extra={"fields": {"plugin": self._source.config.name}})
-
-    async def _list(self, link: Link, method: str, key: str) -> tuple[list[Any], float]:
-        """The items of every page, and for how many seconds the server says that they hold."""
-        items: list[Any] = []
-        params: Message = {}
-        cursors: list[Any] = [None]
-        total_size, ttl_s = 0, float(_MAX_TTL_S)
-        for _ in range(_MAX_PAGES):
-            page, size = await link.request(method, params)
-            total_size += size
-            listed, cursor, ttl_ms = page.get(key), page.get("nextCursor"), page.get("ttlMs")
-            if not isinstance(listed, list):
-                raise ConfigError(f"its answer to {method} has no list of `{key}`")
-            if total_size > self._max_reply_bytes:
-                raise ConfigError(f"its list of {key} is over {self._max_reply_bytes} bytes")
-            ttl_s = min(ttl_s, ttl_ms / 1000 if isinstance(ttl_ms, int | float) else 0)
-            if listed and listed == items[: len(listed)]:  # it has begun again
-                return items, ttl_s
-            items += listed
-            # Only the modern era says that an empty cursor is a real one.
-            if cursor in cursors or (cursor == "" and not (await link.connect()).is_modern):
-                return items, ttl_s
-            cursors.append(cursor)
-            params = {"cursor": cursor}
-        raise ConfigError(f"its list of {key} has more than {_MAX_PAGES} pages")

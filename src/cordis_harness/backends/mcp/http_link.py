@@ -11,7 +11,6 @@ from cordis_harness.backends import errors
 from cordis_harness.backends.http import HttpClient, HttpReply, connection_failure
 from cordis_harness.backends.loose import members
 from cordis_harness.backends.mcp.link import (
-    LIST,
     Answer,
     Link,
     Message,
@@ -23,7 +22,7 @@ from cordis_harness.backends.mcp.link import (
     is_answer,
     messages_in,
 )
-from cordis_harness.core.call import Call, Progress
+from cordis_harness.core.call import Call
 from cordis_harness.core.failure import Failure, violation
 from cordis_protocol import json_codec, mcp, sse
 from cordis_runtime.transport import TRANSPORT_ERRORS
@@ -110,7 +109,7 @@ class HttpLink(Link):
             if session.version is None:
                 session.id = response.headers.get(mcp.SESSION_HEADER)
             if _is_stream(response):
-                return await self._await_answer(session, response, request["id"], progress)
+                return await self._await_answer(session, response, request["id"], call)
             reply = await self._http.read(response)
             if reply.status >= 300:
                 if await self._has_lost(session, request, reply):
@@ -136,7 +135,12 @@ class HttpLink(Link):
         if session.is_modern:
             await super()._listen(session)
         else:
-            response = await self._get_stream(session, {})
+            try:
+                response = await self._get_stream(session, {})
+            except Failure as failure:  # with no call to find it out, updates would just stop
+                if self.subscriptions and session.id and failure.data.get("http_status") == 404:
+                    self._forget(session)
+                raise
             await self._follow(session, response, sse.Parser(self._max_reply_bytes), None, None)
 
     async def _send(
@@ -169,14 +173,14 @@ class HttpLink(Link):
         session: Session,
         response: pyqwest.Response | None,
         request_id: int,
-        progress: Progress | None,
+        call: Call | None,
     ) -> Answer:
         """A legacy server that numbers its events may hang up, to be asked for the rest."""
         last_id, retry_ms, failed = "", _RESUME_AFTER_MS, 0
         while True:
             parser = sse.Parser(self._max_reply_bytes)
             if response and (
-                answer := await self._follow(session, response, parser, request_id, progress)
+                answer := await self._follow(session, response, parser, request_id, call)
             ):
                 return answer
             last_id, retry_ms = parser.last_id or last_id, parser.retry_ms or retry_ms
@@ -196,7 +200,7 @@ class HttpLink(Link):
         response: pyqwest.Response,
         parser: sse.Parser,
         request_id: int | None,
-        progress: Progress | None,
+        call: Call | None,
     ) -> Answer | None:
         """Reads an event stream up to the request's answer. None if it ends before that."""
         try:
@@ -204,7 +208,9 @@ class HttpLink(Link):
                 async for chunk in response.content:
                     for message, size in messages_of(await room.events(parser, chunk)):
                         if "method" in message:
-                            await self._react(session, message, progress)
+                            await self._react(
+                                session, message, call.progress if call else None, call
+                            )
                         elif request_id and _answers(message, request_id):
                             self._spawn(briefly(_finish(response)))
                             return message, size
@@ -226,12 +232,12 @@ class HttpLink(Link):
             return reply.status == 400 and code == mcp.UNSUPPORTED_VERSION
         if not (session.id and session.version) or reply.status not in (400, 404):
             return False
-        if reply.status == 404 or request["method"] == LIST:
+        if reply.status == 404 or request["method"] == session.listing:
             return True
         # The protocol asks for 404, but many servers answer 400, each in words of its own. The
         # fault lies with the session, and not this request, if a harmless one fares no better.
         try:
-            await self._ask(session, LIST, {})
+            await self._ask(session, session.listing, {})
         except Failure as failure:
             return isinstance(failure, SessionLostError)
         return False

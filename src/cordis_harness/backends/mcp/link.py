@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import random
 import time
@@ -10,12 +11,17 @@ from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from cordis_harness.backends.loose import members
+from cordis_harness.backends.loose import items_of, members
+from cordis_harness.backends.mcp import elicitation
 from cordis_harness.backends.mcp.results import refusal_of
+from cordis_harness.backends.mcp.subscriptions import Subscriptions
+from cordis_harness.core import content
 from cordis_harness.core.call import Call, Progress
 from cordis_harness.core.credentials import Credentials
+from cordis_harness.core.dialogue import Dialogue
 from cordis_harness.core.failure import Blame, Delivery, Failure, violation
-from cordis_protocol import __version__, mcp, rpc
+from cordis_protocol import __version__, mcp, mcp_features, rpc
+from cordis_protocol.names import shorten
 from cordis_runtime import tasks
 
 Message = dict[str, Any]
@@ -24,11 +30,13 @@ Answer = tuple[Message, int]  # with its size in bytes
 CALL = "tools/call"
 LIST = "tools/list"
 _CLIENT = {"name": "cordis", "version": __version__}
-_MODERN_META = {
-    mcp.META_VERSION: mcp.MODERN,
-    mcp.META_CLIENT_CAPABILITIES: {},
-    mcp.META_CLIENT_INFO: _CLIENT,
-}
+_CANCELLABLE = (*mcp.NAMED_BY, mcp.LISTEN)
+_RELAYED_NOTICES = (
+    mcp_features.RESOURCES_CHANGED,
+    mcp_features.PROMPTS_CHANGED,
+    mcp_features.UPDATED,
+    mcp.ELICITED,
+)
 _LEGACY_SERVERS = (*mcp.LEGACY, "2024-10-07")  # the first SDKs' servers name that draft
 _COURTESY_S = 2
 _FIRST_PING_S = 1
@@ -44,10 +52,25 @@ class Session:
     id: str | None = None  # given by a legacy HTTP server
     greeting: Message = field(default_factory=dict)  # the server's answer to the handshake
     probe: str | None = None  # the method that shows it to be alive, once that is known
+    ended: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @property
+    def announced_lists(self) -> list[str]:
+        """Those whose changes it tells of."""
+        declared = members(self.greeting, "capabilities")
+        lists = ("tools", "prompts", "resources")
+        return [name for name in lists if members(declared, name).get("listChanged") is True]
 
     @property
     def announces_changes(self) -> bool:
-        return members(self.greeting, "capabilities", "tools").get("listChanged") is True
+        return bool(self.announced_lists)
+
+    @property
+    def listing(self) -> str:
+        """A harmless request that it serves."""
+        declared = members(self.greeting, "capabilities")
+        served = (name for name in ("tools", "prompts", "resources") if name in declared)
+        return f"{next(served, 'tools')}/list"
 
 
 class SessionLostError(Failure):
@@ -69,6 +92,12 @@ class Link(ABC):
     def __init__(self, on_change: Callable[[], None]) -> None:
         self.session: Session | None = None
         self.on_doubt: Callable[[], None] = lambda: None  # it may have gone, or news been missed
+        self.on_notice: Callable[[str, Message], None] = lambda method, params: None
+        # A legacy session declares these for all its callers, and some tools are listed only then.
+        self.elicitation_modes: tuple[str, ...] = mcp.ELICITATION_MODES
+        self.subscriptions = Subscriptions(self._stay_subscribed, self._spawn)
+        self._calls: dict[int, Call] = {}  # in flight, by `id`
+        self._unasked: set[int] = set()  # of those: a question found no one to answer it
         self._on_change = on_change
         self._ids = itertools.count(1)
         self._opening: asyncio.Task[Session | Failure] | None = None
@@ -136,22 +165,60 @@ class Link(ABC):
         return await self._ask(await self.connect(), method, params, headers, call)
 
     async def complete(
+        self, method: str, params: Message, headers: Mapping[str, str] | None, call: Call
+    ) -> Answer:
+        """As `request`, for one that may lead to questions. The caller bounds it."""
+        key, dialogue = id(call), call.dialogue
+        self._calls[key] = call
+        try:
+            if dialogue:
+                params = await self._with_answers(params, dialogue)
+            result, size = await self.request(method, params, headers, call)
+            if result.get("resultType", "complete") != "complete":
+                result, size = await self._finish(method, params, headers, call, result)
+        except Failure as failure:
+            if key in self._unasked and failure.kind == "plugin_error":
+                raise elicitation.cannot_ask(failure.message, delivery=failure.delivery) from None
+            raise elicitation.from_error(failure, call.dialogue) from None
+        else:
+            if key in self._unasked and result.get("isError"):
+                blocks = [b for b in map(members, items_of(result.get("content"))) if "type" in b]
+                raise elicitation.cannot_ask(content.text_in(blocks))
+            return result, size
+        finally:
+            self._calls.pop(key, None)
+            self._unasked.discard(key)
+
+    async def close(self) -> None:
+        await asyncio.sleep(0)  # lets the last notices start on their way
+        self.session = None
+        await tasks.cancel(self._tasks)
+
+    async def _with_answers(self, params: Message, dialogue: Dialogue) -> Message:
+        session = await self.connect()
+        if not session.is_modern:
+            self._start_listening(session)  # some servers ask on that stream
+            return params
+        round_ = {"inputResponses": dialogue.responses, "requestState": dialogue.state}
+        return params | {name: value for name, value in round_.items() if value is not None}
+
+    async def _finish(
         self,
         method: str,
         params: Message,
-        headers: Mapping[str, str] | None = None,
-        call: Call | None = None,
+        headers: Mapping[str, str] | None,
+        call: Call,
+        result: Message,
     ) -> Answer:
-        """As `request`, but through every round that the server asks for. The caller bounds it."""
-        result, size = await self.request(method, params, headers, call)
-        pause_s = _FIRST_ROUND_PAUSE_S
+        """Goes through the rounds in which a server wants nothing but its state back."""
+        size, pause_s = 0, _FIRST_ROUND_PAUSE_S
+        params = {name: value for name, value in params.items() if name != "inputResponses"}
         while (kind := result.get("resultType") or "complete") != "complete":
             state = result.get("requestState")
             if kind != "input_required":
                 raise violation(f"its answer has the unknown `resultType` {kind!r}")
             if result.get("inputRequests") or type(state) is not str:
-                message = "The tool asks its client for more input, which the gateway cannot give"
-                raise refusal_of({"code": rpc.INVALID_PARAMS, "message": message})
+                raise elicitation.from_input_requests(result, call.dialogue)
             await asyncio.sleep(pause_s)
             pause_s = min(pause_s * 2, _MAX_ROUND_PAUSE_S)
             try:
@@ -160,11 +227,6 @@ class Link(ABC):
             except Failure as failure:  # the earlier rounds have run, whatever became of this one
                 raise failure.replace(delivery=Delivery.UNKNOWN) from None
         return result, size
-
-    async def close(self) -> None:
-        await asyncio.sleep(0)  # lets the last notices start on their way
-        self.session = None
-        await tasks.cancel(self._tasks)
 
     async def _ask(
         self,
@@ -177,7 +239,10 @@ class Link(ABC):
         if call and self.is_common and self.keeps_state:
             raise Failure("unavailable", "The MCP server has just begun to keep sessions")
         if session.is_modern:
-            params = {**params, "_meta": {**params.get("_meta", {}), **_MODERN_META}}
+            modes = self.elicitation_modes
+            if call and modes:  # the caller's own, as if it had come directly
+                modes = call.dialogue.modes if call.dialogue else ()
+            params = {**params, "_meta": {**params.get("_meta", {}), **_modern_meta(modes)}}
         request = {"jsonrpc": "2.0", "method": method, "params": params}
         message, size = await self._exchange(session, request, headers, call)
         result = message.get("result")
@@ -207,8 +272,26 @@ class Link(ABC):
             return Failure("unavailable", message, blame=Blame.TRANSPORT, retry_after_s=wait_s)
         self.session = session
         if session.announces_changes:
-            self._listening = self._spawn(self._keep_listening(session))
+            self._start_listening(session)
         return session
+
+    def _start_listening(self, session: Session) -> None:
+        if self._listening is None:
+            self._listening = self._spawn(self._keep_listening(session))
+
+    async def _stay_subscribed(self, uri: str, accepted: asyncio.Event) -> None:
+        if (await self.connect()).is_modern:
+            await self.request(mcp.LISTEN, {"notifications": {"resourceSubscriptions": [uri]}})
+            return
+        await self.request(mcp_features.SUBSCRIBE, {"uri": uri})
+        session = await self.connect()
+        self._start_listening(session)
+        accepted.set()
+        try:
+            await session.ended.wait()
+        finally:
+            if self.session is session:
+                await briefly(self._ask(session, "resources/unsubscribe", {"uri": uri}))
 
     async def _discover(self) -> Session:
         session = Session(is_modern=True, version=mcp.MODERN, probe="server/discover")
@@ -220,7 +303,8 @@ class Link(ABC):
 
     async def _initialize(self) -> Session:
         session = Session(is_modern=False)
-        hello = {"protocolVersion": mcp.LEGACY[0], "capabilities": {}, "clientInfo": _CLIENT}
+        declared = mcp.capabilities_for(self.elicitation_modes)
+        hello = {"protocolVersion": mcp.LEGACY[0], "capabilities": declared, "clientInfo": _CLIENT}
         session.greeting, _ = await self._ask(session, "initialize", hello)
         session.version = session.greeting.get("protocolVersion")
         if session.version not in _LEGACY_SERVERS:
@@ -240,8 +324,8 @@ class Link(ABC):
             else:
                 session.probe = "ping"
                 return
-        await self._expect_answer(session.probe or LIST)
-        session.probe = session.probe or LIST
+        await self._expect_answer(session.probe or session.listing)
+        session.probe = session.probe or session.listing
 
     async def _expect_answer(self, method: str) -> None:
         try:
@@ -256,6 +340,8 @@ class Link(ABC):
             self.session = None
             if self._listening:
                 self._listening.cancel()
+            self._listening = None
+            session.ended.set()
             self._on_change()
 
     async def _keep_listening(self, session: Session) -> None:
@@ -274,17 +360,29 @@ class Link(ABC):
 
     async def _listen(self, session: Session) -> None:
         if session.is_modern:
-            wanted = {"notifications": {"toolsListChanged": True}}
-            await self._ask(session, "subscriptions/listen", wanted)
+            wanted = {f"{name}ListChanged": True for name in session.announced_lists}
+            await self._ask(session, mcp.LISTEN, {"notifications": wanted})
 
-    async def _react(self, session: Session, message: Message, progress: Progress | None) -> None:
-        """To a notification or a request from the server."""
+    async def _react(
+        self,
+        session: Session,
+        message: Message,
+        progress: Progress | None,
+        call: Call | None = None,
+    ) -> None:
+        """To a notification or a request from the server. `call`: the one whose stream it is on."""
         method = message["method"]
         if "id" in message:
-            refusal = {"code": rpc.METHOD_NOT_FOUND, "message": "The gateway only calls tools"}
-            outcome = {"result": {}} if method == "ping" else {"error": refusal}
-            with contextlib.suppress(Failure):  # it says nothing about the call in progress
-                await self._tell(session, {"jsonrpc": "2.0", "id": message["id"], **outcome})
+            if method == mcp.ELICIT and (answer := self._pass_on(members(message, "params"), call)):
+                self._spawn(self._reply_later(session, message, answer))
+            else:
+                await self._reply(session, message, {} if method == "ping" else None)
+        elif method in _RELAYED_NOTICES:
+            self.on_notice(method, members(message, "params"))
+        elif method == mcp.ACKNOWLEDGED:
+            honoured = members(message, "params", "notifications")
+            for uri in items_of(honoured.get("resourceSubscriptions")):
+                self.subscriptions.acknowledge(str(uri))
         elif method == mcp.LIST_CHANGED:
             self._on_change()
         elif method == "notifications/progress" and progress:
@@ -297,8 +395,33 @@ class Link(ABC):
             if "progress" in report:
                 progress(report)
 
+    def _pass_on(
+        self, question: Message, call: Call | None
+    ) -> asyncio.Future[Message | None] | None:
+        """The user's answer to come, if there is a user to ask."""
+        calls = [call] if call else elicitation.origins(self._calls.values())
+        if open_call := elicitation.open_call_for(question, calls):
+            return open_call.ask(question)
+        self._unasked.update(id(one) for one in calls[:1] if id(one) in self._calls)
+        return None
+
+    async def _reply_later(
+        self, session: Session, request: Message, answer: asyncio.Future[Message | None]
+    ) -> None:
+        result = await answer or {"action": "cancel"}
+        if self.session is session:  # another process may use the same id for something else
+            await self._reply(session, request, result)
+
+    async def _reply(self, session: Session, request: Message, result: Message | None) -> None:
+        """With no result, it is refused as by a client that lacks the capability."""
+        said = f"This client does not support {shorten(str(request['method']))}"
+        refusal = {"error": {"code": rpc.METHOD_NOT_FOUND, "message": said}}
+        outcome = refusal if result is None else {"result": result}
+        with contextlib.suppress(Failure):  # it says nothing about the call in progress
+            await self._tell(session, {"jsonrpc": "2.0", "id": request["id"], **outcome})
+
     def _abandon(self, session: Session, request: Message) -> None:
-        if request["method"] == CALL and self.session is session:
+        if request["method"] in _CANCELLABLE and self.session is session:
             notice = mcp.notification("notifications/cancelled", {"requestId": request["id"]})
             self._spawn(briefly(self._tell(session, notice)))
 
@@ -307,6 +430,15 @@ class Link(ABC):
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
+
+
+@functools.cache
+def _modern_meta(modes: tuple[str, ...]) -> Message:
+    return {
+        mcp.META_VERSION: mcp.MODERN,
+        mcp.META_CLIENT_CAPABILITIES: mcp.capabilities_for(modes),
+        mcp.META_CLIENT_INFO: _CLIENT,
+    }
 
 
 def is_answer(message: Message) -> bool:

@@ -42,7 +42,7 @@ def reply_of(
     blocks = result.get("content") or []
     if type(blocks) is not list or not all(map(_is_block, blocks)):
         raise violation("its `content` is not a list of content blocks")
-    value, meta = result.get("structuredContent"), _own_meta(result)
+    value, meta = result.get("structuredContent"), own_meta(result)
     if result.get("isError"):
         raise errors.plugin_error(
             content.text_in(blocks) or "The tool reported an error",
@@ -73,7 +73,7 @@ def _is_block(block: Any) -> bool:
     return type(block.get("text")) is str if kind == "text" else type(kind) is str
 
 
-def _own_meta(result: dict[str, Any]) -> dict[str, Any] | None:
+def own_meta(result: dict[str, Any]) -> dict[str, Any] | None:
     """Less the keys that are about one hop, such as the name of the server that answered."""
     if "_meta" not in result:
         return None

@@ -106,6 +106,11 @@ class Sessions:
         finally:
             self._release(seat)
 
+    def speaks_to(self, link: Link, principal: Principal) -> bool:
+        """Whether a notice that came on the link is for this principal."""
+        seat = self._seats.get(principal.identity) if self.are_apart else None
+        return link is seat.link if seat else self.is_unused(link)
+
     def is_unused(self, link: Link) -> bool:
         """Whether what this link tells can hold nothing of one user's that is not for all."""
         return link is self.own and not self._is_handed_over

@@ -6,6 +6,7 @@ from typing import Any
 
 from cordis_harness.backends.existing import require_short
 from cordis_harness.backends.loose import items_of, members, text_of
+from cordis_harness.backends.mcp import features
 from cordis_harness.backends.mcp.link import Message
 from cordis_harness.backends.offer import Offer, OfferBuilder, UnusableError
 from cordis_harness.config.harness import PluginSource
@@ -31,15 +32,26 @@ class Tool:
 
 
 def offer_of(
-    source: PluginSource, tools: list[Any], greeting: Message, *, uses_headers: bool
+    source: PluginSource,
+    tools: list[Any],
+    greeting: Message,
+    schemes: list[str],
+    *,
+    uses_headers: bool,
 ) -> Offer[Tool]:
     builder: OfferBuilder[Tool] = OfferBuilder(source)
+    # A `contract` narrows a plugin to its methods, as `include` does.
+    if source.contract is None or source.config.include:
+        builder.features = features.specs_of(greeting, schemes, builder.wants)
+    builder.wants(features.ELICITATION)  # so that a pattern for it is known to match
     for tool in map(members, tools):
         name = text_of(tool.get("name"))
         if not builder.wants(name):
             continue
         try:
             spec = _method(name, tool)
+            if any(spec.name == feature.name for feature in builder.features):
+                raise UnusableError("the gateway uses that name itself")
             if uses_headers and mcp.misuses_header_keyword(tool.get("inputSchema")):
                 raise UnusableError(f"its `{mcp.HEADER_KEYWORD}` breaks the rules of MCP")
             route = Tool(

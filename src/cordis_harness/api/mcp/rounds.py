@@ -1,0 +1,233 @@
+"""Elicitation, toward clients. Each round of a request is one call.
+
+A modern client gets the questions as a result, and repeats its request with the answers. A legacy
+client gets them as requests on its stream, and the gateway repeats the call for it.
+"""
+
+import asyncio
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from cordis_harness.api.mcp import messages
+from cordis_harness.api.mcp.exchange import Exchange
+from cordis_harness.api.mcp.request_state import LIFETIME_S, Sealer, State
+from cordis_harness.api.mcp.sessions import Session
+from cordis_harness.api.mcp.streams import event
+from cordis_harness.core.call import Call
+from cordis_harness.core.dialogue import Dialogue
+from cordis_harness.core.failure import Delivery, Failure
+from cordis_harness.core.principal import Identity
+from cordis_harness.core.target import Adapt, Dispatch, Outcome
+from cordis_protocol import json_codec, mcp, rpc, sse
+from cordis_runtime.http import JSON_HEADERS, Response
+
+MAX_WAITING, MAX_OF_A_CALLER, MAX_OF_A_USER = 256, 128, 32
+_MAX_ROUNDS = 100
+_ACTIONS = ("accept", "decline", "cancel")
+_CANCEL = {"action": "cancel"}
+
+# The last call with its outcome, or the answer to a request that has more rounds to come.
+Ended = tuple[Call, Outcome] | Response
+
+
+@dataclass
+class _Waiting:
+    identity: Identity
+    open_call: Any
+    expiry: asyncio.TimerHandle
+    is_running: bool = False
+
+
+class Rounds:
+    """`on_url` is told the session, the plugin and the id of each URL that a legacy client gets."""
+
+    def __init__(
+        self, dispatch: Dispatch, sealer: Sealer, on_url: Callable[[Session, str, str], None]
+    ) -> None:
+        self._dispatch, self._sealer, self._on_url = dispatch, sealer, on_url
+        self._waiting: dict[str, _Waiting] = {}  # requests that are kept open for a user
+        self._answers: dict[tuple[Session, str], asyncio.Future[dict[str, Any]]] = {}
+
+    async def call(self, exchange: Exchange, call: Call, adapt: Adapt | None = None) -> Ended:
+        """Raises Failure for a message that makes no call."""
+        message = exchange.message
+        if message.modern:
+            sent = message.params
+            if message.modes or "requestState" in sent or "inputResponses" in sent:
+                return await self._modern_round(exchange, call, adapt)
+        elif message.modes and exchange.stream:
+            return await self._legacy_rounds(exchange, call, adapt)
+        return call, await self._dispatch.call(call, adapt)
+
+    def take_answer(self, session: Session | None, sent: dict[str, Any]) -> bool:
+        """A legacy client's response. False unless a question of that session waits for it."""
+        key = sent.get("id")
+        answer = self._answers.get((session, key)) if session and type(key) is str else None
+        if answer is None or answer.done():
+            return False
+        result: Any = sent.get("result")
+        answer.set_result(result if _is_answer(result) else _CANCEL)
+        return True
+
+    async def _modern_round(self, exchange: Exchange, call: Call, adapt: Adapt | None) -> Ended:
+        message, asked = exchange.message, call.request
+        responses, sealed = message.params.get("inputResponses"), message.params.get("requestState")
+        if responses is not None and not (
+            type(responses) is dict and all(type(one) is dict for one in responses.values())
+        ):
+            raise messages.bad_params("`inputResponses` must be an object of results")
+        principal, name = asked.principal, asked.name
+        subject = [principal.caller, principal.user, name.text, name.method, asked.params]
+        state = State() if sealed is None else self._sealer.open(sealed, subject)
+        if state.is_precondition and any(
+            r.get("action") != "accept" for r in (responses or {}).values()
+        ):
+            raise messages.bad_params("The user did not go to the page that the server requires")
+        dialogue = call.dialogue = Dialogue(message.modes, responses, state=state.own)
+        if state.open_call:
+            outcome = await self._resume(state.open_call, call, dialogue, adapt)
+        else:
+            outcome = await self._dispatch.call(call, adapt)
+        if not (questions := _questions_of(outcome, dialogue)):
+            return call, outcome
+        try:
+            kept = self._keep(call, dialogue) if dialogue.open_call else None
+        except Failure as failure:
+            return call, Outcome(failure, outcome.target)
+        result = {
+            "inputRequests": {
+                key: {
+                    "method": mcp.ELICIT,
+                    "params": {k: v for k, v in question.items() if k != "elicitationId"},
+                }
+                for key, question in questions.items()
+            },
+            "requestState": self._sealer.seal(
+                State(dialogue.state, kept, dialogue.is_precondition), subject
+            ),
+        }
+        return Response(200, message.result(result, "input_required"), JSON_HEADERS)
+
+    async def _resume(
+        self, key: str, call: Call, dialogue: Dialogue, adapt: Adapt | None
+    ) -> Outcome:
+        waiting = self._waiting.get(key)
+        if waiting is None or waiting.is_running:
+            raise messages.bad_params(
+                "`requestState` has been used, or its request is not open on this gateway"
+            )
+        dialogue.open_call, waiting.is_running = waiting.open_call, True
+        try:
+            return await self._dispatch.call(call, adapt)
+        finally:
+            waiting.is_running = False
+            if call.attempts:  # else it was refused on the way, and may be sent again
+                self._release(key, close=dialogue.questions is None)
+
+    async def _legacy_rounds(self, exchange: Exchange, call: Call, adapt: Adapt | None) -> Ended:
+        message, asked = exchange.message, call.request
+        dialogue = Dialogue(message.modes)
+        try:
+            for _ in range(_MAX_ROUNDS):
+                call.dialogue, dialogue.questions = dialogue, None
+                outcome = await self._dispatch.call(call, adapt)
+                if not (questions := _questions_of(outcome, dialogue)):
+                    return call, outcome
+                questions = {
+                    key: self._for_legacy(exchange, outcome, q) for key, q in questions.items()
+                }
+                if dialogue.is_precondition:
+                    return _url_required(message.id, str(outcome.result), [*questions.values()])
+                key = self._keep(call, dialogue)
+                try:
+                    dialogue.responses = await self._ask(exchange, questions)
+                finally:
+                    self._release(key, close=False)
+                call = exchange.new_call(asked.name, asked.params)
+            raise _given_up("input_required", f"The server asked {_MAX_ROUNDS} times for input")
+        except Failure as failure:
+            return call, Outcome(failure, outcome.target)
+        finally:
+            if dialogue.open_call:
+                dialogue.open_call.close()
+
+    def _for_legacy(
+        self, exchange: Exchange, outcome: Outcome, question: dict[str, Any]
+    ) -> dict[str, Any]:
+        if mcp.mode_of(question) != "url":
+            return question
+        question = {"elicitationId": secrets.token_hex(16), **question}
+        if exchange.session and outcome.target:
+            self._on_url(exchange.session, outcome.target.plugin, str(question["elicitationId"]))
+        return question
+
+    async def _ask(self, exchange: Exchange, questions: dict[str, Any]) -> dict[str, Any]:
+        session, stream, responses = exchange.session, exchange.stream, {}
+        assert session and stream
+        try:
+            async with asyncio.timeout(LIFETIME_S):
+                for key, question in questions.items():
+                    own_id = secrets.token_hex(8)
+                    answer = asyncio.get_running_loop().create_future()
+                    self._answers[session, own_id] = answer
+                    request = mcp.notification(mcp.ELICIT, question) | {"id": own_id}
+                    stream.send(sse.encode(json_codec.encode(request)))
+                    try:
+                        responses[key] = await answer
+                    finally:
+                        del self._answers[session, own_id]
+        except TimeoutError:
+            stream.send(event("notifications/cancelled", {"requestId": own_id}))
+            raise _given_up("timeout", f"The user did not answer within {LIFETIME_S} s") from None
+        return responses
+
+    def _keep(self, call: Call, dialogue: Dialogue) -> str:
+        """Raises Failure if there is no room, and ends the server's request."""
+        identity = call.request.principal.identity
+        others = [waiting.identity for waiting in self._waiting.values()]
+        if (
+            len(others) >= MAX_WAITING
+            or sum(caller == identity[0] for caller, _ in others) >= MAX_OF_A_CALLER
+            or others.count(identity) >= MAX_OF_A_USER
+        ):
+            if dialogue.open_call:
+                dialogue.open_call.close()
+            raise _given_up("overloaded", "Too many requests are waiting for a user's answer")
+        key = secrets.token_hex(16)
+        expiry = asyncio.get_running_loop().call_later(LIFETIME_S, self._expire, key)
+        self._waiting[key] = _Waiting(identity, dialogue.open_call, expiry)
+        return key
+
+    def _expire(self, key: str) -> None:
+        self._release(key, close=not self._waiting[key].is_running)
+
+    def _release(self, key: str, *, close: bool) -> None:
+        if waiting := self._waiting.pop(key, None):
+            waiting.expiry.cancel()
+            if close and waiting.open_call:
+                waiting.open_call.close()
+
+
+def _questions_of(outcome: Outcome, dialogue: Dialogue) -> dict[str, dict[str, Any]] | None:
+    """A layer may have put another failure in their place, as the audit log does if it is full."""
+    if isinstance(outcome.result, Failure) and outcome.result.kind == "input_required":
+        return dialogue.questions
+    if dialogue.questions and dialogue.open_call:
+        dialogue.open_call.close()
+    return None
+
+
+def _is_answer(result: Any) -> bool:
+    return type(result) is dict and result.get("action") in _ACTIONS
+
+
+def _given_up(kind: str, message: str) -> Failure:
+    return Failure(kind, message, delivery=Delivery.UNKNOWN)
+
+
+def _url_required(request_id: Any, said: str, questions: list[Any]) -> Response:
+    data = {"elicitations": questions}
+    body = rpc.error_message(request_id, mcp.URL_ELICITATION_REQUIRED, said, data)
+    return Response(200, body, JSON_HEADERS)

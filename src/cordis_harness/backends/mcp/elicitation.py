@@ -1,0 +1,165 @@
+"""Turns a server's questions, in either era, into rounds of the caller's `Dialogue`."""
+
+import asyncio
+import itertools
+from collections.abc import Callable, Coroutine, Iterable
+from typing import Any
+
+from cordis_harness.backends.loose import items_of, members
+from cordis_harness.backends.mcp.results import refusal_of
+from cordis_harness.core.call import Call, Progress, Reply
+from cordis_harness.core.dialogue import Dialogue
+from cordis_harness.core.failure import Blame, Delivery, Failure, violation
+from cordis_protocol import mcp, rpc
+from cordis_runtime import tasks
+
+Message = dict[str, Any]
+
+_MAX_QUESTIONS = 16  # of one request, at one time
+_CANNOT_ASK = "The server has a question for the user, and this caller cannot be asked"
+_ADVICE = "call it directly, from an MCP client that supports elicitation"
+
+
+class OpenCall:
+    """A request to a legacy server. It runs in a task, which goes on between the rounds."""
+
+    def __init__(self, call: Call, work: Coroutine[Any, Any, Reply]) -> None:
+        self.questions: dict[str, tuple[Message, asyncio.Future[Message | None]]] = {}
+        self._call = call  # the first round's
+        self._keys = itertools.count(1)
+        self._news = asyncio.Event()
+        self._progress: Progress | None = call.progress
+        if call.progress:
+            call.progress = self._report
+        self._task = tasks.spawn(work, expected=(Exception,))
+        self._task.add_done_callback(self._ended)
+
+    @property
+    def is_done(self) -> bool:
+        return self._task.done()
+
+    def ask(self, question: Message) -> asyncio.Future[Message | None]:
+        """The user's answer, or None if the request ends first."""
+        answer: asyncio.Future[Message | None] = self._task.get_loop().create_future()
+        self.questions[f"question-{next(self._keys)}"] = (question, answer)
+        self._news.set()
+        return answer
+
+    async def result(self, call: Call, dialogue: Dialogue) -> Reply:
+        """Serves one round. Raises Failure, of the kind `input_required` if there is to be more."""
+        if call is not self._call:
+            self._call.dialogue = dialogue
+            self._progress = call.progress
+        for key, response in (dialogue.responses or {}).items():
+            if key in self.questions and not (answer := self.questions.pop(key)[1]).done():
+                answer.set_result(response)
+        try:
+            while not (self.questions or self._task.done()):
+                self._news.clear()
+                await self._news.wait()
+        except asyncio.CancelledError:
+            self.close()
+            raise
+        if self._task.cancelled():
+            message = "The server's request ended while it waited for the user"
+            raise Failure("unavailable", message, delivery=Delivery.UNKNOWN)
+        if self._task.done():
+            return self._task.result()
+        dialogue.questions = {key: question for key, (question, _) in self.questions.items()}
+        raise _input_required()
+
+    def close(self) -> None:
+        self._task.cancel()
+
+    def _report(self, update: Message) -> None:
+        if self._progress:
+            self._progress(update)
+
+    def _ended(self, _: object) -> None:
+        for _, answer in self.questions.values():
+            if not answer.done():
+                answer.set_result(None)
+        self.questions.clear()
+        self._news.set()
+
+
+async def serve_round(
+    call: Call, dialogue: Dialogue, work: Callable[[], Coroutine[Any, Any, Reply]]
+) -> Reply:
+    """Starts a legacy server's request, or goes on with the one that is open."""
+    open_call: OpenCall = dialogue.open_call or OpenCall(call, work())
+    dialogue.open_call = open_call
+    try:
+        return await open_call.result(call, dialogue)
+    finally:
+        if not dialogue.questions or open_call.is_done:
+            dialogue.open_call = None
+
+
+def origins(calls: Iterable[Call]) -> list[Call]:
+    """Those that may have caused a question that names no request, likeliest first.
+
+    None if they are of several principals: one user must never be shown another's question.
+    """
+    newest_first = list(calls)[::-1]
+    return newest_first if len({c.request.principal.identity for c in newest_first}) == 1 else []
+
+
+def open_call_for(question: Message, calls: list[Call]) -> OpenCall | None:
+    """The one whose caller is to be asked."""
+    able: list[OpenCall] = [
+        call.dialogue.open_call
+        for call in calls
+        if call.dialogue and call.dialogue.open_call and _can_ask(call.dialogue, [question])
+    ]
+    least_busy = min(able, key=lambda open_call: len(open_call.questions), default=None)
+    return least_busy if least_busy and len(least_busy.questions) < _MAX_QUESTIONS else None
+
+
+def from_input_requests(result: Message, dialogue: Dialogue | None) -> Failure:
+    """From a modern server's `input_required`."""
+    requests, state = members(result, "inputRequests"), result.get("requestState")
+    if not requests or not isinstance(state, str | None):
+        return violation("its `input_required` has no questions, nor a state that is a string")
+    if any(members(request).get("method") != mcp.ELICIT for request in requests.values()):
+        message = "The server asks for more input by sampling or roots, which are not relayed"
+        return refusal_of({"code": rpc.INVALID_PARAMS, "message": message})
+    questions = {key: members(request, "params") for key, request in requests.items()}
+    if not (dialogue and _can_ask(dialogue, questions.values())):
+        modes: Message = {mcp.mode_of(question): {} for question in questions.values()}
+        return cannot_ask(details={"requiredCapabilities": {"elicitation": modes}})
+    dialogue.questions, dialogue.state, dialogue.is_precondition = questions, state, False
+    return _input_required()
+
+
+def from_error(failure: Failure, dialogue: Dialogue | None) -> Failure:
+    """From a server's JSON-RPC error. One that is not about elicitation stays as it is."""
+    details = members(failure.data.get("details"))
+    if failure.kind != "plugin_error":
+        return failure
+    if failure.code == mcp.MISSING_CAPABILITY:
+        needs_it = "elicitation" in members(details, "requiredCapabilities")
+        return cannot_ask(details=details) if needs_it else failure
+    if failure.code != mcp.URL_ELICITATION_REQUIRED:
+        return failure
+    questions = list(map(members, items_of(details.get("elicitations"))))
+    if not (dialogue and questions and _can_ask(dialogue, questions)):
+        return cannot_ask(failure.message, code=failure.code, details=details)
+    dialogue.questions = {f"url-{number}": one for number, one in enumerate(questions, 1)}
+    dialogue.state, dialogue.open_call, dialogue.is_precondition = None, None, True
+    return _input_required(failure.message)
+
+
+def cannot_ask(said: str = "", **fields: Any) -> Failure:
+    """`said` is how the server then failed."""
+    message = f"{_CANNOT_ASK}. The server says: {said}" if said else _CANNOT_ASK
+    return _input_required(message, suggestion=_ADVICE, **fields)
+
+
+def _input_required(message: str = "The server waits for the user", **fields: Any) -> Failure:
+    fields = {"delivery": Delivery.DECLINED, **fields}
+    return Failure("input_required", message, blame=Blame.REQUEST, **fields)
+
+
+def _can_ask(dialogue: Dialogue, questions: Iterable[Message]) -> bool:
+    return all(mcp.mode_of(question) in dialogue.modes for question in questions)

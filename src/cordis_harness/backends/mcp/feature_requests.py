@@ -1,0 +1,90 @@
+"""Asks a server for its resources, prompts and completions, on the session of a call's user."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from cordis_harness.backends.existing import require_short
+from cordis_harness.backends.loose import items_of, members
+from cordis_harness.backends.mcp import features
+from cordis_harness.backends.mcp.link import Link, Message
+from cordis_harness.backends.mcp.paging import whole_list
+from cordis_harness.backends.mcp.results import own_meta
+from cordis_harness.core.call import Call, Reply
+from cordis_harness.core.failure import Failure, violation
+from cordis_harness.core.principal import Principal
+from cordis_protocol import mcp, mcp_features, rpc
+from cordis_protocol.findings import ConfigError
+from cordis_runtime import tasks
+
+_HOP_FIELDS = ("resultType", "ttlMs", "cacheScope", "_meta")
+_SCHEMES_TIMEOUT_S = 3
+_MAX_SCHEMES = 100
+
+
+@dataclass
+class FeatureRequests:
+    link_for: Callable[[Principal], contextlib.AbstractAsyncContextManager[Link]]
+    max_reply_bytes: int
+
+    async def serve(self, request: str, call: Call, meta: Message) -> Reply:
+        """Raises Failure."""
+        params = {**call.request.params, "_meta": meta}
+        if request == mcp_features.SUBSCRIBE:
+            await self._subscribe(params["uri"], call)
+            return Reply({})
+        headers = {}
+        if request in mcp.NAMED_BY:
+            headers[mcp.NAME_HEADER] = mcp.encode_header(params[mcp.NAMED_BY[request]])
+            require_short("", headers)
+        try:
+            async with self.link_for(call.request.principal) as link:
+                if key := mcp_features.LISTS.get(request):
+                    limit = self.max_reply_bytes
+                    return Reply((await whole_list(link, request, key, limit, call, meta))[0])
+                result, size = await link.complete(request, params, headers, call)
+        except ConfigError as error:
+            raise violation(str(error)) from None
+        except Failure as failure:
+            # Many a server declares resources and has no templates, or completes nothing.
+            if failure.code != rpc.METHOD_NOT_FOUND or request in mcp.NAMED_BY:
+                raise
+            return Reply([] if request in mcp_features.LISTS else {"completion": {"values": []}})
+        features.require_well_formed(request, result)
+        value = {name: one for name, one in result.items() if name not in _HOP_FIELDS}
+        return Reply(value, size, result_meta=own_meta(result))
+
+    async def _subscribe(self, uri: str, call: Call) -> None:
+        """The subscription, and with it the session, lasts until the call's event is set."""
+        ended, accepted = call.unsubscribed, asyncio.get_running_loop().create_future()
+        assert ended
+
+        async def hold() -> None:
+            async with (
+                self.link_for(call.request.principal) as link,
+                link.subscriptions.held(uri, ended),
+            ):
+                accepted.set_result(None)
+                await ended.wait()
+
+        holding = tasks.spawn(hold(), expected=(Failure,))
+        try:
+            await asyncio.wait([accepted, holding], return_when=asyncio.FIRST_COMPLETED)
+        except asyncio.CancelledError:
+            holding.cancel()
+            raise
+        if not accepted.done():
+            await holding
+
+
+async def listed_schemes(link: Link) -> list[str]:
+    """Those on the first pages of its lists. Tools are served whatever becomes of this."""
+    listed = []
+    if "resources" in members((await link.connect()).greeting, "capabilities"):
+        for request in (mcp_features.RESOURCES, mcp_features.TEMPLATES):
+            with contextlib.suppress(Failure, TimeoutError):
+                async with asyncio.timeout(_SCHEMES_TIMEOUT_S):
+                    page, _ = await link.request(request, {})
+                listed += items_of(page.get(mcp_features.LISTS[request]))
+    return features.schemes_in(listed)[:_MAX_SCHEMES]
