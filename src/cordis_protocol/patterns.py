@@ -20,6 +20,8 @@ _BACKTRACKS = re.compile(r"\(\?<?[=!]|\\[1-9k]")
 OPTIONS = jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000)
 QUICK_S, FULL_S = 0.002, 1.0  # for all the patterns of one check
 _MAX_TEXT = 2_000_000  # characters; the engine's memory grows with them
+_SHORT_TEXT = 128  # the validator's own engine is quicker for these, and its limit ends it soon
+_MAX_STRETCH = 16
 _PATTERN_IN_JSON = re.compile(rb'"pattern":("(?:\\.|[^"\\])*")')
 _ESCAPE_CLASS_OR_END = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]|\$", re.DOTALL)
 
@@ -30,6 +32,7 @@ class TooSlowError(Exception):
 
 class _Budget(threading.local):
     ends = 0.0  # on the thread's CPU clock
+    lasts_until = 0.0  # at least, on the wall clock, which is cheaper to read
     is_exceeded = False
 
 
@@ -40,6 +43,7 @@ _budget = _Budget()
 def budget(seconds: float) -> Iterator[None]:
     """Raises TooSlowError on leaving, as the validator takes any exception for a mismatch."""
     _budget.ends, _budget.is_exceeded = time.thread_time() + seconds, False
+    _budget.lasts_until = time.perf_counter() + seconds
     yield
     if _budget.is_exceeded:
         raise TooSlowError
@@ -76,10 +80,18 @@ def _matcher(pattern: str) -> Callable[[str], bool]:
         return own
 
     def matches(text: str) -> bool:
-        left_s = _budget.ends - time.thread_time()
-        if left_s > 0 and len(text) <= _MAX_TEXT and not _budget.is_exceeded:
+        # Only a match is sure: that engine also says no when it reaches its limit.
+        if len(text) <= _SHORT_TEXT and time.perf_counter() < _budget.lasts_until and own(text):
+            return True
+        stretch = 1
+        while (left_s := _budget.ends - time.thread_time()) > 0:
+            if len(text) > _MAX_TEXT or _budget.is_exceeded:
+                break
             with contextlib.suppress(TimeoutError):
-                return bool(compiled.search(text, concurrent=left_s > QUICK_S, timeout=left_s))
+                timeout_s = left_s * stretch
+                return bool(compiled.search(text, concurrent=left_s > QUICK_S, timeout=timeout_s))
+            # Its timeout also runs while others have the core, which must not refuse valid text.
+            stretch = min(2 * stretch, _MAX_STRETCH)
         _budget.is_exceeded = True
         return False
 

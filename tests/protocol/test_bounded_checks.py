@@ -72,6 +72,19 @@ def test_a_long_text_may_fit_a_pattern_that_backtracks():
     assert schema.problem("a" * 200_000 + "..").keyword == "pattern"
 
 
+def test_time_in_which_others_have_the_core_is_not_counted(monkeypatch):
+    monkeypatch.setattr(patterns, "FULL_S", 0.001)
+    monkeypatch.setattr(patterns.time, "thread_time", lambda: 0.0)
+    monkeypatch.setattr(patterns, "_MAX_STRETCH", 1 << 20)
+    assert Schema({"pattern": r"^(?:(?!\.\.).)*$"}).problem("a" * 500_000) is None
+
+
+def test_many_short_texts_share_one_budget():
+    schema = Schema({"items": {"pattern": r"^(?!b)a+$"}})
+    with pytest.raises(patterns.TooSlowError):
+        schema.problem(["aaa"] * 500_000, quick=True)
+
+
 @given(
     st.sampled_from(
         [r"^(?=\d)\w+$", r"^(?!a)[^$]\$?$", r"(.)\1", r"(?<=a)\p{L}", r"^(?!\W)[\w\]]*$"]

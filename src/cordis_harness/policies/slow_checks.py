@@ -1,6 +1,9 @@
 """Runs the schema checks that are too slow for the event loop, one at a time for each caller."""
 
 import asyncio
+import contextlib
+import os
+import sys
 import weakref
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +14,16 @@ from cordis_harness.core.failure import Delivery, Failure
 
 T = TypeVar("T")
 
-_threads = ThreadPoolExecutor(4, "check")
+_NICENESS = 10  # a tenth of a core that the event loop wants too
+
+
+def _give_way() -> None:
+    if sys.platform == "linux":  # elsewhere, niceness is the whole process's
+        with contextlib.suppress(OSError):
+            os.nice(_NICENESS)
+
+
+_threads = ThreadPoolExecutor(4, "check", _give_way)
 _turns: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
 
