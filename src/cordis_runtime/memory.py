@@ -11,7 +11,11 @@ ALLOWANCE = 16 * 1024  # each request has this much of its own; the budget count
 SMALL = 1024  # text that is shorter is never weighed
 _OVERSIZE_FACTOR = 40  # the costliest JSON takes 36 times its length
 CALLER_WEIGHT = 8  # a caller may hold eight times what is still free: most of it, but never all
+_WAITING_WEIGHT = 3  # what can wait stops sooner, to leave its caller room for what cannot
+_MAX_SMALL_OVERSIZE = 8
 _READING_WEIGHT = 0.5  # of one plugin's answers: the rest are better off waiting at the plugin
+
+_Turn = tuple["Hold", int, asyncio.Future[None]]  # who waits, and for how many bytes
 
 
 class Quota:
@@ -38,7 +42,7 @@ class Quota:
 
 
 class Budget:
-    """One request at a time may be `oversize`: it is then counted apart, against its own limit.
+    """One request of a caller may be `oversize`: those are counted apart, against their own limit.
 
     That lets the largest body in, and lets one of several that wait on each other finish.
     """
@@ -48,17 +52,21 @@ class Budget:
         self.bytes = Quota(8 * MAX_BODY_BYTES)
         self.by_plugin: dict[str, int] = {}  # the input of calls that run or wait
         self._reading: dict[str, int] = {}
-        self.oversize: Hold | None = None
-        self._waiting: dict[tuple[str, str], deque[tuple[Hold, int, asyncio.Future[None]]]] = {}
+        self.oversize: dict[str, Hold] = {}  # by caller
+        self._waiting: dict[tuple[str, str | None], deque[_Turn]] = {}
         self._is_waking = False
 
     @property
     def held(self) -> int:
-        return self.bytes.used + (self.oversize.size if self.oversize else 0)
+        return self.bytes.used + self._held_oversize
 
     @property
     def max_oversize(self) -> int:
         return max_oversize(self.max_body_bytes, int(self.bytes.ceiling))
+
+    @property
+    def _held_oversize(self) -> int:
+        return sum(hold.size for hold in self.oversize.values())
 
     def attribute(self, plugin: str, amount: int) -> None:
         """Counts bytes that a request already holds against a plugin's share too."""
@@ -77,49 +85,60 @@ class Budget:
         """Whether its caller has more than is left for all the others."""
         quota = self.bytes
         held = quota.by_caller.get(hold.caller, 0)
-        return hold is self.oversize or held > quota.ceiling - quota.used
+        return hold.is_oversize or held > quota.ceiling - quota.used
 
-    def _fits(self, hold: "Hold", more: int, plugin: str | None = None) -> bool:
+    def _fits(self, hold: "Hold", more: int, weight: float, plugin: str | None = None) -> bool:
         quota = self.bytes
-        return quota.has_room(quota.by_caller.get(hold.caller, 0), more, CALLER_WEIGHT) and (
+        return quota.has_room(quota.by_caller.get(hold.caller, 0), more, weight) and (
             plugin is None or quota.has_room(self._reading.get(plugin, 0), more, _READING_WEIGHT)
         )
 
-    def _grant(self, hold: "Hold", more: int, plugin: str | None = None) -> bool:
-        """Whether the request may grow. An answer, which names its plugin, has been paid for with
-        a call, so it may become oversize however small it is."""
+    def _grant(
+        self, hold: "Hold", more: int, *, can_wait: bool = False, plugin: str | None = None
+    ) -> bool:
+        """Whether the request may grow. One that can wait has been paid for with a call, so it
+        may become oversize however small it is."""
         size = hold.size + more
         if size <= ALLOWANCE:
             return True
-        if hold is self.oversize:
-            return size <= self.max_oversize
-        if self._fits(hold, more, plugin):
+        if hold.is_oversize:
+            return self._held_oversize + more <= self.max_oversize
+        if self._fits(hold, more, _WAITING_WEIGHT if can_wait else CALLER_WEIGHT, plugin):
             return True
-        is_worthy = plugin is not None or size > self.bytes.ceiling / 4
-        if self.oversize or not is_worthy or size > self.max_oversize:
+        is_worthy = size > self.bytes.ceiling / 4 or (
+            can_wait and len(self.oversize) < _MAX_SMALL_OVERSIZE
+        )
+        if hold.caller in self.oversize or not is_worthy:
+            return False
+        if self._held_oversize + size > self.max_oversize:
             return False
         self.bytes.add(hold.caller, -_counted(hold.size))
-        self.oversize = hold
+        self.oversize[hold.caller], hold.is_oversize = hold, True
         self._wake_soon()
         return True
 
     def _book(self, hold: "Hold", amount: int) -> None:
         before = hold.size
         hold.size += amount
-        if hold is not self.oversize:
+        if not hold.is_oversize:
             self.bytes.add(hold.caller, _counted(hold.size) - _counted(before))
-        elif amount <= 0 and (hold.size <= ALLOWANCE or self._fits(hold, hold.size)):
-            self.oversize = None
+        elif amount <= 0 and (
+            hold.size <= ALLOWANCE or self._fits(hold, hold.size, _WAITING_WEIGHT)
+        ):
+            hold.is_oversize = False
+            del self.oversize[hold.caller]
             self.bytes.add(hold.caller, _counted(hold.size))
         if amount <= 0:
             self._wake_soon()
 
-    async def _wait(self, hold: "Hold", more: int, plugin: str) -> None:
+    async def _wait(self, hold: "Hold", more: int, plugin: str | None) -> None:
         turn = asyncio.get_running_loop().create_future()
         self._waiting.setdefault((hold.caller, plugin), deque()).append((hold, more, turn))
+        hold.turns = (*hold.turns, turn)
         try:
             await turn
         finally:
+            hold.turns = tuple(other for other in hold.turns if other is not turn)
             self._wake_soon()  # the next in line
 
     def _wake_soon(self) -> None:
@@ -128,23 +147,28 @@ class Budget:
             asyncio.get_running_loop().call_soon(self._wake)
 
     def _wake(self) -> None:
-        """Wakes the first of each line if it may go on, and whoever waits for the oversize one."""
+        """Wakes the first of each line if it may go on, and all that oversize requests wait for."""
         self._is_waking = False
         for (caller, plugin), line in list(self._waiting.items()):
             while line and line[0][2].done():
                 line.popleft()
             if not line:
                 del self._waiting[caller, plugin]
-            for place, (hold, more, turn) in enumerate(line):
-                is_next = not place and hold.budget and self._grant(hold, more, plugin)
-                if not turn.done() and (is_next or hold is self.oversize or not hold.budget):
-                    turn.set_result(None)
+                continue
+            hold, more, turn = line[0]
+            if self._grant(hold, more, can_wait=True, plugin=plugin):
+                turn.set_result(None)
+        for hold in self.oversize.values():
+            hold.stop_waiting()
 
 
 class Hold:
     """What one request holds. It counts nothing once it is closed, or without a budget."""
 
-    __slots__ = ("attributed", "budget", "caller", "gathered", "has_waited", "size")
+    __slots__ = (
+        "attributed", "budget", "caller", "gathered", "has_begun", "has_waited", "is_oversize",
+        "size", "turns",
+    )  # fmt: skip
 
     def __init__(self, budget: Budget | None) -> None:
         self.budget = budget
@@ -152,7 +176,9 @@ class Hold:
         self.size = 0
         self.gathered = 0  # the part of `size` that is results of `for_each`
         self.attributed = 0  # the part that counts against plugins' shares too
-        self.has_waited = False
+        self.has_begun = False  # a node of its pipeline has been let in
+        self.has_waited = self.is_oversize = False
+        self.turns: tuple[asyncio.Future[None], ...] = ()  # its waits for room
 
     @property
     def root(self) -> "Hold":
@@ -163,17 +189,29 @@ class Hold:
         root = self.root
         if (budget := root.budget) and amount > 0 and not budget._grant(root, amount):
             _refuse_if_beyond(budget, root.size + amount)
-            raise HttpError(503, "the gateway has no memory to spare for this caller")
+            raise _no_room()
         self.add(amount)
 
-    async def wait_for(self, amount: int, plugin: str) -> None:
-        """Takes room for a plugin's answer. Raises HttpError if there can never be enough."""
+    async def wait_for(self, amount: int, plugin: str | None = None) -> None:
+        """Takes room once there is some, for an answer of `plugin` if that is given.
+
+        Raises HttpError if waiting cannot help.
+        """
         root = self.root
-        while (budget := root.budget) and not budget._grant(root, amount, plugin):
+        while (budget := root.budget) and amount > 0:
+            if budget._grant(root, amount, can_wait=True, plugin=plugin):
+                break
             _refuse_if_beyond(budget, root.size + amount)
+            if root.is_oversize:  # two of those could wait on each other for ever
+                raise _no_room()
             root.has_waited = True
             await budget._wait(root, amount, plugin)
         self.add(amount)
+
+    def stop_waiting(self) -> None:
+        for turn in self.turns:
+            if not turn.done():
+                turn.set_result(None)
 
     def add(self, amount: int) -> None:
         """Counts bytes whether or not there is room, or gives them back."""
@@ -189,6 +227,7 @@ class Hold:
     def close(self) -> None:
         if self.size or self.has_waited:
             self.add(-self.size)
+            self.stop_waiting()
         self.budget = None
 
 
@@ -249,6 +288,10 @@ def _tally(totals: dict[str, int], name: str, amount: int) -> None:
 
 def _counted(size: int) -> int:
     return size - ALLOWANCE if size > ALLOWANCE else 0
+
+
+def _no_room() -> HttpError:
+    return HttpError(503, "the gateway has no memory to spare for this caller")
 
 
 def _refuse_if_beyond(budget: Budget, size: int) -> None:

@@ -2,10 +2,12 @@
 
 import contextlib
 import gzip
+import itertools
 import json
 import resource
 import socket
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -226,6 +228,47 @@ def test_the_lowest_priority_is_refused_first(start_gateway, fake_plugin):
     assert served_beside(23) == ["low", "high", "certified"]
     slow.release.set()
     assert {call.result().status_code for call in calls} == {200}
+
+
+def test_nodes_and_backups_are_held_to_priority_and_shares(start_gateway, fake_plugin, tmp_path):
+    slow, broken = fake_plugin(lambda _: slow.hang()), fake_plugin(lambda _: Raw(500, b""))
+    runs = {"slow": ["slow"], "low": ["quick", "low"], "begun": ["quick", "slow"]}
+    for name, plugins in runs.items():
+        nodes = [{"id": plugin, "capability": plugin, "input_mapping": {}} for plugin in plugins]
+        edges = [{"from": first, "to": then} for first, then in itertools.pairwise(plugins)]
+        (tmp_path / f"to_{name}.yaml").write_text(json.dumps({"nodes": nodes, "edges": edges}))
+    gateway = start_gateway(
+        slow.entry("slow"),
+        fake_plugin().entry("quick"),
+        fake_plugin().entry("low", priority="low"),
+        broken.entry("broken", idempotent=True, retry_count=0, fallback=[{"plugin": "low"}]),
+        pipelines=["to_*.yaml"],
+        server={"max_requests_in_flight": 20},
+    )
+    assert gateway.result(None, target="to_low") == gateway.result(None, target="broken") == {}
+    calls = [in_background(gateway.call, target="to_slow") for _ in range(20)]
+    eventually(lambda: len(slow.hits) == 20)
+    for target in ("to_slow", "to_low"):
+        assert kind(gateway.call(target=target)) == "overloaded"
+    assert gateway.call(target="broken").status_code >= 500
+    calls.append(in_background(gateway.call, target="to_begun"))
+    eventually(lambda: len(slow.hits) == 21)
+    slow.release.set()
+    assert {call.result().status_code for call in calls} == {200}
+
+
+def test_runs_that_do_not_fit_together_wait_and_all_end(start_gateway, fake_plugin, tmp_path):
+    def answer(params):
+        if not params:
+            together.wait(30)
+        return len(params["text"]) if params else "a" * MB
+
+    together = threading.Barrier(16)
+    first = {"id": "first", "capability": "work", "input_mapping": {}}
+    then = {"id": "then", "capability": "work", "input_mapping": {"text": ["$.first.output"] * 3}}
+    (tmp_path / "two.yaml").write_text(json.dumps({"nodes": [first, then]}))
+    gateway = start_gateway(fake_plugin(answer).entry(), pipelines=["two.yaml"], server=LIMITS)
+    assert list(at_once(lambda _: gateway.result(None, target="two"), range(16), 16)) == [3] * 16
 
 
 def test_idle_connections_give_way_when_files_run_short(start_gateway, fake_plugin):

@@ -2,10 +2,13 @@ import asyncio
 
 import pytest
 
-from cordis_harness.backends.reading import Reading
+from cordis_harness.backends.connections import Http2Connections
+from cordis_harness.backends.mcp.pending import Pending, answer_in
+from cordis_harness.backends.reading import STREAM_WINDOW, WIDE_WINDOW, Reading
 from cordis_harness.core.failure import Failure
 from cordis_protocol import sse
 from cordis_runtime import memory
+from cordis_runtime.http import HttpError
 from tests.support.virtual_time import now, on_fake_clock
 
 MB = 1_000_000
@@ -54,7 +57,7 @@ async def test_answers_that_wait_on_each_other_all_end_and_leave_nothing(cancel_
     assert now() - started < 100
     assert not any(reader.exception() for reader in readers if not reader.cancelled())
     assert 5 * MB < peak < 20 * MB
-    assert (budget.held, budget.oversize, budget.bytes.by_caller) == (0, None, {})
+    assert (budget.held, budget.oversize, budget.bytes.by_caller) == (0, {}, {})
 
 
 @on_fake_clock
@@ -64,3 +67,64 @@ async def test_an_answer_that_can_never_fit_is_refused_at_once():
         await room.expect(100 * MB)
     assert (raised.value.kind, raised.value.maybe_executed) == ("too_large", True)
     assert not raised.value.counts
+
+
+def hold_of(caller, budget):
+    hold = memory.Hold(budget)
+    hold.caller = caller
+    return hold
+
+
+@on_fake_clock
+async def test_an_oversize_request_that_hangs_keeps_out_only_its_own_callers_next():
+    budget = new_budget()
+    hold_of("hung", budget).take(30 * MB)
+    with pytest.raises(HttpError):
+        hold_of("hung", budget).take(30 * MB)
+    await asyncio.wait_for(hold_of("reader", budget).wait_for(30 * MB, "tool"), 1)
+    hold_of("sender", budget).take(30 * MB)
+    with pytest.raises(HttpError):  # together they have one limit
+        hold_of("last", budget).take(budget.max_oversize - 89 * MB)
+    assert budget.held == 90 * MB
+
+
+@on_fake_clock
+async def test_answers_that_wait_leave_room_for_those_that_arrive():
+    budget = new_budget()
+    holds = [memory.Hold(budget) for _ in range(300)]
+    readers = [asyncio.create_task(hold.wait_for(MB // 10, "tool")) for hold in holds]
+    await asyncio.sleep(1)
+    assert not all(reader.done() for reader in readers)
+    for _ in range(8):
+        memory.Hold(budget).take(STREAM_WINDOW)
+    for hold in holds:
+        hold.close()
+    await asyncio.wait_for(asyncio.gather(*readers), 1)
+
+
+@on_fake_clock
+async def test_answers_on_a_shared_stream_count_as_they_arrive_and_then_for_their_caller():
+    memory.work_for(hold := memory.Hold(budget := new_budget()))
+    pending = Pending()
+    answers = [pending.add({"id": n, "method": "tools/call"}, None) for n in range(20)]
+    pending.room.arrived(3 * MB)
+    assert budget.held > 3 * MB
+    pending.room.arrived(0)
+    for n in range(20):
+        pending.settle(n, ({"result": "a" * 3 * MB}, 3 * MB))
+    assert answer_in(answers[0].result())[1] == 3 * MB
+    assert answers[-1].result().maybe_executed
+    assert budget.held == hold.size > 9 * MB
+
+
+@on_fake_clock
+async def test_http2_has_a_wide_window_only_while_memory_is_plentiful():
+    memory.work_for(hold := memory.Hold(memory.Budget()))
+    connections = Http2Connections(lambda http2_settings: http2_settings.stream_window_size)
+    assert [connections.take(None, others) for others in (0, 10, 20)] == [
+        WIDE_WINDOW,
+        WIDE_WINDOW,
+        STREAM_WINDOW,
+    ]
+    hold.take(100 * MB)
+    assert connections.take(None) == STREAM_WINDOW

@@ -6,10 +6,12 @@ A transport is a pool that picks a connection by itself, so they are kept apart 
 import asyncio
 import time
 from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Protocol
 
-from pyqwest import HTTPTransport, Response
+from pyqwest import HTTP2Settings, HTTPTransport, Response
 
+from cordis_harness.backends.reading import STREAM_WINDOW, WIDE_WINDOW, affords_wide_window
 from cordis_harness.core.call import Call
 
 NewTransport = Callable[..., HTTPTransport]
@@ -25,7 +27,8 @@ _TIMER_SLACK_S = 0.05
 class Connections(Protocol):
     """Lends a transport for each request, and is told how the request fared."""
 
-    def take(self, call: Call | None) -> HTTPTransport: ...
+    def take(self, call: Call | None, others: int = 0) -> HTTPTransport:
+        """`others` is how many requests await an answer already."""
 
     def answered(self, transport: HTTPTransport, response: Response) -> None: ...
 
@@ -53,7 +56,7 @@ class Http1Connections:
         self._wary_until = 0.0
         self._wary_for = 0  # requests
 
-    def take(self, call: Call | None) -> HTTPTransport:
+    def take(self, call: Call | None, others: int = 0) -> HTTPTransport:
         if self._free:
             return self._free.pop()
         now = time.monotonic()
@@ -84,18 +87,24 @@ class Http2Connections:
 
     So requests share one, except for those that are apt to be reset: a caller's calls with a short
     deadline have their own, and so have the other calls of a caller that has lately left one.
+
+    A connection's window is fixed when it opens, so there is a shared one of each width.
     """
 
     def __init__(self, new: NewTransport) -> None:
-        self._new = new
-        self._shared = new()
+        self._new = partial(new, http2_settings=HTTP2Settings(stream_window_size=STREAM_WINDOW))
+        self._wide = new(http2_settings=HTTP2Settings(stream_window_size=WIDE_WINDOW))
         # By caller and short deadline. The key None serves all who find no room.
         self._apart: dict[tuple[str | None, bool] | None, HTTPTransport] = {}
         self._leavers: set[str | None] = set()
 
-    def take(self, call: Call | None) -> HTTPTransport:
+    @cached_property
+    def _narrow(self) -> HTTPTransport:
+        return self._new()
+
+    def take(self, call: Call | None, others: int = 0) -> HTTPTransport:
         if call is None or not (call.short_deadline or call.caller.name in self._leavers):
-            return self._shared
+            return self._wide if affords_wide_window(others) else self._narrow
         call.kept_apart = True
         own = (call.caller.name, call.short_deadline)
         key = own if own in self._apart or len(self._apart) < _MAX_APART else None

@@ -12,12 +12,12 @@ import pyqwest
 
 from cordis_harness.backends.connections import Connections, Http1Connections, Http2Connections
 from cordis_harness.backends.name_watch import NameWatch
-from cordis_harness.backends.reading import STREAM_WINDOW, Reading
+from cordis_harness.backends.reading import Reading
 from cordis_harness.config.harness import PluginSource
 from cordis_harness.core.call import Call
 from cordis_harness.core.credentials import Credentials
 from cordis_harness.core.failure import Blame, Delivery, Failure, violation
-from cordis_harness.core.room import take_room
+from cordis_harness.core.room import wait_for_room
 from cordis_harness.core.secrets import secrets_of_requests
 from cordis_protocol import json_codec, large_json
 from cordis_protocol.findings import ConfigError
@@ -81,6 +81,7 @@ class HttpClient:
         self.is_tls = self._parts.scheme == "https"
         self._trusts_system = self.is_tls and source.ca_cert is None
         self._name = NameWatch(self._parts.hostname or "")
+        self._awaited = 0  # requests whose answer has not begun
         self.connect(source.config.http_version)
 
     def connect(self, version: str | None = None) -> None:
@@ -114,7 +115,7 @@ class HttpClient:
         by which callers are kept from breaking each other's connections.
         """
         if call and body and len(body) > ALLOWANCE and not call.request.is_root:
-            take_room(2 * len(body))  # a way in has done so for its own call
+            await wait_for_room(2 * len(body))  # a way in has done so for its own call
         if self._name.is_due:
             self._name.look_up(on_move=self.connect)
         headers = {**USER_AGENT, **(headers or {}), **(credentials or self.credentials).headers}
@@ -122,7 +123,8 @@ class HttpClient:
         resends = 0
         while True:
             connections = self._connections
-            transport = connections.take(call)
+            transport = connections.take(call, self._awaited)
+            self._awaited += 1
             try:
                 response = await transport.execute(request)
             except asyncio.CancelledError:
@@ -137,6 +139,8 @@ class HttpClient:
                 if self._version == "auto" and response.http_version != pyqwest.HTTPVersion.HTTP2:
                     self.connect("1.1")
                 return response
+            finally:
+                self._awaited -= 1
             await asyncio.sleep(RESEND_WAITS_S[resends])
             resends += 1
         if failure.sent:
@@ -242,7 +246,6 @@ def _new_transport(
     try:
         return new_transport(
             version,
-            http2_settings=pyqwest.HTTP2Settings(stream_window_size=STREAM_WINDOW),
             tls_ca_cert=source.ca_cert,
             tls_include_system_certs=trusts_system,
             tls_cert=source.client_cert,

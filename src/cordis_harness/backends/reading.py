@@ -1,13 +1,54 @@
 """Room in the memory budget for a plugin's answer, taken before the answer is read."""
 
-from cordis_harness.core.failure import Blame, Delivery, failure_of
+from typing import Any
+
+from cordis_harness.core.failure import Blame, Delivery, Failure, failure_of
 from cordis_protocol import json_weight, sse
 from cordis_runtime import memory
 from cordis_runtime.http import HttpError
 
-STREAM_WINDOW = 256 * 1024  # what an HTTP/2 plugin may send of an answer that is not being read
+# What an HTTP/2 plugin may send of an answer that is not being read, and so in one round trip.
+STREAM_WINDOW, WIDE_WINDOW = 256 * 1024, 4 * 1024 * 1024
+_WIDE_PART = 1 / 8  # of the budget
 _COPIES = 2  # beside the decoded value: its pieces and their join, later its encoding and a copy
 _MAX_INFLATION = 1032  # of deflate
+
+
+def affords_wide_window(requests: int) -> bool:
+    """Whether a plugin may send freely, with so many requests awaiting it.
+
+    Only while memory is plentiful, so that its answers are unlikely to be left waiting.
+    """
+    if budget := memory.current().root.budget:
+        return budget.bytes.used + requests * WIDE_WINDOW < budget.bytes.ceiling * _WIDE_PART
+    return True
+
+
+class SharedReading:
+    """Room for answers that all come on one stream. None can wait, as it would hold up the rest."""
+
+    def __init__(self) -> None:
+        self._unclaimed = memory.Hold(None)
+
+    def asker(self) -> memory.Hold:
+        """The hold of the request that is being served, to `claim` its answer with."""
+        hold = memory.current()
+        self._unclaimed.budget = self._unclaimed.budget or hold.root.budget
+        return hold
+
+    def arrived(self, size: int) -> None:
+        """Counts a message so far, as it is not yet known whose it is. 0 ends it."""
+        self._unclaimed.add(2 * size - self._unclaimed.size)
+
+    @staticmethod
+    def claim(hold: memory.Hold, value: Any, size: int) -> Failure | None:
+        """Gives the reason if the asker has no room for its answer."""
+        try:
+            if size >= memory.SMALL:
+                hold.take(json_weight.of_value(value) + _COPIES * size)
+        except HttpError as error:
+            return _unread(error)
+        return None
 
 
 class Reading:
@@ -75,8 +116,11 @@ class Reading:
                 self._taken = arriving
             await self._hold.wait_for(more := needed - self._taken, self._plugin)
         except HttpError as error:
-            failure = failure_of(error)
-            raise failure.replace(blame=Blame.NOBODY, delivery=Delivery.UNKNOWN) from None
+            raise _unread(error) from None
         self._taken = needed
         self._waited_for += more
         self._budget.note_reading(self._plugin, more)
+
+
+def _unread(error: HttpError) -> Failure:
+    return failure_of(error).replace(blame=Blame.NOBODY, delivery=Delivery.UNKNOWN)

@@ -11,3 +11,11 @@ def take_room(size: int) -> None:
         memory.current().take(size)
     except HttpError as error:
         raise failure_of(error) from None
+
+
+async def wait_for_room(size: int) -> None:
+    """For work that has begun, which is better late than refused. Raises Failure."""
+    try:
+        await memory.current().wait_for(size)
+    except HttpError as error:
+        raise failure_of(error) from None

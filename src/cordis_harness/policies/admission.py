@@ -63,18 +63,23 @@ class Admission:
 
         async def counted(call: Call) -> Reply:
             hold = memory.current().root
-            # A run that has begun is not refused halfway, and its nodes are no requests.
-            if not (hold.budget and call.request.is_root):
+            if not hold.budget:
                 return await inner(call)
-            own = 0 if hold is budget.oversize else max(hold.size - memory.ALLOWANCE, 0)
+            own = 0 if hold.is_oversize else max(hold.size - memory.ALLOWANCE, 0)
             level, caller = priority(), hold.caller
             needs_memory = own or level == "low" or budget.has_waiting(caller, plugin)
-            if not _is_within(requests, level, caller, calls(), 1) or (
-                needs_memory
-                and not _is_within(size, level, caller, budget.by_plugin.get(plugin, 0), own)
+            own = max(own - hold.attributed, 0)  # one request may make many calls
+            # A run that has begun is not refused halfway, unless the operator ranks the node low.
+            if (level == "low" or not (hold.has_begun and call.request.node)) and not (
+                _is_within(requests, level, caller, calls(), 1)
+                and (
+                    not needs_memory
+                    or _is_within(size, level, caller, budget.by_plugin.get(plugin, 0), own)
+                )
             ):
                 raise _full("calls of low priority" if level == "low" else "this plugin")
-            own = min(own, hold.size - hold.attributed)  # one request may make many calls
+            if call.request.node:
+                hold.has_begun = True
             hold.attributed += own
             budget.attribute(plugin, own)
             try:
@@ -85,7 +90,8 @@ class Admission:
 
         def admitted(call: Call) -> Awaitable[Reply]:
             is_calm = requests.used < requests.calm and size.used < size.calm
-            return inner(call) if is_calm and call.body_size < memory.SMALL else counted(call)
+            is_small = 0 < call.body_size < memory.SMALL and not call.request.node
+            return inner(call) if is_calm and is_small else counted(call)
 
         return admitted
 
