@@ -5,28 +5,36 @@ from typing import NamedTuple
 
 from cordis_harness.backends.loose import members
 from cordis_harness.backends.mcp.link import Answer, Message
+from cordis_harness.backends.reading import SharedReading
 from cordis_harness.core.call import Call, Progress
 from cordis_harness.core.failure import Failure
 from cordis_protocol import mcp
+from cordis_runtime.memory import Hold
 
 
 class Waiting(NamedTuple):
     answer: asyncio.Future[Answer | Failure]
     method: str
     call: Call | None
+    hold: Hold
 
 
 class Pending(dict[int, Waiting]):
     """By request id. Whoever adds a request removes it if it gives up."""
 
+    def __init__(self) -> None:
+        self.room = SharedReading()
+
     def add(self, request: Message, call: Call | None) -> asyncio.Future[Answer | Failure]:
         answer: asyncio.Future[Answer | Failure] = asyncio.get_running_loop().create_future()
-        self[request["id"]] = Waiting(answer, request["method"], call)
+        self[request["id"]] = Waiting(answer, request["method"], call, self.room.asker())
         return answer
 
     def settle(self, request_id: int, outcome: Answer | Failure) -> None:
         waiting = self.pop(request_id, None)
         if waiting and not waiting.answer.done():
+            if not isinstance(outcome, Failure):
+                outcome = self.room.claim(waiting.hold, *outcome) or outcome
             waiting.answer.set_result(outcome)
 
     def fail_all(self, failure: Failure) -> None:

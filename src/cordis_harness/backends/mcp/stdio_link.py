@@ -131,6 +131,7 @@ class StdioLink(Link):
         try:
             await self._read(child.process.stdout, child.output)
         finally:
+            self._pending.room.arrived(0)
             if self.session:
                 self._forget(self.session)
 
@@ -151,6 +152,7 @@ class StdioLink(Link):
                 piece = await stdout.read(max(error.consumed - _EDGE_BYTES, 1))
                 if len(head) <= self._max_reply_bytes:
                     head += piece
+                    self._pending.room.arrived(len(head))
                 else:
                     await output.slow_down(piece)
                 continue
@@ -158,6 +160,7 @@ class StdioLink(Link):
                 return
             if head:
                 line, head = b"".join((head, line)), bytearray()
+                self._pending.room.arrived(0)
             if len(line) > self._max_reply_bytes + 1:
                 cause = f"it is larger than the limit of {self._max_reply_bytes} bytes"
                 await self._refuse(line, cause, output)
