@@ -1,6 +1,7 @@
 """An HTTP/1.1 and HTTP/2 server that cancels abandoned handlers and drains when it stops."""
 
 import asyncio
+import math
 import signal
 import socket
 import sys
@@ -27,6 +28,10 @@ Handler = Callable[[Request], Awaitable[Response | None]]
 
 ANSWER_STALL_S = 60
 ANSWER_STALL_WHEN_FULL_S = 3
+_LAST_ANSWERS_S = 2  # at a stop, for a long answer that is still on its way
+_LAST_SHORT_ANSWERS_S = 0.3
+_LONG_ANSWER_S = 5  # how long one is taken to be on its way
+_SHORT_ANSWER = 16 << 10  # bytes, which leave without waiting for the reader
 _SLOWEST_SHARED_READ = 16 << 20  # bytes a second, of streams that take turns on one connection
 _HTTP2 = HTTP2Settings(
     max_concurrent_streams=1024,
@@ -59,6 +64,7 @@ class Server:
         self._unwatched = Deferred(self._cancel_on_disconnect)
         self._watches: dict[Request, asyncio.Future[None]] = {}
         self._read_at: dict[str, float] = {}  # by peer: when it last read an answer to its end
+        self._wrote_long_at = -math.inf
         self._granian = Granian(
             self._handle,
             address=self.host,
@@ -103,7 +109,9 @@ class Server:
         sweeping.cancel()
         shedding.cancel()
         # Lets the last answers leave. An unresponsive idle client would hold this for ever.
-        await asyncio.wait([serving], timeout=2)
+        may_be_sending = time.monotonic() - self._wrote_long_at < _LONG_ANSWER_S
+        linger_s = _LAST_ANSWERS_S if may_be_sending else _LAST_SHORT_ANSWERS_S
+        await asyncio.wait([serving], timeout=linger_s)
 
     async def _handle(self, scope: Any, protocol: Any) -> None:
         budget = self._budget
@@ -130,6 +138,8 @@ class Server:
             headers = headers + request.reply_headers
         if response.body and scope.method != "HEAD":
             protocol.write_bytes(response.status, headers, response.body)
+            if len(response.body) > _SHORT_ANSWER:
+                self._wrote_long_at = time.monotonic()
         else:
             protocol.write(response.status, headers)
 

@@ -234,3 +234,16 @@ def test_by_default_it_listens_on_loopback_only(start_plugin):
     plugin = start_plugin(ROOT / "examples/weather")
     listening = [c for c in psutil.Process(plugin.pid).net_connections() if c.status == "LISTEN"]
     assert {connection.laddr.ip for connection in listening} == {"127.0.0.1"}
+
+
+def test_a_client_that_never_answers_goaway_does_not_hold_up_the_exit(tmp_path):
+    # With this, waiting for the client as for a long answer would take an hour.
+    patient = "from cordis_runtime import serving\nserving._LAST_ANSWERS_S = 3600\n"
+    (tmp_path / "main.py").write_text(patient + WORKER)
+    with (
+        Plugin(tmp_path / "main.py", tmp_path) as worker,
+        contextlib.closing(Http2(worker.port)) as connection,
+    ):
+        assert connection.answer(connection.start(request("count")))["result"] == 0
+        worker.popen.terminate()
+        assert worker.popen.wait(30) == 0
