@@ -186,6 +186,9 @@ class Hold:
 
     def take(self, amount: int) -> None:
         """Raises HttpError if there is no room."""
+        if self.budget and amount > 0 and self.size + amount <= ALLOWANCE:
+            self.size += amount  # the budget counts none of it
+            return
         root = self.root
         if (budget := root.budget) and amount > 0 and not budget._grant(root, amount):
             _refuse_if_beyond(budget, root.size + amount)
@@ -237,7 +240,9 @@ class Part(Hold):
     __slots__ = ("_root", "_token", "took")
 
     def __init__(self) -> None:
-        super().__init__(None)
+        # Set here and not by `super`, as each node of a pipeline makes one.
+        self.budget, self.caller, self.has_waited = None, "", False
+        self.size = self.gathered = self.attributed = 0
         self._root = current().root
         self.took = 0  # what it had at its end
 

@@ -25,7 +25,8 @@ async def kept(calling: Awaitable[Reply | None], *, is_item: bool) -> Reply | No
     needed = weight + 2 * (reply.size or weight // 2)  # it is encoded for a node or an answer
     hold, had = memory.current(), min(part.took, needed)
     try:
-        hold.add(had)
+        if had:
+            hold.add(had)
         hold.take(needed - had)
         if is_item:
             hold.gather(weight)
