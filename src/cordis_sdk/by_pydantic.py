@@ -22,6 +22,9 @@ _CLASSES = ("model", "dataclass", "definition-ref", "typed-dict")
 
 class _Schemas(GenerateJsonSchema):
     def bytes_schema(self, schema: Any) -> dict[str, Any]:
+        config = self._config
+        if (config.val_json_bytes if self.mode == "validation" else config.ser_json_bytes) == "hex":
+            return {"type": "string", "contentEncoding": "base16", "pattern": "^([0-9a-fA-F]{2})*$"}
         bounds = {key: schema[key] for key in ("min_length", "max_length") if key in schema}
         return msgspec.json.schema(Annotated[bytes, msgspec.Meta(**bounds)])
 
@@ -51,7 +54,13 @@ class _Schemas(GenerateJsonSchema):
             is_open = schema["cls"].model_config.get("extra") == "ignore"
         else:
             is_open = "serialization" in schema  # its own serializer may add keys
+            described |= _renamed(schema["cls"], described)
         return {"additionalProperties": True} | described if is_open else described
+
+    def dataclass_schema(self, schema: Any) -> dict[str, Any]:
+        described = super().dataclass_schema(schema)
+        is_input = self.mode == "validation"
+        return described if is_input else described | _renamed(schema["cls"], described)
 
     def encode_default(self, dft: Any) -> Any:
         return base64.b64encode(dft).decode() if type(dft) is bytes else super().encode_default(dft)
@@ -108,6 +117,13 @@ class PydanticTypes:
                 return to_jsonable_python(value)
             except PydanticSerializationError as error:
                 raise TypeError(str(error)) from None
+
+
+def _renamed(kind: type, described: dict[str, Any]) -> dict[str, Any]:
+    fields, declared = getattr(kind, "__pydantic_fields__", {}), described.get("properties", ())
+    keys = {name: field.serialization_alias for name, field in fields.items()}
+    renamed = {name: key for name, key in keys.items() if key in declared}
+    return {schemas.RENAMED: renamed} if renamed else {}
 
 
 def _dumper(annotation: Any) -> Callable[[Any], Any]:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
+from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
@@ -12,7 +13,7 @@ from cordis_protocol import json_codec
 from cordis_protocol.names import shorten
 from cordis_protocol.schema import Problem, Schema
 from cordis_protocol.subschemas import applicable, referred, subschemas
-from cordis_sdk import exact
+from cordis_sdk import exact, schemas
 from cordis_sdk.exact import ExactFloat
 
 StandIns = dict[int, tuple[float, ExactFloat]]  # by the id of the plain float
@@ -53,6 +54,17 @@ def read_bytes(schema: dict[str, Any]) -> Convert | None:
     return _from_base64 if schema.get("contentEncoding") == "base64" else None
 
 
+def read_member(schema: dict[str, Any]) -> Convert | None:
+    """For a union in which pydantic would take text for a member that keeps less of it."""
+    members = schema.get("anyOf", ())
+    kinds = {member.get("format") or _type_of(member) for member in members}
+    if "string" not in kinds and "decimal" in kinds and kinds & {"number", "integer"}:
+        return _text_as(Decimal)
+    if "date" in kinds and ("date-time" in kinds or schemas.DATETIME in members):
+        return _text_as(datetime)
+    return None
+
+
 def read_exactly(schema: dict[str, Any]) -> Convert | None:
     """Bytes too. Neither library takes an ExactFloat, so a plain one stands in until `restore`."""
     readers = {"decimal": _to_decimal, "integer": _to_integer, "number": _to_stand_in}
@@ -66,6 +78,8 @@ def read_exactly(schema: dict[str, Any]) -> Convert | None:
 def write_text(schema: dict[str, Any]) -> Convert | None:
     if schema.get("format") in ("base64", "base64url"):  # pydantic has encoded these already
         return lambda value, _: value.decode("latin-1") if type(value) is bytes else value
+    if schema.get("contentEncoding") == "base16":
+        return lambda value, _: value.hex() if type(value) is bytes else value
     return _decimal_text if schema.get("format") == "decimal" else None
 
 
@@ -74,11 +88,15 @@ def has_work(rule: Rule, schema: dict[str, Any]) -> bool:
 
 
 class Converter:
-    """Copies a value, applying `rule` at each place and leaving out keys that are not declared."""
+    """Copies a value, applying `rule` at each place and leaving out keys that are not declared.
 
-    def __init__(self, root: dict[str, Any], rule: Rule) -> None:
+    `union_rule` gets the value of a union, after `rule` has had it for the member that fits.
+    """
+
+    def __init__(self, root: dict[str, Any], rule: Rule, union_rule: Rule | None = None) -> None:
         self._root = root
         self._rule = rule
+        self._union_rule = union_rule
         self._references = functools.cache(lambda ref: self._compile(referred(root, ref)))
         self.convert = self._compile(root)
 
@@ -88,7 +106,9 @@ class Converter:
         if "$ref" in schema:  # compiled on first use, as it may lead back here
             return lambda value, ins: self._references(schema["$ref"])(value, ins)
         if any(keyword in schema for keyword in _CHOICES):
-            return self._choice(schema)
+            choose = self._choice(schema)
+            then = self._union_rule(schema) if self._union_rule else None
+            return (lambda value, ins: then(choose(value, ins), ins)) if then else choose
         compile_container = {"object": self._object, "array": self._array}.get(_type_of(schema))
         return compile_container(schema) if compile_container else self._rule(schema) or _same
 
@@ -98,10 +118,17 @@ class Converter:
         rest = next(iter(schema.get("patternProperties", {}).values()), None)
         rest = schema.get("additionalProperties") if rest is None else rest
         others = None if rest is False else self._compile(rest)
+        renamed = {
+            n: key for n, key in schema.get(schemas.RENAMED, {}).items() if n not in declared
+        }
 
         def convert(value: Any, ins: StandIns) -> Any:
             if type(value) is not dict:
                 return value
+            if renamed and not renamed.keys().isdisjoint(value):
+                value = {renamed[name]: value[name] for name in renamed if name in value} | {
+                    key: item for key, item in value.items() if key not in renamed
+                }
             copy = {}
             try:
                 for key, item in value.items():
@@ -213,6 +240,16 @@ def _from_base64(value: Any, ins: StandIns) -> bytes:
         return msgspec.convert(value, bytes)
     except msgspec.ValidationError:
         raise InvalidValueError(_NOT_BASE64) from None
+
+
+def _text_as(kind: type) -> Convert:
+    def convert(value: Any, ins: StandIns) -> Any:
+        try:
+            return msgspec.convert(value, kind) if type(value) is str else value
+        except msgspec.ValidationError:  # it is for another member
+            return value
+
+    return convert
 
 
 def _to_decimal(value: Any, ins: StandIns) -> Any:

@@ -1,7 +1,7 @@
 """JSON for handlers, in which no number changes and every fraction works as a float."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any, Self
 
@@ -73,6 +73,8 @@ def plain(value: Any) -> Any:
 
         model: Any = type(value)
         return dumper(model)(value)
+    if isinstance(value, Mapping):  # such as a database's row
+        return dict(value)
     raise TypeError(f"{type(value).__name__} has no JSON form")
 
 

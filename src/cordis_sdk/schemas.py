@@ -1,5 +1,6 @@
 """The schemas of Python types, put in one form whether msgspec or pydantic wrote them."""
 
+import copy
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,16 +17,17 @@ DATETIME = {"type": "string", "pattern": rf"^[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}[Tt
 _DECIMAL = r"^[+-]?([0-9]+\.?|[0-9]*\.[0-9]+)([eE][+-]?[0-9]{1,4})?$"
 # `format: duration` has no sign and no fraction of a second.
 _DURATION = r"^-?P([0-9]+D)?(T([0-9]+H)?([0-9]+M)?([0-9]+(\.[0-9]+)?S)?)?$"
+RENAMED = "x-renamed"  # a class's JSON keys by their Python names, where the two differ
 
 
 def by_msgspec(annotation: Any) -> dict[str, Any]:
     schema = msgspec.json.schema(annotation, schema_hook=_unsupported)
-    _describe_times(types.type_info(annotation), schema, schema, set())
+    _complete(types.type_info(annotation), schema, schema, set())
     return schema
 
 
 def settled(schema: dict[str, Any], *, is_input: bool) -> dict[str, Any]:
-    """The schema to publish. Raises TypeError for a union that JSON cannot tell apart."""
+    """The schema in its one form. Raises TypeError for a union that JSON cannot tell apart."""
     for _, part in subschemas(schema):
         if "properties" in part:
             part.setdefault("additionalProperties", False)
@@ -40,18 +42,30 @@ def settled(schema: dict[str, Any], *, is_input: bool) -> dict[str, Any]:
     return _root_inlined(schema)
 
 
-def _describe_times(wanted: types.Type, schema: Any, root: Any, seen: set[int]) -> None:
-    """msgspec calls a `datetime` any text, which tells a caller nothing."""
+def published(schema: dict[str, Any]) -> dict[str, Any]:
+    """A copy without what is only for conversions."""
+    schema = copy.deepcopy(schema)
+    for _, part in subschemas(schema):
+        part.pop(RENAMED, None)
+    return schema
+
+
+def _complete(wanted: types.Type, schema: Any, root: Any, seen: set[int]) -> None:
+    """Adds what msgspec leaves out: the form of a `datetime`, and the names of renamed fields."""
     for branch in applicable([schema], root, ("anyOf",)):
         for option in type_options(wanted):
             if isinstance(option, types.DateTimeType | types.TimeType):
                 if branch.get("type") == "string" and not option.tz:
                     branch.update(DATETIME if isinstance(option, types.DateTimeType) else TIME)
                 continue
+            if isinstance(option, types.StructType):
+                keys = {field.name: field.encode_name for field in option.fields}
+                if set(keys.values()) == set(branch.get("properties", ())) - {option.tag_field}:
+                    branch[RENAMED] = {name: key for name, key in keys.items() if name != key}
             for inner, child in _paired_children(option, branch):
                 if isinstance(child, dict) and id(child) not in seen:
                     seen.add(id(child))
-                    _describe_times(inner, child, root, seen)
+                    _complete(inner, child, root, seen)
 
 
 def _paired_children(option: Any, schema: dict[str, Any]) -> Iterator[tuple[types.Type, Any]]:

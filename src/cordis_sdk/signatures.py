@@ -12,7 +12,7 @@ import msgspec
 
 from cordis_protocol import json_codec
 from cordis_protocol.subschemas import referred
-from cordis_sdk import conversions, exact, schemas
+from cordis_sdk import class_defaults, conversions, exact, schemas
 from cordis_sdk.conversions import Convert, Converter, InvalidValueError, StandIns, has_work
 
 if TYPE_CHECKING:
@@ -27,15 +27,18 @@ class Signature:
     def __init__(self, params: list[Parameter], returns: Any) -> None:
         self._types = types = _types_of(params, returns)
         self.input_schema = given = schemas.settled(types.input_schema, is_input=True)
-        self.output_schema = made = schemas.settled(types.output_schema, is_input=False)
+        made = schemas.settled(types.output_schema, is_input=False)
+        self.output_schema = schemas.published(made)
         for param in params:
             notes = [n for n in getattr(param.annotation, "__metadata__", ()) if isinstance(n, str)]
             if notes and param.name in given["properties"]:
                 given["properties"][param.name].setdefault("description", notes[0])
-        self._read_exactly = Converter(given, conversions.read_exactly).convert
-        self._read_bytes = None
-        if has_work(conversions.read_bytes, given):
-            self._read_bytes = Converter(given, conversions.read_bytes).convert
+        # msgspec tells the members of a union apart by itself.
+        member = None if isinstance(types, MsgspecTypes) else conversions.read_member
+        self._read_exactly = Converter(given, conversions.read_exactly, member).convert
+        self._read_text = None
+        if any(has_work(rule, given) for rule in (conversions.read_bytes, conversions.read_member)):
+            self._read_text = Converter(given, conversions.read_bytes, member).convert
         self._write = Converter(made, conversions.write_text).convert
         self._writes_text = has_work(conversions.write_text, made)
         self.converts_result = self._writes_text or types.dump is not None
@@ -50,8 +53,8 @@ class Signature:
                 return self._types.arguments(given)
             except InvalidValueError:  # perhaps only 1.0, which the schema counts as an integer
                 return self._converted(given, self._read_exactly)
-        if self._read_bytes:
-            return self._converted(given, self._read_bytes)
+        if self._read_text:
+            return self._converted(given, self._read_text)
         return self._types.arguments(given)
 
     def encode(self, result: Any) -> bytes:
@@ -85,8 +88,11 @@ class MsgspecTypes:
             for p in params
         ]
         self._model = msgspec.defstruct("Params", fields, kw_only=True, forbid_unknown_fields=True)
-        self.input_schema = schemas.by_msgspec(self._model)
+        self.input_schema = schemas.published(schemas.by_msgspec(self._model))
         self.output_schema = schemas.by_msgspec(returns)
+        self._with_defaults = {p.name for p in params if _defaults_within(p.annotation)}
+        if not all(field.init for field in _defaults_within(returns)):
+            self.dump = class_defaults.fill
         properties = referred(self.input_schema, self.input_schema["$ref"])["properties"]
         for param in params:
             if param.default is not param.empty:
@@ -102,7 +108,14 @@ class MsgspecTypes:
             message, _, where = str(error).partition(" - at ")
             steps = re.findall(r"[^.\[\]`]+", where.partition("$")[2].partition("[...]")[0])
             raise InvalidValueError(message, *steps) from None
+        for name in self._with_defaults:
+            class_defaults.fill(getattr(converted, name))
         return {name: getattr(converted, name) for name in given}
+
+
+def _defaults_within(annotation: Any) -> list[Any]:
+    parts = _parts([annotation], set())
+    return [field for part in parts for field in class_defaults.fields_with_default(part)]
 
 
 def _types_of(params: list[Parameter], returns: Any) -> "MsgspecTypes | PydanticTypes":
@@ -121,17 +134,29 @@ def _types_of(params: list[Parameter], returns: Any) -> "MsgspecTypes | Pydantic
     return PydanticTypes(params, returns)
 
 
-def _parts(annotations: Any, seen: set[type]) -> Iterator[Any]:
+def _parts(annotations: Any, seen: set[int]) -> Iterator[Any]:
     """Every type and piece of metadata within, also in the fields of classes."""
     for part in annotations:
         yield part
         yield from _parts(typing.get_args(part), seen)
-        if isinstance(part, type) and part not in seen and not _is_of_pydantic(part):
-            seen.add(part)
+        named = typing.get_origin(part) or part  # of `Box[int]`, the class
+        if named is not part:
+            yield named
+        if id(named) in seen or _is_of_pydantic(named):
+            continue
+        if isinstance(named, type):
+            seen.add(id(named))
+            yield from (field.default for field in class_defaults.fields_with_default(named))
             with contextlib.suppress(NameError):
-                yield from _parts(typing.get_type_hints(part, include_extras=True).values(), seen)
+                yield from _parts(typing.get_type_hints(named, include_extras=True).values(), seen)
+        elif aliased := getattr(named, "__supertype__", None) or getattr(named, "__value__", None):
+            seen.add(id(named))
+            yield from _parts([aliased], seen)
 
 
 def _is_of_pydantic(part: Any) -> bool:
     lineage = (part if isinstance(part, type) else type(part)).__mro__
-    return any(kind.__module__.partition(".")[0] in _PYDANTIC_PACKAGES for kind in lineage)
+    modules = [str(getattr(one, "__module__", "")) for one in (part, *lineage)]
+    # Its dataclasses and configured TypedDicts have no base class that shows it.
+    is_marked = isinstance(part, type) and hasattr(part, "__pydantic_config__")
+    return is_marked or any(module.partition(".")[0] in _PYDANTIC_PACKAGES for module in modules)

@@ -1,0 +1,136 @@
+"""A class means what its own library says, however it gets into a signature."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from types import MappingProxyType
+from typing import Annotated, Generic, NewType, TypeVar
+
+import msgspec
+import pydantic
+import pytest
+from pydantic.alias_generators import to_camel
+
+from cordis_sdk import CordisError
+from tests.sdk.test_handlers import ADA, EITHER_LIBRARY, STORED, Typed, User, returning
+
+T = TypeVar("T")
+Positive = Annotated[int, pydantic.Field(gt=0)]
+
+
+def echo(annotation, other=int):
+    """The method, and the arguments that it got."""
+    seen = []
+
+    def give_back(x: annotation, y: other = 0) -> annotation:
+        seen.append(x)
+        return x
+
+    return Typed(give_back), seen
+
+
+@dataclass(frozen=True)
+class Price:
+    cents: int
+    currency: str = "EUR"
+    tags: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Receipt:
+    cents: int
+    version: int = field(default=2, init=False)
+
+
+@EITHER_LIBRARY
+async def test_a_default_of_a_dataclass_is_not_lost(other):
+    call, seen = echo(dict[str, list[Price]], other)
+    whole = {"cents": 1, "currency": "EUR", "tags": []}
+    assert await call(x={"a": [{"cents": 1}]}) == {"a": [whole]}
+    assert vars(seen[0]["a"][0]) == whole
+    assert await returning([Receipt(1)], list[Receipt], other) == [{"cents": 1, "version": 2}]
+
+
+@pydantic.dataclasses.dataclass
+class Validated:
+    n: int
+
+    @pydantic.field_validator("n")
+    @classmethod
+    def is_positive(cls, value):
+        assert value > 0
+        return value
+
+
+@dataclass
+class WithField:
+    n: int = pydantic.Field(1, gt=0)
+
+
+@dataclass
+class Box(Generic[T]):
+    n: Positive
+    item: T | None = None
+
+
+@dataclass
+class WithNewType:
+    n: NewType("Count", Positive)
+
+
+@pytest.mark.parametrize("annotation", [Validated, WithField, Box[str], WithNewType])
+async def test_no_rule_of_pydantic_is_passed_over(annotation):
+    call, _ = echo(annotation)
+    assert (await call(x={"n": 2}))["n"] == 2
+    with pytest.raises(CordisError, match="Invalid params: /x/n"):
+        await call(x={"n": 0})
+
+
+class CamelModel(pydantic.BaseModel, alias_generator=to_camel):
+    unit_price: Decimal = Decimal(0)
+
+
+@pydantic.dataclasses.dataclass
+class CamelDataclass:
+    unit_price: Decimal = pydantic.Field(Decimal(0), alias="unitPrice")
+
+
+class CamelStruct(msgspec.Struct, rename="camel"):
+    unit_price: Decimal = Decimal(0)
+
+
+@pytest.mark.parametrize("kind", [CamelModel, CamelDataclass, CamelStruct])
+async def test_a_dict_may_name_a_renamed_field_as_python_does(kind):
+    rows = [{"unit_price": Decimal("1.10"), "cost": 1}, {"unitPrice": "2", "unit_price": 3}]
+    assert await returning(rows, list[kind]) == [{"unitPrice": "1.10"}, {"unitPrice": "2"}]
+    assert "x-renamed" not in str(echo(kind)[0].method.spec)
+
+
+class Digest(pydantic.BaseModel, val_json_bytes="hex", ser_json_bytes="hex"):
+    sum: bytes
+
+
+@pytest.mark.parametrize(
+    ("annotation", "sent", "got"),
+    [
+        (Digest, {"sum": "fbff"}, Digest(sum=b"\xfb\xff")),
+        (float | Decimal, "99999999999999.99", Decimal("99999999999999.99")),
+        (float | Decimal, 1.5, 1.5),
+        (int | Decimal, "1.00", Decimal("1.00")),
+        (date | datetime, "2025-03-01T00:00:00Z", datetime(2025, 3, 1, tzinfo=UTC)),
+        (date | datetime, "2025-03-01", date(2025, 3, 1)),
+    ],
+)
+async def test_text_is_not_taken_for_something_that_it_resembles(annotation, sent, got):
+    call, seen = echo(annotation, Positive)
+    assert await call(x=sent) == sent
+    assert (seen, type(seen[0])) == ([got], type(got))
+
+
+async def test_json_value_alone_brings_in_pydantic():
+    assert await echo(pydantic.JsonValue)[0](x={"a": [1]}) == {"a": [1]}
+
+
+@EITHER_LIBRARY
+async def test_any_mapping_may_stand_for_a_class(other):
+    assert await returning([MappingProxyType(STORED)], list[User], other) == [ADA]
