@@ -76,6 +76,31 @@ def test_paths_are_told_from_the_rest(text, result):
     assert evaluate(text, **given, long=Decimal("0.12345678901234567890123")) == result
 
 
+AMOUNT = Decimal("99999999999999.99")
+
+
+@pytest.mark.parametrize(
+    ("text", "result"),
+    [
+        ("has($.amount) ? $.amount : 1", AMOUNT),
+        ("-$.amount", -AMOUNT),
+        ("$.rows.filter(r, r.a > 1)", [{"a": AMOUNT}]),
+        ("$.rows.map(r, r.a).sort()", [0.5, AMOUNT]),
+        ("{'most': $.rows.map(r, r.a).max()}", {"most": AMOUNT}),
+        ("[99999999999999.99, '99999999999999.98']", [AMOUNT, "99999999999999.98"]),
+        ("$.amount / 2.0", float(AMOUNT) / 2),
+    ],
+)
+def test_a_number_that_is_only_passed_on_keeps_its_digits(text, result):
+    assert repr(evaluate(text, amount=AMOUNT, rows=[{"a": AMOUNT}, {"a": 0.5}])) == repr(result)
+
+
+@pytest.mark.parametrize("text", ["[$.a, $.b]", "$.a > 0 ? 99999999999999.98 : $.a"])
+def test_numbers_with_one_double_are_not_mixed_up(text):
+    with pytest.raises(ExpressionError, match="cannot tell apart"):
+        evaluate(text, a=AMOUNT, b=99999999999999.98)
+
+
 def test_now_is_text_as_a_param():
     assert re.fullmatch(r"\d{4}-\d\d-\d\dT[\d:.]+Z", evaluate("$.now"))
 

@@ -15,12 +15,16 @@ from cordis_harness.expressions.functions import (
 from cordis_harness.expressions.paths import JSON_TYPES, ExpressionError, Scope
 from cordis_harness.expressions.source import Read
 from cordis_harness.expressions.syntax import Apply, Constant, Loop, Name, Tree
+from cordis_protocol.json_codec import JsonError, exact_number
 from cordis_protocol.names import did_you_mean, shorten
 
 _MAX_LOOP_DEPTH = 4
 _SMALL_WEIGHT = 4096  # most expressions are cheap on such values, and need no estimate
 _UNBOUND = re.compile(r'No value with name "(_\d+)"')
 _STATUS_CODE = re.compile(r"^[A-Z_]+: (ERROR: <input>:\d+:\d+: )?| \[[A-Z_]+\]$")
+_TEXT_OR_FRACTION = re.compile(
+    r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|(?<!\w)(\d*\.\d+(?:[eE][+-]?\d+)?)"""
+)
 _SAME_TYPED = {"_==_", "_!=_", "_<_", "_<=_", "_>_", "_>=_", "_*_", "_/_", "_%_", "_-_"}
 _TIME_FORMS = {
     "timestamp": 'write it like "2027-03-01T00:00:00Z"',
@@ -43,6 +47,8 @@ class Computed:
         except UnicodeDecodeError:  # its message was cut inside a character
             raise ExpressionError("syntax error: a backslash starts no valid escape") from None
         self.tree = syntax.read_tree(self._program.serialize())
+        self._fractions = _fractions_in(source)
+        self._has_long_fraction = any(type(number) is not float for number in self._fractions)
         _check_names(self.tree, {*variables, *TYPE_NAMES}, 0)
         if self._estimate(cost.VALUE) > cost.LIMIT:
             raise ExpressionError("it would cost too much, whatever its input")
@@ -103,10 +109,12 @@ class Computed:
 
     def evaluate(self, scope: Scope) -> Any:
         data, sizes, unreadable = {}, {}, {}
-        needs_estimate = not self._cheap_when_small
+        needs_estimate, is_rounded = not self._cheap_when_small, self._has_long_fraction
         for name, read in self.variables.items():
             try:
-                data[name], sizes[name] = values.into_cel(read.get(scope))
+                given = read.get(scope)
+                data[name], sizes[name] = values.into_cel(given)
+                is_rounded = is_rounded or data[name] is not given
                 needs_estimate = needs_estimate or sizes[name].weight > _SMALL_WEIGHT
             except ExpressionError as error:
                 # It matters only if the result depends on it.
@@ -129,7 +137,11 @@ class Computed:
             if unbound and unbound[1] in unreadable:
                 raise unreadable.pop(unbound[1])
             raise ExpressionError(self._cause(value))
-        return values.from_cel(value)
+        value = values.from_cel(value)
+        if is_rounded and type(value) in (float, list, dict):
+            exact = [self.variables[name].get(scope) for name in data]
+            return values.with_all_digits(value, [*exact, *self._fractions])
+        return value
 
     def _estimate(self, weight: int) -> int:
         return cost.estimate(self.tree, dict.fromkeys(self.variables, cost.Size.of_any(weight)))
@@ -149,6 +161,13 @@ class Computed:
             used = re.sub(r"(?<![a-z])_|_(?![a-z])|@|64", "", message.partition(" : ")[2])
             return f"the types do not fit: {used}"
         return shorten(message[:1].lower() + message[1:])
+
+
+def _fractions_in(source: str) -> list[Any]:
+    try:
+        return [exact_number(found) for found in _TEXT_OR_FRACTION.findall(source) if found]
+    except JsonError as error:
+        raise ExpressionError(str(error)) from None
 
 
 def _optional_parts(tree: Tree) -> tuple[Tree, ...]:
@@ -203,6 +222,11 @@ def _check_function(call: Apply) -> None:
             tried = environment().compile(f"{name}(t)", disable_check=True)
             if tried.eval(data={"t": text.decode()}).type().name() == "ERROR":
                 raise ExpressionError(f"{text.decode()!r} is not a {name}; {_TIME_FORMS[name]}")
+        case Apply(_, (_, Constant("string", zone))) if name.startswith("get"):
+            tried = environment().compile("timestamp(0).getHours(z)", disable_check=True)
+            if tried.eval(data={"z": zone.decode()}).type().name() == "ERROR":
+                form = 'write it like "Europe/Berlin" or "+08:00"'
+                raise ExpressionError(f"{zone.decode()!r} is not a time zone; {form}")
     if name == "matches":
         pattern = call.arguments[-1] if call.arguments else None
         if not isinstance(pattern, Constant) or pattern.type != "string":

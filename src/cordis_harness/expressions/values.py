@@ -25,6 +25,32 @@ def into_cel(value: Any) -> tuple[Any, Size]:
     return _with_doubles(value) if weigher.has_decimals else value, size
 
 
+def with_all_digits(result: Any, sources: list[Any]) -> Any:
+    """The result, with its digits back on each number that was rounded on the way in."""
+    originals: dict[float, set[float | Decimal]] = {}
+    found = list(sources)
+    for item in found:
+        if type(item) in (float, Decimal):
+            size = item.copy_abs() if type(item) is Decimal else abs(item)  # `abs` would round it
+            originals.setdefault(float(size), set()).add(size)
+        elif type(item) in (list, dict):
+            found += item.values() if type(item) is dict else item
+
+    def restored(value: Any) -> Any:
+        if type(value) is dict:
+            return {key: restored(item) for key, item in value.items()}
+        if type(value) is list:
+            return [restored(item) for item in value]
+        if type(value) is not float or abs(value) not in originals:
+            return value
+        original, *others = originals[abs(value)]
+        if others:
+            raise ExpressionError("it gives one of two numbers that a double cannot tell apart")
+        return original.copy_sign(Decimal(value)) if type(original) is Decimal else value
+
+    return restored(result)
+
+
 def from_cel(value: Any) -> Any:
     kind = type(value)
     if value is None or kind is str or kind is bool or kind is int:
