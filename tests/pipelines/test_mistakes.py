@@ -276,3 +276,58 @@ async def test_what_only_an_imported_output_schema_speaks_against_is_a_note(benc
     assert [f.is_fault for f in bench.findings(tool)] == [False]
     misspelt = with_condition("$.t.status == 'succes'")
     assert [f.is_fault for f in bench.findings(node("t", "tool"), misspelt)] == [True, True]
+
+
+@pytest.fixture
+def findings_on_a_bill(bench):
+    amount = {"type": "string", "format": "decimal"}
+    day, moment = ({"type": "string", "format": name} for name in ("date", "date-time"))
+    lines = {"type": "array", "items": object_of(price=amount)}
+    bench.method("bill", gives=object_of(total=amount, lines=lines, day=day, at=moment))
+    bench.method("book", takes=object_of(day={"anyOf": [day, {"type": "null"}]}, at=moment, v={}))
+
+    def findings(param, text):
+        mapping = {param: {"$expr": text.replace("@", "$.bill.output")}}
+        return bench.findings(BUYER, node("bill", "bill"), node("x", "book", mapping))
+
+    return findings
+
+
+@pytest.mark.parametrize(
+    ("param", "text", "is_fault", "message"),
+    [
+        ("v", '@.total > "100"', True, "`double(x)`"),
+        ("v", "@.total > 100", True, "`double(x)`"),
+        ("v", "@.total + @.lines[0].price", True, "would join the two"),
+        ("v", "@.lines.map(l, l.price).max()", True, "`double(x)`"),
+        ("v", "@.lines.map(l, l.price).sort()", True, "`double(x)`"),
+        ("v", "@.lines.sortBy(l, l.price)", True, "`double(x)`"),
+        ("v", "@.lines.size > 0", True, "`.size()`"),
+        ("v", '$.now.getHours("Europe/Berln")', True, "is not a time zone"),
+        ("day", "$.now", True, "takes a date; for its date"),
+        ("at", "@.day", True, "takes a date-time"),
+        ("v", '"totl" in @', False, "did you mean 'total'?"),
+        ("v", '$.buyer.output.tier != ""', False, "is not one of"),
+    ],
+)
+def test_text_is_held_to_its_format(findings_on_a_bill, param, text, is_fault, message):
+    (finding,) = findings_on_a_bill(param, text)
+    assert (finding.is_fault, message in finding.message) == (is_fault, True), finding
+
+
+@pytest.mark.parametrize(
+    ("param", "text"),
+    [
+        ("v", "double(@.total) > 100"),
+        ("v", '@.total + " EUR"'),
+        ("v", "@.lines.sortBy(l, double(l.price))"),
+        ("v", '$.now.getHours("-08:00")'),
+        ("v", '"total" in @'),
+        ("day", "string($.now).substring(0, 10)"),
+        ("day", "@.day"),
+        ("at", '@.day + "T00:00:00Z"'),
+        ("at", "$.now"),
+    ],
+)
+def test_the_right_form_for_a_format_is_clean(findings_on_a_bill, param, text):
+    assert findings_on_a_bill(param, text) == []

@@ -96,3 +96,67 @@ def test_a_declared_default_is_pointed_out_as_it_is_not_filled_in(bench):
 async def test_a_value_that_an_expression_cannot_work_on_runs_nothing(bench, text):
     nodes = node("a"), node("b", mapping={"x": text, "y": "$.a.output"})
     assert ((await bench.run(*nodes, given={"v": True})).data["path"], bench.calls) == ("/v", [])
+
+
+def nest(bench, mapping, **settings):
+    """A charge, and then a pipeline that is two levels down."""
+    bench.define(
+        node("buyer", "find_customer", {"customer_id": "$.who"}),
+        node("stock", "reserve", {"sku": "$.sku", "quantity": "$.n"}, condition="$.wanted"),
+        node("mail", required_context_fields=["tenant"], condition="has($.notify)"),
+        id="inner",
+    )
+    fields = ("who", "sku", "n", "wanted", "notify")
+    middle = {key: f"$.{key}" for key in fields if not isinstance(mapping, dict) or key in mapping}
+    bench.define(
+        node("inner", "inner", middle if isinstance(mapping, dict) else "$.input"), id="mid"
+    )
+    bench.define(
+        node("pay", "charge", {"amount": 1, "currency": "EUR"}),
+        node("rest", "mid", mapping, **settings),
+        edges=edges(("pay", "rest")),
+    )
+
+
+MAPPED = {"who": "$.buyer", "sku": "$.pay.output.receipt", "n": "$.order.n", "wanted": True}
+ITEM = {"who": "c-1", "wanted": False}
+
+
+@pytest.mark.parametrize(
+    ("mapping", "settings", "given", "path"),
+    [
+        (MAPPED, {}, {"buyer": "li", "order": {"n": 1}}, "/buyer"),
+        (MAPPED, {}, {"order": {"n": 1}}, "/buyer"),
+        (MAPPED, {"fallback_strategy": "skip"}, {"buyer": "c-1", "order": {"n": 0}}, "/order/n"),
+        ("$.input", {}, {"who": "c-1", "wanted": True, "n": 1}, "/sku"),
+        ("$.input", {}, ITEM | {"notify": True}, "/context/tenant"),
+        ("$.item", {"for_each": "$.all"}, {"all": [ITEM, ITEM | {"who": 5}]}, "/all/1/who"),
+    ],
+)
+@on_fake_clock
+async def test_what_a_nested_pipeline_would_refuse_runs_nothing(
+    bench, mapping, settings, given, path
+):
+    nest(bench, mapping, **settings)
+    failure = await bench.run(given=given)
+    assert (failure.status, failure.data["path"], bench.calls) == (400, path, [])
+
+
+@pytest.mark.parametrize(
+    ("mapping", "settings", "given"),
+    [
+        (MAPPED, {}, {"buyer": "c-1", "order": {"n": 1}}),
+        (MAPPED, {"condition": "has($.buyer)"}, {}),
+        (
+            MAPPED | {"wanted": "$.pay.output.outcome == 'pending'"},
+            {},
+            {"buyer": "c-1", "order": {"n": 0}},
+        ),
+        ("$.input", {}, ITEM | {"n": 0}),
+        ("$.item", {"for_each": "$.all"}, {"all": []}),
+    ],
+)
+@on_fake_clock
+async def test_what_a_nested_pipeline_may_take_is_let_in(bench, mapping, settings, given):
+    nest(bench, mapping, **settings)
+    assert (await bench.run(given=given)).status == "success"

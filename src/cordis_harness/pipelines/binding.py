@@ -189,7 +189,9 @@ class Binder:
             targets,
             findings,
             faults=list(dict.fromkeys(faults)),
-            preflight=Preflight(pipeline, uses, firm, exact),
+            preflight=Preflight(
+                pipeline, uses, firm, exact, {n: b.preflight for n, b in nested.items()}
+            ),
             idempotent=is_checked and all(target.idempotent for target in targets.values()),
             is_checked=is_checked,
             depth=1 + max((bound.depth for bound in nested.values()), default=0),
@@ -256,7 +258,7 @@ def _broken(pipeline: Pipeline, targets: Mapping[str, Target]) -> Bound:
     note = Finding("Cordis failed to check it; see the log", pipeline.file.path, is_fault=False)
     faults = [replace(note, is_fault=True)]
     method = _method(pipeline, _ANY_INPUT)
-    return Bound(pipeline, method, targets, [note], faults, Preflight(pipeline, (), {}, ()))
+    return Bound(pipeline, method, targets, [note], faults, Preflight(pipeline, (), {}, (), {}))
 
 
 def _hints(targets: dict[str, Target], backups: dict[str, list[Target]]) -> dict[str, Any]:

@@ -19,9 +19,14 @@ from cordis_protocol.names import did_you_mean, near_miss, shorten
 
 _TEXT = {"type": "string"}
 _CLAIM_TYPES = {"exp": {"type": "integer"}, "intent_trace": {"type": "array", "items": _TEXT}}
+# A value of each format, and how to make the other one from it.
+_TIMES = {
+    "date-time": ("2027-03-01T00:00:00Z", "for its date, write `string(x).substring(0, 10)`"),
+    "date": ("2027-03-01", 'for the start of that day, write `x + "T00:00:00Z"`'),
+}
 _FIXED_SHAPES = {
     Root.STATUS: Shape({"type": "string", "enum": list(STATUSES)}),
-    Root.NOW: Shape(_TEXT),
+    Root.NOW: Shape(_TEXT | {"format": "date-time"}),
     Root.CLAIM: Shape({"properties": dict.fromkeys(CLAIMS, _TEXT) | _CLAIM_TYPES}),
 }
 
@@ -184,6 +189,11 @@ class Check:
             self._report(place, message)
         elif isinstance(template, Expression) and given.texts and wanted.texts:
             self._check_texts(template, given, wanted, taker)
+        elif given.format in _TIMES and wanted.format in _TIMES.keys() - {given.format}:
+            sample, advice = _TIMES[given.format]
+            if (schema := wanted.validator()) and not schema.accepts(sample):
+                message = f"this is a {given.format}; {taker} takes a {wanted.format}; {advice}"
+                self._report(place, message)
         elif isinstance(template, dict):
             self._check_keys(template, wanted, place, taker)
             for key, part in template.items():

@@ -15,6 +15,8 @@ _NUMBERS = frozenset({"integer", "number"})
 _NO_ITEMS = Shape({"type": "array"})  # of `[]`
 _KEEP_ITEMS = ("reverse", "slice", "distinct")
 _TAKE_ITEMS_OF = {"join": "string", "sum": "number"}
+_ORDERING = ("_<_", "_<=_", "_>_", "_>=_")
+_AS_NUMBER = "read it as a number with `double(x)`"
 _NOT_LOGICAL = 'compare it, as in `x != ""`; for a default, write `has($.x) ? $.x : ...`'
 
 
@@ -64,8 +66,10 @@ class Inference:
                     self._fault("an index cannot be negative; write `.reverse()[0]` for the last")
                 return self._unknown if "object" in shapes[0].types else self._member(shapes[0], 0)
             case "[_]":
-                items = {"items": self._either(shapes), "x-first": shapes[0]} if shapes else None
-                return Shape({"type": "array", **items}) if items else _NO_ITEMS
+                if not shapes:
+                    return _NO_ITEMS
+                ends = {"x-first": shapes[0], "x-last": shapes[-1]}
+                return Shape({"type": "array", "items": self._either(shapes), **ends})
             case "{_}":
                 keys = [k.text.decode() for k in call.arguments[::2] if isinstance(k, Constant)]
                 if len(keys) * 2 == len(shapes) and all(k.written for k in shapes[::2]):
@@ -80,6 +84,7 @@ class Inference:
             case "_==_" | "_!=_":
                 self._compare(*shapes)
             case "sortPairs":
+                self._require_no_amount(self._item(shapes[0]).keyword("x-last"))
                 first = self._item(shapes[0]).keyword("x-first")
                 return Shape({"type": "array", "items": first or self._unknown})
             case _:
@@ -90,6 +95,12 @@ class Inference:
         function, first = call.function, shapes[0]
         if function in _TIMES:
             return self._time if function == "timestamp" else self._span
+        if function in _ORDERING:
+            self._require_no_amount(*shapes)
+        elif function in ("min", "max"):
+            self._require_no_amount(self._item(first))
+        elif function == "_+_" and all(map(_is_amount, shapes)):
+            self._fault(f"a decimal is text here, so `+` would join the two; {_AS_NUMBER}")
         if function in ("_+_", "_-_"):
             return self._sum(function, *shapes)
         if function in _KEEP_ITEMS and first.types == {"array"}:
@@ -98,6 +109,9 @@ class Inference:
             sought, holder = shapes if function == "@in" else shapes[::-1]
             if holder.types <= {"array", "null"}:
                 self._compare(sought, self._item(holder))
+            elif holder.types <= {"object", "null"} and _is_written(sought):
+                for key in sought.written:
+                    self._member(holder, key, is_certain=False)
         elif function in ("startsWith", "endsWith") and (texts := first.texts):
             for part in shapes[1].written:
                 if not any(getattr(text, function.lower())(part) for text in texts):
@@ -134,6 +148,8 @@ class Inference:
             advice = f"; write it like `{form}`"
         elif any(k <= _TIMES for k in kinds) or function.startswith("get"):
             advice = '; read text as a time with `timestamp(x)`, and a span with `duration("2h")`'
+        elif function not in FUNCTIONS and function != "_+_" and any(map(_is_amount, shapes)):
+            advice = f"; a decimal is text here, so {_AS_NUMBER}"
         elif function == "_+_" and any("string" in k for k in kinds):
             advice = "; convert with `string(x)`"
         elif function == "@in" and "string" in kinds[1]:
@@ -156,18 +172,23 @@ class Inference:
             # Of two lists that are written out, each may well have values that the other lacks.
             if _is_written(one) and not (_is_written(other) and one.written[1:]):
                 for problem in filter(None, map(other.refusal_of, one.written)):
-                    self.problems[problem] = not _is_written(other)
+                    # To ask whether a value is empty is only needless.
+                    self.problems[problem] = not _is_written(other) and one.written != [""]
+
+    def _require_no_amount(self, *shapes: Shape | None) -> None:
+        if any(shape and _is_amount(shape) for shape in shapes):
+            self._fault(f'a decimal is text here, and as text "9" comes after "10"; {_AS_NUMBER}')
 
     def _require_logical(self, shapes: Sequence[Shape]) -> None:
         for shape in shapes:
             if shape.types and "boolean" not in shape.types:
                 self._fault(f"{named(shape.types)} is used as the type boolean; {_NOT_LOGICAL}")
 
-    def _member(self, shape: Shape, step: Step) -> Shape:
+    def _member(self, shape: Shape, step: Step, *, is_certain: bool = True) -> Shape:
         try:
             member = shape.member(step)
         except UndeclaredError as error:
-            self._fault(f"the schema {error}")
+            self.problems[f"the schema {error}"] = is_certain
             return self._unknown
         return self._unknown if member is ANYTHING and shape.includes(self._unknown) else member
 
@@ -203,6 +224,10 @@ class Inference:
 
     def _fault(self, message: str) -> None:
         self.problems[message] = True
+
+
+def _is_amount(shape: Shape) -> bool:
+    return shape.format == "decimal" and shape.types <= {"string", "null"}
 
 
 def _is_written(shape: Shape) -> bool:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Container, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from cordis_harness.core.call import CallRequest
@@ -10,6 +10,7 @@ from cordis_harness.core.failure import Failure
 from cordis_harness.core.target import Target
 from cordis_harness.expressions.expression import Expression
 from cordis_harness.expressions.paths import ExpressionError, Path, Root, Scope, Step, json_type
+from cordis_harness.pipelines.handover import Known, handovers
 from cordis_harness.pipelines.model import Node, Pipeline
 from cordis_harness.pipelines.uses import EACH, Use, is_reached, sure_to_run
 from cordis_harness.policies.fallback import is_backup
@@ -23,11 +24,15 @@ _ABSENT = object()
 
 @dataclass(frozen=True)
 class _Flaw:
-    steps: tuple[Step, ...]
+    path: Path
     message: str
     suggestion: str
     value: Any = _ABSENT
     within: str = ""  # a JSON pointer into the value
+
+
+def _absent(path: Path) -> _Flaw:
+    return _Flaw(path, f"{path.steps[-1]!r} is required", f"add {path.steps[-1]!r}")
 
 
 @dataclass
@@ -44,6 +49,7 @@ class _Demand:
         return self._flaw(given, self.path.steps, ())
 
     def _flaw(self, value: Any, steps: tuple[Step, ...], at: tuple[Step, ...]) -> _Flaw | None:
+        root = self.path.root
         for depth, step in enumerate(steps):
             if type(value) is dict and step in value:
                 value = value[step]
@@ -57,17 +63,21 @@ class _Demand:
                 return None
             if value is not None and type(value) is not dict:
                 message = f"a value of type {json_type(value)} has no field {step!r}"
-                return _Flaw(here, message, "use the type object", value)
+                return _Flaw(Path(root, here), message, "use the type object", value)
             if not self.is_needed:
                 return None
-            return _Flaw((*here, step), f"{step!r} is required", f"add {step!r}")
+            return _absent(Path(root, (*here, step)))
         if self.schema and not self.schema.accepts(value) and (found := self.schema.problem(value)):
-            return _Flaw((*at, *steps), found.message, found.suggestion, value, found.path)
+            path = Path(root, (*at, *steps))
+            return _Flaw(path, found.message, found.suggestion, value, found.path)
         return None
 
 
 class Preflight:
-    """`exact` has the targets whose contract alone decides what a node's call may be given."""
+    """`exact` has the targets whose contract alone decides what a node's call may be given.
+
+    `nested` has the checks of the pipelines that nodes call, by node id.
+    """
 
     def __init__(
         self,
@@ -75,6 +85,7 @@ class Preflight:
         uses: Iterable[Use],
         targets: Mapping[str, Target],
         exact: Container[str],
+        nested: Mapping[str, "Preflight"],
     ) -> None:
         self._pipeline = pipeline
         self._uses = list(uses)
@@ -84,32 +95,65 @@ class Preflight:
                 node = use.node
                 is_exact = not node or node.id in exact or not _is_in_mapping(use)
                 schema = use.enforced.validator() if use.enforced and is_exact else None
-                is_needed = use.is_needed and not self._may_do_without(use)
+                is_needed = use.is_needed and not self._may_do_without(node, use.path)
                 if schema or is_needed:
                     key = (use.path, schema and schema.digest, is_needed)
                     demands.setdefault(key, _Demand(use.path, schema, is_needed)).uses.append(use)
         self._demands = list(demands.values())
+        self._nested = {
+            node: nested[node.id]
+            for node in pipeline.nodes.values()
+            if node.id in nested and not any(map(is_backup, node.settings.fallback_strategy))
+        }
         self._context: dict[str, list[Node]] = {}
         for node in pipeline.nodes.values():
             target = targets.get(node.id)
             fields = node.settings.required_context_fields
             fields += target.method.spec.required_context_fields if target else ()
+            if node in self._nested:
+                fields += self._nested[node]._pipeline.settings.required_context_fields
             for name in () if node.settings.fallback_strategy else fields:
                 self._context.setdefault(name, []).append(node)
 
     def check(self, request: CallRequest, scope: Scope) -> None:
         """Raises Failure."""
+        for found in self._flaws(request, scope, None):
+            raise found if isinstance(found, Failure) else self._refusal(found, scope)
+
+    def _flaws(
+        self, request: CallRequest, scope: Scope, known: Known | None
+    ) -> Iterator[_Flaw | Failure]:
+        """`known` is for a run that has not started. A Failure is about a missing context field."""
         ahead = None
         for demand in self._demands:
-            if flaw := demand.flaw(scope):
-                ahead = ahead or _Ahead(self._pipeline, scope)
+            if (known is None or known.has(demand.path)) and (flaw := demand.flaw(scope)):
+                ahead = ahead or _Ahead(self._pipeline, known or Known(scope))
                 if any(self._is_doomed(use, flaw, ahead) for use in demand.uses):
-                    raise self._refusal(demand.path.root, flaw, scope)
+                    yield flaw
         for name, nodes in self._context.items():
             if failure := missing_context(request, (name,)):
-                ahead = ahead or _Ahead(self._pipeline, scope)
+                ahead = ahead or _Ahead(self._pipeline, known or Known(scope))
                 if not ahead.sure.isdisjoint(nodes):
-                    raise failure
+                    yield failure
+        for node in self._nested:
+            ahead = ahead or _Ahead(self._pipeline, known or Known(scope))
+            if node in ahead.sure:
+                yield from self._nested_flaws(request, node, ahead.known)
+
+    def _nested_flaws(
+        self, request: CallRequest, node: Node, known: Known
+    ) -> Iterator[_Flaw | Failure]:
+        """Those in what this run's caller gave, at the place where it gave them."""
+        for given in handovers(node, known):
+            for found in self._nested[node]._flaws(request, given.known.scope, given.known):
+                if isinstance(found, Failure):
+                    if not node.settings.fallback_strategy:
+                        yield found
+                elif source := given.source_of(found.path):
+                    if found.value is not _ABSENT:
+                        yield replace(found, path=source)
+                    elif not self._may_do_without(node, source):
+                        yield _absent(source)
 
     def _is_binding(self, use: Use, targets: Mapping[str, Target]) -> bool:
         node, expression = use.node, use.expression
@@ -120,24 +164,24 @@ class Preflight:
             return True
         return bool(node) and not expression.computed.is_lazy
 
-    def _may_do_without(self, use: Use) -> bool:
+    def _may_do_without(self, node: Node | None, path: Path) -> bool:
         """Its author lets the value be absent, and says what the node answers then."""
-        is_optional = use.path.root is Root.CONTEXT or self._pipeline.input
-        return bool(is_optional and use.node and use.node.settings.fallback_strategy)
+        is_optional = path.root is Root.CONTEXT or self._pipeline.input
+        return bool(is_optional and node and node.settings.fallback_strategy)
 
     def _is_doomed(self, use: Use, flaw: _Flaw, ahead: "_Ahead") -> bool:
         node, expression = use.node, use.expression
         if expression and expression.computed:
-            if _is_known_ahead(expression):
+            if ahead.knows(expression):
                 if ahead.value_of(expression) is not ExpressionError:
                     return False
-            elif flaw.value is not _ABSENT:
+            elif flaw.value is not _ABSENT or expression.computed.is_lazy:
                 return False
         if node is None or node in ahead.sure:
             return True
         if use.is_in_condition:
             return is_reached(node, ahead.sure)
-        if flaw.value is _ABSENT or flaw.value is None or ahead.is_skipped(node):
+        if flaw.value is _ABSENT or flaw.value is None or ahead.may_be_meant_to_skip(node):
             return False
         # The node may not run. Still, a value that is of no use anywhere is a mistake.
         return not any(self._takers(use, ahead))
@@ -152,10 +196,10 @@ class Preflight:
             if is_elsewhere and overlaps and use not in against:
                 yield use
 
-    def _refusal(self, root: Root, flaw: _Flaw, scope: Scope) -> Failure:
-        steps = [str(step).replace("~", "~0").replace("/", "~1") for step in flaw.steps]
+    def _refusal(self, flaw: _Flaw, scope: Scope) -> Failure:
+        steps = [str(step).replace("~", "~0").replace("/", "~1") for step in flaw.path.steps]
         pointer = shorten("".join(f"/{step}" for step in steps) + flaw.within, 2000)
-        if root is Root.CONTEXT:
+        if flaw.path.root is Root.CONTEXT:
             kind = "missing_context" if flaw.value is _ABSENT else "invalid_params"
             message = f"Invalid context: {pointer}: {flaw.message}"
             return Failure(kind, message, path=f"/context{pointer}", suggestion=flaw.suggestion)
@@ -164,7 +208,7 @@ class Preflight:
             used = {use.path.steps[0] for use in self._uses if use.path.steps}
             unused = [name for name in list(scope.input)[:100] if name not in used]
             for near in near_names(steps[0], unused, limit=1):
-                suggestion = f"rename {shorten(near)!r} to {flaw.steps[0]!r}"
+                suggestion = f"rename {shorten(near)!r} to {flaw.path.steps[0]!r}"
         message = f"Invalid params: {pointer}: {flaw.message}"
         return Failure("invalid_params", message, path=pointer, suggestion=suggestion)
 
@@ -172,21 +216,28 @@ class Preflight:
 class _Ahead:
     """What the caller's values alone say about a run."""
 
-    def __init__(self, pipeline: Pipeline, scope: Scope) -> None:
+    def __init__(self, pipeline: Pipeline, known: Known) -> None:
         self._pipeline = pipeline
+        self.known, scope = known, known.scope
         self.scope = Scope(scope.input, scope.context, claims=scope.claims)
 
     @functools.cached_property
     def sure(self) -> set[Node]:
         return sure_to_run(self._pipeline, lambda condition: self.value_of(condition) is True)
 
-    def is_skipped(self, node: Node) -> bool:
-        return bool(node.condition and self.value_of(node.condition) is False)
+    def may_be_meant_to_skip(self, node: Node) -> bool:
+        """Whether the input skips it, or may do so once all of it is there."""
+        if node.condition is None or not _is_known_ahead(node.condition):
+            return False
+        return not self.knows(node.condition) or self.value_of(node.condition) is False
+
+    def knows(self, expression: Expression) -> bool:
+        return all(self.known.has(read.path) for read in expression.reads)
 
     def value_of(self, expression: Expression) -> Any:
         """None if it is not known yet, and the class ExpressionError if it fails."""
         try:
-            return expression.evaluate(self.scope) if _is_known_ahead(expression) else None
+            return expression.evaluate(self.scope) if self.knows(expression) else None
         except ExpressionError:
             return ExpressionError
 

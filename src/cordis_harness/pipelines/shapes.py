@@ -5,7 +5,7 @@ from typing import Any
 
 from cordis_harness.expressions.paths import JSON_TYPES, Step, json_type
 from cordis_protocol import json_codec
-from cordis_protocol.names import did_you_mean
+from cordis_protocol.names import did_you_mean, near_miss
 from cordis_protocol.schema import Schema
 from cordis_protocol.subschemas import IN_PLACE, applicable, referred
 
@@ -44,6 +44,14 @@ class Shape:
     def texts(self) -> frozenset[str] | None:
         """The texts that a value may be; None if they are not listed."""
         return self._texts({}, 0)
+
+    @property
+    def format(self) -> str | None:
+        """That of its text, if all text that it may be has the same."""
+        parts = [part for _, part in self._parts() if "type" in part or "format" in part]
+        texts = [part for part in parts if "string" in part.get("type", "string")]
+        formats = {part.get("format") for part in texts}
+        return formats.pop() if len(formats) == 1 else None
 
     @property
     def written(self) -> list[str]:
@@ -125,6 +133,8 @@ class Shape:
         if ("array" if isinstance(step, int) else "object") not in types:
             what = f"item {step}" if isinstance(step, int) else f"field {step!r}"
             form = f"`[{step}]`" if str(step).isdigit() else f"`.map(x, x.{step})` or `[0].{step}`"
+            if step in ("size", "count", "len") or near_miss(str(step), ["length"]):
+                form = "`.size()` for the number of items"
             advice = f"; write {form}" if "array" in types else ""
             raise UndeclaredError(f"has {named(types)} there, which has no {what}{advice}")
         if isinstance(step, str) and not self.may_have(step):
