@@ -31,7 +31,7 @@ class Definitions:
     def __init__(self, schemas: Mapping[str, Any], digest: str) -> None:
         self.digest = digest
         self.notes: dict[str, list[str]] = {}  # of those that were repaired
-        self._schemas = schemas
+        self.given = schemas
         self._prepared: dict[str, tuple[Any, list[str]]] = {}
 
     def reached_from(self, schema: Any) -> dict[str, Any]:
@@ -42,7 +42,7 @@ class Definitions:
         for name in (waiting := list(names)):
             if name not in reached:
                 if name not in self._prepared:
-                    self._prepare(name, _relaxed(self._schemas.get(name, {})))
+                    self._prepare(name, _relaxed(self.given.get(name, {})))
                 reached[name], references = self._prepared[name]
                 waiting += references
         return reached
@@ -96,6 +96,9 @@ class ImportedSchema(Schema):
         """What is ignored, and why."""
         self.source  # noqa: B018 (they are found on the way)
         return self._notes
+
+    def as_given(self) -> tuple[Any, Mapping[str, Any]]:
+        return self._source, self._definitions.given if self._definitions else {}
 
     def apart(self) -> tuple[Any, Definitions] | None:
         """Its own part and the definitions that it shares, if any, without compiling them."""

@@ -1,6 +1,7 @@
 """A contract's JSON Schema: its forms for readers, and its checks."""
 
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 from cordis_protocol import json_codec, patterns
@@ -36,6 +37,10 @@ class Schema:
     @functools.cached_property
     def digest(self) -> str:
         return json_codec.digest(self._source)
+
+    def as_given(self) -> tuple[Any, Mapping[str, Any]]:
+        """With the definitions that it shares with others, if any. Nothing is compiled."""
+        return self._source, {}
 
     def accepts(self, value: Any) -> bool:
         validator = self._validator

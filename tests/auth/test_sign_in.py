@@ -1,4 +1,4 @@
-"""The official MCP clients sign in, given only the gateway's URL, at an issuer that others wrote."""
+"""The official MCP clients sign in, given only our URL, at an issuer that others wrote."""
 
 import asyncio
 import base64

@@ -16,6 +16,7 @@ from cordis_harness.catalog.pool import Pool
 from cordis_harness.catalog.replica import Status
 from cordis_harness.config.harness import Config, PluginSource
 from cordis_harness.config.policy import without
+from cordis_harness.lock.file import lock_path, read_lock
 from cordis_protocol.contract import Contract
 from cordis_protocol.findings import ConfigError, Finding, raise_faults
 from cordis_protocol.imported import ImportedSchema
@@ -24,13 +25,15 @@ from cordis_runtime.yaml_file import read_contract
 
 
 @contextlib.asynccontextmanager
-async def surveyed(config: Config, environ: Mapping[str, str]) -> AsyncIterator[Draft]:
+async def surveyed(
+    config: Config, environ: Mapping[str, str], *, runs_all: bool = False
+) -> AsyncIterator[Draft]:
     """A draft with each contract that can be had: from files, else from the plugin itself."""
     signing, required = Keys.throwaway().signing, config.settings.governance.require
     sources, faults = {}, []
     for name, source in config.plugins.items():
         try:
-            sources[name] = _without_running(source)
+            sources[name] = source if runs_all else _without_running(source)
         except ConfigError as error:
             faults += error.findings
     raise_faults(faults)
@@ -58,6 +61,10 @@ async def check(config: Config, environ: Mapping[str, str]) -> list[Finding]:
             for finding in _plugin_findings(config, name, pool)
         ]
         findings += review(draft, PipelineLoader(), environ)
+    try:
+        read_lock(lock_path(config))
+    except ConfigError as error:
+        findings += error.findings
     return list(dict.fromkeys(findings))
 
 

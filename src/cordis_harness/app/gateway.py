@@ -42,6 +42,9 @@ from cordis_harness.catalog.targets import TargetFactory
 from cordis_harness.config.harness import Config
 from cordis_harness.core.events import Events
 from cordis_harness.core.target import Target
+from cordis_harness.lock.file import lock_path
+from cordis_harness.lock.guard import LockGuard
+from cordis_harness.lock.history import ToolHistory
 from cordis_harness.pipelines.registry import Registry
 from cordis_harness.pipelines.run import RunContext
 from cordis_harness.policies.admission import Admission
@@ -81,6 +84,8 @@ class Gateway:
             self._autoscaler,
             PluginLayers(events, fallbacks, clock, admission=self.admission),
         )
+        self._lock = LockGuard(lock_path(config), catalog)
+        self._history = ToolHistory(config.data_dir, catalog, events)
         self._loader = PipelineLoader()
         self._pipelines = Registry(catalog, RunContext(fallbacks, events, keys.hash_user))
         self.reloader = Reloader(
@@ -109,7 +114,13 @@ class Gateway:
             with contextlib.suppress(OSError):  # if made later, it would not be hidden from plugins
                 self.reloader.config.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
             await self.reloader.start()
-            async with tasks.supervising(self._await_start, self._autoscaler.run, self._expire):
+            async with tasks.supervising(
+                self._await_start,
+                self._autoscaler.run,
+                self._expire,
+                self._lock.follow,
+                self._history.run,
+            ):
                 yield
 
     def unready_reason(self) -> str | None:
@@ -146,6 +157,7 @@ class Gateway:
         config, settings = draft.config, draft.config.settings
         gate = Gate(config, self._bucket_of, getattr(self.front, "gate", None))
         pipelines, _ = self._loader.load(config)
+        switch_lock = self._lock.prepare()
         switch_discovery = self._discovery.prepare(config)
 
         def commit() -> None:
@@ -155,6 +167,7 @@ class Gateway:
             self._telemetry.configure(settings.log, settings.tracing, self._environ)
             if self._audit:
                 self._audit.recorder.settings = settings.audit
+            switch_lock()
             self._pipelines.serve(pipelines)
             self._finder.configure(settings.search, config.directory)
             switch_discovery()

@@ -11,7 +11,14 @@ from cordis_harness.audit.records import Record, event
 from cordis_harness.audit.writer import Writer
 from cordis_harness.config.governance import AuditSettings
 from cordis_harness.core.call import Call, Reply, Service
-from cordis_harness.core.events import AdminAction, ContractViolated, Events, NodeNotCalled, Refused
+from cordis_harness.core.events import (
+    AdminAction,
+    ContractViolated,
+    Events,
+    NodeNotCalled,
+    Refused,
+    ToolChanged,
+)
 from cordis_harness.core.failure import Blame, Delivery, Failure
 from cordis_harness.core.target import Target
 from cordis_harness.policies.compliance import audit_fields
@@ -37,6 +44,7 @@ class AuditRecorder:
         events.subscribe(Refused, self._refused)
         events.subscribe(ContractViolated, self._violated)
         events.subscribe(NodeNotCalled, self._not_called)
+        events.subscribe(ToolChanged, self._tool_changed)
         events.subscribe(AdminAction, self._administered)
 
     def blockage(self) -> str | None:
@@ -171,6 +179,12 @@ class AuditRecorder:
             pipeline_id=ended.node.pipeline_id, error=ended.error,
         )  # fmt: skip
         self._writer.append(record)
+
+    def _tool_changed(self, tool: ToolChanged) -> None:
+        detail = {"change": tool.change, "fields": tool.fields, "withheld": tool.is_withheld}
+        self._writer.append(
+            event("tool_change", capability_id=tool.plugin, method=tool.method, detail=detail)
+        )
 
     def _administered(self, action: AdminAction) -> None:
         status = "SUCCESS" if action.succeeded else "ERROR"

@@ -22,6 +22,8 @@ log = logging.getLogger("cordis.catalog")
 
 _LISTING_WAITS_S = 2
 
+Screen = Callable[[Plugin, list[Target]], list[Target]]  # gives those that may be served
+
 
 class Catalog:
     """The plugins and the index of targets. Every change is made in one step of the event loop.
@@ -39,6 +41,7 @@ class Catalog:
         self.plugins: dict[str, Plugin] = {}
         self.index = Index([])
         self.shared = GlobalSettings()
+        self.screen: Screen | None = None
         self.overrides: dict[str, Override] = {}
         self.clock = clock
         self._events, self._factory, self._stacked = events, factory, stacked
@@ -96,6 +99,10 @@ class Catalog:
         self.overrides = overrides
         self._refresh(self.plugins.values())
 
+    def set_screen(self, screen: Screen | None) -> None:
+        self.screen = screen
+        self._refresh(self.plugins.values())
+
     def set_pipelines(self, targets: Iterable[Target]) -> None:
         self._pipelines = [self._snapshots.pinned(self._stacked(target)) for target in targets]
         self._refresh([], always=True)
@@ -115,7 +122,8 @@ class Catalog:
         if rebuilt or always:
             methods = (target for plugin in self.plugins.values() for target in plugin.targets)
             discovered = {n for n, plugin in self.plugins.items() if plugin.source.is_discovered}
-            self.index = Index([*methods, *self._pipelines], discovered)
+            withheld = {n: plugin.withheld for n, plugin in self.plugins.items() if plugin.withheld}
+            self.index = Index([*methods, *self._pipelines], discovered, withheld)
             self._changed.set()
             self._changed = asyncio.Event()
             self._events.emit(CatalogChanged())
@@ -123,7 +131,7 @@ class Catalog:
     def _rebuild(self, plugin: Plugin) -> bool:
         pool = plugin.pool
         plugin.policies = self._policies(plugin.source)
-        inputs = (pool.joined.is_set(), pool.contracts, pool.protocol, plugin.policies)
+        inputs = (pool.joined.is_set(), pool.contracts, pool.protocol, plugin.policies, self.screen)
         if inputs == plugin.built_from:
             return False
         plugin.built_from = inputs
@@ -132,6 +140,9 @@ class Catalog:
             plugin.breakers = {k: v for k, v in plugin.breakers.items() if k in served}
         try:
             targets = self._factory.targets(plugin) if pool.joined.is_set() else []
+            offered = frozenset(target.method.name for target in targets)
+            targets = self.screen(plugin, targets) if self.screen else targets
+            plugin.withheld = offered.difference(target.method.name for target in targets)
             plugin.targets = list(map(self._stacked, targets))
         except Exception:  # the other plugins, and this one's health checks, go on
             log.exception("a plugin cannot be served", extra={"fields": {"plugin": plugin.name}})

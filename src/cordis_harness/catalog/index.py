@@ -1,7 +1,7 @@
 """Finds a target by the names that a caller gives, showing only what that caller may see."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Mapping
 from functools import cached_property
 
 from cordis_harness.catalog.tool_names import HASH_MARK, by_tool_name, unabridged_name
@@ -15,9 +15,18 @@ _MAX_COMPARED = 200  # comparing is slow, and a caller chooses how often it happ
 
 
 class Index:
-    """The targets, by name. It is immutable: a change builds a new one."""
+    """The targets, by name. It is immutable: a change builds a new one.
 
-    def __init__(self, targets: Iterable[Target], discovered: Container[str] = ()) -> None:
+    `withheld` has, by plugin, the methods that exist and are not served.
+    """
+
+    def __init__(
+        self,
+        targets: Iterable[Target],
+        discovered: Container[str] = (),
+        withheld: Mapping[str, Iterable[str]] | None = None,
+    ) -> None:
+        self._withheld = withheld or {}
         targets = list(targets)
         self.targets = [target for target in targets if target.kind != "feature"]
         self.features: dict[str | None, dict[str | None, Target]] = {}  # by method, then plugin
@@ -82,6 +91,8 @@ class Index:
             caller.may(plugin, method) or (method is None and any(t.allows(caller) for t in own))
         ):
             raise _forbidden(plugin)
+        if method is not None or not own:
+            self._refuse_withheld(plugin, method, caller)
         if own and own[0].kind == "unknown":
             return next((t for t in own if t.method.name == method), own[0])
         if own and method is not None:
@@ -109,6 +120,8 @@ class Index:
         for target in self._by_plugin.get(name.split()[0], [])[:1]:
             if target.kind == "unknown" and caller.may(target.plugin):
                 raise Failure("unavailable", f"The plugin {target.plugin!r} is not up")
+        if name.split()[1]:
+            self._refuse_withheld(*name.split(), caller)
         known = (tool for tool, target in self.tools.items() if target.allows(caller))
         raise not_found("There is no tool", text, known)
 
@@ -126,6 +139,12 @@ class Index:
             return target
         known = (target.id for target in self.visible(caller) if target.kind == "pipeline")
         raise not_found("There is no pipeline", name, known)
+
+    def _refuse_withheld(self, plugin: str, method: str | None, caller: Caller) -> None:
+        for name in self._withheld.get(plugin, ()):
+            if method in (None, name) and caller.may(plugin, name):
+                message = "This tool is withheld until `cordis lock` accepts its definition"
+                raise Failure("forbidden", message)
 
     def _only(self, matches: list[Target], name: str, caller: Caller) -> Target:
         allowed = [target for target in matches if target.allows(caller)]

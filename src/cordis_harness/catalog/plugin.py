@@ -75,6 +75,7 @@ class Plugin:
     pool: Pool
     policies: Policies
     targets: list[Target] = field(default_factory=list)
+    withheld: frozenset[str] = frozenset()  # the methods that the lock file does not accept
     quarantined: str | None = None  # the reason; a reload lifts it
     budget: RetryBudget = field(default_factory=RetryBudget)
     limiter: Limiter = field(default_factory=Limiter)

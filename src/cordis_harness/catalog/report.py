@@ -40,6 +40,7 @@ def capability(plugin: Plugin, caller: Caller, now: float) -> dict[str, Any]:
         "input_schema_hash": _hash([t.method.input for t in targets]),
         "output_schema_hash": _hash([t.method.output for t in targets]),
         "methods": [t.method.name for t in targets],
+        "withheld": sorted(name for name in plugin.withheld if caller.may(plugin.name, name)),
         "replicas": [replica_summary(replica, now) for replica in pool.replicas.values()],
     }
 

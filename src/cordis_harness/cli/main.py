@@ -11,6 +11,7 @@ COMMANDS = {
     "serve": ("serve:serve", "Run the gateway"),
     "demo": ("demo:demo", "Start a gateway with example plugins and show real calls"),
     "check": ("check:check", "Check the config, contracts and pipelines"),
+    "lock": ("lock:lock", "Show how tools have changed, and accept them in cordis.lock"),
     "call": ("call:call", "Call a method through a running gateway"),
     "plugins": ("plugins:app", "List or reload a running gateway's plugins"),
     "tools": ("tools:tools", "List or search the tools that a key sees, with their sizes"),

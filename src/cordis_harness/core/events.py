@@ -76,6 +76,17 @@ class ServerNotice:
     is_for: Callable[[Principal], bool]
 
 
+@dataclass(frozen=True)
+class ToolChanged:
+    """A tool's definition is not what it was. With no `method`, the plugin's instructions."""
+
+    plugin: str
+    method: str | None
+    change: str  # "added", "changed" or "removed"
+    fields: tuple[str, ...]  # those that changed
+    is_withheld: bool
+
+
 class Events:
     def __init__(self) -> None:
         self._listeners: defaultdict[type, list[Callable[[Any], None]]] = defaultdict(list)

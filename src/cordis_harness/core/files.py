@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 
-def replace_file(path: Path, data: bytes) -> None:
+def replace_file(path: Path, data: bytes, mode: int = 0o600) -> None:
     with _staged(path, data) as staged:
+        staged.chmod(mode)
         staged.replace(path)
 
 

@@ -57,8 +57,8 @@ def find_backup(
     """With no `method`: the backup's method of the same name, else its only one."""
     try:
         return find(Name("method", step.plugin or plugin, step.method or method), GATEWAY)
-    except Failure:
-        if step.method:
+    except Failure as failure:
+        if step.method or failure.kind != "not_found":  # no other method stands in for one withheld
             raise
         return find(Name("method", step.plugin), GATEWAY)
 

@@ -1,0 +1,1 @@
+"""Tools that change: their definitions, what differs, and `cordis.lock`."""

@@ -1,0 +1,107 @@
+"""Withholds the tools that `cordis.lock` does not accept, and follows that file."""
+
+import asyncio
+import copy
+import dataclasses
+import functools
+import logging
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+
+from cordis_harness.catalog.catalog import Catalog
+from cordis_harness.catalog.plugin import Plugin
+from cordis_harness.core.target import Target
+from cordis_harness.lock.definitions import Definitions, changes, definitions_of
+from cordis_harness.lock.file import Lock, read_lock
+from cordis_protocol.contract import Contract
+from cordis_protocol.findings import ConfigError
+
+log = logging.getLogger("cordis.lock")
+
+_POLL_S = 0.5
+_MAX_NAMED = 20
+
+
+class LockGuard:
+    def __init__(self, path: Path, catalog: Catalog) -> None:
+        self._path, self._catalog = path, catalog
+        self._stamp: object = None
+
+    def prepare(self) -> Callable[[], None]:
+        """For a start or a reload, which alone can lift a lock. Raises ConfigError."""
+        stamp = self._stamp_now()
+        if stamp and stamp == self._stamp and self._catalog.screen:
+            return lambda: None
+        return functools.partial(self._enforce, read_lock(self._path), stamp)
+
+    async def follow(self) -> None:
+        """A file that is damaged or gone leaves the last one in force."""
+        seen = self._stamp
+        while True:
+            await asyncio.sleep(_POLL_S)
+            earlier, seen = seen, self._stamp_now()
+            if seen in (earlier, self._stamp):
+                continue
+            try:
+                lock = await asyncio.to_thread(read_lock, self._path)
+            except ConfigError as error:
+                log.error("the changed lock file is not used: %s", error)
+                continue
+            if lock is None:
+                log.warning("%s is gone; it stays in force until the next reload", self._path)
+            elif seen == self._stamp_now():
+                self._enforce(lock, seen)
+
+    def _enforce(self, lock: Lock | None, stamp: object) -> None:
+        self._stamp = stamp
+        if lock is not None:
+            log.info("only the tools that %s accepts are served", self._path)
+        self._catalog.set_screen(None if lock is None else _Screen(lock))
+
+    def _stamp_now(self) -> object:
+        try:
+            status = self._path.stat()
+        except OSError:
+            return None
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+class _Screen:
+    """Gives those of a plugin's targets that one lock accepts. Each contract is compared once."""
+
+    def __init__(self, lock: Lock) -> None:
+        self._lock = lock
+        self._refused = weakref.WeakKeyDictionary[Contract, dict[str, set[str | None]]]()
+
+    def __call__(self, plugin: Plugin, targets: list[Target]) -> list[Target]:
+        # While replicas differ, a call may reach any of them.
+        refused = {t for one in plugin.pool.contracts for t in self._refused_of(plugin.name, one)}
+        served = [
+            target
+            for target in targets
+            if target.kind != "method" or target.method.name not in refused
+        ]
+        return list(map(_without_instructions, served)) if None in refused else served
+
+    def _refused_of(self, plugin: str, contract: Contract) -> set[str | None]:
+        known = self._refused.setdefault(contract, {})
+        if plugin not in known:
+            found = changes(self._lock.get(plugin, Definitions()), definitions_of(contract))
+            known[plugin] = {change.tool for change in found if change.kind != "removed"}
+            if names := sorted(name or "(its instructions)" for name in known[plugin]):
+                more = f" and {len(names) - _MAX_NAMED} more" if names[_MAX_NAMED:] else ""
+                message = "withheld until `cordis lock` accepts them: %s%s"
+                log.warning(
+                    message,
+                    ", ".join(names[:_MAX_NAMED]),
+                    more,
+                    extra={"fields": {"plugin": plugin}},
+                )
+        return known[plugin]
+
+
+def _without_instructions(target: Target) -> Target:
+    method = copy.copy(target.method)
+    method.instructions = ""
+    return dataclasses.replace(target, method=method)

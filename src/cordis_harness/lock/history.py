@@ -1,0 +1,116 @@
+"""Reports each change of a tool's definition, also one made while the gateway was stopped."""
+
+import asyncio
+import logging
+from pathlib import Path
+
+import msgspec
+
+from cordis_harness.catalog.catalog import Catalog
+from cordis_harness.core.events import CatalogChanged, Events, ToolChanged
+from cordis_harness.core.files import replace_file
+from cordis_harness.lock.definitions import Change, Definitions, changes, definitions_of
+from cordis_protocol import json_codec
+from cordis_protocol.contract import Contract
+
+log = logging.getLogger("cordis.lock")
+
+_FORMAT = 1
+_FOLDER = "tools"
+
+
+class _Seen(msgspec.Struct):
+    """A file under `data_dir/tools`: what one plugin last said."""
+
+    format: int
+    plugin: str
+    is_discovered: bool
+    digest: str  # of the contract; while it stays, the definitions need not be read
+    definitions: msgspec.Raw
+
+    def read(self) -> Definitions:
+        return msgspec.convert(json_codec.decode_trusted(bytes(self.definitions)), Definitions)
+
+
+class ToolHistory:
+    """A plugin's first contract is no change. The work is done in a thread, off the call path."""
+
+    def __init__(self, data_dir: Path, catalog: Catalog, events: Events) -> None:
+        self._folder, self._catalog, self._events = data_dir / _FOLDER, catalog, events
+        self._digests: dict[str, str] = {}
+        self._unstored: dict[str, _Seen] = {}  # while the disk refuses them
+        self._waiting = asyncio.Queue[tuple[str, bool, Contract]]()
+        events.subscribe(CatalogChanged, self._look)
+
+    async def run(self) -> None:
+        while True:
+            name, is_discovered, contract = await self._waiting.get()
+            seen, found = await asyncio.to_thread(self._compare, name, is_discovered, contract)
+            for change in found:
+                self._report(name, change)
+            if seen:  # only now, so that a stop in between repeats a report and loses none
+                await asyncio.to_thread(self._store, seen)
+
+    def _look(self, _: CatalogChanged) -> None:
+        plugins = self._catalog.plugins
+        self._digests = {name: d for name, d in self._digests.items() if name in plugins}
+        for name, plugin in plugins.items():
+            for contract in plugin.pool.contracts[:1]:  # the one that is listed
+                if self._digests.get(name) != contract.digest:
+                    self._digests[name] = contract.digest
+                    self._waiting.put_nowait((name, plugin.source.is_discovered, contract))
+
+    def _compare(
+        self, name: str, is_discovered: bool, contract: Contract
+    ) -> tuple[_Seen | None, list[Change]]:
+        last = self._unstored.get(name) or _read(self._path(name))
+        if last and (last.digest, last.is_discovered) == (contract.digest, is_discovered):
+            return None, []
+        now = definitions_of(contract)
+        seen = _Seen(
+            _FORMAT, name, is_discovered, contract.digest, msgspec.Raw(json_codec.encode(now))
+        )
+        return seen, list(changes(last.read(), now)) if last else []
+
+    def _report(self, name: str, change: Change) -> None:
+        plugin = self._catalog.plugins.get(name)
+        is_withheld = bool(plugin and change.tool in plugin.withheld)
+        fields = {
+            "plugin": name,
+            "method": change.tool,
+            "changed": change.fields,
+            "withheld": is_withheld,
+        }
+        what = f"a tool was {change.kind}" if change.tool else "a plugin's instructions changed"
+        log.warning("%s", what, extra={"fields": fields})
+        self._events.emit(ToolChanged(name, change.tool, change.kind, change.fields, is_withheld))
+
+    def _store(self, seen: _Seen) -> None:
+        self._unstored[seen.plugin] = seen
+        try:
+            replace_file(self._path(seen.plugin), msgspec.json.encode(seen))
+            del self._unstored[seen.plugin]
+        except OSError as error:
+            log.warning(
+                "tools' definitions cannot be stored in %s: %s", self._folder, error.strerror
+            )
+
+    def _path(self, plugin: str) -> Path:
+        return self._folder / f"{json_codec.digest(plugin)[:32]}.json"
+
+
+def last_discovered(data_dir: Path) -> dict[str, Definitions]:
+    """What a gateway last saw of the plugins that it discovered."""
+    found = map(_read, sorted((data_dir / _FOLDER).glob("*.json")))
+    return {seen.plugin: seen.read() for seen in found if seen and seen.is_discovered}
+
+
+def _read(path: Path) -> _Seen | None:
+    try:
+        seen = msgspec.json.decode(path.read_bytes(), type=_Seen)
+    except FileNotFoundError:
+        return None
+    except (OSError, msgspec.DecodeError) as error:
+        log.warning("%s is not used, so a change of its tools may be missed: %s", path, error)
+        return None
+    return seen if seen.format == _FORMAT else None
