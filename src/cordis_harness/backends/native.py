@@ -1,5 +1,6 @@
 """A plugin that speaks one of Cordis's own protocols: finding out which, and what they share."""
 
+import asyncio
 import time
 from collections.abc import Awaitable
 from urllib.parse import urlencode
@@ -20,6 +21,8 @@ from cordis_protocol.findings import ConfigError
 
 _NOT_SERVED = (404, 405, 501)
 _HANGING_S = 0.45
+
+_LONG_DESCRIPTION = 32 << 10  # bytes
 
 
 class NativeBackend(Backend):
@@ -47,7 +50,7 @@ class NativeBackend(Backend):
                 raise Failure("unavailable", f"/describe answered HTTP {reply.status}")
             if contract is None and self._described and self._described[0] == reply.body:
                 return self._described[1]
-            contract = contract or _read_description(reply)
+            contract = contract or await _described_by(reply)
             says_jsonrpc = reply.status != 200 or reply.json_object().get("protocol") == "jsonrpc"
             self._use_protocol(self._configured or ("jsonrpc" if says_jsonrpc else "capability"))
         if self.protocol == "jsonrpc":
@@ -123,6 +126,13 @@ class NativeBackend(Backend):
             await self._answers("1.1")  # raises if the peer drops any request, not just HTTP/2
             return False
         return True
+
+
+async def _described_by(reply: HttpReply) -> Contract:
+    """Compiling hundreds of methods would hold up calls."""
+    if len(reply.body) < _LONG_DESCRIPTION:
+        return _read_description(reply)
+    return await asyncio.to_thread(_read_description, reply)
 
 
 def _read_description(reply: HttpReply) -> Contract:

@@ -19,6 +19,8 @@ from cordis_harness.policies.limits import Limiter
 from cordis_harness.policies.retry import RetryBudget
 from cordis_protocol.contract import Method
 
+_NOTHING_SET = Policy()
+
 
 @dataclass(frozen=True)
 class Policies:
@@ -27,22 +29,33 @@ class Policies:
     override: Override
     config: Tuning
     shared: GlobalSettings
+    # By what a contract declares. Most of a large plugin's methods come to the same policy.
+    _usual: dict[Policy, Policy] = field(default_factory=dict, init=False, compare=False)
 
     def of_plugin(self) -> Policy:
         return merge(Policy, self.override, self.config, self.shared, DEFAULT_POLICY)
 
     def set_for(self, name: str) -> Policy:
         """Only what was set for this method by name."""
-        return merge(Policy, self.override.methods.get(name), self.config.methods.get(name))
+        layers = self.override.methods.get(name), self.config.methods.get(name)
+        return merge(Policy, *layers) if any(layers) else _NOTHING_SET
 
     def of_method(self, method: Method) -> Policy:
+        name, declared = method.name, declared_policy(method)
+        if name in self.override.methods or name in self.config.methods:
+            return self._merged(name, declared)
+        if declared not in self._usual:
+            self._usual[declared] = self._merged(name, declared)
+        return self._usual[declared]
+
+    def _merged(self, name: str, declared: Policy) -> Policy:
         return merge(
             Policy,
-            self.override.methods.get(method.name),
+            self.override.methods.get(name),
             self.override,
-            self.config.methods.get(method.name),
+            self.config.methods.get(name),
             self.config,
-            declared_policy(method),
+            declared,
             self.shared,
             DEFAULT_POLICY,
         )
