@@ -22,7 +22,7 @@ from cordis_harness.toolset.search.finder import MAX_QUERY_CHARS
 from cordis_runtime.serving import free_port
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
-MANY, PER_PLUGIN = 10_000, 100
+MANY, LARGE, SMALL = 10_000, 1000, 100  # tools: in all, of one plugin, and of each other
 _HEADERS = rig.AUTH | {"accept": "application/json, text/event-stream"}
 Tools = list[dict[str, Any]]
 
@@ -72,18 +72,17 @@ def speed(models: Iterable[str | None] = (None, MODEL)) -> None:
 
 
 def change(models: Iterable[str | None] = (None, MODEL)) -> None:
-    """One plugin's contract is edited and reloaded; then all is listed, and searched."""
+    """A plugin describes its tools anew, the gateway reloads, and all is listed and searched."""
     if not (data := _many()):
         return
     rows = []
     for model in models:
         with rig.Rig() as on:
-            gateway = _cordis(on, data[0], model)
-            listing_s, waits = _during(gateway, _list_and_search, gateway)
-            rows.append([f"first listing{', model' * bool(model)}", *_of_waits(listing_s, waits)])
-            for edit in range(3):
-                took_s, waits = _during(gateway, _edit, gateway, f"p{edit}")
-                rows.append([f"change {edit + 1}", *_of_waits(took_s, waits)])
+            gateway, by = _cordis(on, data[0], model), "model" if model else "words"
+            rows.append([f"{by}: first listing", *_during(gateway, _list_and_search, gateway)])
+            for name in ("p0", "p1", "large"):
+                waits = _during(gateway, _edit, gateway, on.root / name / "describe")
+                rows.append([f"{by}: {len(data[0][name]):,} tools change", *waits])
     heads = ["", "took s", "calls", "median ms", "longest ms"]
     print_table(f"MCP calls while a plugin changes, among {MANY:,} tools", heads, rows)
 
@@ -109,24 +108,31 @@ def _many() -> tuple[dict[str, Tools], list[str]] | None:
         return None
     distinct = {tool["name"]: tool for data in sets for tool in data.tools}
     tools = itertools.cycle(distinct.values())
-    plugins = {
-        f"p{n}": list(itertools.islice(tools, PER_PLUGIN)) for n in range(MANY // PER_PLUGIN)
-    }
+    sizes = {"large": LARGE} | {f"p{n}": SMALL for n in range((MANY - LARGE) // SMALL)}
+    plugins = {name: list(itertools.islice(tools, size)) for name, size in sizes.items()}
     queries = [query for data in sets for query, _ in data.requests]
     return plugins, queries[:: len(queries) // 40]
 
 
 def _cordis(on: rig.Rig, plugins: dict[str, Tools], model: str | None) -> rig.Server:
     """Once it has indexed them all. `start_s` is how long that took."""
-    port, files = free_port(), {}
-    healthy = """location ~ health { return 200 '{"status": "UP"}'; } location / { return 404; }"""
-    on.nginx(f"server {{ listen 127.0.0.1:{port}; {healthy} }}", port, rig.LOAD_CORE)
-    entries = [Backend(on).plugin()]
+    port, entries = free_port(), [Backend(on).plugin()]
+    healthy = """location ~ /health$ { return 200 '{"status": "UP"}'; }"""
+    on.nginx(
+        f"server {{ listen 127.0.0.1:{port}; root {on.root}; {healthy} }}", port, rig.LOAD_CORE
+    )
     for name, tools in plugins.items():
-        files[f"{name}.json"] = json.dumps({"name": name, "methods": tools})
-        entry = {"endpoint": f"http://127.0.0.1:{port}", "contract": f"{name}.json"}
-        entries.append({"name": name, "protocol": "capability"} | entry)
-    gateway = on.gateway(entries, files, search={"model": model})
+        (on.root / name).mkdir(exist_ok=True)
+        (on.root / name / "describe").write_text(json.dumps({"name": name, "methods": tools}))
+        entries.append({"name": name, "endpoint": f"http://127.0.0.1:{port}/{name}"})
+    gateway = on.gateway(entries, search={"model": model})
+    count = sum(map(len, plugins.values())) + 1
+
+    def serves_all() -> bool:
+        listed = json.loads(rig.fetch(f"{gateway.url}/api/v1/capabilities", None, rig.AUTH)[1])
+        return sum(len(plugin["methods"]) for plugin in listed) == count
+
+    rig.wait_until(serves_all)
     started = time.monotonic()
     _found(gateway, "warm up")
     if model:
@@ -179,8 +185,8 @@ def _timed(server: rig.Server, queries: list[str]) -> tuple[float, float]:
     return statistics.median(times) * 1000, (server.cpu_s() - before) / len(queries) * 1000
 
 
-def _during(gateway: rig.Server, action: Any, *arguments: Any) -> tuple[float, list[float]]:
-    """How long the action took, and each of the calls that were made meanwhile."""
+def _during(gateway: rig.Server, action: Any, *arguments: Any) -> list[str]:
+    """How long the action took, and the calls that were made meanwhile."""
     call = {"name": "call_tool", "arguments": {"name": "forecast", "arguments": {"city": "A"}}}
     _mcp(gateway, "tools/call", call)
     with ThreadPoolExecutor(1) as pool:
@@ -191,28 +197,23 @@ def _during(gateway: rig.Server, action: Any, *arguments: Any) -> tuple[float, l
             waits.append(time.monotonic() - started)
             time.sleep(0.002)
         acting.result()
-    return time.monotonic() - began, waits
+    in_ms = [f"{wait * 1000:.1f}" for wait in (statistics.median(waits), max(waits))]
+    return [f"{time.monotonic() - began:.1f}", f"{len(waits):,}", *in_ms]
 
 
-def _edit(gateway: rig.Server, plugin: str) -> None:
-    file = Path(gateway.popen.args[-1]).with_name(f"{plugin}.json")  # type: ignore
-    contract = json.loads(file.read_text())
-    for method in contract["methods"]:
-        method["description"] += f" Edited{plugin}."
-    file.write_text(json.dumps(contract))
+def _edit(gateway: rig.Server, file: Path) -> None:
+    mark = f"edited{file.parent.name}"
+    edited = file.with_suffix(".new")
+    edited.write_text(file.read_text().replace('"description": "', f'"description": "{mark} '))
+    edited.replace(file)
     assert rig.fetch(f"{gateway.url}/api/v1/reload", b"", rig.AUTH)[0] == 200
+    rig.wait_until(lambda: mark in _answer(gateway, mark))
     _list_and_search(gateway)
-    assert any(name.startswith(f"{plugin}__") for name in _found(gateway, f"edited{plugin}"))
 
 
 def _list_and_search(gateway: rig.Server) -> None:
     assert rig.fetch(f"{gateway.url}/v1/tools", None, rig.AUTH)[0] == 200
     _found(gateway, "the weather")
-
-
-def _of_waits(took_s: float, waits: list[float]) -> list[str]:
-    in_ms = [f"{wait * 1000:.1f}" for wait in (statistics.median(waits), max(waits))]
-    return [f"{took_s:.1f}", f"{len(waits):,}", *in_ms]
 
 
 if __name__ == "__main__":
