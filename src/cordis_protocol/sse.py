@@ -39,6 +39,11 @@ class Parser:
         self._name = b""
         self._after_cr = False
 
+    @property
+    def unparsed(self) -> int:
+        """The bytes that it holds of an event that has not ended."""
+        return len(self._line) + len(self._data)
+
     def feed(self, chunk: bytes | bytearray | memoryview) -> list[Event]:
         """The events that this chunk completes. Raises EventTooLargeError."""
         events = []
@@ -48,7 +53,7 @@ class Parser:
             if rest_of_crlf:
                 continue
             self._line += piece
-            if len(self._line) + len(self._data) > self._limit:
+            if self.unparsed > self._limit:
                 raise EventTooLargeError(f"an event is larger than {self._limit} bytes")
             if piece.endswith((b"\n", b"\r")) and (event := self._end_line()):
                 events.append(event)

@@ -10,6 +10,7 @@ import msgspec
 from cordis_protocol import json_codec
 
 Identity = tuple[str, str | bytes | None]  # the caller, and the user
+_MAX_KEPT_ID = 256
 
 # They differ from one token to the next, and say nothing of its holder.
 _PER_TOKEN_CLAIMS = frozenset(("exp", "nbf", "iat", "jti", "uti", "aio", "rh"))
@@ -27,11 +28,11 @@ class Principal(msgspec.Struct, frozen=True):
 
     @property
     def identity(self) -> Identity:
-        """What its state is kept under. A user id that is no string is JSON, so 1 is not "1"."""
+        """What its state is kept under. An id that is no short string is hashed: 1 is not "1"."""
         user = self.user
-        if user is None or type(user) is str:
+        if user is None or (type(user) is str and len(user) <= _MAX_KEPT_ID):
             return self.caller, user
-        return self.caller, json_codec.encode_sorted(user)
+        return self.caller, json_codec.digest(user).encode()
 
 
 class Patterns:

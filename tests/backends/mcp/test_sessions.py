@@ -4,13 +4,14 @@ import asyncio
 import contextlib
 import itertools
 import sys
+import time
 
 import psutil
 import pytest
 
 from cordis_harness.backends.mcp import stdio_link
 from cordis_harness.backends.mcp.sessions import RESTARTED_META
-from cordis_harness.core.failure import Failure
+from cordis_harness.core.failure import Blame, Failure
 from cordis_harness.core.principal import Caller
 from cordis_runtime.serving import free_port
 from tests.support.fake_plugin import Raw
@@ -72,7 +73,7 @@ def remote(tmp_path_factory, request):
 
 def test_no_one_sees_anothers_state_also_after_a_reload_or_restart(remote, tmp_path, request):
     entries = {"stdio": STDIO, **remote}
-    everyone = list(itertools.product("ab", (None, 1, "1", True, "null", [1], {"id": 1})))
+    everyone = list(itertools.product("ab", (None, 1, "1", True, "null", [1], "x" * 300)))
 
     def config(**more):
         return {"auth": KEYS, "plugins": [{"name": n, **e, **more} for n, e in entries.items()]}
@@ -162,7 +163,7 @@ async def test_with_none_idle_the_answer_is_overloaded_and_no_key_takes_all(driv
 
 @pytest.mark.parametrize("transport", ["stdio", "mcp", "sse"])
 async def test_a_crowd_in_turn_stays_bounded_and_ousts_only_its_own(
-    drive, remote, transport, tmp_path
+    drive, remote, transport, tmp_path, caplog
 ):
     up = await drive(**remote.get(transport, STDIO), max_sessions=4)
     await login(up, "ann", "small")
@@ -173,6 +174,8 @@ async def test_a_crowd_in_turn_stays_bounded_and_ousts_only_its_own(
         assert transport != "stdio" or len(running(tmp_path)) <= 4
     assert await whoami(up, "ann", "small") == "ann"
     assert await whoami(up, "39") == "39"
+    assert (await up.call("whoami", **user("0"))).result_meta == {RESTARTED_META: True}
+    assert caplog.text.count("gives way to another") == 1
     await soon(lambda: psutil.Process().num_fds() <= files_before + 30)
 
 
@@ -191,11 +194,39 @@ def test_one_users_trouble_is_not_the_others(start_gateway, tmp_path):
     opens("wait", "hangs", file="never")
     opens("crash", "crashes")
     (tmp_path / "slow").touch()
-    opens("wait", "starts slowly", file="go")
+    slow = [ask(gateway, "up", "wait", "a", "starts slowly", file="go") for _ in range(6)]
+    assert any("still starting" in answer.text for answer in slow)
     answer = eventually(lambda: ask(gateway, "up", "wait", "a", "well", file="go").json())
     assert answer["result"] == "well"
     assert kind(ask(gateway, "up", "crash", "a", "well")) == "unavailable"  # it was let through
     assert gateway.capability("up")["status"] == "READY"
+
+
+async def test_a_call_whose_process_is_still_starting_has_not_run(drive, tmp_path):
+    up = await drive(**STDIO)
+    await login(up, "ann")
+    (tmp_path / "slow").touch()
+    late = up.call("login", {"name": "bob"}, deadline=time.monotonic() + 0.2, **user("bob"))
+    failure = await refusal(late)
+    assert (failure.kind, failure.sent, failure.counts) == ("unavailable", False, False)
+    (tmp_path / "slow").unlink()
+    assert (await whoami(up, "bob"), len(started(tmp_path))) == ("nobody", 2)
+
+
+async def test_a_link_that_is_held_past_the_end_starts_no_process(drive, tmp_path):
+    up = await drive(**STDIO)
+    async with up.backend.link_for(Caller("app").principal({})) as link:
+        await up.backend.close()
+        await refusal(link.connect())
+    assert not running(tmp_path)
+
+
+async def test_a_server_that_takes_one_client_gets_advice(drive, serve):
+    server = serve(ScriptedMcp(session="only"))
+    up = await drive(**server.entry())
+    server.answer = lambda seen: Raw(400, b"Server already initialized")
+    failure = await refusal(up.call("work"))
+    assert ("session: shared" in failure.message, failure.blame) == (True, Blame.PLUGIN)
 
 
 async def test_a_users_hung_process_is_replaced_and_fails_no_check(drive, monkeypatch, tmp_path):

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import logging
+import time
 from collections.abc import Awaitable, Iterator, Mapping
 from typing import Any
 
@@ -112,6 +113,8 @@ class McpBackend(ExistingBackend[Tool]):
         params = {"name": tool.name, "arguments": arguments, "_meta": meta}
         principal, writes = call.request.principal, not method.spec.idempotent
         async with self.link_for(principal) as link:
+            if link.session is None:
+                await self._sessions.await_start(link, call.deadline - time.monotonic())
             try:
                 reply = await self._call_tool(link, tool, params, headers, call)
             except Failure as failure:

@@ -99,6 +99,7 @@ class Link(ABC):
         self._calls: dict[int, Call] = {}  # in flight, by `id`
         self._unasked: set[int] = set()  # of those: a question found no one to answer it
         self._on_change = on_change
+        self._is_closed = False
         self._ids = itertools.count(1)
         self._opening: asyncio.Task[Session | Failure] | None = None
         self._listening: asyncio.Task[None] | None = None
@@ -142,6 +143,8 @@ class Link(ABC):
         """One handshake serves all who wait for it, and outlasts any that give up."""
         if self.session:
             return self.session
+        if self._is_closed:  # a subscription may outlast it, and must start no process
+            raise Failure("unavailable", "The plugin has been stopped")
         if self._opening is None or self._opening.done():
             self._opening = self._spawn(self._handshake())
         outcome = await asyncio.shield(self._opening)
@@ -191,8 +194,9 @@ class Link(ABC):
 
     async def close(self) -> None:
         await asyncio.sleep(0)  # lets the last notices start on their way
-        self.session = None
+        self.session, self._is_closed = None, True
         await tasks.cancel(self._tasks)
+        self._opening = self._listening = None  # their tracebacks would keep it, in a cycle
 
     async def _with_answers(self, params: Message, dialogue: Dialogue) -> Message:
         session = await self.connect()

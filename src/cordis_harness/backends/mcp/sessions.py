@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -17,6 +18,8 @@ from cordis_harness.core.principal import Identity, Principal
 from cordis_protocol.findings import ConfigError
 from cordis_runtime import tasks
 
+log = logging.getLogger("cordis.catalog")
+
 Outcome = TypeVar("Outcome", Reply, Failure)
 
 MAX_PROCESSES, MAX_HTTP_SESSIONS = 16, 256
@@ -28,6 +31,8 @@ _RESTARTED = (
 )
 _MAX_REMEMBERED = 50_000
 _START_GRACE_S = 30
+_MAX_START_S = 3600
+_WARN_EVERY_S = 600
 
 
 @dataclass(eq=False, slots=True)
@@ -61,6 +66,7 @@ class Sessions:
         inspect: Callable[[Link], Awaitable[None]],
     ) -> None:
         self._new_link, self._inspect = new_link, inspect
+        self._plugin = config.name
         self._is_shared = config.session == "shared"
         self.has_processes = bool(config.command) and not self._is_shared
         self._max = config.max_sessions or (MAX_PROCESSES if config.command else MAX_HTTP_SESSIONS)
@@ -69,7 +75,7 @@ class Sessions:
         self.own = new_link()
         self.own.is_common = not (self._is_shared or self.has_processes)
         self._is_handed_over = False
-        self._starting_until = 0.0
+        self._starting_until = self._quiet_until = 0.0
         self._seats: dict[Identity, _Seat] = {}
         self._busy: Counter[str] = Counter()  # seats that are held, by caller
         self._lost_state: dict[int, None] = {}  # hashes of identities, oldest first
@@ -99,12 +105,20 @@ class Sessions:
                 seat.waits_for = ()
             yield seat.link
         except Failure as failure:
-            was_refused = seat.link.is_reachable and seat.link.session is None
-            if failure.blame is Blame.TRANSPORT and (self.has_processes or was_refused):
-                raise failure.replace(blame=Blame.PLUGIN) from None  # the others' may be well
-            raise
+            raise self._kept_to_its_user(failure, seat.link) from None
         finally:
             self._release(seat)
+
+    async def await_start(self, link: Link, left_s: float) -> None:
+        """Gives up just before the call's time is out, as only here is it known not to have run."""
+        if not self.has_processes:
+            return
+        try:
+            async with asyncio.timeout(min(max(left_s * 0.9, left_s - 0.1), _MAX_START_S)):
+                await link.connect()
+        except TimeoutError:
+            message = "The MCP server's process for this user is still starting"
+            raise Failure("unavailable", message, retry_after_s=1) from None
 
     def speaks_to(self, link: Link, principal: Principal) -> bool:
         """Whether a notice that came on the link is for this principal."""
@@ -145,6 +159,8 @@ class Sessions:
         if seat is None or (session := seat.link.session) is None:
             return outcome
         is_lost = seat.written_in is not None and seat.written_in is not session
+        if is_lost and isinstance(outcome, Failure) and outcome.blame is not Blame.REQUEST:
+            return outcome  # a retry or a fallback may take its place
         if writes or is_lost:
             seat.written_in = session if writes else None
         return _with_notice(outcome) if is_lost else outcome
@@ -158,6 +174,17 @@ class Sessions:
             self._close_aside(self.own, None)
         if self._closing:
             await asyncio.wait(self._closing)
+
+    def _kept_to_its_user(self, failure: Failure, link: Link) -> Failure:
+        """The others' sessions may be well, so the replica's breaker is not to count it."""
+        if failure.blame is not Blame.TRANSPORT:
+            return failure
+        if self.has_processes:
+            return failure.replace(blame=Blame.PLUGIN)
+        if failure.sent or link.session or not link.is_reachable:
+            return failure
+        advice = "if the server takes only one client, set `session: shared`"
+        return failure.replace(blame=Blame.PLUGIN, message=f"{failure.message}; {advice}")
 
     def _take(self, identity: Identity) -> _Seat:
         """Raises Failure. It never waits, so two calls of one user cannot get two seats."""
@@ -184,7 +211,7 @@ class Sessions:
         if self._is_closed:
             raise Failure("unavailable", "The plugin has been stopped")
         if len(self._seats) >= self._max:
-            self._end(self._least_needed(identity[0]))
+            self._oust(self._least_needed(identity[0]))
         if self.has_processes and not self._is_handed_over:
             link, self._is_handed_over = self.own, True
         else:
@@ -214,6 +241,13 @@ class Sessions:
         if seat := min(filter(may_go, self._seats.values()), key=rank, default=None):
             return seat
         raise _no_room(f"All {self._max} sessions with the MCP server are in use")
+
+    def _oust(self, seat: _Seat) -> None:
+        if seat.written_in and seat.is_live and (now := time.monotonic()) >= self._quiet_until:
+            self._quiet_until = now + _WARN_EVERY_S
+            message = "a session that was idle for %.0f s gives way to another; see `max_sessions`"
+            log.warning(message, now - seat.used_at, extra={"fields": {"plugin": self._plugin}})
+        self._end(seat)
 
     def _end(self, seat: _Seat) -> None:
         del self._seats[seat.identity]

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from urllib.parse import urljoin, urlsplit
 
 import pyqwest
@@ -20,6 +20,7 @@ from cordis_harness.backends.mcp.link import (
     is_answer,
 )
 from cordis_harness.backends.mcp.pending import Pending, answer_in
+from cordis_harness.backends.reading import SharedReading
 from cordis_harness.core.call import Call
 from cordis_harness.core.failure import Failure, violation
 from cordis_protocol import json_codec, sse
@@ -34,7 +35,8 @@ _POST_HEADERS = {"content-type": "application/json"}
 @dataclass(eq=False)
 class _Stream:
     post_url: str
-    pending: Pending = field(default_factory=Pending)
+    events: AsyncGenerator[sse.Event]
+    pending: Pending
     reading: asyncio.Task[None] | None = None
 
 
@@ -65,22 +67,22 @@ class SseFallbackLink(HttpLink):
                 raise failure from None
         return await self._greet(opened)
 
-    async def _open_stream(self) -> tuple[str, AsyncGenerator[sse.Event]]:
-        """What its first event names as the place for requests, and the other events."""
-        self._url = self._http.url
+    async def _open_stream(self) -> _Stream:
+        """Its first event names the place for requests."""
+        self._url, pending = self._http.url, Pending()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_ENDPOINT_WAIT_S):
                 response = await self._get_stream(Session(is_modern=False), {})
-                events = _events_in(response, self._max_reply_bytes)
+                events = _events_in(response, self._max_reply_bytes, pending.room)
                 if (first := await anext(events, None)) and first.name == "endpoint":
-                    return first.data.decode(errors="replace").strip(), events
+                    named = first.data.decode(errors="replace").strip()
+                    return _Stream(_at_origin_of(self._url, named), events, pending)
                 await events.aclose()
         raise violation("its event stream names no `endpoint`")
 
-    async def _greet(self, opened: tuple[str, AsyncGenerator[sse.Event]]) -> Session:
-        named, events = opened
-        stream = self._stream = _Stream(_at_origin_of(self._url, named))
-        reading = stream.reading = self._spawn(self._read(stream, events))
+    async def _greet(self, stream: _Stream) -> Session:
+        self._stream = stream
+        reading = stream.reading = self._spawn(self._read(stream))
         self._is_sse = True
         try:
             return await self._initialize()
@@ -88,10 +90,10 @@ class SseFallbackLink(HttpLink):
             reading.cancel()
             raise
 
-    async def _read(self, stream: _Stream, events: AsyncGenerator[sse.Event]) -> None:
+    async def _read(self, stream: _Stream) -> None:
         ending = connection_failure(EOFError(), answered=True)
         try:
-            async with contextlib.aclosing(events):
+            async with contextlib.aclosing(stream.events) as events:
                 async for event in events:
                     for message, size in messages_of([event]):
                         await self._receive(stream.pending, message, size)
@@ -154,18 +156,23 @@ class SseFallbackLink(HttpLink):
         return self._stream
 
 
-async def _events_in(response: pyqwest.Response, limit: int) -> AsyncGenerator[sse.Event]:
+async def _events_in(
+    response: pyqwest.Response, limit: int, room: SharedReading
+) -> AsyncGenerator[sse.Event]:
     """Until the stream ends or breaks. Raises Failure for an event over the limit."""
     parser = sse.Parser(limit)
     try:
         async for chunk in response.content:
-            for event in parser.feed(chunk):
+            events = parser.feed(chunk)
+            room.arrived(parser.unparsed)
+            for event in events:
                 yield event
     except sse.EventTooLargeError as error:
         raise violation(f"its answer was refused: {error}") from None
     except TRANSPORT_ERRORS:
         pass
     finally:
+        room.arrived(0)
         await response.aclose()
 
 
