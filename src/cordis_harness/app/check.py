@@ -6,6 +6,7 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator, Mapping
 
+from cordis_harness.app.discovery import open_discovery
 from cordis_harness.app.draft import Draft
 from cordis_harness.app.pipelines import PipelineLoader
 from cordis_harness.app.pools import new_pool
@@ -16,6 +17,8 @@ from cordis_harness.catalog.pool import Pool
 from cordis_harness.catalog.replica import Status
 from cordis_harness.config.harness import Config, PluginSource
 from cordis_harness.config.policy import without
+from cordis_harness.discovery.probes import NotUpYet
+from cordis_harness.discovery.survey import Sighting, survey
 from cordis_harness.lock.file import lock_path, read_lock
 from cordis_protocol.contract import Contract
 from cordis_protocol.findings import ConfigError, Finding, raise_faults
@@ -51,6 +54,15 @@ async def surveyed(
         yield Draft(config, {n: (config.plugins[n], pool) for n, pool in pools.items()}, {})
     finally:
         await asyncio.gather(*(pool.close() for pool in pools.values()))
+
+
+async def discovered(config: Config, environ: Mapping[str, str]) -> list[Sighting]:
+    if not (settings := config.settings.discovery):
+        return []
+    try:
+        return await survey(*open_discovery(config, settings, environ, lambda _: False))
+    except (ConfigError, OSError) as error:
+        return [Sighting("*", NotUpYet(f"{settings.type} discovery is not usable: {error}"))]
 
 
 async def check(config: Config, environ: Mapping[str, str]) -> list[Finding]:

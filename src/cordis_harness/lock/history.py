@@ -24,7 +24,6 @@ class _Seen(msgspec.Struct):
 
     format: int
     plugin: str
-    is_discovered: bool
     digest: str  # of the contract; while it stays, the definitions need not be read
     definitions: msgspec.Raw
 
@@ -39,13 +38,13 @@ class ToolHistory:
         self._folder, self._catalog, self._events = data_dir / _FOLDER, catalog, events
         self._digests: dict[str, str] = {}
         self._unstored: dict[str, _Seen] = {}  # while the disk refuses them
-        self._waiting = asyncio.Queue[tuple[str, bool, Contract]]()
+        self._waiting = asyncio.Queue[tuple[str, Contract]]()
         events.subscribe(CatalogChanged, self._look)
 
     async def run(self) -> None:
         while True:
-            name, is_discovered, contract = await self._waiting.get()
-            seen, found = await asyncio.to_thread(self._compare, name, is_discovered, contract)
+            name, contract = await self._waiting.get()
+            seen, found = await asyncio.to_thread(self._compare, name, contract)
             for change in found:
                 self._report(name, change)
             if seen:  # only now, so that a stop in between repeats a report and loses none
@@ -58,18 +57,14 @@ class ToolHistory:
             for contract in plugin.pool.contracts[:1]:  # the one that is listed
                 if self._digests.get(name) != contract.digest:
                     self._digests[name] = contract.digest
-                    self._waiting.put_nowait((name, plugin.source.is_discovered, contract))
+                    self._waiting.put_nowait((name, contract))
 
-    def _compare(
-        self, name: str, is_discovered: bool, contract: Contract
-    ) -> tuple[_Seen | None, list[Change]]:
+    def _compare(self, name: str, contract: Contract) -> tuple[_Seen | None, list[Change]]:
         last = self._unstored.get(name) or _read(self._path(name))
-        if last and (last.digest, last.is_discovered) == (contract.digest, is_discovered):
+        if last and last.digest == contract.digest:
             return None, []
         now = definitions_of(contract)
-        seen = _Seen(
-            _FORMAT, name, is_discovered, contract.digest, msgspec.Raw(json_codec.encode(now))
-        )
+        seen = _Seen(_FORMAT, name, contract.digest, msgspec.Raw(json_codec.encode(now)))
         return seen, list(changes(last.read(), now)) if last else []
 
     def _report(self, name: str, change: Change) -> None:
@@ -97,12 +92,6 @@ class ToolHistory:
 
     def _path(self, plugin: str) -> Path:
         return self._folder / f"{json_codec.digest(plugin)[:32]}.json"
-
-
-def last_discovered(data_dir: Path) -> dict[str, Definitions]:
-    """What a gateway last saw of the plugins that it discovered."""
-    found = map(_read, sorted((data_dir / _FOLDER).glob("*.json")))
-    return {seen.plugin: seen.read() for seen in found if seen and seen.is_discovered}
 
 
 def _read(path: Path) -> _Seen | None:

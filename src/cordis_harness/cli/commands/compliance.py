@@ -9,8 +9,7 @@ from typing import Any
 import msgspec
 import typer
 
-from cordis_harness.app.check import surveyed
-from cordis_harness.app.discovery import open_discovery
+from cordis_harness.app.check import discovered, surveyed
 from cordis_harness.audit.records import Record
 from cordis_harness.catalog.pool import Pool
 from cordis_harness.catalog.replica import Status
@@ -19,7 +18,7 @@ from cordis_harness.cli.reports import Format, FormatOption, print_report
 from cordis_harness.config.governance import GovernanceSettings, Requirements
 from cordis_harness.config.harness import Config
 from cordis_harness.discovery.probes import NotUpYet
-from cordis_harness.discovery.survey import Found, Sighting, survey
+from cordis_harness.discovery.survey import Found, Sighting
 from cordis_harness.policies.compliance import audit_fields, shortfalls
 from cordis_protocol.contract import Contract
 from cordis_protocol.findings import ConfigError
@@ -68,22 +67,13 @@ async def _survey(config: Config, required: Requirements) -> list[dict[str, Any]
             for name, (_, pool) in draft.plugins.items()
             for found in _contracts(pool)
         ]
-    sightings += await _discovered(config)
+    sightings += await discovered(config, os.environ)
     rows = (
         dict.fromkeys(_COLUMNS) | row | {"plugin": name, "basis": _BASIS}
         for name, found in sightings
         for row in _rows(found, required)
     )
     return list({repr(row): row for row in rows}.values())  # replicas mostly agree
-
-
-async def _discovered(config: Config) -> list[Sighting]:
-    if not (settings := config.settings.discovery):
-        return []
-    try:
-        return await survey(*open_discovery(config, settings, os.environ, lambda _: False))
-    except (ConfigError, OSError) as error:
-        return [Sighting("*", NotUpYet(f"{settings.type} discovery is not usable: {error}"))]
 
 
 def _contracts(pool: Pool) -> Sequence[Found]:

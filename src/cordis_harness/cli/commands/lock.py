@@ -8,13 +8,13 @@ from typing import Annotated
 
 import typer
 
-from cordis_harness.app.check import surveyed
+from cordis_harness.app.check import discovered, surveyed
 from cordis_harness.cli.common import DEFAULT_CONFIG, ConfigOption, print_lines
 from cordis_harness.config.harness import Config
 from cordis_harness.lock.definitions import definitions_of
 from cordis_harness.lock.difference import difference
 from cordis_harness.lock.file import Lock, lock_path, read_lock, write_lock
-from cordis_harness.lock.history import last_discovered
+from cordis_protocol.contract import Contract
 
 
 def lock(
@@ -52,15 +52,21 @@ def lock(
 
 
 async def _current(config: Config, locked: Lock) -> tuple[Lock, dict[str, str | None]]:
-    """With the reason for each plugin that could not be asked."""
-    current = locked | last_discovered(config.data_dir) if config.settings.discovery else {}
-    down = {}
+    """With the reason for each plugin or service that could not be asked."""
     async with surveyed(config, os.environ, runs_all=True) as draft:
-        for name, (_, pool) in draft.plugins.items():
-            current.pop(name, None)
-            if pool.contracts:
-                current[name] = definitions_of(pool.contracts[0])
-            else:
-                down[name] = pool.status()[1]
-                current |= {name: locked[name]} if name in locked else {}
-    return current, down
+        pools = {name: pool for name, (_, pool) in draft.plugins.items()}
+        current = {
+            n: definitions_of(pool.contracts[0]) for n, pool in pools.items() if pool.contracts
+        }
+        down = {name: pool.status()[1] for name, pool in pools.items() if not pool.contracts}
+    for name, found in await discovered(config, os.environ):
+        if name in current:
+            continue
+        if isinstance(found, Contract):
+            current[name] = definitions_of(found)
+            down.pop(name, None)
+        else:
+            down[name] = str(found)
+    # A service that does not answer could be any of the discovered plugins.
+    unasked = locked.keys() if down.keys() - pools.keys() else locked.keys() & down.keys()
+    return {name: locked[name] for name in unasked} | current, down

@@ -1,5 +1,6 @@
 """A configuration as its author wrote it, made fit to leave this machine."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ import msgspec
 from cordis_harness.cli.kubernetes import secrets
 from cordis_harness.cli.kubernetes.text import AsTyped
 from cordis_harness.config.harness import ConfigFile
+from cordis_harness.lock.file import lock_path
 from cordis_protocol.findings import ConfigError, Place, dotted, read_file
 from cordis_runtime import yaml_tree
 from cordis_runtime.yaml_file import is_null
@@ -29,6 +31,8 @@ class Portable:
         self.config = ConfigFile(path, dict(secrets.stand_ins(root)) | dict(environ))
         self.files: dict[str, bytes] = {}  # by path, from the configuration's directory
         self.secret_files: dict[str, str] = {}  # by path, the Secret's key
+        if os.path.lexists(lock := lock_path(self.config)):  # or every tool would be served
+            self.files[lock.name] = read_file(lock)
         self._secret = secret
         self.settings: dict[str, Any] = self._copy(root, self.config.settings, ()) or {}
 
