@@ -17,11 +17,14 @@ from cordis_harness.audit.segments import Segment
 from cordis_harness.catalog.targets import unknown_method
 from cordis_harness.core.call import Reply
 from cordis_harness.core.events import Refused
-from cordis_harness.core.failure import Failure
+from cordis_harness.core.failure import Blame, Failure
+from cordis_harness.core.principal import Principal
 from cordis_harness.core.target import Target
 from cordis_harness.dashboard import audited, errors, history
 from cordis_harness.dashboard.pipeline_view import mark_slowest_path
 from cordis_harness.dashboard.window import RANGES, Window
+from cordis_harness.policies.breaker import BreakerRule
+from cordis_harness.policies.keyed_breaker import KeyTemplate, MethodBreakers
 from cordis_harness.telemetry.callers import MAX_PAIRS, OTHER_CALLERS, Callers
 from cordis_harness.telemetry.recorder import Recorder
 from cordis_harness.telemetry.tally import BOUNDS, Tally
@@ -190,3 +193,17 @@ async def test_the_audit_log_is_searched_in_steps_past_a_damaged_file(tmp_path, 
         steps.append(await search.step(wanted, steps[-1]["next"]))
     assert [[record["seq"] for record in step["records"]] for step in steps] == [[], [], [1], [0]]
     assert steps[0]["unreadable"] == 1
+
+
+async def test_a_users_own_circuit_is_listed_without_the_user():
+    breakers = MethodBreakers(lambda state: None)
+    breakers.configure(BreakerRule(threshold=1), KeyTemplate("city.{city}"))
+
+    async def failing(call):
+        raise Failure("timeout", "too slow", blame=Blame.PLUGIN)
+
+    call = new_call(city="Lyon")
+    call.amend(principal=Principal(call.caller.name, "alice"))
+    with pytest.raises(Failure):
+        await breakers.wrap(failing, lambda: 0, per_user=lambda: True)(call)
+    assert list(breakers.private_not_closed(0)) == [(call.caller.name, None, "open")]
