@@ -60,7 +60,8 @@ def read_member(schema: dict[str, Any]) -> Convert | None:
     kinds = {member.get("format") or _type_of(member) for member in members}
     if "string" not in kinds and "decimal" in kinds and kinds & {"number", "integer"}:
         return _text_as(Decimal)
-    if "date" in kinds and ("date-time" in kinds or schemas.DATETIME in members):
+    has_datetime = any(member.get("pattern") == schemas.DATETIME["pattern"] for member in members)
+    if "date" in kinds and (has_datetime or "date-time" in kinds):
         return _text_as(datetime)
     return None
 

@@ -17,6 +17,13 @@ DATETIME = {"type": "string", "pattern": rf"^[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}[Tt
 _DECIMAL = r"^[+-]?([0-9]+\.?|[0-9]*\.[0-9]+)([eE][+-]?[0-9]{1,4})?$"
 # `format: duration` has no sign and no fraction of a second.
 _DURATION = r"^-?P([0-9]+D)?(T([0-9]+H)?([0-9]+M)?([0-9]+(\.[0-9]+)?S)?)?$"
+_BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
+_FORMS = {  # a caller learns more from these than from the pattern
+    TIME["pattern"]: 'write a time like "09:30:00"',
+    DATETIME["pattern"]: 'write a date and time like "2027-03-01T09:30:00Z"',
+    _DECIMAL: 'write a number like "1234.50"',
+    _DURATION: 'write a span like "P1DT2H30M", with no weeks, months or years',
+}
 RENAMED = "x-renamed"  # a class's JSON keys by their Python names, where the two differ
 
 
@@ -36,6 +43,9 @@ def settled(schema: dict[str, Any], *, is_input: bool) -> dict[str, Any]:
         elif part.get("format") == "duration":
             del part["format"]
             part["pattern"] = _DURATION
+        # It would replace the advice on a bound too.
+        if is_input and part.get("pattern") in _FORMS and _BOUNDS.isdisjoint(part):
+            part.setdefault("x-suggestion", _FORMS[part["pattern"]])
         texts = [branch for branch in part.get("anyOf", ()) if branch.get("type") == "string"]
         if len(texts) > 1 and any("contentEncoding" in branch for branch in texts):
             raise TypeError("bytes and text look alike in JSON; give each a name of its own")

@@ -278,6 +278,12 @@ async def test_what_only_an_imported_output_schema_speaks_against_is_a_note(benc
     assert [f.is_fault for f in bench.findings(node("t", "tool"), misspelt)] == [True, True]
 
 
+@pytest.mark.parametrize(("value", "notes"), [("photo.png", [False]), ("+/8=", [])])
+def test_text_in_place_of_base64_is_pointed_out(bench, value, notes):
+    bench.method("scan", takes=object_of(image={"type": "string", "contentEncoding": "base64"}))
+    assert [f.is_fault for f in bench.findings(node("x", "scan", {"image": value}))] == notes
+
+
 @pytest.fixture
 def findings_on_a_bill(bench):
     amount = {"type": "string", "format": "decimal"}

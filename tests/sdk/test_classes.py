@@ -1,7 +1,7 @@
 """A class means what its own library says, however it gets into a signature."""
 
 from dataclasses import dataclass, field
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from types import MappingProxyType
 from typing import Annotated, Generic, NewType, TypeVar
@@ -125,6 +125,16 @@ async def test_text_is_not_taken_for_something_that_it_resembles(annotation, sen
     call, seen = echo(annotation, Positive)
     assert await call(x=sent) == sent
     assert (seen, type(seen[0])) == ([got], type(got))
+
+
+@EITHER_LIBRARY
+@pytest.mark.parametrize("annotation", [Decimal, datetime, time, timedelta])
+async def test_a_refusal_shows_a_form_that_works(annotation, other):
+    call, seen = echo(annotation, other)
+    with pytest.raises(CordisError) as refused:
+        await call(x="1,5")
+    await call(x=refused.value.data["suggestion"].split('"')[1])
+    assert type(seen[0]) is annotation
 
 
 async def test_json_value_alone_brings_in_pydantic():

@@ -1,5 +1,6 @@
 """Checks a pipeline against the contracts of what its nodes call."""
 
+import re
 from collections.abc import Container, Mapping
 
 from msgspec import UNSET
@@ -249,6 +250,9 @@ class Check:
             if schema and (problem := schema.problem(template.value)):
                 advice = shape.refusal_of(template.value) if type(template.value) is str else None
                 self._report(place, f"{taker} refuses this; {advice or problem.suggestion}")
+            elif shape.keyword("contentEncoding") == "base64" and _is_plain_text(template.value):
+                message = f"{taker} takes base64 here; for a file, map a field of the input"
+                self._report(place, message, is_fault=False)
         elif isinstance(template, dict | list):
             for key, part in (
                 template.items() if isinstance(template, dict) else enumerate(template)
@@ -270,3 +274,7 @@ class Check:
                 self._report(
                     place, f"this value breaks the output schema of {target.id}: {problem}"
                 )
+
+
+def _is_plain_text(value: object) -> bool:
+    return isinstance(value, str) and not re.fullmatch(r"[A-Za-z0-9+/\n]*={0,2}\n?", value)
