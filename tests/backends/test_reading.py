@@ -1,4 +1,5 @@
 import asyncio
+import random
 
 import pytest
 
@@ -128,3 +129,32 @@ async def test_http2_has_a_wide_window_only_while_memory_is_plentiful():
     ]
     hold.take(100 * MB)
     assert connections.take(None) == STREAM_WINDOW
+
+
+@pytest.mark.parametrize("seed", range(12))
+@on_fake_clock
+async def test_no_mix_of_callers_and_answers_stalls_beside_an_oversize_request_that_hangs(seed):
+    budget, dice = new_budget(), random.Random(seed)
+    (hung := hold_of("hung", budget)).take(30 * MB)
+
+    async def read(plugin, size):
+        with Reading(plugin) as room:
+            await room.expect(size // 2)
+            await asyncio.sleep(dice.random())
+            await room.expect(size)
+
+    async def serve(caller):
+        memory.work_for(hold := hold_of(caller, budget))
+        try:
+            await asyncio.sleep(10 * dice.random())
+            async with asyncio.TaskGroup() as nodes:
+                for _ in range(dice.randint(1, 3)):
+                    nodes.create_task(read(dice.choice("ab"), dice.randrange(MB)))
+            await asyncio.sleep(dice.random())
+        finally:
+            hold.close()
+
+    callers = [f"caller{dice.randint(0, seed)}" for _ in range(30)]
+    await asyncio.wait_for(asyncio.gather(*map(serve, callers)), 100)
+    hung.close()
+    assert (budget.held, budget.oversize) == (0, {})
