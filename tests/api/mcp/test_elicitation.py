@@ -1,0 +1,157 @@
+"""A server's questions, between clients and servers of both eras."""
+
+import base64
+import json
+import time
+
+import pytest
+
+from cordis_harness.api.mcp.request_state import LIFETIME_S, Sealer, State
+from cordis_harness.api.mcp.rounds import MAX_OF_A_USER
+from cordis_harness.core.failure import Failure
+from cordis_protocol import mcp
+from tests.api.mcp.desk import ACCEPT, ERAS, KEYS, Client, config, entry
+from tests.support.gateway import Gateway, kind
+from tests.support.workshop import legacy, messages_of
+
+BOTH = mcp.ELICITATION_MODES
+pairs = pytest.mark.parametrize(("era", "server"), [(a, b) for a in ERAS for b in ERAS])
+
+
+@pytest.fixture(scope="module")
+def gateway(tmp_path_factory, request):
+    entries = [entry(era, era, methods={"twice": {"timeout_ms": 1000}}) for era in ERAS]
+    entries.append(entry("shared", "legacy", session="shared"))
+    gateway = Gateway(tmp_path_factory.mktemp("asked"), config(*entries), key=KEYS["all"])
+    request.addfinalizer(gateway.stop)
+    return gateway
+
+
+def first_round(client, name, **arguments):
+    """The params that answer it."""
+    result = client.once("tools/call", name=name, arguments=arguments)["result"]
+    responses = dict.fromkeys(result["inputRequests"], ACCEPT)
+    again = {"inputResponses": responses, "requestState": result["requestState"]}
+    return {"name": name, "arguments": arguments, **again}
+
+
+@pairs
+def test_tools_prompts_and_reads_can_ask(gateway, era, server):
+    client = Client(gateway, era, modes=BOTH)
+    for action in ("decline", "cancel"):
+        answer = {"action": action}
+        assert client.call(f"{server}__confirm", lambda _, one=answer: one) == [answer]
+    assert client.asked[0]["message"] == "Delete it?"
+    said = client.result("prompts/get", name=f"{server}__asking")["messages"][0]["content"]
+    assert json.loads(said["text"]) == json.loads(client.read(f"{server}://asking")) == [ACCEPT]
+    assert client.call(f"{server}__visit") == [ACCEPT]
+    assert client.asked[-1]["url"] == "https://desk.test/in"
+    assert ("elicitationId" in client.asked[-1]) == (era == "legacy")
+
+
+@pytest.mark.parametrize("era", ERAS)
+def test_the_users_time_is_outside_the_deadline(gateway, era):
+    client = Client(gateway, era, modes=BOTH)
+    client.call("legacy__seen")
+    assert client.call("legacy__twice", lambda _: time.sleep(0.6) or ACCEPT) == [ACCEPT, ACCEPT]
+    assert client.call("modern__twice") == [ACCEPT, ACCEPT]
+
+
+@pytest.mark.parametrize("server", ERAS)
+def test_a_caller_that_cannot_be_asked_is_told_so(gateway, server):
+    response = gateway.call("confirm", plugin=server)
+    assert (response.status_code, kind(response)) == (422, "input_required")
+    for era in ERAS:
+        for modes, tool in (((), "confirm"), (("form",), "visit")):
+            client = Client(gateway, era, modes=modes)
+            answer = client.once("tools/call", name=f"{server}__{tool}")
+            assert "this caller cannot be asked" in json.dumps(answer) and not client.asked
+            if era == server == "modern":
+                assert answer["error"]["code"] == mcp.MISSING_CAPABILITY
+            else:
+                assert answer["result"]["isError"]
+    assert "went on" in gateway.result("optional", plugin=server)
+
+
+def test_a_url_that_must_be_visited_first(gateway):
+    new = Client(gateway, "modern", modes=BOTH)
+    assert new.call("legacy__gated")["gated"] == 2
+    assert [question["mode"] for question in new.asked] == ["url"]
+    old = Client(gateway, "legacy", modes=BOTH)
+    with old.notices() as notices:
+        error = old.once("tools/call", name="legacy__gated")["error"]
+        assert (error["code"], error["data"]["elicitations"][0]["elicitationId"]) == (-32042, "e2")
+        old.call("legacy__gated")
+        assert next(notices) == ("complete", "e2")
+
+
+@pytest.mark.parametrize("server", ERAS)
+def test_a_state_fits_only_its_own_request_and_user(gateway, server):
+    ada = Client(gateway, "modern", user="ada", modes=BOTH)
+    again = first_round(ada, f"{server}__confirm", what="a")
+    state = again["requestState"]
+    assert b"private-to-the-server" not in base64.b64decode(state)
+    for client, changes in (
+        (Client(gateway, "modern", user="lin", modes=BOTH), {}),
+        (Client(gateway, "modern", "old", user="ada", modes=BOTH), {}),
+        (ada, {"arguments": {"what": "b"}}),
+        (ada, {"name": f"{server}__twice"}),
+        (ada, {"requestState": ("B" if state[0] == "A" else "A") + state[1:]}),
+        *((ada, {"requestState": odd}) for odd in ("", "é", 5, {})),
+        (ada, {"inputResponses": {"q": 5}}),
+    ):
+        assert client.once("tools/call", **again | changes)["error"]["code"] == -32602
+    assert "accept" in ada.once("tools/call", **again)["result"]["content"][0]["text"]
+    if server == "legacy":
+        assert "has been used" in ada.once("tools/call", **again)["error"]["message"]
+
+
+def test_a_state_expires_and_needs_the_same_key():
+    now = [0]
+    sealer = Sealer(b"k" * 32, lambda: now[0])
+    sealed = sealer.seal(State("own"), "subject")
+    assert Sealer(b"k" * 32, lambda: 1).open(sealed, "subject").own == "own"
+    with pytest.raises(Failure, match="was not given"):
+        Sealer(b"x" * 32).open(sealed, "subject")
+    now[0] = LIFETIME_S + 1
+    with pytest.raises(Failure, match="expired"):
+        sealer.open(sealed, "subject")
+
+
+def test_open_calls_are_bounded_and_each_gets_its_own_answer(gateway):
+    client = Client(gateway, "modern", user="many", modes=BOTH)
+    rounds = [first_round(client, "legacy__confirm", what=str(n)) for n in range(MAX_OF_A_USER)]
+    refused = client.once("tools/call", name="legacy__confirm")["result"]
+    assert refused["_meta"]["cordis/error"]["data"]["kind"] == "overloaded"
+    gateway.wait_until(lambda: client.call("legacy__seen")["cancelled"] == 1)
+    for number, again in enumerate(rounds):
+        answer = {"action": "accept", "content": {"n": number}}
+        again["inputResponses"] = dict.fromkeys(again["inputResponses"], answer)
+        assert json.loads(client.result("tools/call", **again)["content"][0]["text"]) == [answer]
+
+
+def test_only_the_session_that_was_asked_can_answer_or_cancel(gateway):
+    client, other = (Client(gateway, "legacy", user="kim", modes=BOTH) for _ in range(2))
+    request = client.request("tools/call", name="legacy__confirm")
+    with messages_of(gateway, "POST", **request) as messages:
+        reply = {"jsonrpc": "2.0", "id": next(messages)["id"], "result": ACCEPT}
+        assert other.post(reply).status_code == 400
+        client.post(mcp.notification("notifications/cancelled", {"requestId": 1}))
+        assert list(messages) == []
+    gateway.wait_until(lambda: client.call("legacy__seen")["cancelled"] == 1)
+    assert client.post(legacy("ping")).json()["result"] == {}
+
+
+def test_on_a_shared_process_no_user_gets_a_question_that_may_be_anothers(gateway):
+    ada, lin = (Client(gateway, "modern", user=user, modes=BOTH) for user in ("ada", "lin"))
+    again = first_round(ada, "shared__confirm")
+    assert lin.result("tools/call", name="shared__confirm")["isError"] and not lin.asked
+    assert not ada.result("tools/call", **again)["isError"] and not ada.asked
+
+
+def test_an_open_call_whose_server_has_gone_may_have_run(gateway):
+    client = Client(gateway, "modern", user="gone", modes=BOTH)
+    again = first_round(client, "legacy__confirm")
+    client.result("tools/call", name="legacy__exit")
+    error = client.result("tools/call", **again)["_meta"]["cordis/error"]
+    assert error["data"] == {"kind": "unavailable", "maybe_executed": True}
