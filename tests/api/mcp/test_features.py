@@ -52,12 +52,15 @@ def test_a_link_in_a_result_leads_back_to_its_server(gateway, server, uri):
     assert (link["uri"] == uri) == (server in uri)
 
 
-def test_a_link_to_the_web_stays(gateway):
+def test_a_link_to_the_web_stays_unless_two_servers_give_it(gateway):
     arguments = {"uri": "https://desk.test/a"}
     result = Client(gateway, "modern").result(
         "tools/call", name="legacy__link", arguments=arguments
     )
     assert result["content"][0]["uri"] == "https://desk.test/a"
+    assert Client(gateway, "modern").read("https://desk.test/a").startswith("legacy: ")
+    again = Client(gateway, "modern").result("tools/call", name="modern__link", arguments=arguments)
+    assert again["content"][0]["uri"] == "cordis://modern/https://desk.test/a"
 
 
 @pytest.mark.parametrize("era", ERAS)

@@ -59,7 +59,7 @@ def finish(request, answers):
         blocks = [text(answers or params.get("arguments", {})), link("note://both")]
         return {"result": {"messages": [{"role": "user", "content": one} for one in blocks]}}
     uri = params["uri"]
-    if uri in notes or uri.startswith(("note://id/", f"{NAME}://asking")):
+    if uri in notes or uri.startswith(("note://id/", "https:", f"{NAME}://asking")):
         said = json.dumps(answers) if answers else f"{NAME}: {notes.get(uri, uri)}"
         return {"result": {"contents": [{"uri": uri, "text": said}]}}
     code = -32602 if MODERN else -32002

@@ -7,7 +7,7 @@ import fnmatch
 import glob
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -27,7 +27,8 @@ from cordis_runtime import tasks
 
 KEYS = {RESOURCES: "uri", TEMPLATES: "uriTemplate", PROMPTS: "name"}  # of each list's items
 _QUALIFIED = "cordis://"
-_WEB = ("http", "https")
+_GIVEN = ""  # in place of a plugin: the entry says which one gave out a URI
+_WEB = ("http", "https")  # a client fetches these for itself
 _EXPRESSION = re.compile(r"\{[^}]*\}")
 _LIST_TIMEOUT_MS = 20_000  # one server must not hold up the list of all
 _REMEMBER_S = 30
@@ -43,7 +44,7 @@ class Directory:
         self._catalog, self._dispatch = catalog, dispatch
         self._remembered: dict[tuple[Identity, str, str], tuple[float, int, dict[str, None]]] = {}
         self._size = 0
-        events.subscribe(CatalogChanged, lambda _: self._forget(list(self._remembered)))
+        events.subscribe(CatalogChanged, self._forget_lists)
         events.subscribe(ServerNotice, self._on_notice)
 
     async def settled(self) -> None:
@@ -80,7 +81,7 @@ class Directory:
                 elif found := dict(zip(prompt_names(plugin, own), own, strict=True)).get(name):
                     return plugin, found
             if failure:
-                raise failure
+                raise failure.replace(status=200)
         return None
 
     async def find_resource(self, exchange: Exchange, uri: str) -> tuple[str, str] | None:
@@ -89,12 +90,15 @@ class Directory:
         if uri.startswith(_QUALIFIED):
             plugin, _, own = uri.removeprefix(_QUALIFIED).partition("/")
             return (unquote(plugin), own) if own and unquote(plugin) in readers else None
-        candidates = _claimants(readers, uri) or list(readers)
+        candidates = _claimants(readers, uri)
+        if not candidates:
+            giver = self._giver(exchange, uri)
+            candidates = [giver] if giver in readers else list(readers)
         if len(candidates) > 1:
             lists = await self._lists(exchange, candidates)
             candidates = _owners(lists, uri)
             if not candidates and (failed := [k for k in lists.values() if isinstance(k, Failure)]):
-                raise failed[0]
+                raise failed[0].replace(status=200)
         if len(candidates) > 1:
             choices = " or ".join(qualified(plugin, uri) for plugin in candidates)
             message = "Several servers have this resource"
@@ -102,9 +106,15 @@ class Directory:
         return (candidates[0], uri) if candidates else None
 
     async def shown(
-        self, exchange: Exchange, plugin: str, uris: Iterable[str], *, are_templates: bool = False
+        self,
+        exchange: Exchange,
+        plugin: str,
+        uris: Iterable[str],
+        *,
+        are_templates: bool = False,
+        embedded: Container[str] = (),
     ) -> dict[str, str]:
-        """What the client is to call each of a plugin's URIs."""
+        """What the client is to call each of a plugin's URIs. `embedded` came with their text."""
         readers = self.serving(READ, exchange.caller, exchange.selection)
         lists: dict[str, Keys | Failure] = {}
 
@@ -114,8 +124,9 @@ class Directory:
             claimants = _claimants(readers, uri)
             if len(readers) == 1 or (claimants == [plugin] and "{" not in scheme_of(uri)):
                 return True
-            if plugin not in claimants:  # a client fetches a web page for itself
-                return not claimants and scheme_of(uri) in _WEB
+            if plugin not in claimants:
+                needs_no_read = uri in embedded or scheme_of(uri) in _WEB
+                return needs_no_read and not claimants and self._claim(exchange, plugin, uri)
             if missing := [name for name in claimants if name not in lists]:
                 lists.update(await self._lists(exchange, missing))
             known = {n: keys for n in claimants if not isinstance(keys := lists[n], Failure)}
@@ -135,7 +146,8 @@ class Directory:
     ) -> list[Any]:
         """Content blocks, with links and embedded resources that the client can read."""
         uris = list(map(_uri_in, blocks))
-        shown = await self.shown(exchange, plugin, filter(None, uris))
+        linked = {_uri_in(block) for block in blocks if block["type"] == "resource_link"}
+        shown = await self.shown(exchange, plugin, filter(None, uris), embedded={*uris} - linked)
         return [
             block
             if not uri
@@ -144,6 +156,17 @@ class Directory:
             else block | {"uri": shown[uri]}
             for block, uri in zip(blocks, uris, strict=True)
         ]
+
+    def _claim(self, exchange: Exchange, plugin: str, uri: str) -> bool:
+        """If nobody lists its scheme, it belongs to the first server to give it to the user."""
+        if self._giver(exchange, uri) not in ("", plugin):
+            return False
+        self._remember((exchange.principal.identity, _GIVEN, uri), {plugin: None})
+        return True
+
+    def _giver(self, exchange: Exchange, uri: str) -> str:
+        kept = self._remembered.get((exchange.principal.identity, _GIVEN, uri))
+        return next(iter(kept[2])) if kept else ""
 
     async def _lists(self, exchange: Exchange, plugins: list[str]) -> dict[str, Keys | Failure]:
         async def of_plugin(plugin: str) -> Keys | Failure:
@@ -178,6 +201,9 @@ class Directory:
     def _forget(self, places: list[tuple[Identity, str, str]]) -> None:
         self._size -= sum(self._remembered.pop(place, (0, 0))[1] for place in places)
 
+    def _forget_lists(self, _: CatalogChanged) -> None:
+        self._forget([place for place in self._remembered if place[1] != _GIVEN])
+
     def _on_notice(self, notice: ServerNotice) -> None:
         if notice.method in (mcp_features.RESOURCES_CHANGED, mcp_features.PROMPTS_CHANGED):
             self._forget([place for place in self._remembered if place[1] == notice.plugin])
@@ -203,7 +229,7 @@ def _claimants(readers: dict[str, Target], uri: str) -> list[str]:
     return [name for name, t in readers.items() if scheme in t.method.spec.meta["schemes"]]
 
 
-def _owners(lists: "dict[str, Keys] | dict[str, Keys | Failure]", uri: str) -> list[str]:
+def _owners(lists: Mapping[str, Keys | Failure], uri: str) -> list[str]:
     """Those that list it, or else those with a template for it."""
     known = {name: keys for name, keys in lists.items() if not isinstance(keys, Failure)}
     exact = [

@@ -138,9 +138,11 @@ class HttpLink(Link):
             try:
                 response = await self._get_stream(session, {})
             except Failure as failure:  # with no call to find it out, updates would just stop
-                if self.subscriptions and session.id and failure.data.get("http_status") == 404:
+                is_lost = session.has_streamed and failure.data.get("http_status") == 404
+                if is_lost and self.subscriptions:
                     self._forget(session)
                 raise
+            session.has_streamed = True
             await self._follow(session, response, sse.Parser(self._max_reply_bytes), None, None)
 
     async def _send(

@@ -52,6 +52,7 @@ class Session:
     id: str | None = None  # given by a legacy HTTP server
     greeting: Message = field(default_factory=dict)  # the server's answer to the handshake
     probe: str | None = None  # the method that shows it to be alive, once that is known
+    has_streamed: bool = False  # so a 404 for its stream is no sign that the server has none
     ended: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property

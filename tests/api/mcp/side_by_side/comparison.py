@@ -1,5 +1,6 @@
 """Has one client meet servers directly and through a gateway, and names every difference."""
 
+import itertools
 import json
 import os
 import re
@@ -15,6 +16,8 @@ CLIENTS = ["python auto", "python legacy", "typescript-1 legacy", "typescript-2 
 _VARYING = re.compile(
     r"\d{4}-\d\d-\d\dT|\d+:\d\d:\d\d\s[AP]M|\w+day(?=\W)|(?<=thoughtHistoryLength)[\\\": ]+\d+"
 )
+# The gateway's user keeps its session, and so what the calls of an earlier visit have made.
+_MADE = "demo://resource/session/README.md.gz"
 
 
 def entry_of(name, server):
@@ -23,13 +26,15 @@ def entry_of(name, server):
 
 
 def differences(client, servers, gateway):
-    direct = _visit(client, [{**s.place, "calls": s.calls} for s in servers.values()])
-    calls = [(f"{name}__{tool}", given) for name, s in servers.items() for tool, given in s.calls]
+    direct = _visit(client, [{**s.place, **s.requests()} for s in servers.values()])
+    each = [server.requests(f"{name}__") for name, server in servers.items()]
+    requests = {kind: [one for own in each for one in own[kind]] for kind in each[0]}
     bridge = [*map(str, CORDIS), "mcp", "--url", gateway.url]
     found = []
     for way_in, place in (("/mcp", {"url": f"{gateway.url}/mcp"}), ("stdio", {"command": bridge})):
-        [through] = _visit(client, [{**place, "calls": calls}])
+        [through] = _visit(client, [{**place, **requests}])
         results = iter(through["results"])
+        found += _compare_features(way_in, servers, direct, through)
         for (name, server), seen in zip(servers.items(), direct, strict=True):
             where = f"{way_in} {name}"
             if (seen["instructions"] or "").strip() not in (through["instructions"] or ""):
@@ -38,6 +43,34 @@ def differences(client, servers, gateway):
             for (tool, _), result in zip(server.calls, seen["results"], strict=True):
                 found += _compare_results(f"{where} {tool}()", result, next(results))
     return found
+
+
+def _compare_features(where, servers, direct, through):
+    """No two of these servers have the same URI, so none may change."""
+    expected = {"resources": {}, "templates": {}, "prompts": {}, "asked": []}
+    others = {"reads": [], "prompts": [], "completions": []}
+    for (name, server), seen in zip(servers.items(), direct, strict=True):
+        assert len(seen["asked"]) == server.questions, (name, seen["results"][-2:])
+        assert not any("thrown" in result for result in seen["others"]), seen["others"]
+        expected["resources"] |= {one["uri"]: one for one in seen["resources"]}
+        expected["templates"] |= {one["uriTemplate"]: one for one in seen["templates"]}
+        for one in seen["prompts"]:
+            expected["prompts"][f"{name}__{one['name']}"] = _without(one, "name")
+        expected["asked"] += seen["asked"]
+        results = iter(seen["others"])
+        for kind, of_kind in others.items():
+            of_kind += [next(results) for _ in getattr(server, kind)]
+    got = {
+        "resources": {one["uri"]: one for one in through["resources"] if one["uri"] != _MADE},
+        "templates": {one["uriTemplate"]: one for one in through["templates"]},
+        "prompts": {one["name"]: _without(one, "name") for one in through["prompts"]},
+        "asked": through["asked"],
+    }
+    for seen, results in ((expected, itertools.chain(*others.values())), (got, through["others"])):
+        # The modern era has no `elicitationId`, and only it has hints for caches.
+        seen["asked"] = {n: _without(q, "elicitationId") for n, q in enumerate(seen["asked"])}
+        seen |= {n: _without(_result(r), "ttlMs", "cacheScope") for n, r in enumerate(results)}
+    return _compare(where, expected, got)
 
 
 def _visit(client, visits):

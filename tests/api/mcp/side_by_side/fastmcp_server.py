@@ -5,11 +5,11 @@ import enum
 import sys
 from typing import Annotated
 
-from fastmcp import FastMCP
+from fastmcp import Context, FastMCP
 from fastmcp.exceptions import ToolError
 from fastmcp.tools import ToolResult
 from fastmcp.utilities.types import Audio, File, Image
-from mcp.types import Icon
+from mcp.types import ElicitRequest, ElicitRequestFormParams, Icon, InputRequiredResult
 from pydantic import BaseModel, Field
 
 server = FastMCP("shop", instructions="Look an order up before you change it.")
@@ -78,6 +78,41 @@ def summary() -> ToolResult:
 def fail(lines: int) -> str:
     """Fails with a long log."""
     raise ToolError("\n".join(f"line {number} of the log" for number in range(lines)))
+
+
+@server.tool
+async def greet(ctx: Context):
+    """Asks for a name, in the way of the client's era."""
+    schema = {"type": "object", "properties": {"name": {"type": "string"}}}
+    if ctx.request_context.protocol_version < "2026":
+        answer = await ctx.session.elicit_form("Who?", schema, ctx.request_id)
+    elif ctx.input_responses:
+        answer = ctx.input_responses["who"]
+    else:
+        form = ElicitRequestFormParams(message="Who?", requested_schema=schema)
+        return InputRequiredResult(input_requests={"who": ElicitRequest(params=form)})
+    return f"Hello, {answer.content['name']}"
+
+
+@server.resource("shop://hours", title="Opening hours")
+def hours() -> str:
+    return "9 to 5"
+
+
+@server.resource("shop://logo", mime_type="image/png")
+def logo() -> bytes:
+    return b"\x89PNG"
+
+
+@server.resource("shop://orders/{number}")
+def order(number: int) -> str:
+    return f"Order {number}"
+
+
+@server.prompt
+def review(order: str, tone: str = "kind") -> str:
+    """Asks for a review."""
+    return f"Write a {tone} review of order {order}."
 
 
 if len(sys.argv) > 1:

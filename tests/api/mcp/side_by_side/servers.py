@@ -16,6 +16,26 @@ class Server:
     command: list | None = None
     url: str | None = None
     env: dict = field(default_factory=dict)
+    reads: list = field(default_factory=list)
+    prompts: list = field(default_factory=list)
+    completions: list = field(default_factory=list)
+    questions: int = 0  # that its calls ask
+
+    def requests(self, prefix=""):
+        """`prefix` goes before the names of tools and prompts."""
+        refs = [
+            ref | ({"name": prefix + ref["name"]} if "name" in ref else {})
+            for ref, _ in self.completions
+        ]
+        return {
+            "calls": [(prefix + name, given) for name, given in self.calls],
+            "reads": self.reads,
+            "prompts": [(prefix + name, given) for name, given in self.prompts],
+            "completions": [
+                {"ref": ref, "argument": argument}
+                for ref, (_, argument) in zip(refs, self.completions, strict=True)
+            ],
+        }
 
     @property
     def place(self):
@@ -39,8 +59,28 @@ def everything(directory):
         ("get-structured-content", {"location": "Chicago"}),
         ("gzip-file-as-resource", gzip),
         ("trigger-long-running-operation", {"duration": 0.01, "steps": 2}),
+        ("trigger-elicitation-request", {}),
+        ("trigger-url-elicitation", {"url": "https://shop.test/pay", "elicitationId": "e1"}),
     ]
-    return Server(calls, [needs("mcp-server-everything"), "stdio"])
+    template = {"type": "ref/resource", "uri": "demo://resource/dynamic/text/{resourceId}"}
+    return Server(
+        calls,
+        [needs("mcp-server-everything"), "stdio"],
+        reads=["demo://resource/static/document/features.md", "demo://resource/dynamic/text/3"],
+        prompts=[
+            ("simple-prompt", {}),
+            ("args-prompt", {"city": "杭州"}),
+            ("resource-prompt", {"resourceType": "Text", "resourceId": "2"}),
+        ],
+        completions=[
+            (
+                {"type": "ref/prompt", "name": "completable-prompt"},
+                {"name": "department", "value": "S"},
+            ),
+            (template, {"name": "resourceId", "value": "4"}),
+        ],
+        questions=2,
+    )
 
 
 def filesystem(directory):
@@ -78,7 +118,7 @@ def memory(directory):
         ("open_nodes", {"names": []}),
     ]
     env = {"MEMORY_FILE_PATH": directory / "memory.jsonl"}
-    return Server(calls, [needs("mcp-server-memory")], env=env)
+    return Server(calls, [needs("mcp-server-memory")], env=env, reads=["memory://knowledge-graph"])
 
 
 def git(directory):
@@ -131,8 +171,10 @@ def fastmcp(url):
         ("media", {}),
         ("summary", {}),
         ("fail", {"lines": 700}),
+        ("greet", {}),
     ]
-    return Server(calls, url=url)
+    reads = ["shop://hours", "shop://logo", "shop://orders/7"]
+    return Server(calls, url=url, reads=reads, prompts=[("review", {"order": "7"})], questions=1)
 
 
 ON_STDIO = [everything, filesystem, memory, git, time, thinking]
