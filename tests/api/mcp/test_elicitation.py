@@ -10,8 +10,11 @@ from cordis_harness.api.mcp.request_state import LIFETIME_S, Sealer, State
 from cordis_harness.api.mcp.rounds import MAX_OF_A_USER
 from cordis_harness.core.failure import Failure
 from cordis_protocol import mcp
+from cordis_runtime.serving import free_port
 from tests.api.mcp.desk import ACCEPT, ERAS, KEYS, Client, config, entry
 from tests.support.gateway import Gateway, kind
+from tests.support.processes import needs
+from tests.support.upstreams import PEERS
 from tests.support.workshop import legacy, messages_of
 
 BOTH = mcp.ELICITATION_MODES
@@ -155,3 +158,28 @@ def test_an_open_call_whose_server_has_gone_may_have_run(gateway):
     client.result("tools/call", name="legacy__exit")
     error = client.result("tools/call", **again)["_meta"]["cordis/error"]
     assert error["data"] == {"kind": "unavailable", "maybe_executed": True}
+
+
+@pytest.mark.parametrize(("transport", "path"), [("streamableHttp", "mcp"), ("sse", "sse")])
+def test_a_real_legacy_server_over_http(start_process, start_gateway, transport, path):
+    port, program = free_port(), needs("mcp-server-everything")
+    command = ["node", "--require", PEERS / "on_loopback.cjs", program, transport]
+    start_process(command, port=port, env={"PORT": str(port)})
+    remote = {"name": "all", "protocol": "mcp", "endpoint": f"http://127.0.0.1:{port}/{path}"}
+    entries = [remote, remote | {"name": "quiet", "exclude": ["mcp:*"]}]
+    gateway = start_gateway(config(*entries), key=KEYS["all"])
+    assert "trigger-elicitation-request" in gateway.wait_for("all")["methods"]
+    assert "trigger-elicitation-request" not in gateway.wait_for("quiet")["methods"]
+    assert kind(gateway.call("trigger-elicitation-request")) == "input_required"
+    uri, answer = "demo://resource/dynamic/text/1", {"action": "accept", "content": {"name": "林"}}
+    for era in ERAS:
+        client = Client(gateway, era, user=era, modes=BOTH)
+        said = client.result(
+            "tools/call", lambda _: answer, name="all__trigger-elicitation-request"
+        )
+        assert "Name: 林" in said["content"][1]["text"]
+        missing = client.once("resources/read", uri="demo://none")["error"]
+        assert missing["message"] == "Resource not found"
+        with client.notices(uri) as notices:
+            client.result("tools/call", name="all__toggle-subscriber-updates", arguments={})
+            assert next(notices) == ("updated", uri)

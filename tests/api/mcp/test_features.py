@@ -167,6 +167,7 @@ def test_a_server_with_no_tools_and_one_that_is_narrowed(start_gateway):
     assert len(client.result("prompts/list")["prompts"]) == 6
     assert "Ask bare nicely." in client.result("server/discover")["instructions"]
     assert gateway.call(plugin="single").status_code == 200
+    assert gateway.cli("check").returncode == 0
     with client.notices("bare://own") as notices:
         moved = entry("bare", "legacy", "no-tools", env={"NEW": "1"})
         gateway.reload(config(moved, entry("more", "legacy")))

@@ -6,6 +6,7 @@ import functools
 import logging
 import time
 from collections.abc import Awaitable, Iterator, Mapping
+from fnmatch import fnmatchcase
 from typing import Any
 
 import msgspec
@@ -149,7 +150,7 @@ class McpBackend(ExistingBackend[Tool]):
         )
         link.on_doubt = self._doubt
         link.on_notice = functools.partial(self._relay, link)
-        if features.ELICITATION in self._source.config.exclude:
+        if any(fnmatchcase(features.ELICITATION, one) for one in self._source.config.exclude):
             link.elicitation_modes = ()
         return link
 
