@@ -134,6 +134,9 @@ class Rounds:
                 call.dialogue, dialogue.questions = dialogue, None
                 outcome = await self._dispatch.call(call, adapt)
                 if not (questions := _questions_of(outcome, dialogue)):
+                    if dialogue.open_call and isinstance(outcome.result, Failure):
+                        # This round was turned away, but the server's request had begun.
+                        raise outcome.result.replace(delivery=Delivery.UNKNOWN)
                     return call, outcome
                 questions = {
                     key: self._for_legacy(exchange, outcome, q) for key, q in questions.items()
