@@ -80,19 +80,28 @@ class Backend:
         locations = ""
         for path, answer in _answers(workload, methods).items():
             text = json.dumps(answer, separators=(",", ":"))
-            if len(text) < 1000 and "$" not in text and "\\" not in text:
-                locations += f"location = {path} {{ return 200 '{text}'; }}"
-            else:  # the mirror makes nginx read the whole request before it answers
-                file = directory / (path.replace("/", "_") + ".json")
-                file.write_text(text)
-                locations += f"location = {path} {{ mirror /void; try_files /none @{file.stem}; }}"
-                as_get = f"error_page 405 =200 /files/{file.name}; return 405;"
-                locations += f"location @{file.stem} {{ {as_get} }}"
+            name, has_id = path.replace("/", "_"), path.startswith("/mcp/")
+            if len(text) < 1000 and "$" not in text and "\\" not in text.replace('\\"', ""):
+                text = text.replace('"id":1,', '"id":$id,') if has_id else text
+                reply, reads_body = "return 200 '{}';".format(text.replace("\\", "\\\\")), has_id
+            else:
+                (directory / f"{name}.json").write_text(text)
+                folder = "files-with-id" if has_id else "files"
+                reply, reads_body = f"error_page 405 =200 /{folder}/{name}.json; return 405;", True
+            if reads_body:  # the mirror makes nginx read the whole request before it answers
+                locations += f"location @{name} {{ {reply} }}"
+                in_memory = "client_body_buffer_size 64m; client_body_in_single_buffer on;" * has_id
+                then = f"log_not_found off; error_page 403 404 = @{name};"
+                reply = f"{in_memory} mirror /void; {then}"
+            locations += f"location = {path} {{ {reply} }}"
         self.server = on.nginx(
-            f"""server {{ listen 127.0.0.1:{ports[0]} backlog=4096;
+            f"""map $request_body $id {{ '~"id":([0-9]+)' $1; }}
+            server {{ listen 127.0.0.1:{ports[0]} backlog=4096;
             listen 127.0.0.1:{ports[1]} http2;
             sendfile on; recursive_error_pages on; root {directory}; open_file_cache max=100;
             location /files/ {{ alias {directory}/; }} location = /void {{ return 204; }}
+            location /files-with-id/ {{ alias {directory}/;
+            sub_filter_types *; sub_filter '"id":1,' '"id":$id,'; }}
             location = /mcp {{ rewrite ^ /mcp/$http_mcp_method last; }} {locations} }}""",
             ports[0],
             rig.LOAD_CORE,
