@@ -88,10 +88,11 @@ def _matcher(pattern: str) -> Callable[[str], bool]:
             if len(text) > _MAX_TEXT or _budget.is_exceeded:
                 break
             with contextlib.suppress(TimeoutError):
-                timeout_s = left_s * stretch
-                return bool(compiled.search(text, concurrent=left_s > QUICK_S, timeout=timeout_s))
+                limit_s = left_s * stretch
+                return bool(compiled.search(text, concurrent=limit_s > QUICK_S, timeout=limit_s))
             # Its timeout also runs while others have the core, which must not refuse valid text.
-            stretch = min(2 * stretch, _MAX_STRETCH)
+            if left_s > QUICK_S:  # a quick check holds up the event loop, and can be made again
+                stretch = min(2 * stretch, _MAX_STRETCH)
         _budget.is_exceeded = True
         return False
 

@@ -73,7 +73,7 @@ def test_a_long_text_may_fit_a_pattern_that_backtracks():
 
 
 def test_time_in_which_others_have_the_core_is_not_counted(monkeypatch):
-    monkeypatch.setattr(patterns, "FULL_S", 0.001)
+    monkeypatch.setattr(patterns, "FULL_S", 0.003)
     monkeypatch.setattr(patterns.time, "thread_time", lambda: 0.0)
     monkeypatch.setattr(patterns, "_MAX_STRETCH", 1 << 20)
     assert Schema({"pattern": r"^(?:(?!\.\.).)*$"}).problem("a" * 500_000) is None
