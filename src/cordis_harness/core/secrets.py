@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 _SURE_WORD = (
     "key|secret|token|passw|passphrase|credential|authorization|bearer|cookie|webhook"
@@ -48,5 +48,7 @@ def secrets_of_requests(headers: Mapping[str, str], urls: Iterable[str]) -> list
     values = list(headers.values())
     for url in map(urlsplit, urls):
         secret = url.password or url.username or ""  # a lone name is a token
-        values += [secret, unquote(secret), *(p.partition("=")[2] for p in url.query.split("&"))]
+        for written in (secret, *(pair.partition("=")[2] for pair in url.query.split("&"))):
+            # A service may quote it decoded, or encode it anew in a link.
+            values += [written, unquote(written), quote(unquote(written), safe="")]
     return [value.rpartition(" ")[2] for value in values]
