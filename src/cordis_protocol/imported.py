@@ -15,10 +15,11 @@ from typing import Any
 from cordis_protocol import json_codec
 from cordis_protocol.repair import repaired
 from cordis_protocol.schema import Schema
-from cordis_protocol.subschemas import map_children
+from cordis_protocol.subschemas import CONDITIONS, map_children
 from cordis_protocol.validator import SchemaError, Validator
 
 MAX_COMPILED_BYTES = 8 << 20  # of schemas' text; compiled, they take several times that
+_OUTLINE_BYTES = 64 << 10  # preparing to explain by so much takes about 15 ms
 _REFERENCE = re.compile(rb'"\$ref":"#/\$defs/([\w.-]+)')
 
 
@@ -42,7 +43,9 @@ class Definitions:
         for name in (waiting := list(names)):
             if name not in reached:
                 if name not in self._prepared:
-                    self._prepare(name, _relaxed(self.given.get(name, {})))
+                    schema = _relaxed(self.given.get(name, {}))
+                    # Another thread may have prepared and repaired it meanwhile.
+                    self._prepared.setdefault(name, (schema, references_of(schema)))
                 reached[name], references = self._prepared[name]
                 waiting += references
         return reached
@@ -51,16 +54,13 @@ class Definitions:
         for name in names:
             if name not in self.notes:
                 schema, notes = _repaired_alone(self._prepared[name][0])
-                self._prepare(name, schema)
+                self._prepared[name] = schema, references_of(schema)
                 self.notes[name] = notes  # last, as another thread may go by it
 
     def valid(self, names: list[str]) -> dict[str, Any]:
         """These and all that they lead to, each repaired on its own."""
         self.repair(self._reached(names))
         return self._reached(names)
-
-    def _prepare(self, name: str, schema: Any) -> None:
-        self._prepared[name] = schema, references_of(schema)
 
 
 class ImportedSchema(Schema):
@@ -132,7 +132,11 @@ class ImportedSchema(Schema):
     def _with_definitions(self, definitions: Definitions) -> Validator:
         def compiled(root: Any) -> Validator:
             reached = definitions.reached_from(root)
-            return _lenient({**root, "$defs": reached} if reached else root)
+            if not reached:
+                return _lenient(root)
+            # An answer's schema may reach most of its document.
+            outline = None if self._is_input else lambda: {**root, "$defs": _nearest(reached)}
+            return _lenient({**root, "$defs": reached}, outline=outline)
 
         root, own_notes = _relaxed(self._root()), list[str]()
         try:
@@ -174,6 +178,16 @@ def references_of(schema: Any) -> list[str]:
     return [name.decode() for name in dict.fromkeys(_REFERENCE.findall(json_codec.encode(schema)))]
 
 
+def _nearest(definitions: dict[str, Any]) -> dict[str, Any]:
+    """Only so many of the first keep their terms. The others allow anything."""
+    kept, size = dict.fromkeys(definitions, True), 0
+    for name, schema in definitions.items():
+        if (size := size + len(json_codec.encode(schema))) > _OUTLINE_BYTES:
+            break
+        kept[name] = schema
+    return kept
+
+
 def _repaired_alone(schema: Any) -> tuple[Any, list[str]]:
     """For one whose definitions are elsewhere."""
     if not isinstance(schema, dict):
@@ -186,7 +200,7 @@ def _relaxed(schema: Any) -> Any:
     def relax(inner: Any) -> Any:
         if not isinstance(inner, dict):
             return inner
-        inner = map_children(inner, relax)
+        inner = map_children(inner, relax) | {k: inner[k] for k in CONDITIONS if k in inner}
         if "oneOf" in inner and "anyOf" not in inner:
             inner["anyOf"] = inner.pop("oneOf")
         elif "oneOf" in inner:

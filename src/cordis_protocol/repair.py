@@ -6,7 +6,7 @@ from cordis_protocol import json_codec
 from cordis_protocol.drafts import respell
 from cordis_protocol.findings import Place, dotted
 from cordis_protocol.names import shorten
-from cordis_protocol.subschemas import children, referred, subschemas
+from cordis_protocol.subschemas import CONDITIONS, children, referred, subschemas
 from cordis_protocol.validator import SchemaError, Validator
 
 _MAX_REPAIRS = 200
@@ -47,10 +47,15 @@ def _tidied(source: dict[str, Any]) -> dict[str, Any]:
 
 
 def _drop(schema: dict[str, Any], place: Place) -> Place:
-    """Removes the innermost keyword on the way to `place`, and gives its own place."""
+    """Removes the innermost keyword on the way to `place`, and gives its own place.
+
+    A condition goes whole.
+    """
     for steps, child in children(schema):
         if tuple(map(str, place[: len(steps)])) != tuple(map(str, steps)):
             continue
+        if steps[0] in CONDITIONS:
+            break
         if isinstance(child, dict) and place[len(steps) :]:
             within = _drop(child, place[len(steps) :])
             return within and (*steps, *within)
@@ -59,6 +64,8 @@ def _drop(schema: dict[str, Any], place: Place) -> Place:
             return steps
     if place and place[0] in schema:
         del schema[str(place[0])]
+        if place[0] == "patternProperties":  # or the properties that it allowed would be refused
+            schema.pop("additionalProperties", None)
         return place[:1]
     return ()
 
@@ -68,6 +75,5 @@ def _drop_address(root: dict[str, Any]) -> Place:
     for keyword in ("$ref", "$schema", "$id"):
         for steps, schema in subschemas(root):
             if keyword in schema and referred(root, str(schema[keyword])) is None:
-                del schema[keyword]
-                return (*steps, keyword)
+                return _drop(root, (*steps, keyword))
     return ()

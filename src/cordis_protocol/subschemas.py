@@ -11,6 +11,7 @@ HOLD_NAMED_SCHEMAS = frozenset(
 )
 # By what their schemas describe: the value itself, its items, or its undeclared properties.
 IN_PLACE = frozenset({"allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas"})
+CONDITIONS = ("not", "if")  # where a looser schema can make the whole stricter
 OF_ITEMS = frozenset({"items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"})
 OF_OTHER_PROPERTIES = frozenset({"additionalProperties", "unevaluatedProperties"})
 HOLD_SCHEMAS = HOLD_NAMED_SCHEMAS.union(

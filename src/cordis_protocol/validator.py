@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import re
+from collections.abc import Callable
 from typing import Any
 
 import jsonschema_rs
@@ -31,14 +32,20 @@ class SchemaError(ValueError):
 
 
 class Validator:
-    """Raises SchemaError. A schema that is valid only as draft 7 is read as that."""
+    """Raises SchemaError. A schema that is valid only as draft 7 is read as that.
 
-    def __init__(self, source: Any, *, asserts_formats: bool = True) -> None:
+    `outline` gives a smaller, looser schema in normal form, by which failures are then explained.
+    """
+
+    def __init__(
+        self, source: Any, *, asserts_formats: bool = True, outline: Callable[[], Any] | None = None
+    ) -> None:
         if not isinstance(source, dict | bool):
             raise SchemaError("a schema must be a mapping")
         text = json_codec.encode(source)
         self.size = len(text)
         self.published: Any = source  # which names draft 7, if it was read as that
+        self._outline = outline
         self._is_plain = not _REFERENCE_OR_CHOICE.search(text)
         # Any keyword of our own makes the whole validator slower.
         keywords: Any = {"uniqueItems": UniqueItems} if b'"uniqueItems"' in text else {}
@@ -81,7 +88,7 @@ class Validator:
     @functools.cached_property
     def _explainer(self) -> Explainer | None:
         with contextlib.suppress(SchemaError):  # an older draft may allow what 2020-12 does not
-            return Explainer(self.normal, self._compile)
+            return Explainer(self._outline() if self._outline else self.normal, self._compile)
         return None
 
 

@@ -83,3 +83,49 @@ def test_only_so_much_stays_compiled(monkeypatch):
     for _ in range(2):
         assert [schema.accepts(3) for schema in schemas] == [n == 3 for n in range(10)]
     assert sum("_validator" in vars(schema) for schema in schemas) == 2
+
+
+@pytest.mark.parametrize(
+    ("source", "value"),
+    [
+        ({"not": {"pattern": "(?<"}}, "a"),
+        ({"not": {"properties": {"a": {"type": "str"}}}}, {"a": 1}),
+        ({"not": {"$ref": "#/$defs/gone"}}, "a"),
+        ({"if": {"required": "a"}, "then": {"required": ["b"]}}, {}),
+        ({"patternProperties": {"(": {}}, "additionalProperties": False}, {"a": 1}),
+        ({"not": {"oneOf": [NUMBER, {"minimum": 0}]}}, 1),
+    ],
+)
+def test_leniency_never_refuses_more(source, value):
+    schema = ImportedSchema({"properties": {"odd": source, "n": NUMBER}})
+    assert schema.problem({"odd": value}) is None
+    assert schema.problem({"n": "1"})
+
+
+def test_a_thread_that_comes_late_does_not_undo_a_repair():
+    class Overtaken(dict):
+        is_first = True
+
+        def get(self, name, default):
+            if self.is_first:
+                self.is_first = False
+                definitions.valid([name])  # as another thread may, at this very point
+            return self[name]
+
+    definitions = Definitions(Overtaken(Age={**NUMBER, "minimum": "0"}), "v1")
+    assert not ImportedSchema({"$ref": "#/$defs/Age"}, definitions).accepts("old")
+
+
+@pytest.mark.parametrize(("is_input", "far_path"), [(True, "/next" * 9 + "/id"), (False, "")])
+def test_an_answer_is_checked_whole_and_explained_by_the_nearest(monkeypatch, is_input, far_path):
+    monkeypatch.setattr(imported, "_OUTLINE_BYTES", 300)
+    chain = {
+        f"d{n}": {"properties": {"id": NUMBER, "next": {"$ref": f"#/$defs/d{n + 1}"}}}
+        for n in range(10)
+    }
+    schema = ImportedSchema({"$ref": "#/$defs/d0"}, Definitions(chain, "v1"), is_input=is_input)
+    value = {"id": "1"}
+    assert schema.problem({"next": value}).path == "/next/id"
+    for _ in range(9):
+        value = {"next": value}
+    assert schema.problem(value).path == far_path
