@@ -132,7 +132,8 @@ class StandIn(Examples):
                     values = written or [self.made_up(media.get("schema"), 2)]
                     common = {"status": code, "media_type": media_type, "is_own": bool(written)}
                     answers += [common | {"value": value} for value in values]
-        return answers or [{"status": 200, "media_type": "text/plain", "value": "text"}]
+        value = None if verb == "HEAD" else "text"
+        return answers or [{"status": 200, "media_type": value and "text/plain", "value": value}]
 
     def _faults(self) -> list[str]:
         if self.request is None:
