@@ -94,8 +94,8 @@ def service_failure(reply: HttpReply, redactor: Redactor, *, is_our_key: bool = 
     failure = http_failure(reply, text if is_plain else "")
     if reply.status == 401 and is_our_key:
         failure = Failure("unavailable", KEY_REFUSED, blame=Blame.PLUGIN, http_status=401)
-    if reply.status < 400:  # a redirect is about one resource, so no breaker counts it
-        return failure.replace(blame=Blame.NOBODY)
+    if reply.status < 400:  # the body only says "Redirecting"
+        return failure
     return failure.replace({"details": details or None})
 
 

@@ -37,11 +37,15 @@ class OfferBuilder(Generic[Route]):
         self._labels: list[str] = []
         self._matched: set[str] = set()
 
-    def wants(self, *labels: str) -> bool:
-        """By `include` and `exclude`, whose patterns may match any of the labels."""
+    def wants(self, *labels: str, former_name: str | None = None) -> bool:
+        """By `include` and `exclude`, whose patterns may match any of the labels.
+
+        Only `exclude` sees a `former_name`, which may be another's now.
+        """
         config = self._source.config
         self._labels += labels
-        included, excluded = _matching(config.include, labels), _matching(config.exclude, labels)
+        included = _matching(config.include, labels)
+        excluded = _matching(config.exclude, (*labels, former_name) if former_name else labels)
         self._matched |= included | excluded
         return bool(included or not config.include) and not excluded
 

@@ -178,3 +178,22 @@ def test_errors_reach_callers_models_and_operators(server, start_gateway):
     server.answer = lambda seen: {} if seen.verb == "POST" else Raw(503)
     assert gateway.result("op") == {}
     gateway.wait_for("up")
+
+
+async def test_a_head_has_no_result_whatever_its_get_would_send(answered):
+    reply, method = await answered(labelled("text/html", b""), verb="head")
+    assert reply.value is None
+    assert method.output.accepts(reply.value)
+
+
+async def test_a_header_that_is_not_ascii_does_not_cost_the_answer(answered):
+    reply, _ = await answered(Raw(201, {"id": 1}, {"location": "/caf\xe9"}), verb="post")
+    assert reply.value == {"id": 1}
+
+
+@pytest.mark.parametrize("written", ["c2Vj/cmV0==", "c2Vj%2FcmV0%3D%3D"])
+@pytest.mark.parametrize("echoed", ["c2Vj/cmV0==", "c2Vj%2FcmV0%3D%3D"])
+async def test_a_key_in_the_query_is_redacted_in_either_spelling(load, server, written, echoed):
+    up = await load(document(operation()), f"?key={written}")
+    server.answer = lambda seen: Raw(200, {}, {"link": f"</x?key={echoed}>"})
+    assert (await up.call("op")).http["headers"] == {"link": "</x?key=[redacted]>"}

@@ -215,7 +215,6 @@ async def test_a_slip_in_a_schema_costs_only_its_keyword(load, server, serve, sl
 async def test_a_name_that_is_taken_gives_way_to_the_path(load):
     paths = operation("/a") | operation("/b") | {"/c-d": {"get": {}}, "/c/d": {"get": {}}}
     assert list((await load(document(paths))).methods) == ["op", "get_b", "get_c_d", "get_c_d_2"]
-    assert list((await load(document(paths), include=["op"])).methods) == ["op", "get_b"]
 
 
 async def test_the_verb_gives_the_annotations(load):
@@ -424,3 +423,31 @@ async def test_health_makes_no_request_unless_asked(load, server):
 def test_settings_that_would_do_nothing_are_refused(settings, cause):
     with pytest.raises(msgspec.ValidationError, match=cause):
         msgspec.convert({"name": "up", **settings}, PluginConfig)
+
+
+@pytest.mark.parametrize("own", ["http://elsewhere/../admin", "/%2e%2e/admin"])
+async def test_an_operations_own_server_cannot_leave_the_endpoints_path(load, own):
+    paths = {**PING, "/x": {"get": {"servers": [{"url": own}]}}}
+    up = await load(document(paths), "/tenant")
+    assert list(up.methods) == ["op"]
+    assert "not a plain path" in up.backend.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("shared", "names"),
+    [
+        ("items_post", ["get_items", "items_post"]),
+        ("items_get", ["items_get", "post_items"]),
+        ("items", ["items", "post_items"]),
+    ],
+)
+async def test_a_shared_id_goes_to_the_verb_that_it_names(load, shared, names):
+    up = await load(document({"/items": {v: {"operationId": shared} for v in ("get", "post")}}))
+    assert list(up.methods) == names
+    assert [m.spec.description for m in up.methods.values()] == ["GET /items", "POST /items"]
+
+
+async def test_a_shared_id_excludes_both_and_includes_only_its_keeper(load):
+    paths = {**PING, "/items": {verb: {"operationId": "items_get"} for verb in ("get", "post")}}
+    assert list((await load(document(paths), exclude=["*_get"])).methods) == ["op"]
+    assert list((await load(document(paths), include=["*_get"])).methods) == ["items_get"]

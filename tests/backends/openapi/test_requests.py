@@ -359,3 +359,20 @@ async def test_a_file_that_is_described_by_its_url_can_be_sent(load, server):
     assert server.seen[0].json == {"cover": "https://a.test/b"}
     assert b'filename="b.png"' in server.seen[1].body
     assert b"pixels" in server.seen[1].body
+
+
+@pytest.mark.parametrize("media_type", [FORM, MULTIPART, "application/json"])
+@pytest.mark.parametrize("schema", [{"type": "object"}, holding(name={})])
+async def test_a_body_cannot_turn_a_post_into_a_delete(load, server, media_type, schema):
+    up = await load(posting({media_type: {"schema": schema}}))
+    fields = {"_method": "DELETE"}
+    with pytest.raises(Failure, match="_method"):
+        await up.call("op", fields if "properties" in schema else {"body": fields})
+    assert not server.seen
+
+
+async def test_a_document_may_ask_for_another_method_in_a_body(load, server):
+    schema = {"allOf": [holding(_method={"const": "PUT"})]}
+    up = await load(posting({FORM: {"schema": schema}}))
+    await up.call("op", {"body": {"_method": "PUT"}})
+    assert server.seen[0].body == b"_method=PUT"

@@ -19,7 +19,7 @@ from cordis_harness.backends.openapi.source import DocumentSource
 from cordis_harness.config.harness import PluginSource
 from cordis_harness.core.call import Call, Reply
 from cordis_harness.core.credentials import Credentials
-from cordis_harness.core.failure import Failure
+from cordis_harness.core.failure import Blame, Failure
 from cordis_protocol import rpc
 from cordis_protocol.contract import Method
 from cordis_protocol.findings import ConfigError
@@ -75,7 +75,7 @@ class OpenApiBackend(ExistingBackend[Operation]):
         except asyncio.CancelledError:
             self._was_left_waiting = True
             raise
-        if not operation.responses.is_result(operation.verb, answer.status):
+        if not operation.responses.is_result(answer.status):
             raise self._failure(operation, answer, credentials)
         if self.warning and operation.needs_gateways_key is not False:
             self.warning = None
@@ -90,6 +90,8 @@ class OpenApiBackend(ExistingBackend[Operation]):
         failure = errors.service_failure(answer, credentials.redactor, is_our_key=is_our_key)
         if failure.kind == "unavailable":
             self.warning = errors.KEY_REFUSED
+        if answer.status < 400:  # a redirect is about one resource, so no breaker counts it
+            failure = failure.replace(blame=Blame.NOBODY)
         if headers := operation.responses.headers_of(answer, credentials):
             told = {"details": headers} if answer.status < 400 else {}  # which is what models read
             return failure.replace({"http_status": answer.status, "http_headers": headers, **told})

@@ -9,7 +9,7 @@ from cordis_harness.backends.offer import Offer, OfferBuilder, UnusableError
 from cordis_harness.backends.openapi.arguments import Arguments
 from cordis_harness.backends.openapi.bodies import body_of
 from cordis_harness.backends.openapi.document import PLACEHOLDER, Document, Json, server_urls
-from cordis_harness.backends.openapi.operation import Operation
+from cordis_harness.backends.openapi.operation import METHOD_OVERRIDE, Operation
 from cordis_harness.backends.openapi.parameters import Encode
 from cordis_harness.backends.openapi.paths import PathTable, PathTemplate, split_target
 from cordis_harness.backends.openapi.responses import Responses
@@ -53,8 +53,8 @@ class Methods:
             )
             self._table.add(verb, path, slashed)
             tags = [f"tag:{tag}" for tag in items_of(described.get("tags"))]
-            labels = (name, _own_name(verb, key, described), f"{verb} {key}", f"{verb} {path}")
-            if self._builder.wants(*dict.fromkeys(labels), *tags):
+            labels = dict.fromkeys((name, f"{verb} {key}", f"{verb} {path}", *tags))
+            if self._builder.wants(*labels, former_name=_own_name(verb, key, described)):
                 try:
                     self._builder.add(*self._method(name, verb, key, described, slashed))
                 except UnusableError as reason:
@@ -108,9 +108,11 @@ class Methods:
             whole_query=arguments.whole_query,
             headers=placed["header"],
             cookies=placed["cookie"],
-            spoken_for=frozenset(named | fixed_names | {"_method"}),
+            spoken_for=frozenset(named | fixed_names | {METHOD_OVERRIDE}),
             body=body,
             body_argument=body_argument,
+            allows_override=verb != "POST"
+            or METHOD_OVERRIDE in self._inputs.declared_in(body and body.schema),
             arguments=parameter_names,
             responses=responses,
             needs_gateways_key=self._needs_gateways_key(described, fields),
@@ -148,11 +150,15 @@ def _name_from_path(verb: str, key: str) -> str:
 
 
 def method_names(operations: list[tuple[str, str, Json]]) -> list[str]:
-    """The first to have a name keeps it. A later one is named after its path."""
-    own = [_own_name(*operation) for operation in operations]
-    reserved, names = set(own), dict[str, None]()
-    for (verb, key, _), name in zip(operations, own, strict=True):
-        if name in names or len(name) > 200:
+    """Of those that share a name, the first keeps it, and the others are named after their paths.
+
+    But FastAPI gives a route's GET and POST one id, such as `items_post`: that is the POST's.
+    """
+    own = [(verb, key, _own_name(verb, key, described)) for verb, key, described in operations]
+    reserved, names = {name for *_, name in own}, dict[str, None]()
+    verbs = {name: verb for verb, _, name in own if name.endswith(f"_{verb.lower()}")}
+    for verb, key, name in own:
+        if name in names or verbs.get(name, verb) != verb or len(name) > 200:
             stem = _name_from_path(verb, key)[:_MAX_NAME]
             numbered = (f"{stem}_{number}" for number in itertools.count(2))
             choices = itertools.chain([stem], numbered)

@@ -13,6 +13,7 @@ from cordis_harness.backends.openapi.paths import PathTemplate
 from cordis_harness.backends.openapi.responses import Responses
 from cordis_protocol import json_codec
 
+METHOD_OVERRIDE = "_method"  # with which Rails, Laravel and others run a POST as another verb
 _EXPECT_A_LENGTH = ("POST", "PUT", "PATCH", "QUERY")
 _FITS_A_COOKIE = re.compile(r"[ -:<-~]*").fullmatch
 
@@ -38,6 +39,7 @@ class Operation:
     spoken_for: frozenset[str]  # query and cookie names that an object's keys may not take
     body: Body | None
     body_argument: str | None  # None if the body's fields stand among the params
+    allows_override: bool  # whether the body may have a METHOD_OVERRIDE field
     arguments: frozenset[str]  # those that are parameters
     responses: Responses
     needs_gateways_key: bool | None  # whether a 401 is about that; None if only where one is sent
@@ -60,9 +62,9 @@ class Operation:
         if self.body and self.body_argument is None:
             fields = {k: v for k, v in params.items() if k not in self.arguments}
             if fields or self.body.is_required:
-                headers["content-type"], data = self.body.write(fields)
+                headers["content-type"], data = self._write(self.body, fields)
         elif self.body and self.body_argument in params:
-            headers["content-type"], data = self.body.write(params[self.body_argument])
+            headers["content-type"], data = self._write(self.body, params[self.body_argument])
         if not data and self.verb in _EXPECT_A_LENGTH:
             headers["content-length"] = "0"
         return url, headers, data
@@ -74,6 +76,12 @@ class Operation:
         rest = {name: params[name] for name in self.arguments if name in params}
         comma = bool(rest) and len(rest) < len(params)
         return len(json_codec.encode(rest)) + len(json_body) - len("{}") + comma
+
+    def _write(self, body: Body, value: Any) -> tuple[str, bytes]:
+        if not self.allows_override and isinstance(value, dict) and METHOD_OVERRIDE in value:
+            message = f"the field {METHOD_OVERRIDE!r} would make this another operation"
+            raise refused(self.body_argument or METHOD_OVERRIDE, message, "call that one")
+        return body.write(value)
 
     def _pairs(self, parameters: list[Parameter], params: dict[str, Any]) -> Pairs:
         pairs: Pairs = []

@@ -25,6 +25,11 @@ def split_target(key: str) -> tuple[str, str]:
     return path or "/", query
 
 
+def is_plain(path: str) -> bool:
+    """Whether it has no `.` or `..`, in any spelling that a client or server would resolve."""
+    return {".", ".."}.isdisjoint(_SLASH.split(unquote(path)))
+
+
 @dataclass(eq=False, slots=True)
 class _Node:
     fixed: dict[str, "_Node"] = field(default_factory=dict)
@@ -84,7 +89,7 @@ class PathTemplate:
         slashed: Collection[str] = (),
         allows_slashes: bool,
     ) -> None:
-        if not template.startswith("/") or {".", ".."} & set(_SLASH.split(unquote(template))):
+        if not (template.startswith("/") and is_plain(template)):
             raise UnusableError("its path is not a plain path below the service's own")
         first, *rest = PLACEHOLDER.split(template)
         self._start = quote(first, _MAY_STAND_IN_A_PATH)

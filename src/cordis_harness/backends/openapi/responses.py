@@ -46,6 +46,7 @@ class Responses:
         self, document: Document, verb: str, described: Json, *, is_conditional: bool
     ) -> None:
         responses = {s.upper(): document.resolve_or_keep(r) for s, r in described.items()}
+        self._verb = verb
         self._statuses = frozenset(responses)
         named = (name.lower() for r in responses.values() for name in members(r, "headers"))
         declared = (name for name in named if name not in _NEVER_PASSED_ON and name.isascii())
@@ -62,7 +63,7 @@ class Responses:
         if not is_conditional:
             results.pop("304", None)
         for status, response in results.items():
-            for schema in self._schemas_of(document, verb, status, document.content(response)):
+            for schema in self._schemas_of(document, status, document.content(response)):
                 self.schemas += [] if schema in self.schemas else [schema]
         self._expects_json = any(map(is_json, self._accepted))
         if {} in self.schemas:
@@ -70,9 +71,10 @@ class Responses:
         self._may_be_text = not self.schemas or any(s.get("type") == "string" for s in self.schemas)
         self.accept = ", ".join(dict.fromkeys(self._accepted)) if self._expects_json else "*/*"
 
-    def is_result(self, verb: str, status: int) -> bool:
+    def is_result(self, status: int) -> bool:
         """A 303 after a write says that it was done, and where to see the outcome."""
-        if 200 <= status < 300 or status == 304 or (status == 303 and verb not in ("GET", "HEAD")):
+        is_write = self._verb not in ("GET", "HEAD")
+        if 200 <= status < 300 or status == 304 or (status == 303 and is_write):
             return True
         return 300 <= status < 400 and not self._statuses.isdisjoint((str(status), "3XX"))
 
@@ -86,7 +88,8 @@ class Responses:
         http = {"status": answer.status, "headers": self.headers_of(answer, credentials)}
         body, content_type = answer.body, answer.headers.get("content-type", BYTES)
         says_json = content_type == JSON or is_json(content_type)
-        if answer.status >= 300 and not says_json:  # a page that says "Redirecting"
+        is_redirect_page = answer.status >= 300 and not says_json
+        if is_redirect_page or self._verb == "HEAD":
             return Reply(None, http=http)
         if says_json or self._is_mislabelled_json(content_type, body):
             if not body:
@@ -116,10 +119,8 @@ class Responses:
         is_open = "content-type" not in answer.headers and all(map(is_text, self._unparsed))
         return is_open and not _CONTROL.search(answer.body)
 
-    def _schemas_of(
-        self, document: Document, verb: str, status: str, content: dict[str, Json]
-    ) -> list[Any]:
-        if verb == "HEAD" or status in _NO_CONTENT:
+    def _schemas_of(self, document: Document, status: str, content: dict[str, Json]) -> list[Any]:
+        if self._verb == "HEAD" or status in _NO_CONTENT:
             return [_NULL]
         as_json = min(
             (name for name in content if is_json(name) or essence(name) == "*/*"),

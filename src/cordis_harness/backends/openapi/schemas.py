@@ -75,6 +75,10 @@ class Schemas(Mapping[str, Any]):
             or not (name in excused or self._is_never_sent(fields.get(name)))
         ]
 
+    def declared_in(self, schema: Any) -> set[str]:
+        """The properties that it or any of its branches names."""
+        return {n for part in self._family(schema, _BRANCHES) for n in members(part, "properties")}
+
     def _convert(self, source: Any, beside: _Beside = _ALONE) -> Any:
         if not isinstance(source, dict):
             return source
@@ -107,7 +111,7 @@ class Schemas(Mapping[str, Any]):
         # Generators close each class of a hierarchy, which no value of a subclass could satisfy.
         if schema.get("additionalProperties") is False and (is_composed or beside.declared):
             fields = members(schema, "properties")
-            others = (beside.declared | self._declared_in(source, _BRANCHES)) - fields.keys()
+            others = (beside.declared | self.declared_in(source)) - fields.keys()
             schema["properties"] = fields | {name: {} for name in sorted(others)}
         dialect.translate(schema, nullable=nullable)
         return schema
@@ -146,9 +150,6 @@ class Schemas(Mapping[str, Any]):
         fields = [field for part in parts for field in members(part, "properties").items()]
         never_sent = frozenset(name for name, field in fields if self._is_never_sent(field))
         return _Beside(never_sent, frozenset(name for name, _ in fields))
-
-    def _declared_in(self, schema: Any, keywords: tuple[str, ...]) -> set[str]:
-        return {n for part in self._family(schema, keywords) for n in members(part, "properties")}
 
     def _is_never_sent(self, field: Any) -> bool:
         if isinstance(field, dict) and "$ref" not in field and "allOf" not in field:

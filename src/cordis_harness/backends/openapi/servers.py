@@ -5,6 +5,7 @@ from urllib.parse import urljoin, urlsplit
 
 from cordis_harness.backends.offer import UnusableError
 from cordis_harness.backends.openapi.document import Document
+from cordis_harness.backends.openapi.paths import is_plain
 from cordis_harness.config.plugin import is_http_url
 from cordis_protocol.findings import ConfigError
 
@@ -45,6 +46,8 @@ class Servers:
         if own and not (self._has_endpoint or any(map(self._is_here, own))):
             raise UnusableError("its own `servers` are on another host, and `endpoint` is not set")
         if own and set(own).isdisjoint(self._usual) and path.endswith(self._usual_path):
+            if not is_plain(self._path_of(own)):
+                raise UnusableError("its own server's path is not a plain path")
             path = path.removesuffix(self._usual_path)
             path = path.removesuffix(self._path_of(own)) + self._path_of(own)
         return self._origin + path
