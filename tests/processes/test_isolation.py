@@ -158,6 +158,12 @@ async def test_a_confined_child_gets_signals_and_cannot_read_another(confined):
     assert first.process.returncode == -signal.SIGTERM
 
 
+async def test_the_gateways_environment_is_hidden_even_with_no_data_dir(confined, tmp_path):
+    reading = confined("cat", f"/proc/{os.getpid()}/environ", hidden=tmp_path / "absent")
+    _, status = await outcome(reading)
+    assert status == 1
+
+
 async def test_a_link_to_the_directory_hides_the_directory(confined, tmp_path):
     (tmp_path / "hidden" / "key").touch()
     (tmp_path / "link").symlink_to("hidden")

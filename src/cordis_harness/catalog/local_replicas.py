@@ -56,10 +56,8 @@ class LocalProcesses:
         async def serve(child: Child) -> None:
             url = f"http://127.0.0.1:{port}"
             replica = pool.add(url)
-            replica.pid, replica.on_hung = (
-                child.process.pid,
-                partial(self.replace, child.process.pid),
-            )
+            replica.pid = child.process.pid
+            replica.on_hung = partial(self.replace, child.process.pid)
             try:
                 await child.process.wait()
             finally:

@@ -18,8 +18,9 @@ _PR_SET_DUMPABLE = 4
 
 def confinement(hidden: Path | None, cwd: Path, descriptor: int) -> list[str]:
     """The words to put before a command. If they fail, `descriptor` is told why. Raises OSError."""
-    if not (hidden and _is_possible() and (places := _places_of(hidden))):
+    if not (hidden and _is_possible()):
         return []
+    places = _places_of(hidden)  # with none, the namespace still hides the gateway's environment
     if any(cwd.resolve().is_relative_to(place) for place in places):
         reason = "it would run inside data_dir, which is hidden from it; move one of the two"
         raise OSError(errno.EACCES, reason)
@@ -33,7 +34,7 @@ def _words(descriptor: int, places: list[str]) -> list[str]:
 def _places_of(directory: Path) -> list[str]:
     """Where it is, and where it went if a child has moved one of its parents."""
     places = {os.path.realpath(directory)}
-    with contextlib.suppress(FileNotFoundError):
+    with contextlib.suppress(OSError):
         places.add(os.readlink(f"/proc/self/fd/{_held_open(directory)}"))
     return sorted(filter(os.path.isdir, places), reverse=True)  # an inner one first
 
