@@ -189,6 +189,13 @@ def test_an_intent_is_on_record_before_the_plugin_acts(start_gateway, fake_plugi
     assert [gateway.result(plugin=name) for name in ("reads", "writes", "reads")] == [0, 1, 1]
 
 
+def test_a_refused_call_leaves_no_intent(start_gateway, plugin):
+    keys = [{"name": "loud", "key": "loud", "rate_limit": 0.001}]
+    gateway = start_gateway(plugin.entry(), auth={"keys": keys}, audit={"intent": True}, key="loud")
+    assert [gateway.call("work").status_code for _ in range(3)] == [200, 429, 429]
+    assert len(audit_records(gateway.data_dir, action_type="intent")) == 1
+
+
 def test_sigterm_lets_a_call_finish_and_records_it(start_gateway, fake_plugin):
     plugin = fake_plugin()
     plugin.answer = plugin.hang

@@ -31,6 +31,7 @@ def layers(
         for_plugins(plugin.breaker),  # outside retries: it counts calls, not attempts
         for_plugins(plugin.shares),  # outside the queue, whose calls hold memory too
         for_plugins(plugin.limits),  # outside retries: a call keeps its slot between attempts
+        *([for_plugins(audit.intent_layer)] if audit else []),  # after every refusal
         for_plugins(plugin.retries),  # outside the attempt, so that a second can go elsewhere
     ]
 

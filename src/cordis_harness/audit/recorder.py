@@ -3,14 +3,14 @@
 import asyncio
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from typing import Any
 
 from cordis_harness.audit.records import Record, event
 from cordis_harness.audit.writer import Writer
 from cordis_harness.config.governance import AuditSettings
-from cordis_harness.core.call import Call, Reply, Service
+from cordis_harness.core.call import Call, CallRequest, Reply, Service
 from cordis_harness.core.events import (
     AdminAction,
     ContractViolated,
@@ -57,8 +57,6 @@ class AuditRecorder:
         writer, describe = self._writer, self._describer(target)
 
         async def recorded(call: Call) -> Reply:
-            if self.settings.intent and not target.idempotent and not self.blockage():
-                writer.append(describe(call, "STARTED", 0))
             if writer.problem and (reason := self.blockage()):
                 self._counted[call.caller.name]["audit_unavailable"] += 1
                 raise Failure("unavailable", reason, retry_after_s=1)
@@ -76,6 +74,22 @@ class AuditRecorder:
             return reply
 
         return recorded
+
+    def intent_layer(self, target: Target, inner: Service) -> Service:
+        """Records a write before it is sent, with `audit.intent`."""
+        if target.idempotent:
+            return inner
+        describe = self._describer(target)
+
+        def announced(call: Call) -> Awaitable[Reply]:
+            if self.settings.intent:
+                if not self.blockage():
+                    self._writer.append(describe(call, "STARTED", 0))
+                if reason := self.blockage():
+                    raise Failure("unavailable", reason, retry_after_s=1)
+            return inner(call)
+
+        return announced
 
     def write_counts(self) -> None:
         for caller, counts in self._counted.items():
@@ -156,13 +170,12 @@ class AuditRecorder:
     def _violated(self, violated: ContractViolated) -> None:
         """The reason is left out: it may quote the answer."""
         request = violated.call.request
-        user_id = request.principal.user
         record = event(
             "violation",
             "CONTRACT_VIOLATION",
             request.principal.caller,
             trace_id=request.trace_id,
-            user_id_hash=None if user_id is None else self._hash_user(user_id),
+            user_id_hash=self._user_of(request),
             node_id=request.node and request.node.id,
             capability_id=violated.plugin,
             method=violated.method,
@@ -171,14 +184,17 @@ class AuditRecorder:
 
     def _not_called(self, ended: NodeNotCalled) -> None:
         request, now = ended.run.request, datetime.now(UTC)
-        user_id = request.principal.user
         record = Record(
             0, "node", ended.status.upper(), request.trace_id, ended.run.caller.name,
-            None if user_id is None else self._hash_user(user_id),
+            self._user_of(request),
             ended.node.id, ended.plugin, ended.method, now, now, 0, 0, 0,
             pipeline_id=ended.node.pipeline_id, error=ended.error,
         )  # fmt: skip
         self._writer.append(record)
+
+    def _user_of(self, request: CallRequest) -> str | None:
+        user_id = request.principal.user
+        return None if user_id is None else self._hash_user(user_id)
 
     def _tool_changed(self, tool: ToolChanged) -> None:
         detail = {"change": tool.change, "fields": tool.fields, "withheld": tool.is_withheld}
