@@ -129,6 +129,19 @@ def test_a_pipeline_with_a_denied_node_does_not_start(gateway, hits):
     assert run(gateway, "outer", "root").status_code == 200
 
 
+def test_a_denied_node_counts_while_its_plugin_is_down(start_gateway, plugins, hits, tmp_path):
+    (tmp_path / "p.flow").write_text(
+        "nodes: [{id: a, capability: own/read}, {id: b, capability: down/wipe}]"
+    )
+    down = {"name": "down", "endpoint": f"http://127.0.0.1:{free_port()}"}
+    auth = {"keys": [{"name": "app", "key": "app", "deny": ["down/wipe"]}]}
+    gateway = start_gateway(
+        plugins["own"].entry("own"), down, auth=auth, pipelines=["p.flow"], key="app"
+    )
+    assert kind(run(gateway, "p")) == "forbidden" and hits() == []
+    assert gateway.http.get("/api/v1/pipelines").json() == []
+
+
 @pytest.mark.parametrize("key", ["app", "narrow"])
 def test_a_denied_backup_is_passed_over(gateway, hits, key):
     refused = gateway.call(plugin="to-own", headers=bearer(key))
@@ -359,4 +372,5 @@ def test_with_no_auth_the_clients_of_a_bare_proxy_need_the_key(
 def test_with_no_auth_a_published_gateway_needs_the_key(start_gateway):
     gateway = start_gateway({"server": {"public_url": "https://tools.example"}})
     assert gateway.http.get("/v1/tools").status_code == 401
-    assert gateway.http.get("/v1/tools", headers=gateway.admin).status_code == 200
+    own_page = gateway.admin | {"origin": "https://tools.example"}
+    assert gateway.http.get("/v1/tools", headers=own_page).status_code == 200

@@ -36,9 +36,8 @@ class FeatureTarget(PluginTarget):
     """Resources and prompts may show anything of a server, so they need the whole plugin."""
 
     def allows(self, caller: Caller) -> bool:
-        tools = (target for target in self.owner.targets if target.kind == "method")
         is_whole = caller.may(self.plugin) and not (
-            caller.deny and any(t.denies(caller) for t in tools)
+            caller.deny and any(caller.is_denied(self.plugin, n) for n in self.owner.variants())
         )
         return is_whole and super().allows(caller)
 

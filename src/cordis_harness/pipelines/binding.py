@@ -59,7 +59,10 @@ class Bound:
         # A derived schema is only shown. The preflight check knows which nodes will run.
         enforced = self.method if self.pipeline.input else _method(self.pipeline, _ANY_INPUT)
         rules = IntakeRules((enforced,), (settings.timeout_ms or math.inf) / 1000)
-        nodes = (n for t in self.targets.values() for n in ((t.plugin, t.method.name), *t.nodes))
+        nodes = [n for t in self.targets.values() for n in ((t.plugin, t.method.name), *t.nodes)]
+        for node in self.pipeline.nodes.keys() - self.targets.keys():  # no contract yet
+            plugin, method = self.pipeline.nodes[node].capability.split()
+            nodes.append((plugin, method or ""))
         return Target(
             self.pipeline.id, self.method, _not_served, self.idempotent, "pipeline", rules,
             is_checked=self.is_checked, calls=self.calls, nodes=frozenset(nodes),
