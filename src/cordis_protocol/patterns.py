@@ -15,15 +15,33 @@ from typing import Any
 import jsonschema_rs
 
 from cordis_protocol import json_codec
+from cordis_protocol.subschemas import subschemas
 
 _BACKTRACKS = re.compile(r"\(\?<?[=!]|\\[1-9k]")
 OPTIONS = jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000)
 QUICK_S, FULL_S = 0.002, 1.0  # for all the patterns of one check
 _MAX_TEXT = 2_000_000  # characters; the engine's memory grows with them
 _SHORT_TEXT = 128  # the validator's own engine is quicker for these, and its limit ends it soon
+_MAX_KEY_STEPS = 4000**2  # about 10 ms for a quadratic pattern
 _MAX_STRETCH = 16
 _PATTERN_IN_JSON = re.compile(rb'"pattern":("(?:\\.|[^"\\])*")')
-_ESCAPE_CLASS_OR_END = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]|\$", re.DOTALL)
+_TOKEN = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]|[$.]", re.DOTALL)
+# What these mean in ECMA-262, as the inside of a class. `regex` gives them other meanings.
+_CLASSES = {
+    r"\d": "0-9",
+    r"\D": r"\x00-/:-\U0010ffff",
+    r"\w": "0-9A-Z_a-z",
+    r"\W": r"\x00-/:-@\[-^`{-\U0010ffff",
+    r"\s": r"\t-\r\p{Zs}\u2028\u2029\ufeff",
+    r"\S": r"\x00-\x08\x0e-\x1f!-\x9f\xa1-\u167f\u1681-\u1fff\u200b-\u2027\u202a-\u202e"
+    r"\u2030-\u205e\u2060-\u2fff\u3001-\ufefe\uff00-\U0010ffff",
+}
+_OUTSIDE_A_CLASS = {escape: f"[{inside}]" for escape, inside in _CLASSES.items()} | {
+    "$": r"\Z",
+    ".": r"[^\n\r\u2028\u2029]",
+    r"\b": r"(?a:\b)",
+    r"\B": r"(?a:\B)",
+}
 
 
 class TooSlowError(Exception):
@@ -55,6 +73,25 @@ def any_backtracks(schema: bytes) -> bool:
     return any(map(_BACKTRACKS.search, found))
 
 
+def any_names_backtrack(schema: Any) -> bool:
+    """Whether a pattern under `patternProperties` does. Only the validator can match those."""
+    named = (inner.get("patternProperties") for _, inner in subschemas(schema))
+    return any(_BACKTRACKS.search(p) for one in named if isinstance(one, dict) for p in one)
+
+
+def check_key_lengths(value: Any) -> None:
+    """Raises TooSlowError if such a pattern could hold the interpreter for long on the keys."""
+    steps = 0
+    for one in (waiting := [value]):
+        if type(one) is dict:
+            steps += sum(len(key) ** 2 for key in one if len(key) > _SHORT_TEXT)
+        if type(one) in (dict, list):
+            inner = one.values() if type(one) is dict else one
+            waiting += [item for item in inner if type(item) in (dict, list)]
+    if steps > _MAX_KEY_STEPS:
+        raise TooSlowError
+
+
 class Pattern:
     def __init__(self, parent_schema: Any, pattern: str, schema_path: Any) -> None:
         self._matches = _matcher(pattern)
@@ -65,6 +102,12 @@ class Pattern:
             raise ValueError(self._message)
 
 
+def _ported(token: re.Match[str]) -> str:
+    if token[0].startswith("["):
+        return re.sub(r"\\.", lambda escape: _CLASSES.get(escape[0], escape[0]), token[0])
+    return _OUTSIDE_A_CLASS.get(token[0], token[0])
+
+
 @functools.lru_cache(maxsize=1024)
 def _matcher(pattern: str) -> Callable[[str], bool]:
     own = jsonschema_rs.validator_for({"pattern": pattern}, pattern_options=OPTIONS).is_valid
@@ -72,10 +115,8 @@ def _matcher(pattern: str) -> Callable[[str], bool]:
         return own
     import regex  # few schemas need it
 
-    # As in ECMA-262, `$` does not match before a last newline, and `\d` and `\w` are ASCII.
-    ported = _ESCAPE_CLASS_OR_END.sub(lambda found: r"\Z" if found[0] == "$" else found[0], pattern)
     try:
-        compiled = regex.compile(ported, 0 if "\\p" in pattern.lower() else regex.ASCII)
+        compiled = regex.compile(_TOKEN.sub(_ported, pattern))
     except regex.error:
         return own
 

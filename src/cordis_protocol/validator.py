@@ -60,7 +60,8 @@ class Validator:
                 self._compiled = self._compile(self.published)
             except SchemaError:
                 raise error from None
-        self.may_be_slow = patterns.any_backtracks(text)
+        self._limits_keys = b'"patternProperties"' in text and patterns.any_names_backtrack(source)
+        self.may_be_slow = self._limits_keys or patterns.any_backtracks(text)
         if self.may_be_slow:
             keywords["pattern"] = patterns.Pattern
             self._compiled = self._compile(self.published)
@@ -72,6 +73,8 @@ class Validator:
 
     def problem(self, value: Any, budget_s: float) -> Problem | None:
         """Raises TooSlowError."""
+        if self._limits_keys:
+            patterns.check_key_lengths(value)
         with patterns.budget(budget_s):
             return None if self.is_valid(value) else self._explain(value) or _UNEXPLAINED
 

@@ -2,8 +2,6 @@
 
 import jsonschema_rs
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from cordis_protocol import explainer, patterns
 from cordis_protocol.schema import Schema
@@ -85,15 +83,20 @@ def test_many_short_texts_share_one_budget():
         schema.problem(["aaa"] * 500_000, quick=True)
 
 
-@given(
-    st.sampled_from(
-        [r"^(?=\d)\w+$", r"^(?!a)[^$]\$?$", r"(.)\1", r"(?<=a)\p{L}", r"^(?!\W)[\w\]]*$"]
-    ),
-    st.text("a1é٣$]\n", max_size=3),
-)
-def test_patterns_that_backtrack_mean_what_they_do_to_the_validator(pattern, text):
-    expected = jsonschema_rs.is_valid({"pattern": pattern}, text)
-    assert Schema({"pattern": pattern}).accepts(text) == expected
+@pytest.mark.parametrize("atom", [r"\d", r"\D", r"\w", r"\W", r"\s", r"\S", r"\p{L}", r"\$", "."])
+@pytest.mark.parametrize("form", ["^(?!x){}$", "^(?!x)[{}]$", "^(?!x)[^{}_]$"])
+def test_patterns_that_backtrack_mean_what_they_do_to_the_validator(atom, form, monkeypatch):
+    monkeypatch.setattr(patterns, "_SHORT_TEXT", -1)
+    source = {"pattern": form.format(atom)}
+    own, schema = jsonschema_rs.validator_for(source).is_valid, Schema(source)
+    texts = [*"a1é٣$]_ .\n\r\t\x1c\x85\xa0\u2028\u3000\ufeff😀", "a\n"]
+    assert [t for t in texts if schema.accepts(t) != own(t)] == []
+
+
+def test_a_long_key_is_not_matched_against_a_pattern_that_backtracks():
+    schema = Schema({"patternProperties": {r"(?=.*\d)[a-z]": False}})
+    assert schema.problem({"rows": [{"a" * 1000: 1}]}) is None
+    assert schema.problem({"a" * 1_000_000: 1}) == TOO_SLOW
 
 
 @pytest.mark.parametrize(
