@@ -11,6 +11,7 @@ from typing import Any
 
 import jsonschema_rs
 
+from cordis_protocol import json_codec
 from cordis_protocol.problems import GENERAL_ADVICE, Path, Problem, problem_of, schema_at, value_at
 from cordis_protocol.subschemas import applicable, map_children
 
@@ -54,7 +55,9 @@ class Explainer:
                     errors.append(self._error(branch, value))
             fitting = [e for e in errors if e and (e.kind.name != "type" or e.instance_path[1:])]
             if len(fitting) != 1 or None in errors or is_late:
-                return self._at_choice(error, path, fits_several=None in errors)
+                is_decided = isinstance(value, dict) and not (None in errors or is_late)
+                at_tag = self._at_tag(holder["x-branches"], path, value) if is_decided else None
+                return at_tag or self._at_choice(error, path, fits_several=None in errors)
             error = fitting[0]
         return None
 
@@ -83,15 +86,33 @@ class Explainer:
         return None
 
     def _is_ruled_out(self, branch: int, value: Any) -> bool:
-        """Whether a tag, which is a property with one allowed value, names another branch."""
-        for schema in applicable([self._branches[branch]], self._normal, {"allOf"}):
-            properties = schema_at(schema, ["properties"]) if isinstance(value, dict) else {}
-            for name in properties:
-                inner = schema_at(properties, [name])
-                allowed = [inner["const"]] if "const" in inner else inner.get("enum", ())
-                if len(allowed) == 1 and value.get(name, allowed[0]) != allowed[0]:
-                    return True
-        return False
+        """Whether a tag names another branch."""
+        tags = _tags(self._parts(branch)) if isinstance(value, dict) else {}
+        return any(value.get(name, tag) != tag for name, tag in tags.items())
+
+    def _parts(self, branch: int) -> list[dict[str, Any]]:
+        found = applicable([self._branches[branch]], self._normal, {"allOf"})
+        return [part for part in found if isinstance(part, dict)]
+
+    def _at_tag(self, branches: list[int], path: Path, value: dict[str, Any]) -> Problem | None:
+        """For a tag that every branch for objects has, if it is missing or names none of them."""
+        objects = [
+            parts
+            for parts in map(self._parts, branches)
+            if all("object" in part.get("type", "object") for part in parts)
+        ]
+        tags = list(map(_tags, objects))
+        for name in tags[0] if tags else ():
+            if not all(name in own for own in tags):
+                continue
+            allowed = [own[name] for own in tags]
+            is_required = all(any(name in p.get("required", ()) for p in o) for o in objects)
+            if value[name] not in allowed if name in value else is_required:
+                distinct = dict.fromkeys(json_codec.encode(tag).decode() for tag in allowed)
+                state = "names none of the choices" if name in value else "is missing"
+                advice = f"use one of [{','.join(distinct)}]"
+                return Problem.at([*path, name], f"the tag {name!r} {state}", advice, "enum", {})
+        return None
 
     def _at_choice(self, error: Error, path: Path, *, fits_several: bool) -> Problem:
         [keyword] = schema_at(self._root, [*error.schema_path[:-2], "if"])
@@ -99,3 +120,15 @@ class Explainer:
         message = f"the value fits {count} of the schemas under {keyword!r}"
         owner = schema_at(self._root, error.schema_path[:-4])
         return Problem.at(path, message, GENERAL_ADVICE, keyword, owner)
+
+
+def _tags(parts: list[dict[str, Any]]) -> dict[str, Any]:
+    """The properties that have one allowed value, with that value."""
+    tags = {}
+    for part in parts:
+        for name in schema_at(part, ["properties"]):
+            inner = schema_at(part, ["properties", name])
+            allowed = [inner["const"]] if "const" in inner else inner.get("enum", ())
+            if len(allowed) == 1:
+                tags[name] = allowed[0]
+    return tags

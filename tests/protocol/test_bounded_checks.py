@@ -118,3 +118,19 @@ def test_a_suggestion_never_drops_what_the_caller_meant_to_send(params, suggesti
         "$defs": {"issue": {"type": "object", "properties": {"labels": {}}}},
     }
     assert Schema(schema).problem(params).suggestion == suggestion
+
+
+@pytest.mark.parametrize("keyword", ["anyOf", "oneOf"])
+def test_a_bad_tag_is_named_with_its_allowed_values(keyword):
+    def pet(kind):
+        tagged = {"kind": {"const": kind}, "age": {"type": "integer"}}
+        return {"type": "object", "properties": tagged, "required": ["kind"]}
+
+    choice = {keyword: [{"$ref": "#/$defs/cat"}, pet("dog"), {"type": "null"}]}
+    schema = Schema({"properties": {"pet": choice}, "$defs": {"cat": pet("cat")}})
+    for wrong in ({"kind": "secret"}, {}):
+        problem = schema.problem({"pet": wrong})
+        assert (problem.path, problem.suggestion) == ("/pet/kind", 'use one of ["cat","dog"]')
+        assert "secret" not in problem.message
+    assert schema.problem({"pet": {"kind": "dog", "age": "1"}}).path == "/pet/age"
+    assert schema.problem({"pet": 1}).path == "/pet"
