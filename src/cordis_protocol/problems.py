@@ -10,7 +10,7 @@ import jsonschema_rs
 
 from cordis_protocol import json_codec
 from cordis_protocol.names import near_names, shorten
-from cordis_protocol.subschemas import IN_PLACE, applicable
+from cordis_protocol.subschemas import IN_PLACE, applicable, pointer_of
 
 GENERAL_ADVICE = "compare it with the schema"
 _LIMIT_ADVICE = {
@@ -48,9 +48,8 @@ class Problem:
     @classmethod
     def at(cls, path: Path, message: str, advice: str, keyword: str, owner: Any) -> "Problem":
         """`owner` is the schema that failed, which may have a suggestion of its own."""
-        pointer = "".join("/" + str(s).replace("~", "~0").replace("/", "~1") for s in path)
         suggestion = shorten(str(owner.get("x-suggestion", advice)), 1000)
-        return cls(shorten(pointer, 2000), shorten(message, 500), suggestion, keyword)
+        return cls(shorten(pointer_of(path), 2000), shorten(message, 500), suggestion, keyword)
 
 
 def problem_of(error: jsonschema_rs.ValidationError, root: Any, path: Path, value: Any) -> Problem:

@@ -66,6 +66,10 @@ def applicable(
                 waiting += [referred(root, schema["$ref"], UNRESOLVED)] if "$ref" in schema else []
 
 
+def pointer_of(steps: Iterable[str | int]) -> str:
+    return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in steps)
+
+
 def pointer_steps(pointer: str) -> list[str]:
     return [step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:]]
 

@@ -10,7 +10,6 @@ from typing import Any
 import msgspec
 
 from cordis_protocol import json_codec
-from cordis_protocol.names import shorten
 from cordis_protocol.schema import Problem, Schema
 from cordis_protocol.subschemas import applicable, referred, subschemas
 from cordis_sdk import exact, schemas
@@ -45,9 +44,8 @@ class InvalidValueError(ValueError):
         self.place = place
 
     def problem(self) -> Problem:
-        path = "".join("/" + str(s).replace("~", "~0").replace("/", "~1") for s in self.place)
         advice = "send standard base64, with its padding" if str(self) == _NOT_BASE64 else ""
-        return Problem(shorten(path, 2000), shorten(str(self), 500), advice or "change this value")
+        return Problem.at(self.place, str(self), advice or "change this value", "", {})
 
 
 def read_bytes(schema: dict[str, Any]) -> Convert | None:

@@ -17,6 +17,7 @@ from cordis_harness.policies.fallback import is_backup
 from cordis_harness.policies.intake import missing_context
 from cordis_protocol.names import near_names, shorten
 from cordis_protocol.schema import Schema
+from cordis_protocol.subschemas import pointer_of
 
 _KNOWN_AHEAD = (Root.INPUT, Root.CONTEXT, Root.CLAIM)
 _ABSENT = object()
@@ -197,8 +198,8 @@ class Preflight:
                 yield use
 
     def _refusal(self, flaw: _Flaw, scope: Scope) -> Failure:
-        steps = [str(step).replace("~", "~0").replace("/", "~1") for step in flaw.path.steps]
-        pointer = shorten("".join(f"/{step}" for step in steps) + flaw.within, 2000)
+        steps = flaw.path.steps
+        pointer = shorten(pointer_of(steps) + flaw.within, 2000)
         if flaw.path.root is Root.CONTEXT:
             kind = "missing_context" if flaw.value is _ABSENT else "invalid_params"
             message = f"Invalid context: {pointer}: {flaw.message}"
@@ -207,8 +208,8 @@ class Preflight:
         if flaw.value is _ABSENT and len(steps) == 1:
             used = {use.path.steps[0] for use in self._uses if use.path.steps}
             unused = [name for name in list(scope.input)[:100] if name not in used]
-            for near in near_names(steps[0], unused, limit=1):
-                suggestion = f"rename {shorten(near)!r} to {flaw.path.steps[0]!r}"
+            for near in near_names(str(steps[0]), unused, limit=1):
+                suggestion = f"rename {shorten(near)!r} to {steps[0]!r}"
         message = f"Invalid params: {pointer}: {flaw.message}"
         return Failure("invalid_params", message, path=pointer, suggestion=suggestion)
 
