@@ -124,6 +124,7 @@ class Catalog:
             discovered = {n for n, plugin in self.plugins.items() if plugin.source.is_discovered}
             withheld = {n: plugin.withheld for n, plugin in self.plugins.items() if plugin.withheld}
             self.index = Index([*methods, *self._pipelines], discovered, withheld)
+            self._snapshots.outdate()
             self._changed.set()
             self._changed = asyncio.Event()
             self._events.emit(CatalogChanged())

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from cordis_harness.catalog.index import Index
 from cordis_harness.catalog.pool import Pool
-from cordis_harness.core.call import Call, Name, Reply
+from cordis_harness.core.call import Call, Name, Reply, Service
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import GATEWAY
 from cordis_harness.core.target import Target
@@ -39,6 +39,7 @@ class Snapshots:
 
     def __init__(self, index: Callable[[], Index], pools: Callable[[], dict[str, Pool]]) -> None:
         self._index, self._pools = index, pools
+        self._latest: dict[Service, Snapshot] = {}  # of the present index, by pipeline
         self._in_use: set[Snapshot] = set()
         self._released = asyncio.Event()
 
@@ -46,15 +47,13 @@ class Snapshots:
         """The pipeline, with each run holding a snapshot. A nested run shares its caller's."""
         if not pipeline.calls:
             return pipeline
-        latest: Snapshot | None = None
 
         async def on_snapshot(call: Call) -> Reply:
-            nonlocal latest
             if call.snapshot:
                 return await pipeline.service(call)
-            if latest is None or latest.index is not self._index():
-                latest = Snapshot(pipeline, self._index(), self._pools())
-            snapshot = call.snapshot = latest
+            if on_snapshot not in self._latest:
+                self._latest[on_snapshot] = Snapshot(pipeline, self._index(), self._pools())
+            snapshot = call.snapshot = self._latest[on_snapshot]
             snapshot.runs += 1
             self._in_use.add(snapshot)
             try:
@@ -66,6 +65,10 @@ class Snapshots:
                     self._released.set()
 
         return dataclasses.replace(pipeline, service=on_snapshot)
+
+    def outdate(self) -> None:
+        """The index has changed. Only the runs under way still hold the earlier one."""
+        self._latest.clear()
 
     def move(self, old: Pool, new: Pool) -> None:
         """Runs go on with the pool that has taken another's place."""
