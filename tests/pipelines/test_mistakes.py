@@ -144,6 +144,8 @@ def test_a_likely_slip_is_a_note(bench, value, message):
         "example.com",
         "https://example.com/buyer.output",
         "report.csv",
+        "input.csv",
+        "params.yaml",
         ".csv",
         "It costs 5$. Thanks, customer.",
         "$$.buyer.output",

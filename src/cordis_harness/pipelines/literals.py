@@ -15,6 +15,9 @@ _NAME = re.compile(
     r"(?<![\w/@.-])(?P<opening>[.{$]|%\(|)(?P<name>[^\W\d][\w-]*)(?P<rest>[.\[]\S+)?"
 )
 _PATH = re.compile(r"[\w-]+(\.[\w-]+|\[\d+\])*")
+_FILE_SUFFIX = re.compile(
+    r"\.(csv|tsv|txt|md|jsonl?|ya?ml|toml|xml|html|pdf|docx|xlsx|png|jpe?g|wav|mp[34]|zip)", re.I
+)
 _IF_MEANT = "If it is meant as text, write {$expr: \"'...'\"}"
 
 
@@ -52,7 +55,8 @@ def _mention(
         elif opening:
             is_meant = is_root or name == key or (name in nodes and bool(rest))
         elif rest:
-            is_meant = found[0] == text and (is_root or name in FOREIGN_ROOTS)
+            is_file = _FILE_SUFFIX.fullmatch(rest) and rest[1:] not in (key, *inputs)
+            is_meant = found[0] == text and (is_root or name in FOREIGN_ROOTS) and not is_file
         else:
             is_meant = name == text and (name in inputs or name in ("item", key))
         if is_meant:
