@@ -2,7 +2,7 @@
 
 import base64
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from inspect import Parameter
 from typing import Annotated, Any
 
@@ -160,6 +160,8 @@ def _as_for_json(schema: Any) -> Any:
         if own.get("info_arg"):
             function = own["function"]
             own["function"] = lambda *given: function(*given[:-1], _JsonInfo(given[-1]))
+        if copy["type"] == "model" and "function" in own:
+            own["function"] = _given_only_fields(own["function"], copy["cls"])
     elif is_node and copy["type"] in ("set", "frozenset"):
         items = copy.get("items_schema", {})
         if items.get("type") in _CLASSES:  # each becomes a dict, which a set cannot hold
@@ -168,6 +170,23 @@ def _as_for_json(schema: Any) -> Any:
                 list, return_schema=as_list
             )
     return copy
+
+
+def _given_only_fields(serializer: Callable[..., Any], model: Any) -> Callable[..., Any]:
+    """Its schema allows any key, so a dict that stands for the model loses the others here."""
+    if model.model_config.get("extra") == "allow" or issubclass(model, pydantic.RootModel):
+        return serializer
+    fields = {name: field for name, field in model.model_fields.items() if not field.exclude}
+    fields |= model.model_computed_fields
+    keys = {name: getattr(f, "serialization_alias", f.alias) or name for name, f in fields.items()}
+    keys |= {key: key for key in keys.values()}
+
+    def serialize(value: Any, *rest: Any) -> Any:
+        if isinstance(value, Mapping):
+            value = {keys[key]: item for key, item in value.items() if key in keys}
+        return serializer(value, *rest)
+
+    return serialize
 
 
 class _JsonInfo:

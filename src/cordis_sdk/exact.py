@@ -68,6 +68,9 @@ def plain(value: Any) -> Any:
         return Decimal(repr(value))
     if isinstance(value, float):  # such as NumPy's
         return float(value)
+    # Only numbers and text: `tolist` would turn a time into a count of nanoseconds.
+    if type(value).__module__.partition(".")[0] == "numpy" and value.dtype.kind in "biufU":
+        return value.tolist()
     if hasattr(value, "__pydantic_serializer__") and hasattr(value, "model_dump"):
         from cordis_sdk.by_pydantic import dumper
 

@@ -11,14 +11,17 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from cordis_protocol import json_codec
+from cordis_protocol.schema import Problem
 from cordis_protocol.subschemas import referred
-from cordis_sdk import class_defaults, conversions, exact, schemas
+from cordis_sdk import class_defaults, conversions, exact, multiples, schemas
 from cordis_sdk.conversions import Convert, Converter, InvalidValueError, StandIns, has_work
+from cordis_sdk.errors import invalid_result
 
 if TYPE_CHECKING:
     from cordis_sdk.by_pydantic import PydanticTypes
 
 _PYDANTIC_PACKAGES = ("pydantic", "pydantic_core", "annotated_types")
+_NOT_TEXT = Problem("", "the value is bytes, not text", "use .decode(), or declare `-> bytes`")
 
 
 class Signature:
@@ -41,6 +44,7 @@ class Signature:
             self._read_text = Converter(given, conversions.read_bytes, member).convert
         self._write = Converter(made, conversions.write_text).convert
         self._writes_text = has_work(conversions.write_text, made)
+        self._gives_text = schemas.is_text(made)
         self.converts_result = self._writes_text or types.dump is not None
         self._encode = msgspec.json.Encoder(decimal_format="number", enc_hook=types.plain).encode
 
@@ -58,6 +62,9 @@ class Signature:
         return self._types.arguments(given)
 
     def encode(self, result: Any) -> bytes:
+        """Raises CordisError."""
+        if type(result) is bytes and self._gives_text:
+            raise invalid_result(_NOT_TEXT)
         if dump := self._types.dump:
             result = dump(result)
         if self._writes_text:
@@ -82,13 +89,11 @@ class MsgspecTypes:
     plain = staticmethod(exact.plain)
 
     def __init__(self, params: list[Parameter], returns: Any) -> None:
-        # A param that is left out stays out, so that the function's own default applies.
-        fields: list[Any] = [
-            (p.name, p.annotation, msgspec.NODEFAULT if p.default is p.empty else msgspec.UNSET)
-            for p in params
-        ]
-        self._model = msgspec.defstruct("Params", fields, kw_only=True, forbid_unknown_fields=True)
-        self.input_schema = schemas.published(schemas.by_msgspec(self._model))
+        read = [p.replace(annotation=multiples.without_decimal_steps(p.annotation)) for p in params]
+        if any(map(multiples.is_decimal_step, _parts([p.annotation for p in read], set()))):
+            raise TypeError(multiples.IN_A_CLASS)
+        self._model = _struct_of(read)
+        self.input_schema = schemas.published(schemas.by_msgspec(_struct_of(params)))
         self.output_schema = schemas.by_msgspec(returns)
         self._with_defaults = {p.name for p in params if _defaults_within(p.annotation)}
         if not all(field.init for field in _defaults_within(returns)):
@@ -111,6 +116,15 @@ class MsgspecTypes:
         for name in self._with_defaults:
             class_defaults.fill(getattr(converted, name))
         return {name: getattr(converted, name) for name in given}
+
+
+def _struct_of(params: list[Parameter]) -> type[msgspec.Struct]:
+    # A param that is left out stays out, so that the function's own default applies.
+    fields: list[Any] = [
+        (p.name, p.annotation, msgspec.NODEFAULT if p.default is p.empty else msgspec.UNSET)
+        for p in params
+    ]
+    return msgspec.defstruct("Params", fields, kw_only=True, forbid_unknown_fields=True)
 
 
 def _defaults_within(annotation: Any) -> list[Any]:

@@ -144,3 +144,58 @@ async def test_json_value_alone_brings_in_pydantic():
 @EITHER_LIBRARY
 async def test_any_mapping_may_stand_for_a_class(other):
     assert await returning([MappingProxyType(STORED)], list[User], other) == [ADA]
+
+
+class Stamped(pydantic.BaseModel):
+    full_name: str = pydantic.Field(serialization_alias="fullName")
+    pin: int = pydantic.Field(0, exclude=True)
+
+    @pydantic.model_serializer(mode="wrap")
+    def stamp(self, dump):
+        return dump(self) | {"version": 2}
+
+
+async def test_a_serializer_that_may_add_keys_lets_no_stray_key_through():
+    stored = {"full_name": "Ada", "password_hash": "x", "pin": 1}
+    sent = {"fullName": "Ada", "version": 2}
+    assert await returning([stored, Stamped(**stored)], list[Stamped]) == [sent, sent]
+    assert await returning({"a": "b"}, Stamped | dict[str, str]) == {"a": "b"}
+
+
+@EITHER_LIBRARY
+async def test_numpy_values_go_out_as_plain_ones(other):
+    np = pytest.importorskip("numpy")
+    result = {"n": np.int64(2**62 + 1), "ok": np.True_, "rows": np.eye(2), "name": np.str_("a")}
+    sent = {"n": 2**62 + 1, "ok": True, "rows": [[1, 0], [0, 1]], "name": "a"}
+    assert await returning(result, dict, other) == sent
+    assert await returning(np.array([0.5], "float32"), list[float], other) == [0.5]
+    with pytest.raises(CordisError):  # it would turn into a count of nanoseconds
+        await returning([np.datetime64("2027-03-01", "ns")], list, other)
+
+
+@EITHER_LIBRARY
+async def test_bytes_are_no_text(other):
+    for annotation in (str, str | None):
+        with pytest.raises(CordisError, match="bytes") as refused:
+            await returning(b"hi", annotation, other)
+        assert ".decode()" in refused.value.data["suggestion"]
+    assert await returning(b"hi", bytes | None, other) == "aGk="
+
+
+Cents = Annotated[float, msgspec.Meta(multiple_of=0.01, le=100)]
+
+
+@pytest.mark.parametrize(
+    ("annotation", "wrap"), [(Cents, float), (list[Cents] | None, lambda x: [x])]
+)
+async def test_a_decimal_step_is_checked_as_it_is_written(annotation, wrap):
+    call, _ = echo(annotation)
+    assert await call(x=wrap(19.99)) == wrap(19.99)
+    for wrong in (19.995, 100.01):
+        with pytest.raises(CordisError, match="Invalid params"):
+            await call(x=wrap(wrong))
+
+
+def test_a_decimal_step_that_msgspec_would_miscount_is_refused_at_load():
+    with pytest.raises(TypeError, match="extra_json_schema"):
+        echo(msgspec.defstruct("Bill", [("total", Cents)]))
