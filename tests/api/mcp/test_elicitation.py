@@ -1,20 +1,28 @@
 """A server's questions, between clients and servers of both eras."""
 
+import asyncio
 import base64
 import json
 import time
+from types import SimpleNamespace
 
 import pytest
 
+from cordis_harness.api.mcp.exchange import Exchange
+from cordis_harness.api.mcp.messages import Message
 from cordis_harness.api.mcp.request_state import LIFETIME_S, Sealer, State
-from cordis_harness.api.mcp.rounds import MAX_OF_A_USER
+from cordis_harness.api.mcp.rounds import MAX_OF_A_USER, Rounds
+from cordis_harness.backends.mcp.elicitation import serve_round
 from cordis_harness.core.failure import Failure
+from cordis_harness.core.target import Outcome
 from cordis_protocol import mcp
 from cordis_runtime.serving import free_port
 from tests.api.mcp.desk import ACCEPT, ERAS, KEYS, Client, config, entry
 from tests.support.gateway import Gateway, kind
+from tests.support.in_process import make_call
 from tests.support.processes import needs
 from tests.support.upstreams import PEERS
+from tests.support.virtual_time import on_fake_clock
 from tests.support.workshop import legacy, messages_of
 
 BOTH = mcp.ELICITATION_MODES
@@ -119,6 +127,27 @@ def test_a_state_expires_and_needs_the_same_key():
     now[0] = LIFETIME_S + 1
     with pytest.raises(Failure, match="expired"):
         sealer.open(sealed, "subject")
+
+
+@on_fake_clock
+async def test_an_open_call_ends_when_its_user_does_not_come_back():
+    call = make_call()
+
+    async def work():
+        await call.dialogue.open_call.ask({"message": "Sure?"})
+
+    async def dispatch(call, adapt):
+        with pytest.raises(Failure) as raised:
+            await serve_round(call, call.dialogue, work)
+        return Outcome(raised.value, None)
+
+    rounds = Rounds(SimpleNamespace(call=dispatch), Sealer(b"k" * 32), None)
+    message = Message(1, "tools/call", {}, {}, True, mcp.MODERN, BOTH)
+    assert b"Sure?" in (await rounds.call(Exchange(message, None, call.caller), call)).body
+    await asyncio.sleep(LIFETIME_S - 1)
+    assert not call.dialogue.open_call.is_done
+    await asyncio.sleep(2)
+    assert call.dialogue.open_call.is_done
 
 
 def test_open_calls_are_bounded_and_each_gets_its_own_answer(gateway):
