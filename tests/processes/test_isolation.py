@@ -190,6 +190,16 @@ def test_an_mcp_server_is_confined_too(start_gateway, tmp_path):
     assert "holds: ." in gateway.output
 
 
+def test_a_file_that_the_gateway_was_started_with_is_not_passed_on(start_process, tmp_path):
+    (tmp_path / "given").write_text("a secret")
+    plugin = {"name": "own", "path": ".", "command": ["sh", "-c", "echo holds: $(cat <&7)."]}
+    (tmp_path / "harness.yaml").write_text(json.dumps({"server": {"port": 0}, "plugins": [plugin]}))
+    command = ["sh", "-c", 'exec "$0" -m cordis_harness serve 7<given', sys.executable]
+    gateway = start_process(command, cwd=tmp_path, env=LIBRARIES)
+    gateway.wait_until(lambda: "holds:" in gateway.output)
+    assert "holds: ." in gateway.output
+
+
 async def test_a_child_cannot_uncover_it_for_the_next_by_moving_its_parent(confined, tmp_path):
     (hidden := tmp_path / "parent" / "data").mkdir(parents=True)
     (hidden / "key").touch()

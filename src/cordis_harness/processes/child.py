@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 import signal
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -44,6 +45,7 @@ class Child:
 
         `hidden` is a directory that the child must not read.
         """
+        _keep_descriptors_from_children()
         output = Output(plugin, Redactor(secrets_of_process(env, command)))
         with contextlib.ExitStack() as ours, contextlib.ExitStack() as undo:
             # A pipe of our own, so that it can be closed while a stray descendant holds it.
@@ -103,6 +105,16 @@ class Child:
     async def _wait(self, timeout_s: float) -> None:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self.process.wait(), timeout_s)
+
+
+@functools.cache
+def _keep_descriptors_from_children() -> None:
+    """Those that this process was started with, which uvloop would pass on."""
+    with contextlib.suppress(FileNotFoundError):
+        for number in map(int, os.listdir("/dev/fd")):
+            if number > 2:
+                with contextlib.suppress(OSError):  # closed by now, as the listing's own is
+                    os.set_inheritable(number, False)
 
 
 def _signal_group(leader: int, number: signal.Signals) -> None:
