@@ -3,6 +3,10 @@ import json
 import pytest
 
 from cordis_harness.catalog import params
+from cordis_harness.catalog.index import Index
+from cordis_harness.core.curation import Curation
+from cordis_harness.core.target import Target
+from cordis_protocol.contract import Method, MethodSpec
 from cordis_protocol.schema import Schema
 from cordis_runtime.serving import free_port
 from tests.support import ways_in
@@ -244,3 +248,23 @@ def test_params_are_taken_out_wherever_the_root_declares_them():
     assert shown.accepts({"title": "t", "child": {"owner": "o"}})
     assert not shown.accepts({"title": "t", "child": {}})
     assert not shown.accepts({})
+
+
+def test_a_call_finds_each_tool_under_the_name_that_is_listed_even_when_names_clash():
+    def target(plugin, name, **curation):
+        method = Method(MethodSpec(name=name, input_schema={"type": "object"}, output_schema={}))
+        return Target(plugin, method, None, curation=Curation(**curation))
+
+    targets = [
+        target("a", "first", tool_name="wanted"),
+        target("b", "second", tool_name="wanted"),
+        target("b", "third", tool_name="c__taken"),
+        target("b", "off", tool_name="off", enabled=False),
+        *(target("c", name) for name in ("taken", "x.y", "x/y")),
+        target("wanted", "wanted"),
+    ]
+    listed = Index(targets).tools
+    assert (listed["wanted"], listed["c__taken"]) == (targets[0], targets[2])
+    assert len(listed) == len(targets) - 1
+    for name in (*listed, "a__first", "b__third", "off", "b__off", "none"):
+        assert Index(targets).tool(name) is listed.get(name)

@@ -78,7 +78,8 @@ class Catalog:
         self, put: Mapping[str, tuple[PluginSource, Pool]], remove: Iterable[str] = ()
     ) -> None:
         """A plugin that stays keeps its breakers and limits. A replaced pool outlives its runs."""
-        for name in remove:
+        removed = list(remove)
+        for name in removed:
             self._retire(self.plugins.pop(name).pool)
         for name, (source, pool) in put.items():
             plugin = self.plugins.setdefault(name, Plugin(source, pool, self._policies(source)))
@@ -91,9 +92,10 @@ class Catalog:
             if plugin.quarantined or not is_same:
                 plugin.quarantined = plugin.built_from = None
             plugin.source, plugin.pool = source, pool
-            pool.on_change = functools.partial(self._refresh, [plugin])
+            pool.on_change = functools.partial(self._on_change, plugin)
             pool.on_notice = self._events.emit
-        self._refresh(self.plugins.values(), always=True)
+        if not self._refresh(self.plugins.values(), always=bool(removed)):
+            self._announce()  # other settings may have changed, such as what a key allows
 
     def set_overrides(self, overrides: dict[str, Override]) -> None:
         self.overrides = overrides
@@ -117,7 +119,11 @@ class Catalog:
             self.overrides.get(source.config.name, Override()), source.config, self.shared
         )
 
-    def _refresh(self, plugins: Iterable[Plugin], *, always: bool = False) -> None:
+    def _on_change(self, plugin: Plugin) -> None:
+        self._refresh([plugin])
+
+    def _refresh(self, plugins: Iterable[Plugin], *, always: bool = False) -> bool:
+        """Whether there is a new index."""
         rebuilt = [plugin for plugin in plugins if self._rebuild(plugin)]
         if rebuilt or always:
             methods = (target for plugin in self.plugins.values() for target in plugin.targets)
@@ -125,9 +131,13 @@ class Catalog:
             withheld = {n: plugin.withheld for n, plugin in self.plugins.items() if plugin.withheld}
             self.index = Index([*methods, *self._pipelines], discovered, withheld)
             self._snapshots.outdate()
-            self._changed.set()
-            self._changed = asyncio.Event()
-            self._events.emit(CatalogChanged())
+            self._announce()
+        return bool(rebuilt) or always
+
+    def _announce(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()
+        self._events.emit(CatalogChanged())
 
     def _rebuild(self, plugin: Plugin) -> bool:
         pool = plugin.pool

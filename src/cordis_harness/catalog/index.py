@@ -4,7 +4,12 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping
 from functools import cached_property
 
-from cordis_harness.catalog.tool_names import HASH_MARK, by_tool_name, unabridged_name
+from cordis_harness.catalog.tool_names import (
+    HASH_MARK,
+    by_configured_name,
+    by_tool_name,
+    unabridged_name,
+)
 from cordis_harness.core.call import Name
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import Caller
@@ -33,6 +38,7 @@ class Index:
         for target in targets:
             if target.kind == "feature":
                 self.features.setdefault(target.method.name, {})[target.plugin] = target
+        self._tools_of: dict[str, dict[str, Target]] = {}  # by plugin, once one is called
         self._exact: dict[tuple[str | None, str | None], Target] = {}
         self._by_plugin: defaultdict[str, list[Target]] = defaultdict(list)
         self._by_method: defaultdict[str, list[Target]] = defaultdict(list)
@@ -49,6 +55,23 @@ class Index:
     def tools(self) -> dict[str, Target]:
         """By tool name, and sorted, as a stable order keeps a vendor's prompt cache warm."""
         return by_tool_name([target for target in self.targets if target.kind != "unknown"])
+
+    def tool(self, name: str) -> Target | None:
+        """It names only one plugin's tools if it can, so a call after a change waits little."""
+        if HASH_MARK in name:
+            return self.tools.get(name) or self._unlisted.get(name)
+        plugin = name.partition("__")[0]
+        if name in self._renamed:
+            return self._renamed[name] if self._renamed[name].curation.enabled else None
+        if plugin in self._by_plugin and plugin not in self._tools_of:
+            own = [target for target in self._by_plugin[plugin] if target.kind != "unknown"]
+            others = [target for target in self._renamed.values() if target.plugin != plugin]
+            self._tools_of[plugin] = by_tool_name([*others, *own])
+        return self._tools_of.get(plugin, {}).get(name)
+
+    @cached_property
+    def _renamed(self) -> dict[str, Target]:
+        return by_configured_name(self.targets)
 
     @cached_property
     def _unlisted(self) -> dict[str, Target]:
@@ -111,9 +134,7 @@ class Index:
 
     def _tool(self, name: Name, caller: Caller) -> Target:
         """A tool that the caller may not use is one that does not exist."""
-        target = self.tools.get(text := name.text or "")
-        if target is None and HASH_MARK in text:
-            target = self._unlisted.get(text)
+        target = self.tool(text := name.text or "")
         if target and target.allows(caller):
             return target
         # A model may hold a list from before a restart, of a plugin that is not back yet.

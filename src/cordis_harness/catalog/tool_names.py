@@ -25,15 +25,21 @@ _LONG_WORD = re.compile(r"^([A-Za-z]{4})[a-z]{2,}")
 def by_tool_name(targets: Sequence[Target]) -> dict[str, Target]:
     """The enabled ones, sorted. No plugin that comes later can take a name that was configured."""
     usual = tool_names([(target.plugin, target.method.name) for target in targets])
-    named: dict[str, Target] = {}
-    for target in targets:
-        if target.curation.tool_name:
-            named.setdefault(target.curation.tool_name, target)
+    named = by_configured_name(targets)
     renamed = set(map(id, named.values()))
     for name, target in zip(usual, targets, strict=True):
         if id(target) not in renamed:
             named[_hashed(target.plugin, target.method.name) if name in named else name] = target
     return {name: named[name] for name in sorted(named) if named[name].curation.enabled}
+
+
+def by_configured_name(targets: Sequence[Target]) -> dict[str, Target]:
+    """Of two with the same `tool_name`, the first."""
+    return {
+        target.curation.tool_name: target
+        for target in reversed(targets)
+        if target.curation.tool_name and target.kind != "unknown"
+    }
 
 
 def tool_names(methods: Sequence[tuple[str, str]]) -> list[str]:

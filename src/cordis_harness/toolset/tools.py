@@ -99,7 +99,7 @@ class Toolset:
         return tool
 
     def has(self, name: str, caller: Caller) -> bool:
-        target = self._catalog.index.tools.get(name)
+        target = self._catalog.index.tool(name)
         return target is not None and target.allows(caller)
 
     def _refreshed(self) -> dict[str, Tool]:
