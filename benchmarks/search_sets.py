@@ -61,7 +61,7 @@ def seal_tools(file: Path) -> SearchSet:
 
 # name: its reader, its file, and where that is published
 SETS: dict[str, tuple[Callable[[Path], SearchSet], str, str]] = {
-    "ToolE": (toole, "toole.json", "a sample of HowieHwong/MetaTool; see docs/context.md"),
+    "ToolE": (toole, "toole.json", "a sample of HowieHwong/MetaTool; see docs/performance.md"),
     "BFCL live": (
         bfcl,
         "bfcl/BFCL_v4_live_multiple.json",
