@@ -23,9 +23,8 @@ class SearchSet(NamedTuple):
 
 def toole(file: Path) -> SearchSet:
     data = json.loads(file.read_bytes())
-    tools = [_tool(name, text, {}) for name, text in data.pop("tools").items()]
-    (requests,) = data.values()
-    return SearchSet(tools, [tuple(r.values() if type(r) is dict else r) for r in requests])
+    tools = [_tool(name, text, {}) for name, text in data["tools"].items()]
+    return SearchSet(tools, [(query, name) for query, name in data["queries"]])
 
 
 def bfcl(file: Path) -> SearchSet:
