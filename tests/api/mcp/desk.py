@@ -51,7 +51,7 @@ class Client:
         headers = dict(self.headers)
         if self.is_modern:
             meta = {mcp.META_VERSION: mcp.MODERN, mcp.META_CLIENT_CAPABILITIES: self.capabilities}
-            params["_meta"] = meta
+            params["_meta"] = meta | params.get("_meta", {})
             headers |= {mcp.VERSION_HEADER: mcp.MODERN, mcp.METHOD_HEADER: method}
             if method in mcp.NAMED_BY:
                 headers[mcp.NAME_HEADER] = mcp.encode_header(params[mcp.NAMED_BY[method]])

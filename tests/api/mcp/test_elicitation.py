@@ -96,6 +96,17 @@ def test_a_url_that_must_be_visited_first(gateway):
         assert next(notices) == ("complete", "e2")
 
 
+def test_each_user_hears_of_their_own_visit_though_the_ids_are_equal(gateway):
+    ada, lin = (Client(gateway, "legacy", user=user, modes=BOTH) for user in ("ada", "lin"))
+    with ada.notices() as hers, lin.notices() as his:
+        for client in (ada, lin):
+            assert client.once("tools/call", name="legacy__gated")["error"]["code"] == -32042
+        for client, notices in ((ada, hers), (lin, his)):
+            client.call("legacy__gated")
+            client.call("legacy__add", uri="legacy://later")
+            assert next(notices) == ("complete", "e2")
+
+
 @pytest.mark.parametrize("server", ERAS)
 def test_a_state_fits_only_its_own_request_and_user(gateway, server):
     ada = Client(gateway, "modern", user="ada", modes=BOTH)

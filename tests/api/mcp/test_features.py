@@ -9,7 +9,7 @@ from cordis_protocol import mcp
 from tests.api.mcp.desk import ERAS, KEYS, Client, config, entry
 from tests.support.gateway import Gateway
 from tests.support.processes import CORDIS, environment
-from tests.support.workshop import legacy
+from tests.support.workshop import legacy, messages_of
 
 
 @pytest.fixture(scope="module")
@@ -140,6 +140,33 @@ def test_lists_and_notices_are_each_users_own(gateway, era, server):
     assert private in ada.uris() and private not in lin.uris()
     assert "error" in lin.once("resources/read", uri=private)
     gateway.wait_until(lambda: ada.call(f"{server}__seen")["subscribed"] == [])
+
+
+def test_a_resource_that_came_with_no_notice_can_be_read_at_once(gateway):
+    client = Client(gateway, "modern", user="kim")
+    client.uris()
+    client.call("legacy__add", uri="note://new", quietly=True)
+    assert client.read("note://new") == "legacy: added"
+
+
+def test_users_who_share_a_clients_session_keep_their_own_subscriptions(gateway):
+    app, uri = Client(gateway, "legacy"), "legacy://own"
+    ada, lin = ({"cordis/context": {"user_id": user}} for user in ("ada", "lin"))
+    touch = {"name": "legacy__touch", "arguments": {"uri": uri}}
+
+    def subscribed(user):
+        said = app.result("tools/call", **touch, _meta=user)["content"][0]["text"]
+        return json.loads(said)["subscribed"]
+
+    for user in (ada, lin):
+        app.result("resources/subscribe", uri=uri, _meta=user)
+    app.result("resources/unsubscribe", uri=uri, _meta=lin)
+    gateway.wait_until(lambda: not subscribed(lin))
+    assert subscribed(ada) == [uri]
+    with messages_of(gateway, "GET", headers=app.headers) as notices:
+        subscribed(ada)
+        assert next(notices)["params"] == {"uri": uri}
+    app.result("resources/unsubscribe", uri=uri, _meta=ada)
 
 
 @pytest.mark.parametrize("server", ERAS)

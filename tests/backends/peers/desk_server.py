@@ -76,7 +76,8 @@ def call(name, arguments, **_):
         send(method="notifications/resources/updated", params={"uri": uri})
     elif name == "add":
         notes[uri] = "added"
-        send(method="notifications/resources/list_changed")
+        if not arguments.get("quietly"):
+            send(method="notifications/resources/list_changed")
     elif name == "exit":
         os._exit(0)
     elif name == "gated":

@@ -95,10 +95,7 @@ class Directory:
             giver = self._giver(exchange, uri)
             candidates = [giver] if giver in readers else list(readers)
         if len(candidates) > 1:
-            lists = await self._lists(exchange, candidates)
-            candidates = _owners(lists, uri)
-            if not candidates and (failed := [k for k in lists.values() if isinstance(k, Failure)]):
-                raise failed[0].replace(status=200)
+            candidates = await self._find_owners(exchange, candidates, uri)
         if len(candidates) > 1:
             choices = " or ".join(qualified(plugin, uri) for plugin in candidates)
             message = "Several servers have this resource"
@@ -168,11 +165,24 @@ class Directory:
         kept = self._remembered.get((exchange.principal.identity, _GIVEN, uri))
         return next(iter(kept[2])) if kept else ""
 
-    async def _lists(self, exchange: Exchange, plugins: list[str]) -> dict[str, Keys | Failure]:
+    async def _find_owners(self, exchange: Exchange, plugins: list[str], uri: str) -> list[str]:
+        """Raises Failure if it may be that of a server that cannot be asked."""
+        for fresh in (False, True):  # a server need not tell of a new one
+            lists = await self._lists(exchange, plugins, fresh=fresh)
+            if owners := _owners(lists, uri):
+                return owners
+            if failed := [keys for keys in lists.values() if isinstance(keys, Failure)]:
+                raise failed[0].replace(status=200)
+        return []
+
+    async def _lists(
+        self, exchange: Exchange, plugins: list[str], *, fresh: bool = False
+    ) -> dict[str, Keys | Failure]:
         async def of_plugin(plugin: str) -> Keys | Failure:
             both = {}
             for request in (RESOURCES, TEMPLATES):
-                if isinstance(keys := await self._keys(exchange, plugin, request), Failure):
+                keys = await self._keys(exchange, plugin, request, fresh=fresh)
+                if isinstance(keys, Failure):
                     return keys
                 both[request] = keys
             return both

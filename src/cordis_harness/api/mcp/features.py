@@ -173,7 +173,7 @@ class FeatureCalls:
         if session is None:
             raise Failure("invalid_request", f"A subscription needs the {mcp.SESSION_HEADER}")
         if message.method == _UNSUBSCRIBE:
-            self.notices.unsubscribe(session, uri)
+            self.notices.unsubscribe(exchange, session, uri)
         else:
             plugin, own = await self._resource(exchange, uri)
             if failure := await self.notices.subscribe(exchange, session, uri, plugin, own):

@@ -21,7 +21,7 @@ from cordis_harness.backends.loose import text_of
 from cordis_harness.core.call import Call, CallRequest
 from cordis_harness.core.events import CatalogChanged, Events, ServerNotice
 from cordis_harness.core.failure import Failure
-from cordis_harness.core.principal import Caller, Principal
+from cordis_harness.core.principal import Caller, Identity, Principal
 from cordis_harness.core.target import Dispatch
 from cordis_harness.toolset.selection import EVERYTHING, Selection, of_query
 from cordis_harness.toolset.tools import Toolset
@@ -74,7 +74,8 @@ class _Listener:
     lists: Collection[str]  # the notices of lists that it wants
     session: Session | None = None
     selection: Selection = EVERYTHING
-    watches: dict[str, _Watch] = field(default_factory=dict)  # by the client's URI
+    # By user and the client's URI, as one session may speak for several users.
+    watches: dict[tuple[Identity, str], _Watch] = field(default_factory=dict)
     # Plugin, method and params. Equal ones merge, so a slow reader holds little.
     pending: dict[tuple[str, str, tuple[tuple[str, str], ...]], None] = field(default_factory=dict)
     waker: asyncio.Event = field(default_factory=asyncio.Event)
@@ -105,7 +106,8 @@ class Notices:
         self._open: Counter[str] = Counter()
         self._listeners: set[_Listener] = set()
         self._of_session: dict[Session, _Listener] = {}
-        self._urls: dict[tuple[str, str], Session] = {}  # by plugin and `elicitationId`
+        # By plugin and `elicitationId`, which each user's process may count from 1.
+        self._urls: dict[tuple[str, str, Session, Identity], Principal] = {}
         self._stopper: asyncio.Task[Any] | None = None
         events.subscribe(CatalogChanged, self._wake)
         events.subscribe(ServerNotice, self._on_notice)
@@ -146,8 +148,8 @@ class Notices:
 
         async def first() -> bytes:
             await tasks.gather(map(watch, dict.fromkeys(uris)))
-            if listener.watches:
-                honoured["resourceSubscriptions"] = [u for u in uris if u in listener.watches]
+            if watched := {uri for _, uri in listener.watches}:
+                honoured["resourceSubscriptions"] = [uri for uri in uris if uri in watched]
             return event(mcp.ACKNOWLEDGED, tag | {"notifications": honoured})
 
         last = sse.encode(message.result({"_meta": dict(tag["_meta"])}))
@@ -163,18 +165,20 @@ class Notices:
         finally:
             self._end_if_unused(listener)
 
-    def unsubscribe(self, session: Session, uri: str) -> None:
+    def unsubscribe(self, exchange: Exchange, session: Session, uri: str) -> None:
         if listener := self._of_session.get(session):
-            _unwatch(listener, uri)
+            _unwatch(listener, (exchange.principal.identity, uri))
             self._end_if_unused(listener)
 
     def end_session(self, session: Session) -> None:
         if listener := self._of_session.get(session):
             self._end(listener)
 
-    def expect_url(self, session: Session, plugin: str, elicitation_id: str) -> None:
+    def expect_url(self, exchange: Exchange, plugin: str, elicitation_id: str) -> None:
         """Only the client that was sent to a URL hears that the user is done there."""
-        self._urls[plugin, elicitation_id] = session
+        if exchange.session:
+            principal = exchange.principal
+            self._urls[plugin, elicitation_id, exchange.session, principal.identity] = principal
         if len(self._urls) > _MAX_URLS:
             del self._urls[next(iter(self._urls))]
 
@@ -266,11 +270,10 @@ class Notices:
         plugin, method = notice.plugin, notice.method
         if method == mcp.ELICITED:
             own_id = text_of(notice.params.get("elicitationId"))
-            session = self._urls.get((plugin, own_id))
-            listener = self._of_session.get(session) if session else None
-            if listener and notice.is_for(listener.principal):
-                del self._urls[plugin, own_id]
-                listener.tell(plugin, method, elicitationId=own_id)
+            for key in [key for key in self._urls if key[:2] == (plugin, own_id)]:
+                if notice.is_for(self._urls[key]) and (waiting := self._of_session.get(key[2])):
+                    del self._urls[key]
+                    waiting.tell(plugin, method, elicitationId=own_id)
             return
         uri = text_of(notice.params.get("uri"))
         for listener in self._listeners:
@@ -286,25 +289,26 @@ class Notices:
     ) -> Failure | None:
         if plugin not in self._directory.serving(SUBSCRIBE, exchange.caller, exchange.selection):
             raise messages.bad_params("The server of this resource does not tell of its changes")
-        _unwatch(listener, uri)
+        key = (exchange.principal.identity, uri)
+        _unwatch(listener, key)
         name = exchange.caller.name
         held = sum(len(other.watches) for other in self._listeners if other.caller.name == name)
         if len(listener.watches) >= MAX_SUBSCRIPTIONS or held >= _MAX_OF_A_CALLER:
             raise Failure("overloaded", "Too many subscriptions are open", status=200)
         call = exchange.new_call(feature(plugin, SUBSCRIBE), {"uri": own})
-        watch = listener.watches[uri] = _Watch(plugin, own, uri.removesuffix(own), call.request)
+        watch = listener.watches[key] = _Watch(plugin, own, uri.removesuffix(own), call.request)
         ended = call.unsubscribed = asyncio.Event()
         try:
             result = (await self._dispatch.call(call)).result
-            if not isinstance(result, Failure) and listener.watches.get(uri) is watch:
+            if not isinstance(result, Failure) and listener.watches.get(key) is watch:
                 watch.keeping = tasks.spawn(self._keep(listener, watch, ended))
                 watch.keeping.add_done_callback(lambda _: ended.set())
             return result if isinstance(result, Failure) else None
         finally:
             if watch.keeping is None:
                 ended.set()
-                if listener.watches.get(uri) is watch:
-                    del listener.watches[uri]
+                if listener.watches.get(key) is watch:
+                    del listener.watches[key]
 
     async def _keep(self, listener: _Listener, watch: _Watch, ended: asyncio.Event) -> None:
         """Subscribes again whenever the server or its session has been replaced."""
@@ -339,8 +343,8 @@ class Notices:
             self._end(listener)
 
     def _end(self, listener: _Listener) -> None:
-        for uri in list(listener.watches):
-            _unwatch(listener, uri)
+        for key in list(listener.watches):
+            _unwatch(listener, key)
         self._listeners.discard(listener)
         if listener.session and self._of_session.get(listener.session) is listener:
             del self._of_session[listener.session]
@@ -355,7 +359,7 @@ class Notices:
             self._end(listener)
 
 
-def _unwatch(listener: _Listener, uri: str) -> None:
-    watch = listener.watches.pop(uri, None)
+def _unwatch(listener: _Listener, key: tuple[Identity, str]) -> None:
+    watch = listener.watches.pop(key, None)
     if watch and watch.keeping:
         watch.keeping.cancel()

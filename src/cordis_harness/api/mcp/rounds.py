@@ -41,10 +41,10 @@ class _Waiting:
 
 
 class Rounds:
-    """`on_url` is told the session, the plugin and the id of each URL that a legacy client gets."""
+    """`on_url` is told the request, the plugin and the id of each URL that a legacy client gets."""
 
     def __init__(
-        self, dispatch: Dispatch, sealer: Sealer, on_url: Callable[[Session, str, str], None]
+        self, dispatch: Dispatch, sealer: Sealer, on_url: Callable[[Exchange, str, str], None]
     ) -> None:
         self._dispatch, self._sealer, self._on_url = dispatch, sealer, on_url
         self._waiting: dict[str, _Waiting] = {}  # requests that are kept open for a user
@@ -162,8 +162,8 @@ class Rounds:
         if mcp.mode_of(question) != "url":
             return question
         question = {"elicitationId": secrets.token_hex(16), **question}
-        if exchange.session and outcome.target:
-            self._on_url(exchange.session, outcome.target.plugin, str(question["elicitationId"]))
+        if outcome.target:
+            self._on_url(exchange, outcome.target.plugin, str(question["elicitationId"]))
         return question
 
     async def _ask(self, exchange: Exchange, questions: dict[str, Any]) -> dict[str, Any]:
