@@ -7,7 +7,7 @@ _LOGOUT_TOKEN = "a logout or event token"
 _OTHER = "another kind of token"
 _KINDS = {"id": _ID_TOKEN, "id_token": _ID_TOKEN, "logout": _LOGOUT_TOKEN}
 _ACCESS_LABELS = ("bearer", "access", "access_token", "at")
-_ONLY_IN_ID_TOKENS = frozenset(("nonce", "at_hash", "c_hash", "s_hash"))
+_ONLY_IN_ID_TOKENS = frozenset(("at_hash", "c_hash", "s_hash"))
 _USUAL_IN_ACCESS_TOKENS = frozenset(("scope", "scp", "client_id", "cid", "roles"))
 
 
@@ -28,6 +28,8 @@ def other_kind(header: dict[str, Any], claims: dict[str, Any]) -> str | None:
     if labels:  # which settles it: some labelled access tokens have a `nonce`
         return None
     if not _ONLY_IN_ID_TOKENS.isdisjoint(claims):
+        return _ID_TOKEN
+    if "nonce" in claims and "scope" not in claims and "scp" not in claims:  # Azure AD B2C has both
         return _ID_TOKEN
     audience = claims["aud"] if isinstance(claims["aud"], list) else [claims["aud"]]
     tells_of_a_sign_in = "auth_time" in claims or claims.get("azp") in audience
