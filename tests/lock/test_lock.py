@@ -6,6 +6,12 @@ import subprocess
 
 import pytest
 
+from cordis_harness.catalog.index import Index
+from cordis_harness.catalog.targets import unknown_method
+from cordis_harness.core.call import Name
+from cordis_harness.core.failure import Failure
+from cordis_harness.core.principal import GATEWAY
+from cordis_harness.core.target import Target
 from cordis_harness.lock.file import read_lock
 from cordis_protocol.findings import ConfigError
 from tests.backends.openapi.documents import content, document, ref
@@ -87,6 +93,8 @@ def test_a_new_or_changed_tool_is_withheld_until_it_is_accepted(start_gateway, s
     assert gateway.capability("up")["withheld"] == ["read", "wipe"]
     for refused in (
         gateway.call("read", plugin="up"),
+        gateway.call("read"),
+        gateway.call(target="read"),
         gateway.http.post("/v1/tools/up__wipe/call", json={}),
     ):
         assert kind(refused) == "forbidden" and "cordis lock" in refused.text
@@ -146,6 +154,15 @@ def test_a_discovered_plugin_is_locked_too(start_gateway, start_server, fake_plu
     consul.kill()
     assert gateway.cli("lock").returncode == 1
     assert list(read_lock(gateway.directory / "cordis.lock")) == ["found"]
+
+
+def test_a_discovered_plugin_does_not_take_the_name_of_a_withheld_tool():
+    rival = Target("found", unknown_method("read"), None)
+    index = Index([rival], discovered={"found"}, withheld={"up": {"read"}})
+    for name in (Name("method", None, "read"), Name("target", "read")):
+        with pytest.raises(Failure, match="withheld"):
+            index.lookup(name, GATEWAY)
+    assert index.find("found", "read", GATEWAY) is rival
 
 
 def test_the_lock_goes_to_kubernetes_with_the_config(tmp_path):

@@ -48,8 +48,11 @@ class Index:
                 self._exact[target.plugin, target.method.name] = target
                 self._by_method[target.method.name].append(target)
         # A discovered plugin can neither take a configured method's name nor make it ambiguous.
+        taken = {n for p, names in self._withheld.items() if p not in discovered for n in names}
         for name, rivals in self._by_method.items() if discovered else ():
-            self._by_method[name] = [t for t in rivals if t.plugin not in discovered] or rivals
+            configured = [t for t in rivals if t.plugin not in discovered]
+            if configured or name in taken:
+                self._by_method[name] = configured
 
     @cached_property
     def tools(self) -> dict[str, Target]:
@@ -175,6 +178,8 @@ class Index:
             choices = [target.id for target in allowed[:20]]
             message = f"{shorten(name)!r} is ambiguous"
             raise Failure("invalid_request", message, suggestion=f"use one of {', '.join(choices)}")
+        for plugin in self._withheld:
+            self._refuse_withheld(plugin, name, caller)
         names = (n for t in self.targets if t.allows(caller) for n in (t.plugin, t.method.name))
         raise not_found("There is no plugin, method or pipeline", name, dict.fromkeys(names))
 
