@@ -42,8 +42,8 @@ class Patterns:
         patterns = list(patterns)
         patterns += [p.removesuffix("/*") for p in patterns if p.partition("/")[2] == "*"]
         # Apart, or `*-read`, meant for plugins, would also match `admin/delete-read`.
-        self._plugins = _any_of(pattern for pattern in patterns if "/" not in pattern)
-        self._methods = _any_of(pattern for pattern in patterns if "/" in pattern)
+        self._plugins = any_of(pattern for pattern in patterns if "/" not in pattern)
+        self._methods = any_of(pattern for pattern in patterns if "/" in pattern)
 
     def match(self, plugin: str, method: str | None = None) -> bool:
         """With no `method`: whether they match the whole plugin."""
@@ -75,7 +75,6 @@ class Caller:
         if user is not None:
             self._verified["user_id"] = user
         allow, self.deny = tuple(allow), tuple(deny)
-        self.rights = allow, self.deny  # callers with equal rights see the same targets
         self.unrestricted = "*" in allow and not self.deny
         self._allowed, self._denied = Patterns(allow), Patterns(self.deny)
 
@@ -102,7 +101,7 @@ class Caller:
         return bool(self.deny) and self._denied.match(plugin, method)
 
 
-def _any_of(patterns: Iterable[str]) -> re.Pattern[str]:
+def any_of(patterns: Iterable[str]) -> re.Pattern[str]:
     return re.compile("|".join(map(fnmatch.translate, patterns)) or "(?!)")
 
 

@@ -1,14 +1,12 @@
 """Which tools a request is shown: those that its key allows, narrowed by `include`."""
 
-import fnmatch
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from urllib.parse import parse_qsl
 
 from cordis_harness.core.failure import Failure, wrong_type
-from cordis_harness.core.principal import Caller
+from cordis_harness.core.principal import Caller, any_of
 from cordis_harness.core.target import Target
 from cordis_protocol.names import shorten
 
@@ -40,8 +38,8 @@ class Selection:
     @cached_property
     def _patterns(self) -> tuple[re.Pattern[str], re.Pattern[str]]:
         return (
-            _any_of(pattern for pattern in self.include if "/" not in pattern),
-            _any_of(pattern for pattern in self.include if "/" in pattern),
+            any_of(pattern for pattern in self.include if "/" not in pattern),
+            any_of(pattern for pattern in self.include if "/" in pattern),
         )
 
 
@@ -64,7 +62,3 @@ def of_query(query_string: str) -> Selection:
         limit = f"at most {MAX_PATTERNS} patterns of up to {MAX_PATTERN_LENGTH} characters"
         raise wrong_type("include", limit)
     return Selection(patterns, mode == "search")
-
-
-def _any_of(patterns: Iterable[str]) -> re.Pattern[str]:
-    return re.compile("|".join(map(fnmatch.translate, patterns)) or "(?!)")
