@@ -22,6 +22,8 @@ from cordis_harness.policies.fallback import is_backup
 from cordis_protocol.contract import Method, MethodSpec
 from cordis_runtime.timers import Timers
 
+UNKNOWN = "(unknown)"  # stands for any method of a plugin with no contract yet
+
 
 @dataclass(frozen=True, kw_only=True)
 class PluginTarget(Target):
@@ -42,7 +44,7 @@ class FeatureTarget(PluginTarget):
         return is_whole and super().allows(caller)
 
 
-def unknown_method(name: str = "(unknown)") -> Method:
+def unknown_method(name: str = UNKNOWN) -> Method:
     return Method(MethodSpec(name=name, input_schema={"type": "object"}, output_schema={}))
 
 
@@ -63,6 +65,11 @@ class TargetFactory:
         sends_token = config.is_native if config.send_token is None else config.send_token
         minter = functools.cache(self._issuer_for(plugin.source).minter) if sends_token else None
         with_fixed = {name: own for name, own in config.methods.items() if own.fixed}
+        with_rule = {name for name, own in config.methods.items() if own.require is not None}
+
+        def has_rules(method: Method, kind: Kind) -> bool:
+            may_be_any = kind == "unknown" and method.name == UNKNOWN and bool(with_rule)
+            return config.require is not None or method.name in with_rule or may_be_any
 
         def target(contracts: list[Method], kind: Kind) -> Target:
             method, policy = contracts[0], plugin.policies.of_method(contracts[0])
@@ -87,7 +94,7 @@ class TargetFactory:
                 plugin.name, method, attempts.make, idempotent, kind, rules,
                 calls=frozenset(backups),
                 lists_output=policy.on_violation != "warn" or plugin.pool.protocol == "mcp",
-                curation=curation,
+                curation=curation, has_rules=has_rules(method, kind),
                 owner=plugin, policy=policy, attempts=attempts,
             )  # fmt: skip
 

@@ -88,6 +88,7 @@ class Call(msgspec.Struct):
     retry_count: int = 0  # intake; the breaker allows a probe none
     shortened: bool = False  # intake, limits: the plugin gets less than its time, so is not blamed
     short_deadline: bool = False  # intake: it may be abandoned before the plugin has even read it
+    passed_rules: bool = False  # rules; only on a target that has any
     has_children: bool = False  # `child`
     has_fallback: bool = False  # fallback: a slow replica may be passed over
     breaker_key: str | None = None  # breaker: the key that the plugin is told

@@ -45,6 +45,7 @@ class Target:
     calls: frozenset[str] = frozenset()  # the plugins and pipelines of its nodes and backups
     nodes: frozenset[tuple[str, str]] = frozenset()  # a pipeline's, at any depth: plugin and method
     curation: Curation = UNCURATED
+    has_rules: bool = False  # a `require` applies to it, or may
 
     @property
     def input(self) -> Schema:

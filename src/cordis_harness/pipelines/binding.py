@@ -66,6 +66,7 @@ class Bound:
         return Target(
             self.pipeline.id, self.method, _not_served, self.idempotent, "pipeline", rules,
             is_checked=self.is_checked, calls=self.calls, nodes=frozenset(nodes),
+            has_rules=settings.require is not None,
         )  # fmt: skip
 
 
