@@ -219,6 +219,39 @@ def test_a_rule_holds_for_a_backup(gateway, hits):
     assert call(100).status_code == 200 and hits() == ["pay"]
 
 
+def test_no_backup_answers_for_a_call_that_never_came_to_its_rule(
+    start_gateway, fake_plugin, tmp_path
+):
+    schema = {"type": "object", "properties": {"amount": {}, "note": {"type": "string"}}}
+    bank = fake_plugin(lambda params: Raw(500), name="pay", input_schema=schema, idempotent=True)
+    spare = fake_plugin(name="pay")
+    pay = "{id: b, capability: bank, input_mapping: $.input, fallback_strategy: [{plugin: spare}]}"
+    (tmp_path / "alone.flow").write_text(f"nodes: [{pay}]")
+    (tmp_path / "after.flow").write_text(
+        f"nodes: [{{id: a, capability: bank, input_mapping: {{amount: 1}}}}, {pay}]\n"
+        "edges: [{from: a, to: b}]"
+    )
+    ruled = {"methods": {"pay": {"require": "$.params.amount <= 100"}}}
+    down = {"name": "down", "endpoint": f"http://127.0.0.1:{free_port()}", **ruled}
+    gateway = start_gateway(
+        bank.entry("bank", retry_count=0, **ruled),
+        spare.entry("spare"),
+        down | {"fallback": [{"plugin": "spare"}]},
+        pipelines=["*.flow"],
+    )
+    much = {"amount": 500}
+    refused = [
+        gateway.call(target="alone", params=much | {"note": 1}),
+        gateway.call(target="after", params=much),
+        gateway.call(plugin="down", params=much),
+        gateway.call("other", much, plugin="down"),
+    ]
+    assert [one.is_success for one in refused] == [False] * 4 and spare.hits == []
+    assert gateway.call(target="alone", params={"amount": 5}).is_success
+    assert gateway.call("pay", {"amount": 5}, plugin="down").is_success
+    assert len(spare.hits) == 2
+
+
 @pytest.mark.parametrize("pipeline", ["guarded", "around"])
 def test_a_rule_holds_for_a_pipeline(gateway, hits, pipeline):
     assert kind(run(gateway, pipeline, n=1)) == "forbidden" and hits() == []
@@ -291,6 +324,7 @@ async def findings_of(directory, text):
         ('allow: ["own/!(delete*)"]', True, "looks like a negation"),
         ('deny: ["own/[^r]*"]', True, "looks like a negation"),
         ("deny: own/read, own/delete_all", True, "can match nothing"),
+        ("allow:", True, "this is empty"),
         ('allow: ["own/"]', False, "can match nothing"),
         ("deny: [delete_*]", False, "did you mean '*/delete_*'"),
         ("deny: [own__delete_all]", False, "did you mean 'own/delete_all'"),
@@ -348,6 +382,27 @@ async def test_a_bad_rule_is_refused_with_its_line(tmp_path, plugins, holder, ru
     assert not says or says in found[0][3]
 
 
+@pytest.mark.parametrize(
+    ("flow", "is_refused"),
+    [
+        ("require: $.params.code != true", True),
+        ("require: $.caller.name == 'a'", False),
+        ("require: $.params.code != true\ninput_schema: {type: object}", False),
+    ],
+)
+async def test_a_pipelines_rule_reads_no_param_that_is_yet_to_be_coerced(
+    tmp_path, plugins, flow, is_refused
+):
+    node = "nodes: [{{id: a, capability: {}, input_mapping: {{code: $.code}}}}]\n"
+    (tmp_path / "inner.flow").write_text(node.format("bank"))
+    (tmp_path / "p.flow").write_text(node.format("inner") + flow)
+    config = {"plugins": [plugins["bank"].entry("bank", coerce=True)], "pipelines": ["*.flow"]}
+    faults = [one for one in await findings_of(tmp_path, json.dumps(config)) if one[2]]
+    assert [(*one[:2], "`input_schema`" in one[3]) for one in faults] == (
+        [("p.flow", 2, True)] if is_refused else []
+    )
+
+
 async def test_a_bad_rule_does_not_show_its_variables(tmp_path, plugins):
     entry = plugins["bank"].entry("bank", require="$.params.code == ${CODE:-open}sesame")
     [found] = await findings_of(tmp_path, json.dumps({"plugins": [entry]}))
@@ -367,6 +422,12 @@ def test_with_no_auth_the_clients_of_a_bare_proxy_need_the_key(
         assert client.get("/v1/tools", headers=toolbox_gateway.admin).status_code == 200
         assert client.get("/health").status_code == 200
     assert toolbox_gateway.call("echo", headers={"connection": "close"}).status_code == 200
+
+
+def test_a_page_behind_a_proxy_is_challenged_for_its_key(gateway):
+    page = {"origin": "https://tools.example", "sec-fetch-site": "same-origin"}
+    refused = httpx.get(f"{gateway.url}/v1/tools", headers=page, trust_env=False)
+    assert (refused.status_code, refused.headers.get("www-authenticate")) == (401, "Bearer")
 
 
 def test_with_no_auth_a_published_gateway_needs_the_key(start_gateway):

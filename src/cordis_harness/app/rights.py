@@ -1,6 +1,7 @@
 """Reviews who may call what: keys, issuers, their patterns, and `require` rules."""
 
 import asyncio
+import functools
 import logging
 import re
 import time
@@ -23,7 +24,8 @@ log = logging.getLogger("cordis.auth")
 
 
 def review_rights(draft: Draft, loader: PipelineLoader) -> Iterator[Finding]:
-    pipelines = loader.load(draft.config)[0].pipelines
+    loaded = loader.load(draft.config)[0]
+    pipelines = loaded.pipelines
     if draft.config.settings.auth:
         named = (
             Target(name, unknown_method(name), not_served, kind="pipeline") for name in pipelines
@@ -37,8 +39,18 @@ def review_rights(draft: Draft, loader: PipelineLoader) -> Iterator[Finding]:
         yield from review_patterns(draft.config, Index([*draft.index.targets, *named, *features]))
     yield from _review_sign_in(draft.config)
     yield from _review_plugin_rules(draft)
-    for pipeline in pipelines.values():
-        yield from _rule_faults(pipeline.file, ("require",), rules.pipeline_problem(pipeline))
+    bound = functools.cache(lambda: loaded.bind(draft.index.targets, {}))
+
+    def coerces(name: str) -> bool:
+        if not loaded.coercing:
+            return False
+        own = bound()[name]
+        reached = {*own.calls, *(plugin for plugin, _ in own.target.nodes)}
+        return not reached.isdisjoint(loaded.coercing)
+
+    for name, pipeline in pipelines.items():
+        problem = rules.pipeline_problem(pipeline, functools.partial(coerces, name))
+        yield from _rule_faults(pipeline.file, ("require",), problem)
 
 
 def _review_plugin_rules(draft: Draft) -> Iterator[Finding]:
@@ -63,6 +75,8 @@ def _rule_faults(file: YamlFile, place: Place, problem: str | None) -> Iterator[
 def _review_sign_in(config: Config) -> Iterator[Finding]:
     auth, finding = config.settings.auth, config.file.finding
     for index, key in enumerate(auth.keys if auth else ()):
+        if config.file.is_blank(place := ("auth", "keys", index, "allow")):  # null allows all
+            yield finding(place, 'this is empty; write [] for nothing, or ["*"] for everything')
         if key.expires_at is not None and key.expires_at <= time.time():
             yield finding(
                 ("auth", "keys", index, "expires"), "this key has expired", is_fault=False

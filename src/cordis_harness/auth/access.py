@@ -69,18 +69,16 @@ class Gate:
     async def authenticate(self, request: Request, access: Access) -> Caller:
         """Raises Failure."""
         headers = request.headers
-        if "origin" in headers and not self._accepts_origin(
+        is_foreign = "origin" in headers and not self._accepts_origin(
             headers.get("origin", ""), request.host
-        ):
-            # Behind a proxy that rewrites Host, only the browser can tell that the page is ours.
-            if headers.get("sec-fetch-site") != "same-origin":
-                message = "This Origin is not in server.cors_allowed_origins"
-                raise Failure("forbidden", message, header="Origin")
-            if "authorization" not in headers:
-                raise _needs_key()
-        credentials = headers.get("authorization")
+        )
+        # Behind a proxy that rewrites Host, only the browser can tell that the page is ours.
+        if is_foreign and headers.get("sec-fetch-site") != "same-origin":
+            message = "This Origin is not in server.cors_allowed_origins"
+            raise Failure("forbidden", message, header="Origin")
+        credentials = headers.get("authorization")  # None too if it is not ASCII
         try:
-            if credentials is None and "authorization" not in headers:  # None too if not ASCII
+            if credentials is None and "authorization" not in headers and not is_foreign:
                 return self._without_key(request, access)
             scheme, _, key = (credentials or "").partition(" ")
             if scheme.lower() != "bearer":

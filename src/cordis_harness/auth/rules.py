@@ -2,9 +2,9 @@
 
 import functools
 import logging
-from collections.abc import Awaitable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 
-from cordis_harness.catalog.targets import PluginTarget
+from cordis_harness.catalog.targets import UNKNOWN, PluginTarget
 from cordis_harness.config.plugin import PluginConfig
 from cordis_harness.core.call import Call, Reply, Service
 from cordis_harness.core.failure import Failure
@@ -36,6 +36,7 @@ class Rule:
         self.evaluate = expression.evaluate
         paths = of_calls.paths_of(expression)
         self._params = [steps[1:] for steps in paths if steps[0] == "params"]
+        self.reads_params = bool(self._params)
         self.reads_caller = any(steps[0] == "caller" for steps in paths)
         if self._result_type() not in (None, "boolean"):
             raise ExpressionError("it must give true or false")
@@ -95,7 +96,8 @@ def plugin_problems(
             yield name, problem
 
 
-def pipeline_problem(pipeline: Pipeline) -> str | None:
+def pipeline_problem(pipeline: Pipeline, coerces: Callable[[], bool]) -> str | None:
+    """`coerces` tells whether it leads to a plugin with `coerce`."""
     text = pipeline.settings.require
     if text is None:
         return None
@@ -103,7 +105,10 @@ def pipeline_problem(pipeline: Pipeline) -> str | None:
         return _problem(text, [Shape.of(pipeline.input.input)])
     read = [path.steps for path in pipeline.paths() if path.root is Root.INPUT]
     derived = Shape({"properties": {str(steps[0]): {} for steps in read if steps}})
-    return _problem(text, [derived if all(read) else ANYTHING])
+    problem = _problem(text, [derived if all(read) else ANYTHING])
+    if not problem and _rule(text).reads_params and coerces():  # "true" passes `!= true`
+        return "`coerce` may change a param after this rule; give the pipeline an `input_schema`"
+    return problem
 
 
 class RuleLayer:
@@ -125,7 +130,9 @@ class RuleLayer:
         if not self._broken.isdisjoint((None, name)) or (self._has_orphan and own is None):
             return _refuse
         rules = [_rule(text) for text in (config.require, own) if text is not None]
-        return _guarded(target, rules, inner) if rules else inner
+        service = _guarded(target, rules, inner) if target.has_rules else inner
+        may_be_any = name == UNKNOWN and rules_of(config).keys() - {None}
+        return _unless_in_doubt(target, service) if may_be_any else service
 
     def _review(self, target: PluginTarget) -> None:
         """A contract may come after the config was accepted, and show that a rule is misspelt."""
@@ -165,9 +172,24 @@ def _guarded(target: Target, rules: list[Rule], inner: Service) -> Service:
                 has_warned = True
                 log.warning("a rule on %s failed, and so refused a call: %s", target.id, cause)
             raise _refusal()
+        call.passed_rules = True
         return inner(call)
 
     return guarded
+
+
+def _unless_in_doubt(target: Target, inner: Service) -> Service:
+    """With no contract, no fallback answers for what may be a method that has a rule.
+
+    That is a call that names no method; or any, if a backup would take it whatever it names.
+    """
+
+    def named(call: Call) -> Awaitable[Reply]:
+        if target.calls or call.request.name.split()[1] is None:
+            raise Failure("unavailable", "The plugin is not up", retry_after_s=1)
+        return inner(call)
+
+    return named
 
 
 async def _refuse(call: Call) -> Reply:

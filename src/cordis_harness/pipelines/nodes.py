@@ -70,7 +70,9 @@ class NodeRunner:
             except Failure:
                 pass  # so no backup can be asked, but a fixed value still answers
             else:
-                if reply := await self._backup_or_cache(node, target, params, failure):
+                if not target.has_rules and (
+                    reply := await self._backup_or_cache(node, target, params, failure)
+                ):
                     return reply
         return await self._fallbacks.fixed_value(node, self._bound.target, failure)
 
@@ -100,9 +102,10 @@ class NodeRunner:
         if outcome.target:
             self.called.add(node)
         if isinstance(reply, Failure):
-            return await self._after_failure(
-                node, target, params, traced(reply, mapping, params, skipped)
-            )
+            failure = traced(reply, mapping, params, skipped)
+            if (outcome.target or target).has_rules and not call.passed_rules:
+                raise failure  # a backup or the cache would give what a rule may refuse
+            return await self._after_failure(node, target, params, failure)
         self.wrote |= not target.idempotent
         if reply.size > _LARGE:
             _share_text(params, reply.value)
