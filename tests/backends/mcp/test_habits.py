@@ -32,14 +32,47 @@ def intercept(server, first):
 
 
 @pytest.mark.parametrize(
-    ("code", "maybe_executed"),
-    [(-32603, True), (-32000, True), (404, True), (-32602, False), (-32042, False)],
+    ("status", "code", "maybe_executed"),
+    [
+        *((200, code, True) for code in (-32603, -32000, 404, -32602, -32601, -32600)),
+        (400, -32602, True),
+        (404, -32601, True),
+        (200, -32042, False),
+        (400, -32020, False),
+    ],
 )
-async def test_a_json_rpc_error_is_the_tools_answer(drive, serve, code, maybe_executed):
-    up = await drive(**serve(ScriptedMcp(lambda message: rpc_error(code))).entry())
+@pytest.mark.parametrize("session", [None, "s1"])
+async def test_a_json_rpc_error_is_the_tools_answer(
+    drive, serve, session, status, code, maybe_executed
+):
+    def fail(message):
+        return Raw(status, rpc_error(code).body | {"id": message["id"]})
+
+    server = serve(ScriptedMcp(fail, session=session))
+    up = await drive(**server.entry())
     failure = await failure_of(up.call("work"))
     assert (failure.blame, failure.code) == (Blame.REQUEST, code)
-    assert failure.maybe_executed == maybe_executed
+    assert (failure.maybe_executed, len(server.sent("tools/call"))) == (maybe_executed, 1)
+
+
+async def test_a_4xx_that_names_no_request_has_run_nothing(drive, serve):
+    refusal = Raw(400, rpc_error(-32000).body | {"id": None})
+    up = await drive(**serve(ScriptedMcp(lambda message: refusal)).entry())
+    assert not (await failure_of(up.call("work"))).maybe_executed
+
+
+async def test_a_lost_session_is_renewed_though_its_404_names_the_request(drive, serve):
+    server = serve(ScriptedMcp(lambda message: OK, session="s1"))
+    up = await drive(**server.entry(), session="shared")
+
+    def refuse_the_old(seen):
+        if seen.body and seen.headers.get("mcp-session-id") == "s1":
+            return Raw(404, rpc_error(-32001).body | {"id": seen.json.get("id")})
+        return None
+
+    server.session = "s2"
+    intercept(server, refuse_the_old)
+    assert (await up.call("work")).value == "ok"
 
 
 async def test_a_process_that_never_answers_a_ping_is_alive(drive):

@@ -234,9 +234,10 @@ class HttpLink(Link):
             return reply.status == 400 and code == mcp.UNSUPPORTED_VERSION
         if not (session.id and session.version) or reply.status not in (400, 404):
             return False
-        if reply.status == 404 or request["method"] == session.listing:
+        is_plain_404 = reply.status == 404 and id_of(body) != request["id"]
+        if is_plain_404 or request["method"] == session.listing:
             return True
-        # The protocol asks for 404, but many servers answer 400, each in words of its own. The
+        # Many servers answer 400, and a 404 that names the request may be its tool's error. The
         # fault lies with the session, and not this request, if a harmless one fares no better.
         try:
             await self._ask(session, session.listing, {})

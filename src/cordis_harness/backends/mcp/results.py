@@ -12,14 +12,14 @@ from cordis_protocol import json_codec, mcp, rpc
 # Any other code may come from a tool that threw halfway through its work.
 _CODES_BEFORE_RUNNING = (
     rpc.PARSE_ERROR,
-    rpc.INVALID_REQUEST,
-    rpc.METHOD_NOT_FOUND,
-    rpc.INVALID_PARAMS,
     mcp.HEADER_MISMATCH,
     mcp.MISSING_CAPABILITY,
     mcp.UNSUPPORTED_VERSION,
     mcp.URL_ELICITATION_REQUIRED,
 )
+# SDKs send these for a tool's malformed result, or pass on the refusal of a request that the tool
+# made, and some give them an HTTP status of 400 or 404.
+_CODES_OF_ANY_STAGE = (rpc.INVALID_REQUEST, rpc.METHOD_NOT_FOUND, rpc.INVALID_PARAMS)
 _RESULT_FIELDS = ("content", "structuredContent", "isError", "resultType", "_meta")
 _LONG_MESSAGE = 1000  # a failure's own message is cut, so a long one travels as content too
 
@@ -31,7 +31,9 @@ def refusal_of(error: Any, http_status: int | None = None) -> Failure:
         return failure
     if len(failure.message) > _LONG_MESSAGE:
         failure = failure.replace({"content": [content.text_block(failure.message)]})
-    was_turned_away = failure.code in _CODES_BEFORE_RUNNING or 400 <= (http_status or 0) < 500
+    was_turned_away = failure.code in _CODES_BEFORE_RUNNING or (
+        400 <= (http_status or 0) < 500 and failure.code not in _CODES_OF_ANY_STAGE
+    )
     return failure if was_turned_away else failure.replace(delivery=Delivery.UNKNOWN)
 
 
