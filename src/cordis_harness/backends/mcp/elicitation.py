@@ -2,20 +2,23 @@
 
 import asyncio
 import itertools
+import time
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any
 
+from cordis_harness.backends import errors
 from cordis_harness.backends.loose import items_of, members
-from cordis_harness.backends.mcp.results import refusal_of
 from cordis_harness.core.call import Call, Progress, Reply
 from cordis_harness.core.dialogue import Dialogue
 from cordis_harness.core.failure import Blame, Delivery, Failure, violation
+from cordis_harness.core.principal import Identity
 from cordis_protocol import mcp, rpc
 from cordis_runtime import tasks
 
 Message = dict[str, Any]
 
 _MAX_QUESTIONS = 16  # of one request, at one time
+_MAY_STILL_ASK_S = 60  # a server need not heed a cancellation, and never confirms one
 _CANNOT_ASK = "The server has a question for the user, and this caller cannot be asked"
 _ADVICE = "call it directly, from an MCP client that supports elicitation"
 
@@ -96,13 +99,26 @@ async def serve_round(
             dialogue.open_call = None
 
 
-def origins(calls: Iterable[Call]) -> list[Call]:
-    """Those that may have caused a question that names no request, likeliest first.
+class CallsInFlight(dict[int, Call]):
+    """Those of one link, by `id`."""
 
-    None if they are of several principals: one user must never be shown another's question.
-    """
-    newest_first = list(calls)[::-1]
-    return newest_first if len({c.request.principal.identity for c in newest_first}) == 1 else []
+    def __init__(self) -> None:
+        self._cancelled: dict[Identity, float] = {}  # when, for the last two principals
+
+    def note_cancelled(self, call: Call) -> None:
+        identity = call.request.principal.identity
+        others = [one for one in self._cancelled.items() if one[0] != identity]
+        self._cancelled = dict([*others[-1:], (identity, time.monotonic())])
+
+    def origins(self) -> list[Call]:
+        """Those that may have caused a question that names no request, likeliest first.
+
+        None if it may be of several principals: one must not be shown another's question.
+        """
+        since = time.monotonic() - _MAY_STILL_ASK_S
+        suspects = {identity for identity, at in self._cancelled.items() if at > since}
+        suspects.update(call.request.principal.identity for call in self.values())
+        return list(reversed(self.values())) if len(suspects) == 1 else []
 
 
 def open_call_for(question: Message, calls: list[Call]) -> OpenCall | None:
@@ -123,7 +139,7 @@ def from_input_requests(result: Message, dialogue: Dialogue | None) -> Failure:
         return violation("its `input_required` has no questions, nor a state that is a string")
     if any(members(request).get("method") != mcp.ELICIT for request in requests.values()):
         message = "The server asks for more input by sampling or roots, which are not relayed"
-        return refusal_of({"code": rpc.INVALID_PARAMS, "message": message})
+        return errors.plugin_error(message, refused=True, code=rpc.INVALID_PARAMS)
     questions = {key: members(request, "params") for key, request in requests.items()}
     if not (dialogue and _can_ask(dialogue, questions.values())):
         modes: Message = {mcp.mode_of(question): {} for question in questions.values()}

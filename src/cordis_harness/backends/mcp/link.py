@@ -63,10 +63,6 @@ class Session:
         return [name for name in lists if members(declared, name).get("listChanged") is True]
 
     @property
-    def announces_changes(self) -> bool:
-        return bool(self.announced_lists)
-
-    @property
     def listing(self) -> str:
         """A harmless request that it serves."""
         declared = members(self.greeting, "capabilities")
@@ -97,7 +93,7 @@ class Link(ABC):
         # A legacy session declares these for all its callers, and some tools are listed only then.
         self.elicitation_modes: tuple[str, ...] = mcp.ELICITATION_MODES
         self.subscriptions = Subscriptions(self._stay_subscribed, self._spawn)
-        self._calls: dict[int, Call] = {}  # in flight, by `id`
+        self._calls = elicitation.CallsInFlight()
         self._unasked: set[int] = set()  # of those: a question found no one to answer it
         self._on_change = on_change
         self._is_closed = False
@@ -184,6 +180,9 @@ class Link(ABC):
             if key in self._unasked and failure.kind == "plugin_error":
                 raise elicitation.cannot_ask(failure.message, delivery=failure.delivery) from None
             raise elicitation.from_error(failure, call.dialogue) from None
+        except asyncio.CancelledError:
+            self._calls.note_cancelled(call)
+            raise
         else:
             if key in self._unasked and result.get("isError"):
                 blocks = [b for b in map(members, items_of(result.get("content"))) if "type" in b]
@@ -276,7 +275,7 @@ class Link(ABC):
             wait_s = failure.retry_after_s
             return Failure("unavailable", message, blame=Blame.TRANSPORT, retry_after_s=wait_s)
         self.session = session
-        if session.announces_changes:
+        if session.announced_lists:
             self._start_listening(session)
         return session
 
@@ -404,7 +403,7 @@ class Link(ABC):
         self, question: Message, call: Call | None
     ) -> asyncio.Future[Message | None] | None:
         """The user's answer to come, if there is a user to ask."""
-        calls = [call] if call else elicitation.origins(self._calls.values())
+        calls = [call] if call else self._calls.origins()
         if open_call := elicitation.open_call_for(question, calls):
             return open_call.ask(question)
         self._unasked.update(id(one) for one in calls[:1] if id(one) in self._calls)
