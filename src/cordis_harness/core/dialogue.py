@@ -17,3 +17,8 @@ class Dialogue(msgspec.Struct):
     state: str | None = None  # a modern server's own
     open_call: Any = None  # a legacy server's request, which waits for the answers until `close()`
     is_precondition: bool = False  # the server refused the request until the user has been to a URL
+
+    @property
+    def is_resumed(self) -> bool:
+        """Whether a server has begun the request in an earlier round."""
+        return bool(self.open_call or self.responses or self.state is not None)

@@ -151,6 +151,8 @@ class FallbackChain:
 
 def with_fallback(inner: Service, chain: FallbackChain) -> Service:
     async def falling_back(call: Call) -> Reply:
+        if call.dialogue and call.dialogue.is_resumed and not chain.target.idempotent:
+            return await inner(call)  # a backup would not know that the user has said no
         call.has_fallback = True
         while True:
             try:
