@@ -120,11 +120,16 @@ class Rounds:
             )
         dialogue.open_call, waiting.is_running = waiting.open_call, True
         try:
-            return await self._dispatch.call(call, adapt)
+            outcome = await self._dispatch.call(call, adapt)
         finally:
             waiting.is_running = False
             if call.attempts:  # else it was refused on the way, and may be sent again
                 self._release(key, close=dialogue.questions is None)
+            elif key not in self._waiting:  # it has expired meanwhile
+                waiting.open_call.close()
+        if not call.attempts and isinstance(outcome.result, Failure):  # the first round has run
+            return Outcome(outcome.result.replace(delivery=Delivery.UNKNOWN), outcome.target)
+        return outcome
 
     async def _legacy_rounds(self, exchange: Exchange, call: Call, adapt: Adapt | None) -> Ended:
         message, asked = exchange.message, call.request

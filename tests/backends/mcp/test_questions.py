@@ -1,0 +1,82 @@
+"""Who is asked a server's question, and what may follow the answer."""
+
+import asyncio
+import json
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from cordis_harness.api.mcp.exchange import Exchange
+from cordis_harness.api.mcp.messages import Message
+from cordis_harness.api.mcp.request_state import LIFETIME_S, Sealer
+from cordis_harness.api.mcp.rounds import Rounds
+from cordis_harness.backends.mcp.elicitation import serve_round
+from cordis_harness.core.dialogue import Dialogue
+from cordis_harness.core.failure import Failure
+from cordis_harness.core.target import Outcome
+from cordis_protocol import mcp
+from tests.api.mcp.desk import ERAS, KEYS, Client, config, entry
+from tests.backends.mcp.test_sessions import refusal, user
+from tests.support.in_process import make_call
+from tests.support.upstream_fixtures import soon
+from tests.support.upstreams import PEERS
+from tests.support.virtual_time import on_fake_clock
+
+
+@pytest.mark.parametrize("next_user", ["ann", "bob"])
+async def test_the_question_of_a_cancelled_call_reaches_no_other_user(drive, tmp_path, next_user):
+    command = [sys.executable, "-S", str(PEERS / "late_asker.py")]
+    up = await drive(protocol="mcp", command=command, session="shared")
+    first = asyncio.create_task(up.call("work", {"ask": "Delete Ann's diary?"}, **user("ann")))
+    await soon((tmp_path / "called").exists)
+    first.cancel()
+    await asyncio.wait([first])
+    dialogue = Dialogue(("form",))
+    second = up.call("work", dialogue=dialogue, **user(next_user))
+    if next_user == "bob":
+        assert "error" in (await second).value
+    else:
+        with pytest.raises(Failure, match="waits for the user"):
+            await second
+        dialogue.open_call.close()
+
+
+def test_no_backup_runs_a_write_that_its_user_has_been_asked_about(start_gateway):
+    policy = {"rate_limit": {"per_second": 0.001, "burst": 1}, "fallback": [{"method": "add"}]}
+    entries = [entry(era, era, methods={"confirm": policy}) for era in ERAS]
+    gateway = start_gateway(config(*entries), key=KEYS["all"])
+    client = Client(gateway, "modern", modes=("form",))
+    for server in ERAS:
+        gateway.wait_for(server)
+        call = {"name": f"{server}__confirm", "arguments": {"uri": f"{server}://written"}}
+        result = client.result("tools/call", lambda _: {"action": "decline"}, **call)
+        assert f"{server}://written" not in client.uris()
+        error = result["_meta"]["cordis/error"]["data"]
+        assert error["kind"] == "rate_limited"
+        assert error.get("maybe_executed", False) == (server == "legacy")  # its request is open
+
+
+@on_fake_clock
+async def test_an_open_call_ends_if_it_expires_while_a_round_waits_to_be_refused():
+    first = make_call()
+
+    async def work():
+        await first.dialogue.open_call.ask({"message": "Sure?"})
+
+    async def dispatch(call, adapt):
+        if call is not first:
+            await asyncio.sleep(LIFETIME_S + 1)
+            return Outcome(Failure("overloaded", "The queue is full"), None)
+        return Outcome(await refusal(serve_round(call, call.dialogue, work)), None)
+
+    rounds = Rounds(SimpleNamespace(call=dispatch), Sealer(b"k" * 32, lambda: 0), None)
+
+    def one_round(call, **params):
+        message = Message(1, "tools/call", params, {}, True, mcp.MODERN, ("form",))
+        return rounds.call(Exchange(message, None, call.caller), call)
+
+    state = json.loads((await one_round(first)).body)["result"]["requestState"]
+    await one_round(make_call(), requestState=state)
+    await asyncio.sleep(1)
+    assert first.dialogue.open_call.is_done
