@@ -15,6 +15,7 @@ from tests.support.audit_log import audit_records
 from tests.support.fake_plugin import OPEN_CONTRACT, FakePlugin, Raw
 from tests.support.gateway import Gateway, kind
 from tests.support.nginx import nginx_command
+from tests.support.upstreams import ScriptedMcp
 
 SECRET = "open-sesame"
 PAYMENT = {"type": "object", "properties": {"amount": {}, "code": {}}}
@@ -435,3 +436,32 @@ def test_with_no_auth_a_published_gateway_needs_the_key(start_gateway):
     assert gateway.http.get("/v1/tools").status_code == 401
     own_page = gateway.admin | {"origin": "https://tools.example"}
     assert gateway.http.get("/v1/tools", headers=own_page).status_code == 200
+
+
+def test_deny_and_rules_hold_in_search_mode(gateway, hits):
+    def use(tool, key="app", **arguments):
+        params = {"name": tool, "arguments": arguments}
+        message = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+        return gateway.http.post("/mcp?mode=search", json=message, headers=bearer(key)).text
+
+    assert "delete_all" in use("search_tools", "root", query="delete")
+    assert "delete_all" not in use("search_tools", query="delete")
+    use("call_tool", name="own__delete_all", arguments={})
+    assert "A rule" in use("call_tool", name="bank__pay", arguments={"amount": 101, "code": SECRET})
+    assert hits() == []
+    use("call_tool", "root", name="own__delete_all", arguments={})
+    assert hits() == ["delete_all"]
+
+
+def test_a_plugins_rule_covers_its_resources_and_prompts(start_gateway):
+    server = ScriptedMcp()
+    server.greeting = {"capabilities": {"tools": {}, "resources": {}, "prompts": {}}}
+    try:
+        gateway = start_gateway(server.entry(require="$.caller.name == 'nobody'"))
+        for method, params in (("resources/read", {"uri": "note://a"}), ("prompts/list", {})):
+            before = len(server.sent(method))
+            message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+            assert kind(gateway.http.post("/mcp", json=message)) == "forbidden"
+            assert len(server.sent(method)) == before
+    finally:
+        server.stop()
