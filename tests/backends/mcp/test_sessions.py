@@ -5,14 +5,17 @@ import contextlib
 import itertools
 import sys
 import time
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
+from cordis_harness.api.mcp.sessions import Sessions as ClientSessions
 from cordis_harness.backends.mcp import stdio_link
 from cordis_harness.backends.mcp.sessions import RESTARTED_META
 from cordis_harness.core.failure import Blame, Failure
 from cordis_harness.core.principal import Caller
+from cordis_protocol import mcp
 from cordis_runtime.serving import free_port
 from tests.support.fake_plugin import Raw
 from tests.support.gateway import Gateway, kind
@@ -182,7 +185,8 @@ async def test_a_crowd_in_turn_stays_bounded_and_ousts_only_its_own(
 def test_one_users_trouble_is_not_the_others(start_gateway, tmp_path):
     checks = {"interval_ms": 50, "unhealthy_after": 1, **PATIENT}
     entry = {"name": "up", **STDIO, "timeout_ms": 300, "health_check": checks}
-    gateway = start_gateway({**entry, "methods": {"login": PATIENT}}, auth=KEYS, key="a" * 20)
+    entry["methods"] = {"login": PATIENT, "crash": PATIENT}
+    gateway = start_gateway(entry, auth=KEYS, key="a" * 20)
     gateway.wait_for("up")
     (tmp_path / "go").touch()
     for name in ("hangs", "crashes", "well"):
@@ -196,8 +200,9 @@ def test_one_users_trouble_is_not_the_others(start_gateway, tmp_path):
     (tmp_path / "slow").touch()
     slow = [ask(gateway, "up", "wait", "a", "starts slowly", file="go") for _ in range(6)]
     assert any("still starting" in answer.text for answer in slow)
-    answer = eventually(lambda: ask(gateway, "up", "wait", "a", "well", file="go").json())
-    assert answer["result"] == "well"
+    eventually(
+        lambda: ask(gateway, "up", "wait", "a", "well", file="go").json().get("result") == "well"
+    )
     assert kind(ask(gateway, "up", "crash", "a", "well")) == "unavailable"  # it was let through
     assert gateway.capability("up")["status"] == "READY"
 
@@ -313,6 +318,13 @@ def test_a_clients_session_id_opens_nothing_for_another(start_gateway):
 
     assert call("a", "up__login", "u") == call("a", "up__whoami", "u") == "ann"
     assert call("b", "up__whoami", "u") == call("a", "up__whoami", "v") == "nobody"
+
+
+def test_two_token_holders_of_one_name_share_no_client_session():
+    request = SimpleNamespace(headers={mcp.SESSION_HEADER: "leaked"})
+    sessions = ClientSessions()
+    ann, bob = (sessions.of(request, Caller("oidc:app", user=name)) for name in ("ann", "bob"))
+    assert ann != bob
 
 
 @pytest.mark.parametrize("session", [None, "shared", "per_user"])

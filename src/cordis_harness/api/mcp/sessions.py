@@ -10,12 +10,12 @@ from collections.abc import Awaitable
 from typing import Any, TypeVar
 
 from cordis_harness.core.failure import Failure
-from cordis_harness.core.principal import Caller
+from cordis_harness.core.principal import Caller, Identity
 from cordis_protocol import mcp
 from cordis_runtime.http import Request
 
 T = TypeVar("T")
-Session = tuple[str, str]  # the caller's name too, so an id that leaked is of no use to another
+Session = tuple[Identity, str]  # whose key or token too, so a leaked id is of no use to another
 RequestId = str | int | None  # None stands for the session's stream of notices
 
 _MAX_ID = 128
@@ -46,7 +46,7 @@ class Sessions:
         session_id = request.headers.get(mcp.SESSION_HEADER)
         if not session_id:
             return None
-        session = (caller.name, session_id)
+        session = (caller.principal({}).identity, session_id)
         if session in self._ended or len(session_id) > _MAX_ID:
             raise Failure("invalid_request", "The session has ended; initialize again", status=404)
         return session
