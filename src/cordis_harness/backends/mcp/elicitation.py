@@ -20,7 +20,10 @@ Message = dict[str, Any]
 _MAX_QUESTIONS = 16  # of one request, at one time
 _MAY_STILL_ASK_S = 60  # a server need not heed a cancellation, and never confirms one
 _CANNOT_ASK = "The server has a question for the user, and this caller cannot be asked"
-_ADVICE = "call it directly, from an MCP client that supports elicitation"
+_ADVICE = (
+    "call it directly, from an MCP client that supports elicitation; if the server asks only "
+    'clients that declare it, set `exclude: ["mcp:elicitation"]`'
+)
 
 
 class OpenCall:
