@@ -73,6 +73,8 @@ class PluginConfig(Tuning, frozen=True, kw_only=True):
     """`mcp` and `openapi`: patterns of those to leave out, even if included."""
     json_text: tuple[str, ...] = ()
     """`mcp` only: patterns of the tools whose text is JSON, to be parsed into the result."""
+    era: Literal["legacy", "modern"] | None = None
+    """`mcp` only: for a server that speaks both; by default modern at a URL, legacy on stdio."""
     session: Literal["per_user", "shared"] | None = None
     """`mcp` only: a session or process for each user, as by default, or one for all."""
     max_sessions: Count | None = None
@@ -137,6 +139,7 @@ class PluginConfig(Tuning, frozen=True, kw_only=True):
             ("allow_encoded_slashes", self.allow_encoded_slashes, ("openapi",)),
             ("health_check.path", self.health_check.path, ("openapi",)),
             ("json_text", self.json_text, ("mcp",)),
+            ("era", self.era, ("mcp",)),
             ("session", self.session, ("mcp",)),
             ("max_sessions", self.max_sessions, ("mcp",)),
             ("session_idle_ms", self.session_idle_ms, ("mcp",)),

@@ -148,6 +148,7 @@ class McpBackend(ExistingBackend[Tool]):
             if self._http
             else StdioLink(self._source, self._environ, self._max_reply_bytes, self._changed)
         )
+        link.era = self._source.config.era
         link.on_doubt = self._doubt
         link.on_notice = functools.partial(self._relay, link)
         if any(fnmatchcase(features.ELICITATION, one) for one in self._source.config.exclude):

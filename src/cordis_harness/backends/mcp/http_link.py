@@ -77,6 +77,8 @@ class HttpLink(Link):
         self._http.connect()
         self._url = self._http.url
         try:
+            if self.era == "legacy":
+                return await self._initialize()
             # Legacy servers refuse it in many ways, and some ignore it.
             with contextlib.suppress(Failure, TimeoutError):
                 async with asyncio.timeout(self.handshake_timeout_s / 2):

@@ -84,6 +84,7 @@ class Link(ABC):
     credentials: Credentials
     is_reachable = True  # false while no request gets as far as the server
     is_common = False  # it serves every caller, on the ground that the server keeps no state
+    era: str | None = None  # the one to speak, if the server has both
     follows: "Link | None" = None  # one that has found out how to speak to the server
 
     def __init__(self, on_change: Callable[[], None]) -> None:

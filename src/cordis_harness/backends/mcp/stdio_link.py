@@ -119,6 +119,8 @@ class StdioLink(Link):
 
     async def _greet(self) -> Session:
         """The older handshake comes first, as some older servers exit at any other opening."""
+        if self.era == "modern":
+            return await self._discover()
         try:
             return await self._initialize()
         except Failure:
