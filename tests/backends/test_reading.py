@@ -33,6 +33,16 @@ async def test_a_stream_holds_only_its_latest_event():
     assert 2 * MB < hold.size < 4 * MB
 
 
+@on_fake_clock
+async def test_a_streams_comments_do_not_add_up():
+    memory.work_for(hold := memory.Hold(new_budget()))
+    parser = sse.Parser(4 * MB)
+    with Reading("tool") as room:
+        for _ in range(1000):
+            assert not await room.events(parser, b": %b\n\n" % (b"a" * 2000))
+        assert hold.size < memory.ALLOWANCE
+
+
 @pytest.mark.parametrize("cancel_every", [0, 2, 3])
 @on_fake_clock
 async def test_answers_that_wait_on_each_other_all_end_and_leave_nothing(cancel_every):

@@ -82,6 +82,8 @@ class Reading:
             self._unparsed = 0
             if self._taken:
                 await self.decode(b"".join(event.data for event in events))
+        else:
+            self._unparsed = parser.unparsed  # less any comments, which it has dropped
         return events
 
     async def expect(self, size: int) -> None:
