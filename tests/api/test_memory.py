@@ -12,6 +12,10 @@ from pathlib import Path
 
 import pytest
 
+from cordis_harness.core.call import Reply
+from cordis_harness.core.failure import Failure
+from cordis_harness.pipelines import results
+from cordis_runtime import memory
 from tests.support.fake_plugin import Raw
 from tests.support.gateway import Gateway, kind
 from tests.support.metrics import Metrics
@@ -128,6 +132,18 @@ def test_gathered_results_are_bounded_however_they_are_nested(gateway, target):
     assert gateway.result(None, {"items": [0] * 10}, target=target) == ["a" * MB] * 10
     with growing_at_most(gateway, 80 * MB):
         assert kind(gateway.call(None, {"items": [0] * 600}, target=target)) == "too_large"
+
+
+async def test_a_node_whose_result_finds_no_room_is_not_said_to_have_never_run():
+    async def write():
+        return Reply("a" * 100_000, 100_000)
+
+    budget = memory.Budget(1000)
+    budget.bytes.resize(50_000)
+    memory.work_for(memory.Hold(budget))
+    with pytest.raises(Failure) as refused:
+        await results.kept(write(), is_item=False)
+    assert (refused.value.kind, refused.value.maybe_executed) == ("too_large", True)
 
 
 def test_what_a_nested_run_does_not_give_back_is_freed(gateway):

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable
 
 from cordis_harness.core.call import Reply
-from cordis_harness.core.failure import failure_of
+from cordis_harness.core.failure import Delivery, failure_of
 from cordis_protocol import json_weight
 from cordis_runtime import memory
 from cordis_runtime.http import HttpError
@@ -31,5 +31,5 @@ async def kept(calling: Awaitable[Reply | None], *, is_item: bool) -> Reply | No
         if is_item:
             hold.gather(weight)
     except HttpError as error:
-        raise failure_of(error) from None
+        raise failure_of(error).replace(delivery=Delivery.UNKNOWN) from None  # the call has run
     return reply.replace(nodes=None) if reply.nodes else reply  # a nested run's outputs
