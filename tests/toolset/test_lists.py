@@ -239,10 +239,11 @@ def test_a_refusal_speaks_of_the_names_that_were_shown(ask, plugin):
 def test_null_and_json_text_are_forgiven_where_they_can_mean_nothing_else(ask, listed, plugin):
     name = f"{plugin}__referring"
     assert listed[name]["properties"]["to"] == PLACE and "$defs" not in listed[name]
-    given = {"to": '{"city": "Oslo", "zip": null}', "note": None, "due": None}
+    given = {"to": '{"city": "Oslo"}', "note": None, "due": None}
     assert json.loads(ask(name, given)) == {"to": {"city": "Oslo"}, "due": None}
     assert json.loads(ask(name, {"note": "{}"})) == {"note": "{}"}
     assert "/to/city: " in ask(name, {"to": {"city": None}})
+    assert "/to/zip: " in ask(name, {"to": {"city": "Oslo", "zip": None}})
     assert "/to: " in ask(name, {"to": "[1]"})
 
 

@@ -106,6 +106,14 @@ def test_leaving_a_field_out_stays_apart_from_clearing_it():
     assert restored(update, cleared, strict.DEEPSEEK) == {"note": None}
 
 
+def test_a_null_within_a_param_is_never_dropped():
+    update = holding(spec=holding(size=WHOLE, name=TEXT))
+    deletion = {"spec": {"size": None, "name": "n"}}
+    assert tool_of(update).listed.restore(deletion) == deletion
+    assert not Schema(converted(update)).accepts(deletion)
+    assert restored(update, {"spec": {"size": strict.OMIT, "name": "n"}}) == {"spec": {"name": "n"}}
+
+
 @pytest.mark.parametrize("blank", [None, strict.OMIT])
 def test_the_fields_of_a_branch_that_was_not_chosen_are_left_out(blank):
     closed = {"additionalProperties": False}

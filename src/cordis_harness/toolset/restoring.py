@@ -52,12 +52,9 @@ class Restorer:
 
     def _may_differ(self, value: Any) -> bool:
         text = json_codec.encode(value)
-        has_sign = any(map(text.__contains__, self._signs))
-        if not has_sign and b"null" not in text:
+        if not any(map(text.__contains__, self._signs)):
             return False
         if text.count(b",") > _MAX_VALUES and _has_too_many_values(value):
-            if not has_sign:
-                return False
             message = f"A param of over {_MAX_VALUES} values must be plain JSON, with real names"
             raise Failure("too_large", message, suggestion="send less at a time")
         return True
@@ -97,7 +94,8 @@ class Restorer:
             if name != listed and not in_any_branch(name):
                 name = listed
             schemas = [p["properties"][name] for p in parts if name in p.get("properties", ())]
-            if (item is None or item == OMIT) and name not in required:
+            # Within a param, null may mean "delete", as in a merge patch, so the contract decides.
+            if (item == OMIT or (item is None and depth == 0)) and name not in required:
                 # A choice at the root is listed as one object, with the fields of all branches.
                 means_null = item is None and schemas and _any_admits(schemas, None, root)
                 if not means_null and (schemas or in_any_branch(name)):

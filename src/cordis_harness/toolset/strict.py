@@ -141,8 +141,8 @@ class _Converter:
             field = self.convert(inner, within, depth + 1)
             properties[name] = field.schema
             if name not in required and self._dialect.requires_all:
-                # Under a choice, another branch may give null a meaning.
-                has_meaning = field.may_be_null and not _null_by_default(inner)
+                # Null is passed on within a param, and under a choice another branch may take it.
+                has_meaning = not _null_by_default(inner) if field.may_be_null else depth > 0
                 is_marked = has_meaning or self._open_choices or not self._dialect.has_null
                 properties[name] = _optional(field, OMIT if is_marked else None)
         strict = {
