@@ -10,6 +10,7 @@ import pytest
 
 from benchmarks.replay.run import offer_of
 from cordis_harness.core.failure import Failure
+from cordis_harness.toolset.listed import Listed
 from cordis_protocol.findings import ConfigError
 from cordis_runtime.yaml_file import read_foreign
 from tests.backends.openapi.documents import content, document, operation, ref
@@ -135,6 +136,15 @@ async def test_reserved_characters_pass_where_allowed_but_add_no_parameter(load,
     await up.call("op", {"q": "a/b:c,d%20e&admin=1#f+", "body": {"to": "x@y/z", "cc": "x@y"}})
     assert server.seen[0].target == "/x?q=a/b:c,d%20e%26admin=1%23f%2B"
     assert server.seen[0].body == b"to=x@y/z&cc=x%40y"
+
+
+async def test_a_merge_patch_takes_null_to_delete_a_field(load, server):
+    schema = {"type": "object", "properties": {"note": {"type": "string"}}}
+    up = await load(posting({"application/merge-patch+json": {"schema": schema}}, "patch"))
+    params = Listed(up.methods["op"]).restore({"note": None})
+    assert up.methods["op"].input.accepts(params)
+    await up.call("op", params)
+    assert server.seen[0].json == {"note": None}
 
 
 async def test_an_object_is_a_merge_patch_and_a_list_a_json_patch(load, server):

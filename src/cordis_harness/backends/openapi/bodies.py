@@ -94,6 +94,8 @@ def _writable(document: Document, content: dict[str, Json]) -> Writable:
     raw = [name for name in content if not (is_json(name) or is_text(name) or "multipart/" in name)]
     if raw and forms.is_binary(schema):
         return _bytes(raw)
+    if bare == _MERGE_PATCH:
+        schema = _with_deletions(schema)
     if is_json(bare) or bare == "*/*":
         usual = _json(chosen if is_concrete(chosen) else JSON, schema)
     elif bare == FORM:
@@ -114,6 +116,16 @@ def _writable(document: Document, content: dict[str, Json]) -> Writable:
 
 def _json(media_type: str, schema: Json) -> Writable:
     return schema, lambda value: (media_type, json_codec.encode(value))
+
+
+def _with_deletions(schema: Json) -> Json:
+    """In a merge patch, null deletes a field. A model's null would else be taken as "not given"."""
+    required = items_of(schema.get("required"))
+    fields = {
+        name: field if name in required else {"anyOf": [field, {"type": "null"}]}
+        for name, field in members(schema, "properties").items()
+    }
+    return schema | {"properties": fields} if fields else schema
 
 
 def _form(schema: Json, encodings: Json) -> Writable:
