@@ -56,3 +56,16 @@ def test_caveats_pictures_and_an_errors_advice_survive():
     )
     [error] = cut([text_block("x" * 9000 + "The call may have run.")], 300, is_error=True)
     assert error["text"].endswith("The call may have run.")
+
+
+def test_pictures_are_neither_counted_nor_left_out():
+    album = [IMAGE] * 9
+    assert cut(album, 100) is album
+    long, picture = cut([text_block("x" * 9000), IMAGE], 100)
+    assert long["text"].startswith("xxx") and picture == IMAGE
+    assert IMAGE in cut([*[text_block("x" * 200)] * 30, IMAGE], 1000)
+
+
+def test_json_with_half_an_emoji_stays_json():
+    [block] = cut([text_block(json.dumps({"title": "\ud83d", "text": "x" * 900}))], 200)
+    assert json.loads(block["text"])["title"] == "\ufffd"

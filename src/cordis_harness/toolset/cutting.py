@@ -20,10 +20,12 @@ def cut(blocks: list[Block], limit: int, *, is_error: bool = False) -> list[Bloc
     sizes = list(map(_size_of, blocks))
     count, shares = _shares(sizes, limit + 1)
     kept = [
-        block if size <= share or _is_binary(block) else _cut_block(block, share - 1, is_error)
+        block if size <= share else _cut_block(block, share - 1, is_error)
         for block, size, share in zip(blocks, sizes, shares, strict=False)
     ]
-    return kept + [text_block(_mark(len(blocks) - count, "part"))] * (count < len(blocks))
+    kept += filter(_is_binary, blocks[count:])
+    left_out = len(blocks) - len(kept)
+    return [*kept, text_block(_mark(left_out, "part"))] if left_out else kept
 
 
 def fits(blocks: list[Block], limit: int) -> bool:
@@ -42,7 +44,7 @@ def _mark(count: int, unit: str) -> str:
 
 def _size_of(block: Block) -> int:
     """With the line break that may join it to the next."""
-    return len(wording.text_of(block)) + 1
+    return 0 if _is_binary(block) else len(wording.text_of(block)) + 1
 
 
 def _is_binary(block: Block) -> bool:
@@ -62,7 +64,7 @@ def _cut_text(text: str, room: int, is_error: bool) -> str:
         return text
     if text.lstrip().startswith(("{", "[", '"')):
         try:
-            value = json_codec.decode(text.encode())
+            value = json_codec.decode(text.encode(), repair=True)
         except json_codec.JsonError:
             pass
         else:
