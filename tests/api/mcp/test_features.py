@@ -52,6 +52,14 @@ def test_a_link_in_a_result_leads_back_to_its_server(gateway, server, uri):
     assert (link["uri"] == uri) == (server in uri)
 
 
+def test_a_link_in_a_result_that_is_cut_leads_back_too(start_gateway):
+    entries = [entry(era, era, max_result_chars=500) for era in ERAS]
+    client = Client(start_gateway(config(*entries)), "modern")
+    arguments = {"uri": "note://both", "rows": list(range(999))}
+    blocks = client.result("tools/call", name="legacy__link", arguments=arguments)["content"]
+    assert [block["uri"] for block in blocks if "uri" in block] == ["cordis://legacy/note://both"]
+
+
 def test_a_link_to_the_web_stays_unless_two_servers_give_it(gateway):
     arguments = {"uri": "https://desk.test/a"}
     result = Client(gateway, "modern").result(

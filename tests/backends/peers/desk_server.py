@@ -87,6 +87,8 @@ def call(name, arguments, **_):
             return {"error": {"code": -32042, "message": "Sign in first", "data": data}}
         send(method="notifications/elicitation/complete", params={"elicitationId": "e2"})
     said = seen | {"subscribed": list(subscribed), "open": len(open_calls)}
+    if name == "link" and "rows" in arguments:
+        return {"result": {"content": [link(uri)], "structuredContent": arguments}}
     return {"result": {"content": [link(uri) if name == "link" else text(said)]}}
 
 

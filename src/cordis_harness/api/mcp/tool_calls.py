@@ -74,13 +74,13 @@ class ToolCalls:
             answer = mcp_format.error(target.method if target else None, result, message.revision)
             meta |= result.data.get("result_meta", {})
             meta["cordis/error"] = result.replace({"content": None, "result_meta": None}).as_error()
-        for block in answer["content"]:
+        if limit := result_limit(caller, target):
+            answer = mcp_cutting.cut(answer, result, limit)
+        for block in answer["content"]:  # after the cut, which may make the blocks anew
             if target and block["type"] in _WITH_URIS:
                 show = self.directory.with_shown_links
                 answer["content"] = await show(exchange, target.plugin, answer["content"])
                 break
-        if limit := result_limit(caller, target):
-            answer = mcp_cutting.cut(answer, result, limit)
         answer["content"] = revisions.fitted(answer["content"], message.revision)
         answer["_meta"] = meta
         return Response(200, message.result(answer), JSON_HEADERS)
