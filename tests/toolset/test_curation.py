@@ -76,7 +76,7 @@ def gateway(tmp_path_factory):
         {"name": "broken", "endpoint": broken.url, "retry_count": 0, **backup},
     ]
     config = {"plugins": plugins, "auth": {"keys": KEYS}, "pipelines": ["*.json"]}
-    gateway = Gateway(directory, config, key=OPS)
+    gateway = Gateway(directory, config | {"log": {"payloads": True}}, key=OPS)
     gateway.git = git
     yield gateway
     for one in (gateway, git, broken):
@@ -121,6 +121,13 @@ def test_a_fixed_param_is_set_and_no_caller_can_set_it(gateway, way):
     assert way(gateway, "file_bug", {"title": "t", "owner": "other"}).kind == "invalid_params"
     assert way(gateway, "file_bug", {"title": "t"}).error is None
     assert [hit.params for hit in gateway.git.hits] == [{"title": "t", "owner": "acme"}]
+
+
+def test_a_fixed_value_is_not_logged_even_where_it_is_echoed(gateway):
+    assert gateway.result("create", {"title": "logged"})["owner"] == "acme"
+    gateway.wait_until(lambda: '"title":"logged"' in gateway.output)
+    [line] = [line for line in gateway.output.splitlines() if '"title":"logged"' in line]
+    assert "acme" not in line
 
 
 def test_it_holds_for_nodes_and_backups(gateway):

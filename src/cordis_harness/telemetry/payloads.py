@@ -40,10 +40,12 @@ def loggable_payloads(target: Target, call: Call, reply: Reply | None) -> dict[s
     # In a value that breaks its schema, a secret may be under any name.
     if not call.accepted_by and marks_secrets(inputs):
         return {}
-    parts = {"params": (call.request.params, inputs)}
+    params = call.request.params
+    fixed = params.keys() & target.curation.fixed  # an operator may put a secret there
+    secrets: list[Any] = [params[name] for name in fixed]
+    parts = {"params": (params | dict.fromkeys(fixed, REDACTED), inputs)}
     if reply and not (reply.violation and marks_secrets(outputs)):
         parts["result"] = (reply.value, outputs)
-    secrets: list[Any] = []
     shown: dict[str, Any] = {}
     for name, (value, schemas) in parts.items():
         size = len(json_codec.encode(value))
