@@ -25,6 +25,7 @@ from cordis_protocol.contract import Method
 from cordis_protocol.findings import Place
 from cordis_protocol.imported import ImportedSchema
 from cordis_protocol.names import did_you_mean
+from cordis_protocol.subschemas import pointer_of
 
 Fault = tuple[Place, str]  # the place is within the method's entry
 _NO_SETTINGS = MethodSettings()
@@ -150,7 +151,7 @@ def _cannot_be_set(name: str) -> Failure:
     return Failure(
         "invalid_params",
         f"Invalid params: {name!r} is set by the gateway",
-        path="/" + name.replace("~", "~0").replace("/", "~1"),
+        path=pointer_of([name]),
         suggestion=f"leave out {name!r}",
     )
 

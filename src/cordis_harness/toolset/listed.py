@@ -11,7 +11,7 @@ from cordis_harness.toolset import repairs
 from cordis_harness.toolset.restoring import Restorer, names_in
 from cordis_protocol import json_codec
 from cordis_protocol.contract import Method
-from cordis_protocol.subschemas import subschemas
+from cordis_protocol.subschemas import pointer_of, pointer_steps, subschemas
 
 _SAFE_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,64}")  # Anthropic's rule, and the narrowest
 _MAX_STEM = 55
@@ -41,11 +41,8 @@ class Listed:
         if not self._aliases or failure.kind != "invalid_params":
             return failure
         message, data = failure.message, dict(failure.data)
-        if isinstance(path := data.get("path"), str) and path:
-            steps = {_as_step(name): alias for name, alias in self._aliases.items()}
-            data["path"] = "/".join(
-                steps.get(step, step) if step else "" for step in path.split("/")
-            )
+        if isinstance(path := data.get("path"), str) and path.startswith("/"):
+            data["path"] = pointer_of(self._aliases.get(s, s) for s in pointer_steps(path))
             message = message.replace(f"{path}: ", f"{data['path']}: ", 1)
         # Values are quoted as JSON, and stay as they are even if they read like a name.
         wording = {}
@@ -75,7 +72,3 @@ def _aliases(names: set[str]) -> dict[str, str]:
         aliases[name] = alias
         taken.add(alias)
     return aliases
-
-
-def _as_step(name: str) -> str:
-    return name.replace("~", "~0").replace("/", "~1")
