@@ -225,5 +225,10 @@ def stop_on_signals(stop: asyncio.Event) -> None:
 
 def run(main: Coroutine[Any, Any, None]) -> None:
     """Runs a server's main coroutine in a process that is tuned for it."""
+
+    async def tended() -> None:
+        async with tasks.supervising(tuning.collect_cycles):
+            await main
+
     tuning.tune_process()
-    uvloop.run(main)
+    uvloop.run(tended())

@@ -1,12 +1,16 @@
 """Settings of the process that suit a server."""
 
+import asyncio
 import contextlib
 import ctypes
 import gc
 import os
 import resource
+import time
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from malloc.h
+_COLLECT_EVERY_S = 30
+_COLLECTING_SHARE = 0.0005  # of the time: a large heap is collected less often
 
 
 def tune_process() -> None:
@@ -20,6 +24,19 @@ def tune_process() -> None:
     # A call's objects die young and in no cycle, so frequent collections find nothing.
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
+
+
+async def collect_cycles() -> None:
+    """Frees what failures and replaced replicas leave in reference cycles, for as long as it runs.
+
+    The collector goes by a count of objects. These are few, but hold bodies and native memory.
+    """
+    took_s = 0.0
+    while True:
+        await asyncio.sleep(max(_COLLECT_EVERY_S, took_s / _COLLECTING_SHARE))
+        began = time.thread_time()
+        gc.collect()
+        took_s = time.thread_time() - began
 
 
 def reuse_freed_memory() -> None:

@@ -145,7 +145,10 @@ class HttpClient:
             resends += 1
         if failure.sent:
             connections.lost(transport)
-        raise failure
+        try:
+            raise failure
+        finally:
+            del failure  # its traceback holds this frame, and a cycle would keep the body
 
     def abandoned(self, call: Call | None) -> None:
         """To be told if a call is cancelled while its answer streams."""
