@@ -9,6 +9,7 @@ from urllib.parse import quote
 from cordis_harness.core.failure import Failure, invalid_params
 from cordis_protocol import json_codec
 from cordis_protocol.schema import Problem
+from cordis_protocol.subschemas import pointer_of
 
 Encode = Callable[[str], str]
 Pairs = list[tuple[str, str]]
@@ -134,8 +135,7 @@ def query_string(pairs: Pairs, separator: str = "&") -> str:
 
 
 def refused(argument: str, message: str, suggestion: str) -> Failure:
-    pointer = "/" + argument.replace("~", "~0").replace("/", "~1")
-    return invalid_params(Problem(pointer, message, suggestion))
+    return invalid_params(Problem(pointer_of([argument]), message, suggestion))
 
 
 def _bracketed(name: str, value: Any) -> Iterator[tuple[str, str]]:
