@@ -21,7 +21,7 @@ async def test_an_idle_pipeline_keeps_no_earlier_index(tmp_path):
     (pipeline,) = catalog.index.targets
     assert await pipeline.service(SimpleNamespace(snapshot=None))
     earlier = weakref.ref(catalog.index)
-    catalog.update({})
+    catalog.set_pipelines([])
     gc.collect()
     assert earlier() is None
     assert await pipeline.service(SimpleNamespace(snapshot=None))
