@@ -73,8 +73,9 @@ def _cuts(data: bytes) -> Iterator[tuple[int, bytes, int]]:
         end = found if (found := data.find(b",", start + _PIECE)) >= 0 else len(data)
         marks, is_in_string = json_codec.structure(data[start:end])
         if is_in_string:
-            end = _UP_TO_COMMA.match(data, _REST_OF_STRING.match(data, end).end()).end()  # type: ignore[union-attr]
-            marks, _ = json_codec.structure(data[start:end])
+            past_string = _REST_OF_STRING.match(data, end).end()  # type: ignore[union-attr]
+            end = _UP_TO_COMMA.match(data, past_string).end()  # type: ignore[union-attr]
+            marks += json_codec.structure(data[past_string:end])[0]
         brackets += marks.replace(b",", b"")
         for _ in range(json_codec.MAX_DEPTH):
             if brackets == (brackets := brackets.replace(b"[]", b"").replace(b"{}", b"")):

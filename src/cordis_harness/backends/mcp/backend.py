@@ -112,6 +112,8 @@ class McpBackend(ExistingBackend[Tool]):
         arguments = msgspec.Raw(json_codec.encode(call.request.params))
         call.input_size = len(arguments)
         params = {"name": tool.name, "arguments": arguments, "_meta": meta}
+        if common := self._sessions.common:
+            return await self._call_tool(common, tool, params, headers, call)
         principal, writes = call.request.principal, not method.spec.idempotent
         async with self.link_for(principal) as link:
             if link.session is None:

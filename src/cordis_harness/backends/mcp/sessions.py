@@ -87,6 +87,13 @@ class Sessions:
     def are_apart(self) -> bool:
         return self.has_processes or (not self._is_shared and self.own.keeps_state)
 
+    @property
+    def common(self) -> Link | None:
+        """The link that serves everyone, if there is one. It need not be held."""
+        own = self.own
+        is_common = self._is_shared or (own.is_common and own.session and not own.keeps_state)
+        return own if is_common else None
+
     @contextlib.asynccontextmanager
     async def link_for(self, principal: Principal) -> AsyncIterator[Link]:
         """Its session is not ended while it is held. Raises Failure."""
@@ -95,8 +102,8 @@ class Sessions:
             seat = self._seats.get(principal.identity)
             if not (seat and seat.link.session):
                 await own.connect()
-        if self._is_shared or (own.is_common and own.session and not own.keeps_state):
-            yield own
+        if common := self.common:
+            yield common
             return
         seat = self._take(principal.identity)
         try:

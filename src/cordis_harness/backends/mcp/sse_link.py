@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Coroutine, Mapping
 from dataclasses import dataclass
+from typing import Any
 from urllib.parse import urljoin, urlsplit
 
 import pyqwest
@@ -114,15 +115,20 @@ class SseFallbackLink(HttpLink):
         elif is_answer(message) and (request_id := id_of(message)):
             pending.settle(request_id, (message, size))
 
-    async def _exchange(
+    def _exchange(
         self,
         session: Session,
         request: Message,
         headers: Mapping[str, str] | None,
         call: Call | None,
+    ) -> Coroutine[Any, Any, Answer]:
+        if self._is_sse:
+            return self._exchange_on_stream(session, request, call)
+        return super()._exchange(session, request, headers, call)
+
+    async def _exchange_on_stream(
+        self, session: Session, request: Message, call: Call | None
     ) -> Answer:
-        if not self._is_sse:
-            return await super()._exchange(session, request, headers, call)
         pending = self._current().pending
         identify(request, next(self._ids), call.progress if call else None)
         answer = pending.add(request, call)  # first, as it may overtake the POST's own
