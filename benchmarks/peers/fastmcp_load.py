@@ -1,7 +1,6 @@
 """Prints the CPU seconds that FastMCP takes to load an OpenAPI document, then its peak memory."""
 
 import json
-import resource
 import sys
 import time
 from pathlib import Path
@@ -15,6 +14,7 @@ FastMCP.from_openapi(
 )
 started = time.process_time()
 FastMCP.from_openapi(json.loads(Path(sys.argv[1]).read_bytes()), client, validate_output=False)
-print(
-    time.process_time() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
-)
+took_s = time.process_time() - started
+# Not `ru_maxrss`, which starts at that of the parent process.
+peak_kb = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
+print(took_s, int(peak_kb) * 1024 / 1e6)
