@@ -9,13 +9,13 @@ from cordis_harness.config.governance import AuditSettings
 from tests.support.audit_chain import Log, is_intact
 from tests.support.audit_log import audit_files, audit_records
 from tests.support.gateway import kind
-from tests.support.processes import cordis
+from tests.support.processes import cordis, needs
 
 
 @pytest.fixture
 def disk(tmp_path):
     (path := tmp_path / "disk").mkdir()
-    command = ["mount", "-t", "tmpfs", "-o", "size=128k", "tmpfs", path]
+    command = [needs("mount"), "-t", "tmpfs", "-o", "size=128k", "tmpfs", path]
     if (mounted := subprocess.run(command, capture_output=True, text=True)).returncode:
         pytest.skip(f"a tmpfs cannot be mounted here: {mounted.stderr.strip()}")
     yield path
