@@ -122,6 +122,15 @@ def _has_too_many_values(data: bytes) -> bool:
     return quotes > 4 * MAX_VALUES or count_values(structure(data)[0]) > MAX_VALUES
 
 
+def decimals_as(kind: type[float], value: Any) -> Any:
+    """A copy of decoded JSON, with a `kind` for each Decimal."""
+    if type(value) is dict:
+        return {key: decimals_as(kind, item) for key, item in value.items()}
+    if type(value) is list:
+        return [decimals_as(kind, item) for item in value]
+    return kind(value) if type(value) is Decimal else value
+
+
 def deeper_than(value: Any, limit: int) -> bool:
     level = [value]
     for _ in range(limit):

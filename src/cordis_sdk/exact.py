@@ -55,11 +55,7 @@ def decode(body: bytes) -> tuple[Any, bool]:
 
 def with_exact_floats(value: Any) -> Any:
     """Decoded JSON with an ExactFloat for each Decimal, which would not mix with floats."""
-    if type(value) is dict:
-        return {key: with_exact_floats(item) for key, item in value.items()}
-    if type(value) is list:
-        return [with_exact_floats(item) for item in value]
-    return ExactFloat(value) if type(value) is Decimal else value
+    return json_codec.decimals_as(ExactFloat, value)
 
 
 def plain(value: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 
 from cordis_harness.expressions.cost import LIMIT, SCALAR, VALUE, Size
 from cordis_harness.expressions.paths import ExpressionError
+from cordis_protocol import json_codec
 
 _INTEGERS = range(-(2**63), 2**64)
 TOO_COSTLY = "it would cost too much on values of this size; let a plugin do this work"
@@ -22,7 +23,7 @@ def into_cel(value: Any) -> tuple[Any, Size]:
         size = Size(VALUE + sum(weights), len(value), max(weights, default=0))
     else:
         size = Size(weigher.weigh(value))
-    return _with_doubles(value) if weigher.has_decimals else value, size
+    return json_codec.decimals_as(float, value) if weigher.has_decimals else value, size
 
 
 def with_all_digits(result: Any, sources: list[Any]) -> Any:
@@ -104,11 +105,3 @@ class _Weigher:
                 raise ExpressionError(TOO_COSTLY)
         self._total = total
         return total - before
-
-
-def _with_doubles(value: Any) -> Any:
-    if type(value) is dict:
-        return {key: _with_doubles(item) for key, item in value.items()}
-    if type(value) is list:
-        return [_with_doubles(item) for item in value]
-    return float(value) if type(value) is Decimal else value
