@@ -75,3 +75,25 @@ def start_plugin(start_process):
         return start_process([sys.executable, Path(directory) / "main.py"], port=port, env=env)
 
     return start
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """Shared, so no test may stop it: see its `outage`."""
+    from tests.support.postgres import Postgres
+
+    server = Postgres()
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    """An empty database. Gateways that share it need one `CORDIS_MASTER_KEY`."""
+    return postgres.new_database()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database_url(request):
+    """The setting `database`, for a test that runs on each kind."""
+    return request.getfixturevalue("postgres_url") if request.param == "postgres" else None

@@ -42,6 +42,9 @@ from cordis_harness.catalog.targets import TargetFactory
 from cordis_harness.config.harness import Config
 from cordis_harness.core.events import Events
 from cordis_harness.core.target import Target
+from cordis_harness.database.changes import Changes
+from cordis_harness.database.database import Database
+from cordis_harness.database.errors import DatabaseError, WrongDatabase
 from cordis_harness.lock.file import lock_path
 from cordis_harness.lock.guard import LockGuard
 from cordis_harness.lock.history import ToolHistory
@@ -54,6 +57,7 @@ from cordis_harness.registry.stores import new_store
 from cordis_harness.telemetry.recorder import Recorder
 from cordis_harness.toolset.search.finder import Finder
 from cordis_harness.toolset.tools import Toolset
+from cordis_protocol.findings import ConfigError
 from cordis_runtime import tasks
 from cordis_runtime.logs import LogWriter
 
@@ -67,6 +71,8 @@ class Gateway:
         self._bucket_of = new_buckets()
         events, clock = Events(), time.monotonic
         keys = self._keys = Keys.load(config, environ)
+        self._database = Database(config.settings.database, config.data_dir, keys.derive)
+        self._changes = Changes(self._database)
         factory = TargetFactory(events, keys.issuer_for, clock)
         catalog = self._catalog = Catalog(events, factory, self._stacked, clock)
         dispatcher = self.dispatcher = Dispatcher(catalog, events)
@@ -103,8 +109,10 @@ class Gateway:
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Leave it after the last call has ended."""
+        await self._read_database()
         async with (
-            contextlib.aclosing(self._catalog),  # closed last: the audit log's anchor makes a call
+            contextlib.aclosing(self._database),
+            contextlib.aclosing(self._catalog),  # closed late: the audit log's anchor makes a call
             contextlib.aclosing(self._telemetry),
             self._audit.running() if self._audit else contextlib.nullcontext(),
             self._overrides.following_the_store(),
@@ -118,6 +126,7 @@ class Gateway:
                 self._await_start,
                 self._autoscaler.run,
                 self._expire,
+                self._changes.follow,
                 self._lock.follow,
                 self._history.run,
             ):
@@ -173,6 +182,15 @@ class Gateway:
             switch_discovery()
 
         return commit
+
+    async def _read_database(self) -> None:
+        """One that is down stops only what needs it. One that is not ours stops the start."""
+        try:
+            await self._changes.poll()
+        except WrongDatabase as error:
+            raise ConfigError(f"the database cannot be used: {error.reason}") from None
+        except DatabaseError:
+            pass  # it has been logged
 
     async def _await_start(self) -> None:
         await self._catalog.settled(None)

@@ -158,6 +158,7 @@ def _fixed_until_restart(old: Config, new: Config) -> Iterable[Finding]:
         server = config.settings.server
         return {
             ("data_dir",): config.data_dir,
+            ("database",): config.settings.database,
             ("cordis", "registry"): config.settings.cordis.registry,
             ("audit", "enabled"): config.settings.audit.enabled,
             **{("server", name): getattr(server, name) for name in server.FIXED_UNTIL_RESTART},

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import ssl
 import weakref
 from collections.abc import Mapping
@@ -18,6 +19,10 @@ from cordis_protocol.contract import BreakerSettings, Contract, Milliseconds, Re
 from cordis_protocol.findings import ConfigError, Finding, raise_faults, read_file
 from cordis_runtime.cluster.access import read_pem
 from cordis_runtime.yaml_file import YamlFile, read_contract
+
+_POSTGRES_URL = re.compile(
+    r"postgres(ql)?(\+psycopg)?://([^@]*@)?(\[[^/]+\]|[^/:?@]*)(:\d+)?([/?]\S*)?"
+)
 
 
 class GlobalSettings(Settings, frozen=True, kw_only=True):
@@ -36,6 +41,8 @@ class HarnessSettings(Settings, frozen=True, kw_only=True):
     """The listening socket and its limits."""
     data_dir: Path | None = None
     """For the audit log, generated keys and runtime overrides. Default `.cordis`."""
+    database: str | None = None
+    """A PostgreSQL URL, for runs, credentials and managed keys. Default: SQLite in `data_dir`."""
     auth: AuthSettings | None = None
     """Who may call. Without it, local callers may, and an admin key is generated."""
     plugins: tuple[PluginConfig, ...] = ()
@@ -114,6 +121,8 @@ class Config(ConfigFile):
         cert, key = self.settings.server.tls_cert, self.settings.server.tls_key
         if cert and key and (problem := _pair_problem(cert, key)):
             faults.append(self.file.finding(("server", "tls_cert"), problem))
+        if problem := _database_problem(self.settings.database):
+            faults.append(self.file.finding(("database",), problem))
         raise_faults(faults)
 
     def plugin_finding(
@@ -160,6 +169,17 @@ def _contract_in(path: Path) -> Contract:
     key = path, hashlib.sha256(read_file(path)).digest()
     contract = _contracts.get(key) or read_contract(path)
     return _contracts.setdefault(key, contract)
+
+
+def _database_problem(url: str | None) -> str | None:
+    """Why the URL cannot be used, if so, without quoting it."""
+    if url is None:
+        return None
+    if url.count("@") > 1:  # a part of the password would be taken for the host, and logged
+        return "write an @ in the user's name or the password as %40"
+    if not _POSTGRES_URL.fullmatch(url):
+        return "write it like postgresql://USER:PASSWORD@HOST:5432/NAME, or leave it out for SQLite"
+    return None
 
 
 def _pair_problem(cert: Path, key: Path) -> str | None:

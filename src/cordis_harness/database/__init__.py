@@ -1,0 +1,1 @@
+"""Where runs, credentials and managed keys are stored: SQLite, or a shared PostgreSQL."""

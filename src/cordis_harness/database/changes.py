@@ -1,0 +1,83 @@
+"""How a gateway learns of what others have written: it polls one counter for each topic."""
+
+import asyncio
+import contextlib
+import math
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from cordis_harness.database.database import Database
+from cordis_harness.database.errors import DatabaseError
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
+
+POLL_S = 0.5
+
+
+def announce(connection: "Connection", topic: str) -> int:
+    """Counts a change, in the transaction that makes it, and gives its number.
+
+    Other transactions that announce this topic wait until this one ends. So the numbers are in
+    the order of the commits, and rows that are stamped with them can be read as "all since N".
+    """
+    from cordis_harness.database.engine import insert
+    from cordis_harness.database.tables import changes
+
+    statement = (
+        insert(connection, changes)
+        .values(topic=topic, counter=1)
+        .on_conflict_do_update(index_elements=["topic"], set_={"counter": changes.c.counter + 1})
+        .returning(changes.c.counter)
+    )
+    return int(connection.execute(statement).scalar_one())
+
+
+@dataclass
+class Watch:
+    """`catch_up` has seen every change that was made before `current_at`, a monotonic time."""
+
+    catch_up: Callable[[], Awaitable[None]]
+    counter: int = 0
+    current_at: float = -math.inf
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class Changes:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._watches: dict[str, Watch] = {}
+
+    def watch(self, topic: str, catch_up: Callable[[], Awaitable[None]]) -> Watch:
+        """`catch_up` is awaited after any gateway has announced the topic, one call at a time.
+
+        That includes changes from before the start. If it raises, it is called again.
+        """
+        watch = self._watches[topic] = Watch(catch_up)
+        return watch
+
+    async def poll(self) -> None:
+        """Catches up now. Raises DatabaseError."""
+        began = time.monotonic()
+        counters = await self._database.read(_counters) if self._database.may_have_data else {}
+        for topic, watch in list(self._watches.items()):
+            async with watch.lock:
+                if began < watch.current_at:  # a later poll has overtaken this one
+                    continue
+                if (counter := counters.get(topic, 0)) != watch.counter:
+                    await watch.catch_up()
+                watch.counter, watch.current_at = counter, began
+
+    async def follow(self) -> None:
+        while True:
+            await asyncio.sleep(POLL_S)
+            with contextlib.suppress(DatabaseError):  # it has been logged
+                await self.poll()
+
+
+def _counters(connection: "Connection") -> dict[str, int]:
+    from cordis_harness.database.tables import changes
+
+    return {row.topic: row.counter for row in connection.execute(changes.select())}

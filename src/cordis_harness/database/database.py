@@ -1,0 +1,111 @@
+"""The database, which is opened on first use: a gateway that stores nothing pays nothing."""
+
+import asyncio
+import logging
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+from urllib.parse import quote
+
+from cordis_harness.database.cipher import Cipher
+from cordis_harness.database.errors import DatabaseError
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection, Engine
+
+T = TypeVar("T")
+Work = Callable[["Connection"], T]
+
+log = logging.getLogger("cordis.database")
+
+FILE_NAME = "cordis.db"
+_CONNECTIONS = 8
+_TIMEOUT_S = 15
+
+
+class Database:
+    """The PostgreSQL at `url`, or else SQLite in `data_dir`. `derive` is the master key's.
+
+    Each way to use it raises DatabaseError, and lets SQLAlchemy's IntegrityError through.
+    """
+
+    def __init__(self, url: str | None, data_dir: Path, derive: Callable[[str], bytes]) -> None:
+        self.is_shared = url is not None
+        self._path = data_dir.absolute() / FILE_NAME
+        self.url = (  # as SQLAlchemy takes it; a secret
+            f"postgresql+psycopg://{url.partition('://')[2]}"
+            if url
+            else f"sqlite:///{quote(str(self._path))}"
+        )
+        self.cipher = Cipher(derive("database"))
+        self._master_key_id = derive("database-id").hex()
+        self._engine: Engine | None = None
+        self._opening = threading.Lock()
+        # Its own, so that a database that hangs holds up nothing else.
+        self._threads = ThreadPoolExecutor(_CONNECTIONS, "cordis-database")
+        self._is_failing = False
+
+    @property
+    def may_have_data(self) -> bool:
+        """While this is false, there is nothing to read, and reading would create the file."""
+        return self.is_shared or self._engine is not None or os.path.exists(self._path)
+
+    async def run(self, work: Work[T]) -> T:
+        """Runs `work(connection)` in one transaction, in a thread.
+
+        If this is cancelled or times out, the transaction may still commit.
+        """
+        return await self._in_thread(lambda: self.run_blocking(work))
+
+    async def read(self, work: Work[T]) -> T:
+        """As `run`, for work that writes nothing, and so need not wait for SQLite's one writer."""
+        return await self._in_thread(lambda: self.run_blocking(work, writes=False))
+
+    def run_blocking(self, work: Work[T], *, writes: bool = True) -> T:
+        """For code that is already in a thread."""
+        from cordis_harness.database.engine import transaction
+
+        with transaction(self._opened(), writes=writes) as connection:
+            return work(connection)
+
+    async def open(self) -> None:
+        """Makes or checks the tables. Do so before `url` is given to a library."""
+        await self._in_thread(self._opened)
+
+    async def aclose(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        if self._engine:
+            self._engine.dispose()
+
+    def _opened(self) -> "Engine":
+        from cordis_harness.database.engine import open_postgres, open_sqlite
+
+        with self._opening:
+            if self._engine is None:
+                self._engine = (
+                    open_postgres(self.url, _CONNECTIONS, self._master_key_id)
+                    if self.is_shared
+                    else open_sqlite(self.url, self._path, _CONNECTIONS, self._master_key_id)
+                )
+            return self._engine
+
+    async def _in_thread(self, work: Callable[[], T]) -> T:
+        future = asyncio.get_running_loop().run_in_executor(self._threads, work)
+        try:
+            if not (await asyncio.wait([future], timeout=_TIMEOUT_S))[0]:
+                raise DatabaseError(f"it has not answered for {_TIMEOUT_S} s")
+            result = future.result()
+        except DatabaseError as error:
+            if not self._is_failing:
+                log.error("the database cannot be used: %s", error.reason)
+            self._is_failing = True
+            raise
+        finally:
+            future.cancel()
+        if self._is_failing:
+            log.info("the database can be used again")
+            self._is_failing = False
+        return result

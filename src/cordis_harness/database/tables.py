@@ -1,0 +1,26 @@
+"""Every table. It imports SQLAlchemy, which is slow, so import it only where it is used.
+
+Names start with `cordis_`, as the database may be shared. A missing table is created; any other
+change to a released table takes a new `FORMAT` and a migration.
+"""
+
+from sqlalchemy import BigInteger, Column, Integer, MetaData, Table, Text
+
+FORMAT = 1
+
+metadata = MetaData()
+
+# One row. Every format must keep it readable, so that an older gateway can refuse.
+schema = Table(
+    "cordis_schema",
+    metadata,
+    Column("format", Integer, primary_key=True, autoincrement=False),
+    Column("master_key_id", Text, nullable=False),
+)
+
+changes = Table(
+    "cordis_changes",
+    metadata,
+    Column("topic", Text, primary_key=True),
+    Column("counter", BigInteger, nullable=False),
+)
