@@ -2,9 +2,17 @@
 
 import errno
 import re
+import socket
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 import pyqwest
+
+from cordis_runtime import http1
+
+Response = pyqwest.Response | http1.Response
+Headers = pyqwest.Headers | http1.Headers
+Send = Callable[[str, str, Mapping[str, str], bytes | None], Awaitable[Response]]  # method, URL
 
 DIRECT: dict[str, Any] = {
     # The only way to make the client ignore HTTP_PROXY: a proxy that applies to nothing.
@@ -61,11 +69,29 @@ def new_transport(version: str = "auto", **options: Any) -> pyqwest.HTTPTranspor
     )
 
 
+def new_sender(url: str, version: str, *, reuses: bool = True, **options: Any) -> Send:
+    """Sends requests to the origin of `url`, on connections of its own."""
+    if version == "1.1" and url.lower().startswith("http:"):
+        return http1.Pool(url, _IDLE_S[version] if reuses else 0).send
+    transport = new_transport(version, **options, pool_max_idle_per_host=None if reuses else 0)
+
+    def send(
+        method: str, url: str, headers: Mapping[str, str], body: bytes | None
+    ) -> Awaitable[Response]:
+        return transport.execute(pyqwest.Request(method, url, pyqwest.Headers(headers), body))  # type: ignore[arg-type]
+
+    return send
+
+
+def is_http2(response: Response) -> bool:
+    return getattr(response, "http_version", None) == pyqwest.HTTPVersion.HTTP2
+
+
 def was_turned_back(error: BaseException) -> bool:
     """Whether the request certainly did not run, although the server takes connections."""
     if isinstance(error, pyqwest.StreamError):
         return error.code == pyqwest.StreamErrorCode.REFUSED_STREAM
-    return bool(_UNWRITTEN.match(_cause(error)))
+    return isinstance(error, http1.ClosedUnusedError) or bool(_UNWRITTEN.match(_cause(error)))
 
 
 def is_out_of_resources(error: BaseException) -> bool:
@@ -88,4 +114,6 @@ def connect_problem(error: BaseException, ca_setting: str) -> str | None:
 
 def _cause(error: BaseException) -> str:
     """The error's text after the URL, which has no spaces but may hold any of a caller's words."""
+    if isinstance(cause := error.__cause__, OSError):  # ours, said as pyqwest would
+        return "dns error" if isinstance(cause, socket.gaierror) else f"(os error {cause.errno})"
     return str(error).partition("): ")[2]

@@ -232,7 +232,7 @@ def test_lost_connections_cannot_make_a_busy_gateway_run_out_of_ports():
     unkept = 0
     for number in range(20_000):
         transport = connections.take(None)
-        unkept += hasattr(transport, "pool_max_idle_per_host")
+        unkept += hasattr(transport, "reuses")
         if number % 1000:
             connections.answered(transport, SimpleNamespace(status=200))
         else:

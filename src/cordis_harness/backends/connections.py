@@ -9,12 +9,13 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Protocol
 
-from pyqwest import HTTP2Settings, HTTPTransport, Response
+from pyqwest import HTTP2Settings
 
 from cordis_harness.backends.reading import STREAM_WINDOW, WIDE_WINDOW, affords_wide_window
 from cordis_harness.core.call import Call
+from cordis_runtime.transport import Response, Send
 
-NewTransport = Callable[..., HTTPTransport]
+NewTransport = Callable[..., Send]
 
 _MEMORY_S = 60  # of a server's or a caller's bad habit
 _MAX_APART = 32
@@ -27,14 +28,14 @@ _TIMER_SLACK_S = 0.05
 class Connections(Protocol):
     """Lends a transport for each request, and is told how the request fared."""
 
-    def take(self, call: Call | None, others: int = 0) -> HTTPTransport:
+    def take(self, call: Call | None, others: int = 0) -> Send:
         """`others` is how many requests await an answer already."""
 
-    def answered(self, transport: HTTPTransport, response: Response) -> None: ...
+    def answered(self, transport: Send, response: Response) -> None: ...
 
     def abandoned(self, call: Call | None) -> None: ...
 
-    def lost(self, transport: HTTPTransport) -> None:
+    def lost(self, transport: Send) -> None:
         """For a request that was written, and got no answer."""
 
 
@@ -48,15 +49,15 @@ class Http1Connections:
 
     def __init__(self, new: NewTransport, *, is_costly: bool) -> None:
         self._new = new
-        self._single_use = new(pool_max_idle_per_host=0)  # a new connection for each request
-        self._free: list[HTTPTransport] = []
+        self._single_use = new(reuses=False)  # a new connection for each request
+        self._free: list[Send] = []
         self._max_free = _MAX_KEPT_IF_COSTLY if is_costly else _MAX_KEPT
         self._between_s = _BETWEEN_COSTLY_S if is_costly else 0
         self._no_new_until = 0.0
         self._wary_until = 0.0
         self._wary_for = 0  # requests
 
-    def take(self, call: Call | None, others: int = 0) -> HTTPTransport:
+    def take(self, call: Call | None, others: int = 0) -> Send:
         if self._free:
             return self._free.pop()
         now = time.monotonic()
@@ -67,7 +68,7 @@ class Http1Connections:
         self._no_new_until = now + self._between_s
         return self._new()
 
-    def answered(self, transport: HTTPTransport, response: Response) -> None:
+    def answered(self, transport: Send, response: Response) -> None:
         is_sound = response.status < 500 and transport is not self._single_use
         if is_sound and not self._wary_for and len(self._free) < self._max_free:
             self._free.append(transport)
@@ -75,7 +76,7 @@ class Http1Connections:
     def abandoned(self, call: Call | None) -> None:
         """Its connection closes, and no other request is on it."""
 
-    def lost(self, transport: HTTPTransport) -> None:
+    def lost(self, transport: Send) -> None:
         """The server may close connections at times that we cannot foresee, so none is reused."""
         if transport is not self._single_use and (now := time.monotonic()) > self._wary_until:
             self._free.clear()
@@ -95,14 +96,14 @@ class Http2Connections:
         self._new = partial(new, http2_settings=HTTP2Settings(stream_window_size=STREAM_WINDOW))
         self._wide = new(http2_settings=HTTP2Settings(stream_window_size=WIDE_WINDOW))
         # By caller and short deadline. The key None serves all who find no room.
-        self._apart: dict[tuple[str | None, bool] | None, HTTPTransport] = {}
+        self._apart: dict[tuple[str | None, bool] | None, Send] = {}
         self._leavers: set[str | None] = set()
 
     @cached_property
-    def _narrow(self) -> HTTPTransport:
+    def _narrow(self) -> Send:
         return self._new()
 
-    def take(self, call: Call | None, others: int = 0) -> HTTPTransport:
+    def take(self, call: Call | None, others: int = 0) -> Send:
         if call is None or not (call.short_deadline or call.caller.name in self._leavers):
             return self._wide if affords_wide_window(others) else self._narrow
         call.kept_apart = True
@@ -113,7 +114,7 @@ class Http2Connections:
             asyncio.get_running_loop().call_later(_MEMORY_S, self._apart.pop, key)
         return self._apart[key]
 
-    def answered(self, transport: HTTPTransport, response: Response) -> None:
+    def answered(self, transport: Send, response: Response) -> None:
         """The connection outlives any answer."""
 
     def abandoned(self, call: Call | None) -> None:
@@ -123,5 +124,5 @@ class Http2Connections:
             self._leavers.add(name := call.caller.name)
             asyncio.get_running_loop().call_later(_MEMORY_S, self._leavers.discard, name)
 
-    def lost(self, transport: HTTPTransport) -> None:
+    def lost(self, transport: Send) -> None:
         """The transport connects again by itself."""

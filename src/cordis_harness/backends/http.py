@@ -27,9 +27,13 @@ from cordis_runtime.outgoing import USER_AGENT, split_login
 from cordis_runtime.transport import (
     RESEND_WAITS_S,
     TRANSPORT_ERRORS,
+    Headers,
+    Response,
+    Send,
     connect_problem,
+    is_http2,
     is_out_of_resources,
-    new_transport,
+    new_sender,
     refuses_client_certificate,
     was_turned_back,
 )
@@ -38,7 +42,7 @@ from cordis_runtime.transport import (
 @dataclass(slots=True)
 class HttpReply:
     status: int
-    headers: pyqwest.Headers
+    headers: Headers
     body: bytes
     decoded: Any = None  # a large body's JSON, which was read in pieces
 
@@ -88,7 +92,7 @@ class HttpClient:
         """Starts afresh: a connection to a frozen peer would otherwise be used for ever."""
         if version:
             self._version = "1.1" if version == "auto" and not self.is_tls else version
-        new = partial(_new_transport, self._source, self._version, self._trusts_system)
+        new = partial(_new_transport, self._source, self.url, self._version, self._trusts_system)
         self._connections: Connections = (
             Http1Connections(new, is_costly=self._trusts_system)
             if self._version == "1.1"
@@ -108,7 +112,7 @@ class HttpClient:
         body: bytes | None = None,
         credentials: Credentials | None = None,
         call: Call | None = None,
-    ) -> pyqwest.Response:
+    ) -> Response:
         """The caller reads or closes it, and passes its own read errors to `connection_failure`.
 
         A request that certainly did not run is sent again. `call` is the one that it is made for,
@@ -119,14 +123,13 @@ class HttpClient:
         if self._name.is_due:
             self._name.look_up(on_move=self.connect)
         headers = {**USER_AGENT, **(headers or {}), **(credentials or self.credentials).headers}
-        request = pyqwest.Request(method, url, pyqwest.Headers(headers), body)  # type: ignore[arg-type]
         resends = 0
         while True:
             connections = self._connections
             transport = connections.take(call, self._awaited)
             self._awaited += 1
             try:
-                response = await transport.execute(request)
+                response = await transport(method, url, headers, body)
             except asyncio.CancelledError:
                 connections.abandoned(call)
                 raise
@@ -136,7 +139,7 @@ class HttpClient:
                     break
             else:
                 connections.answered(transport, response)
-                if self._version == "auto" and response.http_version != pyqwest.HTTPVersion.HTTP2:
+                if self._version == "auto" and not is_http2(response):
                     self.connect("1.1")
                 return response
             finally:
@@ -171,7 +174,7 @@ class HttpClient:
     def reading(self) -> Reading:
         return Reading(self._source.config.name)
 
-    async def read(self, response: pyqwest.Response) -> HttpReply:
+    async def read(self, response: Response) -> HttpReply:
         limit, headers = self.max_reply_bytes, response.headers
         declared = headers.get("content-length", "")
         expected = int(declared) if declared.isdecimal() else -1
@@ -244,10 +247,11 @@ def _login_at(url: str, endpoints: Iterable[str]) -> dict[str, str]:
 
 
 def _new_transport(
-    source: PluginSource, version: str, trusts_system: bool, **options: Any
-) -> pyqwest.HTTPTransport:
+    source: PluginSource, url: str, version: str, trusts_system: bool, **options: Any
+) -> Send:
     try:
-        return new_transport(
+        return new_sender(
+            url,
             version,
             tls_ca_cert=source.ca_cert,
             tls_include_system_certs=trusts_system,

@@ -3,8 +3,6 @@
 import contextlib
 from typing import Any
 
-import pyqwest
-
 from cordis_harness.backends.http import HttpReply, connection_failure
 from cordis_harness.backends.loose import members
 from cordis_harness.backends.reading import Reading
@@ -12,18 +10,18 @@ from cordis_harness.core.call import Progress
 from cordis_harness.core.failure import violation
 from cordis_harness.core.redactor import Redactor
 from cordis_protocol import json_codec, large_json, rpc, sse
-from cordis_runtime.transport import TRANSPORT_ERRORS
+from cordis_runtime.transport import TRANSPORT_ERRORS, Response
 
 ACCEPT = f"application/json, {sse.CONTENT_TYPE}"
 
 
-def is_stream(response: pyqwest.Response) -> bool:
+def is_stream(response: Response) -> bool:
     content_type = response.headers.get("content-type", "")
     return response.status == 200 and content_type.startswith(sse.CONTENT_TYPE)
 
 
 async def read(
-    response: pyqwest.Response, room: Reading, limit: int, progress: Progress, redactor: Redactor
+    response: Response, room: Reading, limit: int, progress: Progress, redactor: Redactor
 ) -> HttpReply:
     """The response, as if it had come alone. Raises Failure."""
     parser = sse.Parser(limit)

@@ -5,8 +5,6 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from urllib.parse import urljoin, urlsplit
 
-import pyqwest
-
 from cordis_harness.backends import errors
 from cordis_harness.backends.http import HttpClient, HttpReply, connection_failure
 from cordis_harness.backends.loose import members
@@ -25,7 +23,7 @@ from cordis_harness.backends.mcp.link import (
 from cordis_harness.core.call import Call
 from cordis_harness.core.failure import Failure, violation
 from cordis_protocol import json_codec, mcp, sse
-from cordis_runtime.transport import TRANSPORT_ERRORS
+from cordis_runtime.transport import TRANSPORT_ERRORS, Response
 
 _MAX_REDIRECTS = 3
 _RESUME_AFTER_MS, _MIN_RESUME_AFTER_MS = 1000, 10
@@ -153,7 +151,7 @@ class HttpLink(Link):
         headers: Mapping[str, str],
         body: bytes | None = None,
         call: Call | None = None,
-    ) -> pyqwest.Response:
+    ) -> Response:
         self.is_reachable = False
         for _ in range(_MAX_REDIRECTS):
             url = self._url
@@ -165,7 +163,7 @@ class HttpLink(Link):
             self._url = moved
         raise violation("it redirects in a circle")
 
-    async def _get_stream(self, session: Session, headers: Mapping[str, str]) -> pyqwest.Response:
+    async def _get_stream(self, session: Session, headers: Mapping[str, str]) -> Response:
         headers = {"accept": sse.CONTENT_TYPE, **_session_headers(session), **headers}
         response = await self._send("GET", headers)
         if not _is_stream(response):
@@ -175,7 +173,7 @@ class HttpLink(Link):
     async def _await_answer(
         self,
         session: Session,
-        response: pyqwest.Response | None,
+        response: Response | None,
         request_id: int,
         call: Call | None,
     ) -> Answer:
@@ -201,7 +199,7 @@ class HttpLink(Link):
     async def _follow(
         self,
         session: Session,
-        response: pyqwest.Response,
+        response: Response,
         parser: sse.Parser,
         request_id: int | None,
         call: Call | None,
@@ -275,7 +273,7 @@ def messages_of(events: list[sse.Event]) -> Iterator[Answer]:
             yield from ((message, len(event.data)) for message in messages_in(sent))
 
 
-def _redirected(url: str, response: pyqwest.Response) -> str | None:
+def _redirected(url: str, response: Response) -> str | None:
     """Where to send the same request again. That is never another origin."""
     try:
         old, new = urlsplit(url), urlsplit(urljoin(url, response.headers.get("location", "")))
@@ -297,12 +295,12 @@ def _session_headers(session: Session) -> dict[str, str]:
     return headers
 
 
-def _is_stream(response: pyqwest.Response) -> bool:
+def _is_stream(response: Response) -> bool:
     content_type = response.headers.get("content-type", "")
     return response.status == 200 and content_type.lower().startswith(sse.CONTENT_TYPE)
 
 
-async def _finish(response: pyqwest.Response) -> None:
+async def _finish(response: Response) -> None:
     """An HTTP/1.1 connection can be used again only if its stream was read to the end."""
     try:
         async for _ in response.content:

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
-import pyqwest
-
 from cordis_harness.backends.http import connection_failure
 from cordis_harness.backends.mcp.http_link import HttpLink, messages_of
 from cordis_harness.backends.mcp.link import (
@@ -26,7 +24,7 @@ from cordis_harness.core.call import Call
 from cordis_harness.core.failure import Failure, violation
 from cordis_protocol import json_codec, sse
 from cordis_runtime import tasks
-from cordis_runtime.transport import TRANSPORT_ERRORS
+from cordis_runtime.transport import TRANSPORT_ERRORS, Response
 
 _NOT_STREAMABLE = (400, 404, 405)  # the answers to `initialize` after which a stream is tried
 _ENDPOINT_WAIT_S = 3
@@ -163,7 +161,7 @@ class SseFallbackLink(HttpLink):
 
 
 async def _events_in(
-    response: pyqwest.Response, limit: int, room: SharedReading
+    response: Response, limit: int, room: SharedReading
 ) -> AsyncGenerator[sse.Event]:
     """Until the stream ends or breaks. Raises Failure for an event over the limit."""
     parser = sse.Parser(limit)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import secrets
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from functools import cached_property, partial
 from typing import Any
 
@@ -133,13 +133,9 @@ class WireChecks:
                 raise Warned(f"A token that was {flaw} got {answer}; answer with HTTP 401")
 
     def _survives_cut_request(self) -> None:
-        async def half_a_body() -> AsyncIterator[bytes]:
-            yield b'{"jsonrpc": "2.'
-            await asyncio.Event().wait()
-
         subject = self._subject
         url, headers = subject.call_address(subject.token(self._methods[0]))
-        body: Any = half_a_body()
+        body = b'{"jsonrpc": "2.'
         sending = subject.backend.http.send("POST", url, headers | {"content-length": "99"}, body)
         with contextlib.suppress(Failure):
             subject.wait(sending, 0.15)

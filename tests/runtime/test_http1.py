@@ -1,0 +1,146 @@
+"""The plain HTTP/1.1 client, against a server that says exactly what a test gives it."""
+
+import asyncio
+import contextlib
+
+import pytest
+
+from cordis_runtime import http1
+
+OK = b"HTTP/1.1 200 OK\r\n"
+WHOLE = OK + b"Content-Length: 2\r\n\r\nhi"
+CHUNKED = OK + b"Transfer-Encoding: chunked\r\n\r\n"
+CLOSE = None
+
+
+class Peer:
+    """Each answer is a list of pieces, which are sent apart."""
+
+    def __init__(self, answers):
+        self.answers, self.heads = list(answers), []
+        self.opened, self.closed = 0, asyncio.Queue()
+        self.unsent = 0
+
+    async def serve(self, reader, writer):
+        self.opened += 1
+        with contextlib.suppress(ConnectionError, asyncio.IncompleteReadError):
+            while not writer.is_closing():
+                self.heads.append(await reader.readuntil(b"\r\n\r\n"))
+                self.writer = writer
+                for piece in self.answers.pop(0):
+                    writer.close() if piece is CLOSE else writer.write(piece)
+                    await asyncio.sleep(0.001)
+        writer.close()
+        self.closed.put_nowait(True)
+
+    async def ask(self, method="GET", path="/", headers=None):
+        response = await self.pool.send(method, self.url + path, headers or {}, None)
+        return response.status, b"".join([chunk async for chunk in response.content])
+
+
+@pytest.fixture
+async def peer():
+    servers = []
+
+    async def start(*answers, idle_s=60):
+        made = Peer(answers)
+        servers.append(await asyncio.start_server(made.serve, "127.0.0.1", 0))
+        made.url = f"http://localhost:{servers[-1].sockets[0].getsockname()[1]}"
+        made.pool = http1.Pool(made.url, idle_s)
+        return made
+
+    yield start
+    for server in servers:
+        server.close()
+
+
+@pytest.mark.parametrize(
+    ("pieces", "is_kept"),
+    [
+        ([WHOLE], True),
+        ([bytes([byte]) for byte in WHOLE], True),
+        (
+            [b"HTTP/1.1 100 Continue\r\n\r\n", b"HTTP/1.1 103 Hints\r\nLink: x\r\n\r\n" + WHOLE],
+            True,
+        ),
+        ([CHUNKED + b"1\r\nh\r\n", b"1;x=y\r\ni\r\n0\r\nSum: 1\r\n\r\n"], True),
+        ([WHOLE.replace(b"\r\n", b"\n")], True),
+        ([OK + b"\r\nh", b"i", CLOSE], False),
+        ([WHOLE.replace(b"1.1", b"1.0")], False),
+        ([WHOLE.replace(OK, OK + b"Connection: close\r\n")], False),
+        ([WHOLE + b"junk"], False),
+        ([WHOLE + WHOLE.replace(b"hi", b"no")], False),
+        ([WHOLE + OK], False),
+    ],
+)
+async def test_an_answer_is_read_however_it_is_framed_and_never_spoils_the_next(
+    peer, pieces, is_kept
+):
+    server = await peer(pieces, [WHOLE])
+    assert [await server.ask(), await server.ask()] == [(200, b"hi")] * 2
+    assert server.opened == (1 if is_kept else 2)
+
+
+async def test_answers_without_a_body_keep_their_connection(peer):
+    empty = [b"HTTP/1.1 204 No Content\r\n\r\n"]
+    server = await peer([WHOLE[:-2]], empty, [WHOLE], [WHOLE])
+    assert [await server.ask(verb) for verb in ("HEAD", "PUT")] == [(200, b""), (204, b"")]
+    assert (await server.ask("HEAD"), server.opened) == ((200, b""), 1)  # it wrongly had one
+    assert (await server.ask(), server.opened) == ((200, b"hi"), 2)
+
+
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        [CLOSE],
+        [WHOLE[:-1], CLOSE],
+        [CHUNKED + b"2\r\nhi\r\n", CLOSE],
+        [b"SSH-2.0\r\n"],
+        [b"HTTP/1.1 101 Switching\r\nConnection: upgrade\r\nUpgrade: x\r\n\r\n"],
+        [OK + b"X: " + b"x" * 2_000_000],
+        [CHUNKED + b"0\r\nX: " + b"x" * 2_000_000],
+    ],
+)
+async def test_a_broken_answer_is_never_taken_for_a_whole_one(peer, pieces):
+    server = await peer(pieces)
+    with pytest.raises(http1.ConnectionLostError):
+        await server.ask()
+
+
+async def test_a_callers_text_cannot_add_a_header_or_a_request(peer):
+    server = await peer([WHOLE])
+    for text in ("a\r\nb: c", "a\nb", "a\0"):
+        with pytest.raises(ValueError, match="control character"):
+            await server.ask(headers={"x": text})
+    await server.ask(path="/a b/é%2F?q=\r\n#top")
+    assert server.heads[0].startswith(b"GET /a%20b/%C3%A9%2F?q=%0D%0A HTTP/1.1\r\n")
+
+
+async def test_a_repeated_header_gives_its_first_value_or_all(peer):
+    server = await peer([WHOLE.replace(OK, OK + b"Link: a \r\nLINK: b\r\n")])
+    headers = (await server.pool.send("GET", server.url, {}, None)).headers
+    assert (headers["link"], headers.getall("link")) == ("a", ["a", "b"])
+
+
+async def test_an_answer_that_is_not_read_waits_at_its_server(peer):
+    size = 32 << 20
+    server = await peer([OK + b"Content-Length: %d\r\n\r\n" % size + bytes(size)], [WHOLE])
+    response = await server.pool.send("GET", server.url, {}, None)
+    await asyncio.sleep(0.2)
+    assert server.writer.transport.get_write_buffer_size() > size / 2
+    assert sum([len(chunk) async for chunk in response.content]) == size
+    assert (await server.ask(), server.opened) == ((200, b"hi"), 1)
+
+
+async def test_a_connection_closes_when_its_caller_leaves_or_it_has_been_idle(peer):
+    server = await peer([], [WHOLE[:-1]], [WHOLE], idle_s=0.01)
+    waiting = asyncio.create_task(server.ask())
+    while not server.heads:
+        await asyncio.sleep(0.001)
+    waiting.cancel()
+    await server.closed.get()
+    await (await server.pool.send("GET", server.url, {}, None)).aclose()
+    await server.closed.get()
+    await server.ask()
+    await server.closed.get()
+    assert server.opened == 3
