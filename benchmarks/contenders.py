@@ -1,14 +1,15 @@
 """The same call, through each way in of Cordis and through its peers."""
 
+import dataclasses
 import json
 from typing import Any
 
-from benchmarks import rig
+from benchmarks import envoy, rig
 from benchmarks.backend import Backend, Workload
 from benchmarks.load import Contender
 from cordis_runtime.serving import free_port
 
-FASTMCP, NGINX = "FastMCP", "nginx"
+FASTMCP, ENVOY, NGINX = "FastMCP", "Envoy", "nginx"
 _MCP_REVISION = "2026-07-28"
 
 
@@ -64,6 +65,16 @@ def chat(name: str, gateway: rig.Server, workload: Workload) -> Contender:
 
 def fastmcp(on: rig.Rig, backend: Backend) -> Contender:
     return mcp(FASTMCP, on.peer("fastmcp_proxy", backend.url), backend.workload)
+
+
+def envoy_bridge(on: rig.Rig, backend: Backend) -> Contender:
+    """It gives a result only as text."""
+    port = free_port()
+    server = envoy.start(on, port, backend.server.port)
+    return dataclasses.replace(
+        mcp(ENVOY, server, backend.workload),
+        is_right=lambda a: json.loads(a["result"]["content"][0]["text"]) == backend.workload.result,
+    )
 
 
 def nginx_proxy(on: rig.Rig, backend: Backend) -> Contender:

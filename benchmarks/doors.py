@@ -1,10 +1,10 @@
-"""One small call through each way in and each backend, beside FastMCP and nginx."""
+"""One small call through each way in and each backend, beside FastMCP, Envoy and nginx."""
 
 import dataclasses
 
 from benchmarks import contenders, rig
 from benchmarks.backend import STRICTER_CONTRACT, Backend
-from benchmarks.contenders import FASTMCP, NGINX
+from benchmarks.contenders import ENVOY, FASTMCP
 from benchmarks.load import Contender, interleaved, print_samples, print_table
 
 
@@ -21,8 +21,11 @@ def main() -> None:
         ]
         field += [contenders.chat("chat tools, jsonrpc backend", gateways["jsonrpc"], work)]
         field += _refusals(on, backend, field[0])
-        field += [contenders.fastmcp(on, backend), contenders.nginx_proxy(on, backend)]
-        print_samples("A 100-byte call, 64 callers", interleaved(field, seconds=2), FASTMCP, NGINX)
+        field += [
+            peer(on, backend)
+            for peer in (contenders.fastmcp, contenders.envoy_bridge, contenders.nginx_proxy)
+        ]
+        print_samples("A 100-byte call, 64 callers", interleaved(field, seconds=2), FASTMCP, ENVOY)
 
 
 def _refusals(on: rig.Rig, backend: Backend, good: Contender) -> list[Contender]:
