@@ -80,7 +80,7 @@ def new_call(
         context = {}
     elif type(context) is not dict:
         raise wrong_type("context", "an object")
-    if caller.claims:
+    if caller.is_verified:
         context = caller.verified(context)
     request.trace_id, parent_span_id, sampled, relayed = incoming_trace(request.headers, carrier)
     asked = CallRequest(

@@ -2,17 +2,16 @@
 
 import enum
 import functools
-import time
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from cordis_harness.auth.callers import BucketOf, KnownCaller
+from cordis_harness.auth.callers import BucketOf, CommonRights, KnownCaller, holder_of
 from cordis_harness.auth.keys import admin_key
 from cordis_harness.auth.sign_in import SignIn, audiences_of
-from cordis_harness.config.governance import ApiKey, hash_key
+from cordis_harness.config.governance import hash_key
 from cordis_harness.config.harness import Config
 from cordis_harness.core.failure import Failure
-from cordis_harness.core.principal import LOCAL, Caller
+from cordis_harness.core.principal import LOCAL, Caller, Principal
 from cordis_runtime.http import Request, is_loopback
 
 if TYPE_CHECKING:
@@ -54,7 +53,7 @@ class Gate:
             )
         keys = settings.auth.keys if settings.auth else ()
         # Looking up a hash leaks nothing about a key through timing.
-        self._callers = {key.digest: _holder_of(key, bucket_of) for key in keys}
+        self._callers = {key.digest: holder_of(key, bucket_of) for key in keys}
         is_published = public_url and not _names_this_machine(urlsplit(public_url).netloc)
         self._trusts_local = (
             settings.auth is None and is_loopback(settings.server.host) and not is_published
@@ -89,7 +88,7 @@ class Gate:
                 if self._issuers is None or key.count(".") != 2:
                     raise Failure("unauthenticated", "The key is not known")
                 return await self._issuers.bearer_of(key)
-            if caller.expires_at is not None and time.time() >= caller.expires_at:
+            if caller.has_expired:
                 raise Failure("unauthenticated", "The key has expired")
             return caller
         except Failure as failure:
@@ -100,6 +99,23 @@ class Gate:
                     ("www-authenticate", challenge),
                 ]
             raise
+
+    def caller_of(self, principal: Principal) -> Caller:
+        """The present rights of a principal that was stored, as for a run that resumes.
+
+        A token's claims count as they were, even once it has expired. Raises Failure: `forbidden`
+        if the key or the issuer is gone, and `unavailable` while that cannot be known.
+        """
+        holders: list[Caller | None]
+        if principal.claims:
+            holders = [self._issuers and self._issuers.caller_with(principal.claims)]
+        else:
+            holders = [*(caller for caller in self._callers.values() if not caller.has_expired)]
+            holders += [LOCAL] if self._trusts_local else []
+        found = [h for h in holders if h and h.principal({}).owner == principal.owner]
+        if not found:
+            raise Failure("forbidden", "The key or token that made this call no longer works")
+        return found[0] if len(found) == 1 else CommonRights(found)
 
     def _accepts_origin(self, origin: str, host: str) -> bool:
         is_own = origin == self._public_origin or (
@@ -127,21 +143,6 @@ def authorize(caller: Caller, access: Access) -> None:
     reads_metrics = isinstance(caller, KnownCaller) and caller.reads_metrics
     if not (caller.admin or caller is LOCAL or (access is Access.METRICS and reads_metrics)):
         raise Failure("forbidden", "This needs an admin key")
-
-
-def _holder_of(key: ApiKey, bucket_of: BucketOf) -> KnownCaller:
-    usual = () if key.metrics and not key.admin else ("*",)
-    holder = KnownCaller(
-        key.name,
-        usual if key.allow is None else key.allow,
-        key.deny,
-        admin=key.admin,
-        reads_metrics=key.metrics,
-        bucket=bucket_of(key.name, key.rate_limit),
-        expires_at=key.expires_at,
-    )
-    holder.max_result_chars = key.max_result_chars
-    return holder
 
 
 def _needs_key() -> Failure:

@@ -70,6 +70,14 @@ class Issuers:
             self._verified.popitem(last=False)
         return caller
 
+    def caller_with(self, claims: dict[str, Any]) -> KnownCaller | None:
+        """The present rights of claims that were once verified."""
+        known = self._issuers.get(claims.get("iss", ""))
+        try:
+            return self._caller(known[0], claims) if known else None
+        except Failure:
+            return None
+
     async def _verify(self, token: str) -> tuple[OidcIssuer, dict[str, Any]]:
         try:
             unverified = jwt.decode_complete(token, options={"verify_signature": False})
@@ -111,6 +119,7 @@ class Issuers:
             [*issuer.allow, *(pattern for grant in granted for pattern in grant.allow)],
             [*issuer.deny, *(pattern for grant in granted for pattern in grant.deny)],
             admin=any(grant.admin for grant in granted),
+            approver=any(grant.approver for grant in granted),
             bucket=self._bucket_of(name, issuer.rate_limit),
             claims=claims,
             user=None if acts_for_users else claims.get("sub") or subject,

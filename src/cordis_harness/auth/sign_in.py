@@ -51,5 +51,7 @@ class SignIn:
 def _scopes_of(issuer: OidcIssuer) -> list[str]:
     if issuer.scopes is not None:
         return list(issuer.scopes)
-    usual = (g for g in issuer.grants if g.allow and not (g.admin or g.acts_for_users))
+    usual = (
+        g for g in issuer.grants if g.allow and not (g.admin or g.approver or g.acts_for_users)
+    )
     return list(dict.fromkeys(grant.value for grant in usual if grant.claim in SCOPE_CLAIMS))

@@ -48,6 +48,10 @@ class ApiKey(Settings, frozen=True, kw_only=True):
     """When it stops working: `2027-03-01T18:00:00Z`, or a date, which means 00:00 UTC."""
     admin: bool = False
     """Whether it may reload, PATCH and read operators' data."""
+    approver: bool = False
+    """Whether it may approve and reject the calls of others."""
+    acts_for_users: bool = True
+    """Whether it may name any user in `context.user_id`. Otherwise that is its own name."""
     metrics: bool = False
     """Whether it may read `/metrics` without being an admin."""
     rate_limit: Positive | RateLimit | None = None
@@ -98,6 +102,8 @@ class Grant(Settings, frozen=True, kw_only=True):
     """Whether it may name any user in `context.user_id`. Otherwise that is its own subject."""
     admin: bool = False
     """Whether such a token has admin rights."""
+    approver: bool = False
+    """Whether such a token may approve and reject the calls of others."""
 
     def __post_init__(self) -> None:
         if self.claim in SCOPE_CLAIMS and not re.fullmatch(r"[!#-\[\]-~]+", self.value):

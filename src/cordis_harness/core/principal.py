@@ -25,14 +25,20 @@ class Principal(msgspec.Struct, frozen=True):
     caller: str
     user: Any = None  # the token's subject; else `context.user_id`, on the caller's word
     claims: dict[str, Any] = {}  # of the caller's own token, verified
+    account: str | None = None  # a managed key's: its name may be another's before and after it
+
+    @property
+    def owner(self) -> str:
+        """The caller, as what it stores is kept: `caller` is only its name."""
+        return self.caller if self.account is None else f":{self.account}:{self.caller}"
 
     @property
     def identity(self) -> Identity:
         """What its state is kept under. An id that is no short string is hashed: 1 is not "1"."""
         user = self.user
         if user is None or (type(user) is str and len(user) <= _MAX_KEPT_ID):
-            return self.caller, user
-        return self.caller, json_codec.digest(user).encode()
+            return self.owner, user
+        return self.owner, json_codec.digest(user).encode()
 
 
 class Patterns:
@@ -56,6 +62,7 @@ class Caller:
     """The holder of a key or token. With a `user`, it cannot speak for another."""
 
     max_result_chars: int | None = None
+    is_revoked = False
 
     def __init__(
         self,
@@ -64,13 +71,17 @@ class Caller:
         deny: Iterable[str] = (),
         *,
         admin: bool = False,
+        approver: bool = False,
+        account: str | None = None,
         claims: dict[str, Any] | None = None,
         user: str | None = None,
     ) -> None:
         self.name = name
+        self.is_verified = bool(claims) or user is not None  # whether `verified` has work to do
         self.admin = admin
+        self.approver = approver or admin  # it may decide on the calls of others
         self.claims = claims or {}
-        self._itself = Principal(name, user, self.claims)
+        self._itself = Principal(name, user, self.claims, account)
         self._verified = {k: v for k, v in self.claims.items() if k not in _PER_TOKEN_CLAIMS}
         if user is not None:
             self._verified["user_id"] = user
@@ -88,7 +99,7 @@ class Caller:
         user = context.get("user_id")
         if user is None or self._itself.user is not None:
             return self._itself
-        return Principal(self.name, user, self.claims)
+        return Principal(self.name, user, self.claims, self._itself.account)
 
     def may(self, plugin: str, method: str | None = None) -> bool:
         return self.unrestricted or (

@@ -145,7 +145,7 @@ class FallbackChain:
 
     def _cache_key(self, call: Call) -> str:
         request = call.request
-        who = [request.principal.caller, request.context]
+        who = [request.principal.owner, request.context]
         return json_codec.digest([self.target.id, self._contract_digest, request.params, who])
 
 

@@ -79,7 +79,7 @@ class Rounds:
         ):
             raise messages.bad_params("`inputResponses` must be an object of results")
         principal, name = asked.principal, asked.name
-        subject = [principal.caller, principal.user, name.text, name.method, asked.params]
+        subject = [principal.owner, principal.user, name.text, name.method, asked.params]
         state = State() if sealed is None else self._sealer.open(sealed, subject)
         if state.is_precondition and any(
             r.get("action") != "accept" for r in (responses or {}).values()
