@@ -108,7 +108,7 @@ class Gate:
         """
         holders: list[Caller | None]
         if principal.claims:
-            holders = [self._issuers and self._issuers.caller_with(principal.claims)]
+            holders = [self._issuers.caller_with(principal.claims)] if self._issuers else []
         else:
             holders = [*(caller for caller in self._callers.values() if not caller.has_expired)]
             holders += [LOCAL] if self._trusts_local else []
