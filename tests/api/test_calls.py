@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from tests.support.gateway import TOOLBOX, kind
+from tests.support.metrics import Metrics
 from tests.support.processes import in_background
 
 CALL = "/v1/plugins/call"
@@ -163,10 +164,14 @@ def test_a_reader_that_stalls_is_cut_off_when_its_answer_fills_the_gateway(start
     gateway = start_gateway(TOOLBOX, server=limits, pipelines=["many.yaml"])
     body = {"target": "many", "params": {"x": "a" * 300_000}}
     assert gateway.http.post(CALL, json=body).json()["result"] == ["a" * 300_000] * 100
+    gateway.wait_until(lambda: Metrics(gateway)("bytes_in_flight") == 0)
     with gateway.http.stream("POST", CALL, json=body) as unread:
-        assert kind(gateway.http.post(CALL, json=body)) == "overloaded"
+        assert unread.status_code == 200
+        # Weights are estimates from random samples, so both sizes keep clear of the share's edge.
+        assert kind(gateway.call(None, {"x": "a" * 340_000}, target="many")) == "overloaded"
         assert gateway.result("echo") == {}
-        gateway.wait_until(lambda: gateway.call("echo", body["params"]).status_code == 200)
+        # This one is let in, and its node waits for the room that the cut frees.
+        assert gateway.result(None, {"x": "a" * 270_000}, target="many") == ["a" * 270_000] * 100
         with pytest.raises(httpx.TransportError):
             unread.read()
     assert "Traceback" not in gateway.output

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import sys
 import threading
 
 import httpx
@@ -143,7 +144,8 @@ def test_sigterm_finishes_and_records_the_calls_in_flight(start_gateway):
 
 def test_a_reload_does_not_swap_a_working_plugin_for_one_that_cannot_start(start_gateway):
     gateway = start_gateway(TOOLBOX)
-    refused = gateway.reload({"plugins": [{**TOOLBOX, "command": ["false"]}]})
+    failing = [sys.executable, "-c", "raise SystemExit(1)"]
+    refused = gateway.reload({"plugins": [{**TOOLBOX, "command": failing}]})
     assert (refused.status_code, "status 1" in refused.text) == (400, True)
     assert gateway.result("echo") == {}
 

@@ -55,7 +55,9 @@ async def test_a_long_start_up_log_is_kept_whole(tmp_path, caplog):
 
 async def test_drops_are_reported_while_the_child_runs(tmp_path, caplog, monkeypatch):
     monkeypatch.setattr(output, "REPORT_EVERY_S", 0.05)
-    child = await Child.start("own", ["yes"], tmp_path, ENV)
+    child = await Child.start(
+        "own", [sys.executable, "-c", "while True: print('y')"], tmp_path, ENV
+    )
     async with asyncio.timeout(30):
         while not dropped(caplog):
             await asyncio.sleep(0.05)
@@ -73,8 +75,8 @@ async def test_discarded_lines_are_counted_and_give_the_loop_to_others(tmp_path,
 
 
 def test_junk_from_an_mcp_server_is_counted(start_gateway):
-    junk = """yes 'a payload' | head -300; yes '{"a": "payload"}' | head -200"""
-    entry = {"name": "noisy", "protocol": "mcp", "command": ["sh", "-c", junk]}
+    junk = r"""print('a payload\n' * 300 + '{"a": "payload"}\n' * 200, end='')"""
+    entry = {"name": "noisy", "protocol": "mcp", "command": [sys.executable, "-c", junk]}
     gateway = start_gateway(entry, ready=False)
     gateway.wait_until(lambda: "500 lines of its output were dropped" in gateway.output)
     assert "payload" not in gateway.output
