@@ -15,6 +15,7 @@ from cordis_harness.core.failure import Blame, Failure
 from cordis_harness.policies.balance import PeakEwma
 from cordis_harness.policies.breaker import Breaker, BreakerRule
 from cordis_harness.policies.latency import LatencyWatch
+from cordis_harness.processes.hangs import Silence
 from cordis_protocol.contract import Contract, Method, Resources
 from cordis_protocol.findings import ConfigError
 from cordis_runtime import tasks
@@ -28,7 +29,6 @@ _DESCRIBE_EVERY_CHECKS = 5
 _DESCRIBE_TIMEOUT_S = 30
 _QUICK_CHECK_S = 0.2  # between checks that would confirm a change, and after a lost call
 _MAX_RECHECK_S = 1.0  # while down
-_HUNG_AFTER = 3  # times the unanswered checks that take it out
 
 
 class Status(enum.StrEnum):
@@ -71,9 +71,8 @@ class Replica:
         self._on_change = on_change
         self._streak = 0  # checks in a row that disagree with the status
         self._has_served = False
-        self._silent_after = 0.0  # the answer that its latest silence followed
-        self._silent_checks = 0  # that have timed out since
-        self._excused_until = 0.0
+        self._silence: Silence | None = None  # its latest
+        self._silent_after = 0.0  # the answer which that followed
         self._checks_until_describe = 0
         self._due = asyncio.Event()
         backend.on_stale = self.describe_soon
@@ -185,13 +184,10 @@ class Replica:
             self._note_silence()
 
     def _note_silence(self) -> None:
-        """A call from before the silence may be what keeps it busy. Later ones only wait."""
-        if self._silent_after != self.answered_at:
-            self._silent_after, self._silent_checks = self.answered_at, 0
-            self._excused_until = self.busy_until
-        self._silent_checks += 1
-        is_long = self._silent_checks >= _HUNG_AFTER * self._checks.unhealthy_after
-        if is_long and time.monotonic() > self._excused_until:
+        if self._silence is None or self._silent_after != self.answered_at:
+            self._silence = Silence(self._checks, self.busy_until)
+            self._silent_after = self.answered_at
+        if self._silence.miss_check():
             self.on_hung()
 
     def _update_status(self, problem: str | None) -> None:
