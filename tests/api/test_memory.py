@@ -193,6 +193,41 @@ def test_the_input_of_nodes_counts_while_they_run(start_gateway, fake_plugin, tm
     eventually(lambda: held(gateway) == 0)
 
 
+STALLING = """
+import json, os, sys, time
+results = {
+    "initialize": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}},
+    "tools/list": {"tools": [{"name": "stall", "inputSchema": {"type": "object"}}]},
+}
+for request in map(json.loads, sys.stdin):
+    if request["method"] == "tools/call":
+        open(f"called-{os.getpid()}", "w").close()
+        start = '{"id": %d, "result": {"content": [{"type": "text", "text": "' % request["id"]
+        print(start + "a" * 3_000_000, end="", flush=True)
+        while not os.path.exists("go-on"):
+            time.sleep(0.02)
+        print('"}]}}', flush=True)
+    elif "id" in request:
+        result = results.get(request["method"], {})
+        print(json.dumps({"id": request["id"], "result": result}), flush=True)
+"""
+
+
+def test_servers_that_stall_in_a_message_leave_room(start_gateway, fake_plugin, tmp_path):
+    entry = {"name": "stalls", "protocol": "mcp", "command": [sys.executable, "-c", STALLING]}
+    gateway = start_gateway(entry, fake_plugin().entry(), server=LIMITS)
+    calls = [in_background(gateway.call, "stall", context={"user_id": n}) for n in range(8)]
+    eventually(lambda: len(list(tmp_path.glob("called-*"))) == 8 and held(gateway) > 10 * MB)
+    for _ in range(3):
+        assert gateway.result("work", {"x": "a" * MB}) == {"x": "a" * MB}
+    assert Metrics(gateway)("bytes_in_flight") < 30 * MB  # all eight would take 48
+    (tmp_path / "go-on").touch()
+    answers = [call.result() for call in calls]
+    assert {kind(one) for one in answers if one.status_code != 200} <= {"overloaded"}
+    assert 3 * MB in [len(one.json().get("result", "")) for one in answers]
+    eventually(lambda: held(gateway) == 0)
+
+
 def test_no_caller_takes_all_the_requests(start_gateway, fake_plugin):
     limits = {"max_requests_in_flight": 40}
     gateway = start_gateway(fake_plugin().entry(), server=limits, auth=AUTH, key=GOOD)

@@ -1,11 +1,13 @@
 import asyncio
 import random
+from types import SimpleNamespace
 
 import pytest
 
 from cordis_harness.backends.connections import Http2Connections
 from cordis_harness.backends.mcp.pending import Pending, answer_in
-from cordis_harness.backends.reading import STREAM_WINDOW, WIDE_WINDOW, Reading
+from cordis_harness.backends.mcp.sse_link import _events_in
+from cordis_harness.backends.reading import STREAM_WINDOW, WIDE_WINDOW, Reading, SharedReading
 from cordis_harness.core.failure import Failure
 from cordis_protocol import sse
 from cordis_runtime import memory
@@ -116,16 +118,54 @@ async def test_answers_that_wait_leave_room_for_those_that_arrive():
 @on_fake_clock
 async def test_answers_on_a_shared_stream_count_as_they_arrive_and_then_for_their_caller():
     memory.work_for(hold := memory.Hold(budget := new_budget()))
-    pending = Pending()
+    pending = Pending("tool")
     answers = [pending.add({"id": n, "method": "tools/call"}, None) for n in range(20)]
-    pending.room.arrived(3 * MB)
+    await pending.room.arriving(3 * MB)
     assert budget.held > 3 * MB
-    pending.room.arrived(0)
+    pending.room.arrived()
     for n in range(20):
         pending.settle(n, ({"result": "a" * 3 * MB}, 3 * MB))
     assert answer_in(answers[0].result())[1] == 3 * MB
     assert answers[-1].result().maybe_executed
     assert budget.held == hold.size > 9 * MB
+
+
+@on_fake_clock
+async def test_messages_that_stall_on_shared_streams_keep_to_their_plugins_share():
+    memory.work_for(memory.Hold(budget := new_budget()))
+    stalling, other = [SharedReading("stalls") for _ in range(16)], SharedReading("other")
+    for room in (*stalling, other):
+        room.asker()
+    arrivals = [asyncio.create_task(room.arriving(MB)) for room in stalling]
+    await asyncio.sleep(1)
+    assert 0 < budget.bytes.used < 20 * MB / 3
+    assert budget.held < 10 * MB
+    await asyncio.wait_for(other.arriving(4 * MB), 1)
+    memory.Hold(budget).take(5 * MB)
+    for room, arrival in zip(stalling, arrivals, strict=True):  # each has its turn
+        await asyncio.wait_for(arrival, 1)
+        room.arrived()
+    other.arrived()
+    assert (budget.held, budget.oversize) == (5 * MB - memory.ALLOWANCE, {})
+
+
+@on_fake_clock
+async def test_an_event_stream_that_stalls_within_a_long_event_is_ended():
+    memory.work_for(memory.Hold(budget := new_budget()))
+
+    async def content():
+        yield sse.encode(b"1") + b"data: 2"
+        await asyncio.sleep(3600)  # short of a long event, it may be silent
+        yield b"a" * MB
+        await asyncio.sleep(10)
+        assert budget.held > MB
+        await asyncio.Event().wait()
+
+    (room := SharedReading("tool")).asker()
+    response = SimpleNamespace(content=content(), aclose=lambda: asyncio.sleep(0))
+    started = now()
+    assert [event.data async for event in _events_in(response, 4 * MB, room)] == [b"1"]
+    assert (round(now() - started), budget.held) == (3630, 0)
 
 
 @on_fake_clock

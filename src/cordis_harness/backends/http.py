@@ -75,7 +75,7 @@ class HttpClient:
     """Speaks to one replica. `url` is its endpoint without the login, which is sent as a header."""
 
     def __init__(self, source: PluginSource, url: str, max_reply_bytes: int) -> None:
-        self._source = source
+        self._source, self.plugin = source, source.config.name
         self.max_reply_bytes = max_reply_bytes
         self.url, login = split_login(url)
         login = login or _login_at(self.url, source.config.urls)
@@ -172,7 +172,7 @@ class HttpClient:
         return await self.read(response)
 
     def reading(self) -> Reading:
-        return Reading(self._source.config.name)
+        return Reading(self.plugin)
 
     async def read(self, response: Response) -> HttpReply:
         limit, headers = self.max_reply_bytes, response.headers

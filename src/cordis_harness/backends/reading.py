@@ -25,10 +25,17 @@ def affords_wide_window(requests: int) -> bool:
 
 
 class SharedReading:
-    """Room for answers that all come on one stream. None can wait, as it would hold up the rest."""
+    """Room for answers that all come on one stream.
 
-    def __init__(self) -> None:
+    While a message arrives it is not known whose it is, so it counts as its plugin's, and waits
+    for room in that share. Once whole it cannot wait for its caller's, as that would hold up the
+    answers to other callers.
+    """
+
+    def __init__(self, plugin: str) -> None:
+        self._plugin = plugin
         self._unclaimed = memory.Hold(None)
+        self._unclaimed.caller = f"\0{plugin}"  # no caller's name
 
     def asker(self) -> memory.Hold:
         """The hold of the request that is being served, to `claim` its answer with."""
@@ -36,9 +43,22 @@ class SharedReading:
         self._unclaimed.budget = self._unclaimed.budget or hold.root.budget
         return hold
 
-    def arrived(self, size: int) -> None:
-        """Counts a message so far, as it is not yet known whose it is. 0 ends it."""
-        self._unclaimed.add(2 * size - self._unclaimed.size)
+    async def arriving(self, size: int) -> None:
+        """Makes room for so many bytes of a message in all."""
+        hold = self._unclaimed
+        if hold.budget and (more := _COPIES * size - hold.size) > 0:
+            try:
+                await hold.wait_for(more, self._plugin)
+            except HttpError:  # its plugin's one oversize message, which has its own limit
+                hold.add(more)
+            hold.budget.note_reading(self._plugin, more)
+
+    def arrived(self) -> None:
+        """The message is whole, or will never be."""
+        hold = self._unclaimed
+        if hold.budget and (hold.size or hold.is_oversize):
+            hold.budget.note_reading(self._plugin, -hold.size)
+            hold.add(-hold.size)
 
     @staticmethod
     def claim(hold: memory.Hold, value: Any, size: int) -> Failure | None:

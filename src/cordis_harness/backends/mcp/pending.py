@@ -22,8 +22,8 @@ class Waiting(NamedTuple):
 class Pending(dict[int, Waiting]):
     """By request id. Whoever adds a request removes it if it gives up."""
 
-    def __init__(self) -> None:
-        self.room = SharedReading()
+    def __init__(self, plugin: str) -> None:
+        self.room = SharedReading(plugin)
 
     def add(self, request: Message, call: Call | None) -> asyncio.Future[Answer | Failure]:
         answer: asyncio.Future[Answer | Failure] = asyncio.get_running_loop().create_future()

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, Coroutine, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Mapping
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urljoin, urlsplit
@@ -28,7 +28,11 @@ from cordis_runtime.transport import TRANSPORT_ERRORS, Response
 
 _NOT_STREAMABLE = (400, 404, 405)  # the answers to `initialize` after which a stream is tried
 _ENDPOINT_WAIT_S = 3
+_LONG_EVENT = 8 * 1024  # bytes; a shorter one is within any request's own allowance
+_STALL_S = 30
 _POST_HEADERS = {"content-type": "application/json"}
+
+_Chunk = bytes | bytearray | memoryview
 
 
 @dataclass(eq=False)
@@ -68,7 +72,7 @@ class SseFallbackLink(HttpLink):
 
     async def _open_stream(self) -> _Stream:
         """Its first event names the place for requests."""
-        self._url, pending = self._http.url, Pending()
+        self._url, pending = self._http.url, Pending(self._http.plugin)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_ENDPOINT_WAIT_S):
                 response = await self._get_stream(Session(is_modern=False), {})
@@ -163,21 +167,34 @@ class SseFallbackLink(HttpLink):
 async def _events_in(
     response: Response, limit: int, room: SharedReading
 ) -> AsyncGenerator[sse.Event]:
-    """Until the stream ends or breaks. Raises Failure for an event over the limit."""
-    parser = sse.Parser(limit)
+    """Until the stream ends, breaks or stalls. Raises Failure for an event over the limit."""
+    parser, is_long = sse.Parser(limit), False
     try:
-        async for chunk in response.content:
+        chunks = aiter(response.content)
+        while (chunk := await (_soon(chunks) if is_long else anext(chunks, None))) is not None:
             events = parser.feed(chunk)
-            room.arrived(parser.unparsed)
+            if is_long and (events or parser.unparsed < _LONG_EVENT):
+                room.arrived()
             for event in events:
                 yield event
+            if is_long := parser.unparsed >= _LONG_EVENT:
+                await room.arriving(parser.unparsed)
     except sse.EventTooLargeError as error:
         raise violation(f"its answer was refused: {error}") from None
     except TRANSPORT_ERRORS:
         pass
     finally:
-        room.arrived(0)
+        room.arrived()
         await response.aclose()
+
+
+async def _soon(chunks: AsyncIterator[_Chunk]) -> _Chunk | None:
+    """The next piece of a long event. No health check would end a user's stream that stalls."""
+    try:
+        async with asyncio.timeout(_STALL_S):
+            return await anext(chunks, None)
+    except TimeoutError:
+        return None
 
 
 def _at_origin_of(url: str, named: str) -> str:

@@ -5,7 +5,6 @@ import contextlib
 import re
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 
 from cordis_harness.backends.loose import members
 from cordis_harness.backends.mcp.link import (
@@ -24,25 +23,18 @@ from cordis_harness.core.credentials import Credentials
 from cordis_harness.core.failure import Blame, Delivery, Failure, violation
 from cordis_harness.core.secrets import secrets_of_process
 from cordis_harness.processes.child import Child
+from cordis_harness.processes.hangs import Silence
 from cordis_harness.processes.output import Output
 from cordis_harness.processes.supervisor import Supervisor
 from cordis_protocol import json_codec, mcp
 
 _MAX_SILENT_WAIT_S = 0.5  # a longer pause before a restart is reported, not sat out
-_HUNG_AFTER_S = 30
+_HUNG_AFTER_S = 30  # from the start of a silence, or the end of a call that excused it
 _BUFFER_BYTES = 256 * 1024  # small, as a flood fills it
 _EDGE_BYTES = 100
 # SDKs write the id first or last, so it can be found in a line that cannot be read.
 _ID_AT_START = re.compile(rb'\s*\{\s*(?:"jsonrpc":\s*"2.0",\s*)?"id":\s*(\d+),\s*"(?!method)')
 _ID_AT_END = re.compile(rb'"id":\s*(\d+)(?:,\s*"jsonrpc":\s*"2.0")?\s*\}\s*$')
-
-
-@dataclass(slots=True)
-class _Silence:
-    """It begins with a probe, and ends with the answer to any request."""
-
-    first_id: int
-    unexcused_since: float
 
 
 class StdioLink(Link):
@@ -74,29 +66,28 @@ class StdioLink(Link):
         self._supervisor = Supervisor(config, launch, self._serve, self._on_exit)
         self._max_reply_bytes = max_reply_bytes
         self.credentials = Credentials(secrets=tuple(secrets_of_process(environ, config.command)))
-        self._pending = Pending()
+        self._pending = Pending(config.name)
         self.has_new_tools = False  # it has announced a change
         self._problem = "Its process is not running"
-        self._silence: _Silence | None = None
+        self._checks = config.health_check
+        self._silence: Silence | None = None  # it begins with a probe
+        self._silent_from_id = 0
 
     async def check(self, timeout_s: float) -> None:
-        """Many servers do one thing at a time, so one that is busy with a call is let be.
-
-        Only a call from before it fell silent excuses it. Later ones just queue up behind that.
-        """
+        """Many servers do one thing at a time, so one that is busy with a call passes."""
         await self.connect()
-        if self._silence is None:
-            silence = self._silence = _Silence(next(self._ids), time.monotonic())
+        if (silence := self._silence) is None:
+            silence = self._silence = Silence(self._checks, time.monotonic() + _HUNG_AFTER_S)
+            self._silent_from_id = next(self._ids)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(timeout_s):
                     await self._probe(timeout_s)
             if self._silence is not silence:
                 return
-        silence = self._silence
-        if any(w.call and sent < silence.first_id for sent, w in self._pending.items()):
-            silence.unexcused_since = time.monotonic()
+        if any(w.call and sent < self._silent_from_id for sent, w in self._pending.items()):
+            silence.excused_until = time.monotonic() + _HUNG_AFTER_S
             return
-        if time.monotonic() - silence.unexcused_since > _HUNG_AFTER_S:
+        if silence.miss_check():
             self._supervisor.replace()
         raise TimeoutError
 
@@ -133,7 +124,7 @@ class StdioLink(Link):
         try:
             await self._read(child.process.stdout, child.output)
         finally:
-            self._pending.room.arrived(0)
+            self._pending.room.arrived()
             if self.session:
                 self._forget(self.session)
 
@@ -153,8 +144,8 @@ class StdioLink(Link):
             except asyncio.LimitOverrunError as error:
                 piece = await stdout.read(max(error.consumed - _EDGE_BYTES, 1))
                 if len(head) <= self._max_reply_bytes:
+                    await self._pending.room.arriving(len(head) + len(piece))
                     head += piece
-                    self._pending.room.arrived(len(head))
                 else:
                     await output.slow_down(piece)
                 continue
@@ -162,7 +153,7 @@ class StdioLink(Link):
                 return
             if head:
                 line, head = b"".join((head, line)), bytearray()
-                self._pending.room.arrived(0)
+                self._pending.room.arrived()
             if len(line) > self._max_reply_bytes + 1:
                 cause = f"it is larger than the limit of {self._max_reply_bytes} bytes"
                 await self._refuse(line, cause, output)
