@@ -65,6 +65,7 @@ class Issuers:
             return caller
         issuer, claims = await self._verify(token)
         caller = self._caller(issuer, claims)
+        caller.access_token = token
         self._verified[digest] = (caller, min(int(claims["exp"]) + _LEEWAY_S, now + _REMEMBER_S))
         if len(self._verified) > _MAX_REMEMBERED:
             self._verified.popitem(last=False)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from cordis_harness.core.credentials import Account
 from cordis_harness.core.dialogue import Dialogue
 from cordis_harness.core.principal import Caller, Principal
 from cordis_protocol import trace
@@ -96,6 +97,7 @@ class Call(msgspec.Struct):
     tried: tuple[object, ...] = ()  # attempt: the replicas
     kept_apart: bool = False  # backend: its connection is for calls that are apt to be reset
     input_size: int = 0  # backend, if it encodes them: the bytes of the params as compact JSON
+    account: Account | None = None  # credentials: whose token the backend gets
     dialogue: Dialogue | None = None  # way in, if its caller can be asked; then the backend
     unsubscribed: asyncio.Event | None = None  # way in; either it or the backend sets it
 

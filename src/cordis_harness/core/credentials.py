@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import msgspec
 
+from cordis_harness.core.principal import Identity
 from cordis_harness.core.redactor import Redactor
 
 
@@ -18,3 +19,17 @@ class Credentials(msgspec.Struct, frozen=True):
     @property
     def redactor(self) -> Redactor:
         return Redactor((*self.secrets, self.token or ""))
+
+
+class Account:
+    """The gateway's or a principal's access to a backend. Its token is renewed in place."""
+
+    token = ""
+    token_number = 0  # counts its tokens, so that a refusal can name one without quoting it
+    token_forms: tuple[bytes, ...] = ()  # how this token and the last would look in a JSON reply
+    credentials = Credentials()  # the operator's, with the token
+    has_ended = False  # its connection has been deleted or replaced
+
+    def __init__(self, source: object, identity: Identity | None = None) -> None:
+        self.source = source  # only the backends of this source may be sent the token
+        self.identity = identity

@@ -35,6 +35,7 @@ KINDS = {
     "missing_context": (400, rpc.INVALID_PARAMS, Blame.REQUEST),
     "unauthenticated": (401, -32080, Blame.REQUEST),
     "forbidden": (403, -32081, Blame.REQUEST),
+    "auth_required": (403, -32088, Blame.REQUEST),
     "not_found": (404, rpc.METHOD_NOT_FOUND, Blame.REQUEST),
     "too_large": (413, rpc.INVALID_REQUEST, Blame.REQUEST),
     "input_required": (422, -32089, Blame.REQUEST),

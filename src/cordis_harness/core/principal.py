@@ -62,6 +62,7 @@ class Caller:
     """The holder of a key or token. With a `user`, it cannot speak for another."""
 
     max_result_chars: int | None = None
+    access_token: str | None = None  # the one that it came with, for token exchange
     is_revoked = False
 
     def __init__(

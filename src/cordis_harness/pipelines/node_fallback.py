@@ -33,7 +33,7 @@ class NodeFallbacks:
         skips_backups: bool,
     ) -> Reply | None:
         """Raises the Failure of a backup's write whose outcome is unknown."""
-        if failure.kind == "forbidden" or target.denies(self._call.caller):
+        if failure.kind in ("forbidden", "auth_required") or target.denies(self._call.caller):
             return None  # either would give what was refused
         steps = []
         for step in node.settings.fallback_strategy:
@@ -47,6 +47,8 @@ class NodeFallbacks:
         return _explained(reply, failure)
 
     async def fixed_value(self, node: Node, pipeline: Target, failure: Failure) -> Reply | None:
+        if failure.kind == "auth_required":
+            return None  # the user would never see the link
         steps = [s for s in node.settings.fallback_strategy if not _needs_params(s)]
         reply = await self._chain(steps, pipeline).answer(self._call, failure.kind)
         return _explained(reply, failure)

@@ -40,13 +40,14 @@ class Child:
         *,
         stdio_limit: int | None = None,
         hidden: Path | None = None,
+        secrets: Sequence[str] = (),
     ) -> "Child":
         """Raises OSError. `stdio_limit` gives the caller stdin and stdout, and bounds its buffer.
 
-        `hidden` is a directory that the child must not read.
+        `hidden` is a directory that the child must not read. `secrets` are kept from the log.
         """
         _keep_descriptors_from_children()
-        output = Output(plugin, Redactor(secrets_of_process(env, command)))
+        output = Output(plugin, Redactor([*secrets, *secrets_of_process(env, command)]))
         with contextlib.ExitStack() as ours, contextlib.ExitStack() as undo:
             # A pipe of our own, so that it can be closed while a stray descendant holds it.
             printed, prints = _pipe(undo, ours)

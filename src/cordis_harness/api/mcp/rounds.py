@@ -26,6 +26,7 @@ from cordis_runtime.http import JSON_HEADERS, Response
 MAX_WAITING, MAX_OF_A_CALLER, MAX_OF_A_USER = 256, 128, 32
 _MAX_ROUNDS = 100
 _ACTIONS = ("accept", "decline", "cancel")
+_ASKING = ("input_required", "auth_required")
 _CANCEL = {"action": "cancel"}
 
 # The last call with its outcome, or the answer to a request that has more rounds to come.
@@ -220,7 +221,7 @@ class Rounds:
 
 def _questions_of(outcome: Outcome, dialogue: Dialogue) -> dict[str, dict[str, Any]] | None:
     """A layer may have put another failure in their place, as the audit log does if it is full."""
-    if isinstance(outcome.result, Failure) and outcome.result.kind == "input_required":
+    if isinstance(outcome.result, Failure) and outcome.result.kind in _ASKING:
         return dialogue.questions
     if dialogue.questions and dialogue.open_call:
         dialogue.open_call.close()

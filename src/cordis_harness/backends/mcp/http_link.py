@@ -66,11 +66,13 @@ class HttpLink(Link):
         session = self.session
         await super().close()
         if session and session.id:
-            await briefly(self._http.send("DELETE", self._url, _session_headers(session)))
+            headers, credentials = _session_headers(session), self._credentials_for(None)
+            await briefly(self._http.send("DELETE", self._url, headers, None, credentials))
 
     async def _open(self) -> Session:
-        if isinstance(self.follows, HttpLink) and self.follows.keeps_state:
-            self._url = self.follows._url
+        known = self.follows
+        if isinstance(known, HttpLink) and known.session and not known.session.is_modern:
+            self._url = known._url
             return await self._initialize()
         self._http.connect()
         self._url = self._http.url
@@ -154,8 +156,8 @@ class HttpLink(Link):
     ) -> Response:
         self.is_reachable = False
         for _ in range(_MAX_REDIRECTS):
-            url = self._url
-            response = await self._http.open(verb, url, headers, body, None, call)
+            url, credentials = self._url, self._credentials_for(call) if self.sends_tokens else None
+            response = await self._http.open(verb, url, headers, body, credentials, call)
             self.is_reachable = True
             if not (300 < response.status < 309 and (moved := _redirected(url, response))):
                 return response

@@ -17,7 +17,7 @@ from cordis_harness.backends.mcp.results import refusal_of
 from cordis_harness.backends.mcp.subscriptions import Subscriptions
 from cordis_harness.core import content
 from cordis_harness.core.call import Call, Progress
-from cordis_harness.core.credentials import Credentials
+from cordis_harness.core.credentials import Account, Credentials
 from cordis_harness.core.dialogue import Dialogue
 from cordis_harness.core.failure import Blame, Delivery, Failure, violation
 from cordis_protocol import __version__, mcp, mcp_features, rpc
@@ -84,6 +84,8 @@ class Link(ABC):
     credentials: Credentials
     is_reachable = True  # false while no request gets as far as the server
     is_common = False  # it serves every caller, on the ground that the server keeps no state
+    sends_tokens = False  # its plugin has `credentials`
+    account: Account | None = None  # whose token goes with a request that is no call's
     era: str | None = None  # the one to speak, if the server has both
     follows: "Link | None" = None  # one that has found out how to speak to the server
 
@@ -257,6 +259,11 @@ class Link(ABC):
             raise violation("its answer has no `result` object")
         return result, size
 
+    def _credentials_for(self, call: Call | None) -> Credentials | None:
+        """None stands for the operator's."""
+        account = (call.account if call else self.account) if self.sends_tokens else None
+        return account.credentials if account else None
+
     def _failure(self, error: Any, http_status: int | None = None) -> Failure:
         if members(error).get("code") == mcp.HEADER_MISMATCH:
             self._on_change()
@@ -273,8 +280,9 @@ class Link(ABC):
         except Failure as failure:
             prefix = "" if failure.kind == "unavailable" else "The MCP handshake failed: "
             message = self.credentials.redactor.message(prefix + failure.message)
-            wait_s = failure.retry_after_s
-            return Failure("unavailable", message, blame=Blame.TRANSPORT, retry_after_s=wait_s)
+            wait_s, status = failure.retry_after_s, failure.data.get("http_status")
+            failed = Failure("unavailable", message, blame=Blame.TRANSPORT, retry_after_s=wait_s)
+            return failed.replace({"http_status": status}) if status in (401, 403) else failed
         self.session = session
         if session.announced_lists:
             self._start_listening(session)

@@ -152,7 +152,9 @@ class SseFallbackLink(HttpLink):
 
     async def _post(self, message: Message, call: Call | None = None) -> None:
         url, body = self._current().post_url, json_codec.encode(message)
-        reply = await self._http.send("POST", url, _POST_HEADERS, body, None, call)
+        reply = await self._http.send(
+            "POST", url, _POST_HEADERS, body, self._credentials_for(call), call
+        )
         if reply.status == 404 and self.session:
             raise SessionLostError
         if not 200 <= reply.status < 300:

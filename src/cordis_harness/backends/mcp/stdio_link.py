@@ -61,6 +61,7 @@ class StdioLink(Link):
                 environ,
                 stdio_limit=_BUFFER_BYTES,
                 hidden=source.hidden,
+                secrets=self.credentials.secrets,
             )
 
         self._supervisor = Supervisor(config, launch, self._serve, self._on_exit)
