@@ -250,7 +250,7 @@ class _Connection(asyncio.Protocol):
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if (headers := self._headers) is not None:  # else it is a trailer
-            key, text = name.lower().decode(), value.rstrip().decode(errors="replace")
+            key, text = name.decode().lower(), value.rstrip().decode("utf-8", "replace")
             if key in headers:
                 headers.repeats += ((key, text),)
             else:

@@ -166,15 +166,16 @@ class HttpClient:
         credentials: Credentials | None = None,
         call: Call | None = None,
     ) -> HttpReply:
-        response = await self.open(method, url, headers, body, credentials, call)
-        if method == "HEAD":
-            return HttpReply(response.status, response.headers, b"")
-        return await self.read(response)
+        return await self.read(
+            await self.open(method, url, headers, body, credentials, call), method
+        )
 
     def reading(self) -> Reading:
         return Reading(self.plugin)
 
-    async def read(self, response: Response) -> HttpReply:
+    async def read(self, response: Response, method: str = "POST") -> HttpReply:
+        if method == "HEAD":
+            return HttpReply(response.status, response.headers, b"")
         limit, headers = self.max_reply_bytes, response.headers
         declared = headers.get("content-length", "")
         expected = int(declared) if declared.isdecimal() else -1

@@ -27,6 +27,7 @@ class Exchange(msgspec.Struct):
     session: Session | None = None
     stream: CallStream | None = None  # if the answer may be events
     progress: Progress | None = None
+    last_call: Call | None = None
 
     @property
     def principal(self) -> Principal:
@@ -39,7 +40,9 @@ class Exchange(msgspec.Struct):
     def new_call(self, name: Name, params: Any) -> Call:
         meta = self.message.meta
         context = _context_of(self.request, meta)
-        call = new_call(self.request, self.caller, "mcp", name, params, context, meta)
+        call = self.last_call = new_call(
+            self.request, self.caller, "mcp", name, params, context, meta
+        )
         call.progress = self.progress
         if not meta.keys().isdisjoint(_BOUNDS):
             intake.apply_bounds(call, {bound: meta.get(key) for key, bound in _BOUNDS.items()})

@@ -112,12 +112,11 @@ class FeatureCalls:
         message = exchange.message
         uri = _text(message.params, "uri")
         plugin, own = await self._resource(exchange, uri)
-        ended = await self.rounds.call(
-            exchange, exchange.new_call(feature(plugin, READ), {"uri": own})
-        )
+        call = exchange.new_call(feature(plugin, READ), {"uri": own})
+        ended = await self.rounds.call(exchange, call)
         if isinstance(ended, Response):
             return ended
-        call, reply = ended[0], ended[1].result
+        call, reply = exchange.last_call or call, ended.result
         if isinstance(reply, Failure):
             return _error(message, _no_resource(message, uri) if _is_absent(reply) else reply)
         if not (contents := reply.value["contents"]) and message.modern:
@@ -131,10 +130,11 @@ class FeatureCalls:
         message = exchange.message
         plugin, own = await self._prompt_named(exchange, _text(message.params, "name"))
         params = {"name": own, **_given(message.params, "arguments")}
-        ended = await self.rounds.call(exchange, exchange.new_call(feature(plugin, PROMPT), params))
+        call = exchange.new_call(feature(plugin, PROMPT), params)
+        ended = await self.rounds.call(exchange, call)
         if isinstance(ended, Response):
             return ended
-        call, reply = ended[0], ended[1].result
+        call, reply = exchange.last_call or call, ended.result
         if isinstance(reply, Failure):
             return _error(message, reply)
         turns = reply.value["messages"]

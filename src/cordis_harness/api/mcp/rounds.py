@@ -6,7 +6,7 @@ client gets them as requests on its stream, and the gateway repeats the call for
 
 import asyncio
 import secrets
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,8 +29,8 @@ _ACTIONS = ("accept", "decline", "cancel")
 _ASKING = ("input_required", "auth_required")
 _CANCEL = {"action": "cancel"}
 
-# The last call with its outcome, or the answer to a request that has more rounds to come.
-Ended = tuple[Call, Outcome] | Response
+# The outcome of the exchange's last call, or the answer to a request that has more rounds to come.
+Ended = Outcome | Response
 
 
 @dataclass
@@ -51,16 +51,16 @@ class Rounds:
         self._waiting: dict[str, _Waiting] = {}  # requests that are kept open for a user
         self._answers: dict[tuple[Session, str], asyncio.Future[dict[str, Any]]] = {}
 
-    async def call(self, exchange: Exchange, call: Call, adapt: Adapt | None = None) -> Ended:
+    def call(self, exchange: Exchange, call: Call, adapt: Adapt | None = None) -> Awaitable[Ended]:
         """Raises Failure for a message that makes no call."""
         message = exchange.message
         if message.modern:
             sent = message.params
             if message.modes or "requestState" in sent or "inputResponses" in sent:
-                return await self._modern_round(exchange, call, adapt)
+                return self._modern_round(exchange, call, adapt)
         elif message.modes and exchange.stream:
-            return await self._legacy_rounds(exchange, call, adapt)
-        return call, await self._dispatch.call(call, adapt)
+            return self._legacy_rounds(exchange, call, adapt)
+        return self._dispatch.call(call, adapt)
 
     def take_answer(self, session: Session | None, sent: dict[str, Any]) -> bool:
         """A legacy client's response. False unless a question of that session waits for it."""
@@ -92,11 +92,11 @@ class Rounds:
         else:
             outcome = await self._dispatch.call(call, adapt)
         if not (questions := _questions_of(outcome, dialogue)):
-            return call, outcome
+            return outcome
         try:
             kept = self._keep(call, dialogue) if dialogue.open_call else None
         except Failure as failure:
-            return call, Outcome(failure, outcome.target)
+            return Outcome(failure, outcome.target)
         result = {
             "inputRequests": {
                 key: {
@@ -143,7 +143,7 @@ class Rounds:
                     if dialogue.open_call and isinstance(outcome.result, Failure):
                         # This round was turned away, but the server's request had begun.
                         raise outcome.result.replace(delivery=Delivery.UNKNOWN)
-                    return call, outcome
+                    return outcome
                 questions = {
                     key: self._for_legacy(exchange, outcome, q) for key, q in questions.items()
                 }
@@ -157,7 +157,7 @@ class Rounds:
                 call = exchange.new_call(asked.name, asked.params)
             raise _given_up("input_required", f"The server asked {_MAX_ROUNDS} times for input")
         except Failure as failure:
-            return call, Outcome(failure, outcome.target)
+            return Outcome(failure, outcome.target)
         finally:
             if dialogue.open_call:
                 dialogue.open_call.close()

@@ -90,12 +90,12 @@ class McpRoutes:
         self.notices.end_session(session)
         return Response(204, b"", [])
 
-    async def _one(
+    def _one(
         self, sent: Any, request: Request, caller: Caller, *, alone: bool = True
-    ) -> Response | None:
+    ) -> Awaitable[Response | None]:
         is_response = type(sent) is dict and "method" not in sent
         if is_response and self.calls.rounds.take_answer(self.sessions.of(request, caller), sent):
-            return _ACCEPTED
+            return _accept()
         message = messages.read(sent, request.headers)
         session = None if message.modern else self.sessions.of(request, caller)
         if message.id is None:
@@ -103,16 +103,15 @@ class McpRoutes:
             cancels = message.method == "notifications/cancelled" and type(request_id) in (int, str)
             if session and cancels:
                 self.sessions.cancel(session, request_id)
-            return _ACCEPTED
+            return _accept()
         exchange = Exchange(message, request, caller, session)
         if message.method == "tools/call":
-            return await self._call(exchange, self.calls.answer, may_stream=alone)
+            return self._call(exchange, self.calls.answer, may_stream=alone)
         if message.method in (MODERN_METHODS if message.modern else LEGACY_METHODS):
-            return await self._call(exchange, self.features.answer, may_stream=alone)
+            return self._call(exchange, self.features.answer, may_stream=alone)
         if message.modern and message.method == mcp.LISTEN and alone:
-            await self.notices.serve_modern(exchange)
-            return None
-        return await self._describe(message, caller, of_query(request.scope.query_string))
+            return self.notices.serve_modern(exchange)
+        return self._describe(message, caller, of_query(request.scope.query_string))
 
     async def _call(
         self,
@@ -209,6 +208,10 @@ class McpRoutes:
     def _refuse(self, sent: Any, failure: Failure, request: Request, caller: Caller) -> Response:
         self.events.emit(Refused(caller, failure, trace_id_of(request)))
         return messages.error_response(sent, failure)
+
+
+async def _accept() -> Response:
+    return _ACCEPTED
 
 
 def _use_post(request: Request) -> Failure:

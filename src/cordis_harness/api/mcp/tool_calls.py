@@ -48,13 +48,13 @@ class ToolCalls:
             return params
 
         answered = await mode.answer(self.finder, call, selection) if is_indirect else None
-        ended = (call, answered) if answered else await self.rounds.call(exchange, call, adapt)
+        ended = answered or await self.rounds.call(exchange, call, adapt)
         if isinstance(ended, Response):
             return ended
-        call, outcome = ended
-        result, target = self.toolset.result_of(outcome), outcome.target
-        own = answers.meta_of(call, result)
-        meta = {**own.pop("result_meta", {}), "cordis/meta": own}
+        result, target = self.toolset.result_of(ended), ended.target
+        own = answers.meta_of(exchange.last_call or call, result)
+        meta = own.pop("result_meta").copy() if "result_meta" in own else {}
+        meta["cordis/meta"] = own
         answer: dict[str, Any]
         if isinstance(result, Reply) and target is None:  # a search
             answer = {"content": wording.blocks_of(result), "isError": False}
@@ -77,10 +77,16 @@ class ToolCalls:
         if limit := result_limit(caller, target):
             answer = mcp_cutting.cut(answer, result, limit)
         for block in answer["content"]:  # after the cut, which may make the blocks anew
-            if target and block["type"] in _WITH_URIS:
-                show = self.directory.with_shown_links
-                answer["content"] = await show(exchange, target.plugin, answer["content"])
+            if block["type"] != "text":
+                answer["content"] = await self._shown(exchange, target, answer["content"])
                 break
-        answer["content"] = revisions.fitted(answer["content"], message.revision)
         answer["_meta"] = meta
         return Response(200, message.result(answer), JSON_HEADERS)
+
+    async def _shown(
+        self, exchange: Exchange, target: Target | None, blocks: list[Any]
+    ) -> list[Any]:
+        """The blocks as this client can take them."""
+        if target and any(block["type"] in _WITH_URIS for block in blocks):
+            blocks = await self.directory.with_shown_links(exchange, target.plugin, blocks)
+        return revisions.fitted(blocks, exchange.message.revision)

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import logging
 import time
-from collections.abc import Awaitable, Iterator, Mapping
+from collections.abc import Awaitable, Coroutine, Iterator, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -100,21 +100,28 @@ class McpBackend(ExistingBackend[Tool]):
                 return elicitation.serve_round(call, dialogue, work)
         return self._call(method, call, credentials)
 
-    async def _call(self, method: Method, call: Call, credentials: Credentials) -> Reply:
+    def _call(
+        self, method: Method, call: Call, credentials: Credentials
+    ) -> Coroutine[Any, Any, Reply]:
         meta = call.trace_headers(self._source.gets_baggage)
         if credentials.token:
             meta[TOKEN_META] = credentials.token
         if self._offer and method.name in self._offer.contract.features:
             request = method.name.removeprefix(mcp_features.PREFIX)
-            return await self._features.serve(request, call, meta)
+            return self._features.serve(request, call, meta)
         tool = self._route(method)
         headers = tool.headers_for(call.request.params)  # the credentials' own go with the session
         arguments = msgspec.Raw(json_codec.encode(call.request.params))
         call.input_size = len(arguments)
         params = {"name": tool.name, "arguments": arguments, "_meta": meta}
         if common := self._sessions.common:
-            return await self._call_tool(common, tool, params, headers, call)
-        principal, writes = call.request.principal, not method.spec.idempotent
+            return self._call_tool(common, tool, params, headers, call)
+        return self._call_in_session(tool, params, headers, call, not method.spec.idempotent)
+
+    async def _call_in_session(
+        self, tool: Tool, params: Message, headers: Mapping[str, str], call: Call, writes: bool
+    ) -> Reply:
+        principal = call.request.principal
         async with self.link_for(principal) as link:
             if link.session is None:
                 await self._sessions.await_start(link, call.deadline - time.monotonic())

@@ -71,7 +71,8 @@ class OpenApiBackend(ExistingBackend[Operation]):
         if credentials.token:
             headers[rpc.CONTEXT_HEADER] = credentials.token
         try:
-            answer = await self._http.send(operation.verb, url, headers, body, credentials, call)
+            response = await self._http.open(operation.verb, url, headers, body, credentials, call)
+            answer = await self._http.read(response, operation.verb)
         except asyncio.CancelledError:
             self._was_left_waiting = True
             raise

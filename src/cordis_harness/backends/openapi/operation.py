@@ -60,7 +60,9 @@ class Operation:
         require_short(url, headers)
         data = None
         if self.body and self.body_argument is None:
-            fields = {k: v for k, v in params.items() if k not in self.arguments}
+            fields = params
+            if self.arguments:
+                fields = {k: v for k, v in params.items() if k not in self.arguments}
             if fields or self.body.is_required:
                 headers["content-type"], data = self._write(self.body, fields)
         elif self.body and self.body_argument in params:
@@ -73,8 +75,10 @@ class Operation:
         """The params' bytes as JSON, without encoding the body's share of them again."""
         if self.body_argument:
             return len(json_codec.encode(params | {self.body_argument: 0})) - 1 + len(json_body)
+        if self.arguments.isdisjoint(params):
+            return len(json_body)
         rest = {name: params[name] for name in self.arguments if name in params}
-        comma = bool(rest) and len(rest) < len(params)
+        comma = len(rest) < len(params)
         return len(json_codec.encode(rest)) + len(json_body) - len("{}") + comma
 
     def _write(self, body: Body, value: Any) -> tuple[str, bytes]:

@@ -1,7 +1,6 @@
 """What an operation answers: its output schema, and its answers as values."""
 
 import base64
-import contextlib
 import re
 from email.message import Message
 from typing import Any
@@ -94,9 +93,11 @@ class Responses:
         if says_json or self._is_mislabelled_json(content_type, body):
             if not body:
                 return Reply(None, http=http)
-            with contextlib.suppress(json_codec.JsonError):
+            try:
                 value = answer.decoded or json_codec.decode(body, repair=True)
                 return Reply(value, len(body), http=http)
+            except json_codec.JsonError:
+                pass
         if answer.status in (204, 205) or not (body or is_text(content_type)):
             return Reply(None, http=http)
         is_readable = says_json or is_text(content_type) or self._is_unlabelled_text(answer)
