@@ -3,11 +3,12 @@
 import argparse
 import platform
 
-from benchmarks import audit, documents, doors, payloads, pipelines, scale, sdk, search, soak
+from benchmarks import audit, documents, doors, payloads, pipelines, scale, sdk, search, soak, stdio
 
 USUAL = {
     "doors": doors.main,
     "callers": doors.by_callers,
+    "stdio": stdio.main,
     "sdk": sdk.main,
     "pipelines": pipelines.main,
 }

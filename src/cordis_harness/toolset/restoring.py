@@ -1,5 +1,6 @@
 """Turns what a model wrote into the params that it stands for, guided by the real schema."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +12,8 @@ from cordis_protocol.subschemas import IN_PLACE, applicable, referred
 
 _MAX_VALUES = 20_000  # in one param; walking more would hold up other calls
 _MAX_PARAMS = 200  # past this, that limit is for all of them together
-_MARKS = [f'"{mark}"'.encode() for mark in (JSON_TEXT, OMIT, NULL)]
+_MARK = f'"{MARK}'.encode()
+_ANY_MARK = re.compile(f'"({JSON_TEXT}|{OMIT}|{NULL})"'.encode())
 _TYPES = {dict: "object", list: "array", str: "string", type(None): "null"}
 _ONE_OF_EACH: tuple[Any, ...] = (None, [], {}, "")
 
@@ -26,7 +28,7 @@ class Restorer:
 
     def __init__(self, schema: Schema, real_names: Mapping[str, str], nested: list[str]) -> None:
         self._schema, self._real_names = schema, real_names
-        self._signs = (*_MARKS, *(f'"{name}":'.encode() for name in nested))
+        self._names = [f'"{name}":'.encode() for name in nested]
 
     def restore(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """The same object if there is nothing to restore. Raises Failure."""
@@ -52,7 +54,8 @@ class Restorer:
 
     def _may_differ(self, value: Any) -> bool:
         text = json_codec.encode(value)
-        if not any(map(text.__contains__, self._signs)):
+        has_mark = _MARK in text and _ANY_MARK.search(text)  # one quick pass settles most
+        if not (has_mark or any(map(text.__contains__, self._names))):
             return False
         if text.count(b",") > _MAX_VALUES and _has_too_many_values(value):
             message = f"A param of over {_MAX_VALUES} values must be plain JSON, with real names"
