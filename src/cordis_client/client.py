@@ -5,7 +5,7 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self, TypedDict, Unpack
@@ -27,6 +27,7 @@ from cordis_runtime.transport import (
 
 Format = Literal["openai", "deepseek", "responses", "anthropic", "gemini"]
 Json = dict[str, Any]
+Opener = Callable[..., contextlib.AbstractAsyncContextManager[Any]]
 
 
 class Options(TypedDict, total=False):
@@ -230,7 +231,7 @@ class AsyncClient(_Base):
             async with contextlib.AsyncExitStack() as stack:
                 for wait_s in _waits(content):
                     with _passing_over_unsent(wait_s):
-                        opening = self._http.stream(method, self.url + path, sent, content)
+                        opening = self._open(method, self.url + path, sent, content)
                         reply = await stack.enter_async_context(opening)
                         break
                     await asyncio.sleep(wait_s or 0)
@@ -247,7 +248,7 @@ class AsyncClient(_Base):
 
     def _connect(self, **options: Any) -> None:
         self._transport = pyqwest.HTTPTransport(**options)
-        self._http = pyqwest.Client(self._transport)
+        self._open: Opener = pyqwest.Client(self._transport).stream
 
     async def _send(self, request: _Request, expected: str) -> Json:
         async with self.stream(*request) as reply:

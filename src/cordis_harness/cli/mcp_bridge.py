@@ -16,10 +16,26 @@ import pyqwest
 from cordis_client import AsyncClient, GatewayError
 from cordis_client.answers import no_answer
 from cordis_protocol import json_codec, mcp, mcp_features, rpc, sse
+from cordis_runtime import http1
 from cordis_runtime.http import MAX_BODY_BYTES
 
 _RECONNECT_S = 1
 _LISTS_CHANGED = (mcp.LIST_CHANGED, mcp_features.PROMPTS_CHANGED, mcp_features.RESOURCES_CHANGED)
+
+
+class BridgeClient(AsyncClient):
+    """Its plain connections are quicker, and belong to one event loop."""
+
+    def _connect(self, **options: Any) -> None:
+        super()._connect(**options)
+        if self.url.startswith("http:"):
+            self._pool = http1.Pool(self.url, options["pool_idle_timeout"])
+            self._open = self._open_plain
+
+    @contextlib.asynccontextmanager
+    async def _open_plain(self, *request: Any) -> AsyncIterator[http1.Response]:
+        async with contextlib.aclosing(await self._pool.send(*request)) as response:
+            yield response
 
 
 class Bridge:

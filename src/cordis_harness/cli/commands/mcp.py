@@ -1,13 +1,13 @@
 """`cordis mcp`."""
 
-import asyncio
 import sys
 from urllib.parse import urlencode
 
-from cordis_client import AsyncClient
+import uvloop
+
 from cordis_harness.cli.arguments import ContextOption, context_of
 from cordis_harness.cli.common import DEFAULT_CONFIG, ConfigOption
-from cordis_harness.cli.mcp_bridge import Bridge
+from cordis_harness.cli.mcp_bridge import Bridge, BridgeClient
 from cordis_harness.cli.remote import Remote, UrlOption
 from cordis_harness.cli.selection import IncludeOption, ModeOption, selection_query
 
@@ -22,6 +22,6 @@ def mcp(
     """Serve a running gateway's tools over MCP on standard input and output."""
     remote = Remote(url, config)
     path = f"/mcp?{urlencode(selection_query(include, mode))}".removesuffix("?")
-    client = AsyncClient(remote.url, remote.key)
+    client = BridgeClient(remote.url, remote.key)
     bridge = Bridge(client, context_of(context), sys.stdout.buffer, path)
-    asyncio.run(bridge.serve(sys.stdin.fileno()))
+    uvloop.run(bridge.serve(sys.stdin.fileno()))
