@@ -12,7 +12,10 @@ from cordis_harness.core.failure import Failure
 async def test_with_no_auth_any_other_address_needs_the_generated_key(tmp_path):
     (tmp_path / "harness.yaml").write_text("server: {host: 0.0.0.0}")
     config = Config(tmp_path / "harness.yaml")
-    gate, scope = Gate(config, new_buckets()), SimpleNamespace(path="/", http_version="1.1")
+    gate, scope = (
+        Gate(config, new_buckets(), SimpleNamespace(holders={})),
+        SimpleNamespace(path="/", http_version="1.1"),
+    )
     request = SimpleNamespace(headers={}, host="localhost", scope=scope, reply_headers=None)
     with pytest.raises(Failure, match="needs a key"):
         await gate.authenticate(request, Access.CALL)

@@ -3,13 +3,14 @@
 import asyncio
 import logging
 import random
-from collections.abc import Sized
+from collections.abc import Container, Mapping
+from typing import Any
 
 from granian.rsgi import RSGIProtocolClosed
 
 from cordis_harness.api import answers
 from cordis_harness.api.router import Router
-from cordis_harness.auth.access import Access, Gate, authorize
+from cordis_harness.auth.access import Access, Gate, authorize, key_hash_of
 from cordis_harness.core.events import Events, Refused
 from cordis_harness.core.failure import Delivery, Failure, failure_of
 from cordis_harness.core.principal import Caller
@@ -30,7 +31,7 @@ _METHODS = ("GET", "POST", "PATCH", "DELETE")
 class FrontDoor:
     gate: Gate
     max_in_flight: int
-    in_flight: Sized = ()
+    in_flight: Mapping[Request, asyncio.Task[Any]] = {}
 
     def __init__(self, router: Router, events: Events, admission: Admission) -> None:
         self._router = router
@@ -83,6 +84,8 @@ class FrontDoor:
             if not request.cut_off or request.writer:
                 raise
             failure = _interrupted(request, "unavailable", "The gateway has stopped")
+            if caller and caller.is_revoked:
+                failure = _interrupted(request, "unauthenticated", "The key has been revoked")
         except Exception:
             log.exception("a request failed unexpectedly")
             failure = _interrupted(request, "internal_error", "Internal error")
@@ -96,6 +99,13 @@ class FrontDoor:
             return route.refusal(failure)
         body = {"error": failure.as_error(), "meta": {"trace_id": trace_id, "status": "error"}}
         return answers.response_of(failure, body)
+
+    def cut_off(self, revoked: Container[str]) -> None:
+        """Ends the requests and streams of the keys with these hashes, but no change halfway."""
+        for request, task in self.in_flight.items():
+            if not request.survives_disconnect and key_hash_of(request) in revoked:
+                request.cut_off = True
+                task.cancel()
 
     async def _deliver(self, request: Request, response: Response) -> Response | None:
         """Keeps an answer in the budget until it is read, or gives it back to be sent whole.

@@ -10,6 +10,7 @@ from cordis_harness.api.calls import CallRoutes
 from cordis_harness.api.chat_tools import ChatRoutes
 from cordis_harness.api.dashboard import DashboardRoutes
 from cordis_harness.api.front import FrontDoor
+from cordis_harness.api.keys import KeyRoutes
 from cordis_harness.api.mcp.directory import Directory
 from cordis_harness.api.mcp.features import FeatureCalls
 from cordis_harness.api.mcp.notices import Notices
@@ -34,6 +35,7 @@ from cordis_harness.audit.log import AuditLog
 from cordis_harness.auth.access import Gate
 from cordis_harness.auth.callers import new_buckets
 from cordis_harness.auth.keys import Keys
+from cordis_harness.auth.managed import ManagedKeys
 from cordis_harness.catalog.autoscale import Autoscaler
 from cordis_harness.catalog.catalog import Catalog
 from cordis_harness.catalog.dispatcher import Dispatcher
@@ -104,6 +106,9 @@ class Gateway:
         self._finder = Finder(Toolset(catalog))
         self.router = Router()
         self.front = FrontDoor(self.router, events, self.admission)
+        self._managed_keys = ManagedKeys(
+            self._database, self._changes, self._bucket_of, self.front.cut_off
+        )
         self._add_routes(events)
 
     @contextlib.asynccontextmanager
@@ -156,6 +161,7 @@ class Gateway:
             ChatRoutes(dispatcher, toolset, finder),
             OpenApiRoutes(toolset),
             OperatorRoutes(catalog, self.reloader.reload, self._overrides.patch),
+            KeyRoutes(self._managed_keys, front, catalog, events),
             MonitoringRoutes(catalog, self._telemetry, front, self._keys, self.unready_reason),
             DashboardRoutes(catalog, self._telemetry, self.unready_reason, audit_directory),
         ):
@@ -164,7 +170,7 @@ class Gateway:
     def _prepare(self, draft: Draft) -> Commit:
         """Does all that may raise ConfigError. The commit may not."""
         config, settings = draft.config, draft.config.settings
-        gate = Gate(config, self._bucket_of, getattr(self.front, "gate", None))
+        gate = Gate(config, self._bucket_of, self._managed_keys, getattr(self.front, "gate", None))
         pipelines, _ = self._loader.load(config)
         switch_lock = self._lock.prepare()
         switch_discovery = self._discovery.prepare(config)

@@ -14,6 +14,7 @@ from cordis_harness.auth.patterns import review_patterns
 from cordis_harness.catalog.catalog import Catalog
 from cordis_harness.catalog.index import Index
 from cordis_harness.catalog.targets import unknown_method
+from cordis_harness.config.governance import ADMIN_WITH_DENY
 from cordis_harness.config.harness import Config
 from cordis_harness.core.events import CatalogChanged, Events
 from cordis_harness.core.target import Target
@@ -75,13 +76,20 @@ def _rule_faults(file: YamlFile, place: Place, problem: str | None) -> Iterator[
 def _review_sign_in(config: Config) -> Iterator[Finding]:
     auth, finding = config.settings.auth, config.file.finding
     for index, key in enumerate(auth.keys if auth else ()):
+        place: Place
         if config.file.is_blank(place := ("auth", "keys", index, "allow")):  # null allows all
             yield finding(place, 'this is empty; write [] for nothing, or ["*"] for everything')
+        if key.admin and key.deny:
+            yield finding(("auth", "keys", index, "admin"), ADMIN_WITH_DENY, is_fault=False)
         if key.expires_at is not None and key.expires_at <= time.time():
             yield finding(
                 ("auth", "keys", index, "expires"), "this key has expired", is_fault=False
             )
     for index, issuer in enumerate(auth.oidc if auth else ()):
+        for n, grant in enumerate(issuer.grants):
+            if grant.admin and (grant.deny or issuer.deny):
+                place = ("auth", "oidc", index, "grants", n, "admin")
+                yield finding(place, ADMIN_WITH_DENY, is_fault=False)
         if not (issuer.audience or config.settings.server.public_url):
             yield finding(
                 ("auth", "oidc", index), "give its tokens' `audience`, or `server.public_url`"

@@ -205,7 +205,13 @@ class AuditRecorder:
     def _administered(self, action: AdminAction) -> None:
         status = "SUCCESS" if action.succeeded else "ERROR"
         self._writer.append(
-            event(action.action, status, action.caller.name, capability_id=action.subject)
+            event(
+                action.action,
+                status,
+                action.caller.name,
+                capability_id=action.subject,
+                detail=action.detail,
+            )
         )
 
 

@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from cordis_harness.auth.callers import BucketOf, CommonRights, KnownCaller, holder_of
-from cordis_harness.auth.keys import admin_key
+from cordis_harness.auth.keys import KEY_PREFIX, admin_key
+from cordis_harness.auth.managed import ManagedKeys
 from cordis_harness.auth.sign_in import SignIn, audiences_of
-from cordis_harness.config.governance import hash_key
+from cordis_harness.config.governance import ADMIN_WITH_DENY, hash_key
 from cordis_harness.config.harness import Config
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import LOCAL, Caller, Principal
+from cordis_protocol.findings import raise_faults
 from cordis_runtime.http import Request, is_loopback
 
 if TYPE_CHECKING:
@@ -37,8 +39,16 @@ class Access(enum.Enum):
 class Gate:
     """Authenticates requests under one configuration. `earlier` is the gate that it replaces."""
 
-    def __init__(self, config: Config, bucket_of: BucketOf, earlier: "Gate | None" = None) -> None:
+    def __init__(
+        self,
+        config: Config,
+        bucket_of: BucketOf,
+        managed: ManagedKeys,
+        earlier: "Gate | None" = None,
+    ) -> None:
+        """Raises ConfigError."""
         settings = config.settings
+        self._managed = managed
         self._origins = {_as_browsers_send(o) for o in settings.server.cors_allowed_origins}
         public_url = settings.server.base_url
         self._public_origin = public_url and _as_browsers_send("/".join(public_url.split("/")[:3]))
@@ -52,15 +62,27 @@ class Gate:
                 settings.auth.oidc, audiences_of(public_url), bucket_of, known
             )
         keys = settings.auth.keys if settings.auth else ()
+        taken = {holder.name for holder in managed.holders.values()}
+        raise_faults(
+            config.file.finding(("auth", "keys", n, "name"), "a managed key has this name")
+            for n, key in enumerate(keys)
+            if key.name in taken
+        )
+        self.names = {key.name for key in keys} | {LOCAL.name}  # no managed key may have them
         # Looking up a hash leaks nothing about a key through timing.
         self._callers = {key.digest: holder_of(key, bucket_of) for key in keys}
         is_published = public_url and not _names_this_machine(urlsplit(public_url).netloc)
-        self._trusts_local = (
+        self._is_keyless = (
             settings.auth is None and is_loopback(settings.server.host) and not is_published
         )
         if settings.auth is None:
             admin = KnownCaller("admin", ["*"], admin=True)
             self._callers[hash_key(admin_key(config.data_dir))] = admin
+            self.names.add(admin.name)
+
+    def trusts_local(self) -> bool:
+        """Whether callers on this machine need no key. Raises Failure while that is not known."""
+        return self._is_keyless and not self._managed.were_ever_added
 
     def allows_origin(self, origin: str) -> bool:
         return origin in self._origins or "*" in self._origins
@@ -83,7 +105,8 @@ class Gate:
             if scheme.lower() != "bearer":
                 raise _needs_key()
             key = key.strip()
-            caller = self._callers.get(hash_key(key))
+            digest = hash_key(key)
+            caller = self._callers.get(digest) or self._managed_holder(key, digest)
             if caller is None:
                 if self._issuers is None or key.count(".") != 2:
                     raise Failure("unauthenticated", "The key is not known")
@@ -106,16 +129,33 @@ class Gate:
         A token's claims count as they were, even once it has expired. Raises Failure: `forbidden`
         if the key or the issuer is gone, and `unavailable` while that cannot be known.
         """
-        holders: list[Caller | None]
-        if principal.claims:
-            holders = [self._issuers.caller_with(principal.claims)] if self._issuers else []
-        else:
-            holders = [*(caller for caller in self._callers.values() if not caller.has_expired)]
-            holders += [LOCAL] if self._trusts_local else []
-        found = [h for h in holders if h and h.principal({}).owner == principal.owner]
+        found: list[Caller] = [
+            holder
+            for holder in self._holders_like(principal)
+            if holder.principal({}).owner == principal.owner and not holder.has_expired
+        ]
+        if principal.owner == LOCAL.name and self.trusts_local():
+            found.append(LOCAL)
         if not found:
             raise Failure("forbidden", "The key or token that made this call no longer works")
         return found[0] if len(found) == 1 else CommonRights(found)
+
+    def _holders_like(self, principal: Principal) -> list[KnownCaller]:
+        if principal.claims:
+            bearer = self._issuers.caller_with(principal.claims) if self._issuers else None
+            return [bearer] if bearer else []
+        if principal.account is None:
+            return list(self._callers.values())
+        self._managed.require_current()
+        return [h for h in self._managed.holders.values() if h.name == principal.caller]
+
+    def _managed_holder(self, key: str, digest: str) -> KnownCaller | None:
+        if not key.startswith(KEY_PREFIX):
+            return None
+        self._managed.require_current()
+        holder = self._managed.holders.get(digest)
+        # It was added through a gateway with another config. Rules would take it for ours.
+        return None if holder and holder.name in self.names else holder
 
     def _accepts_origin(self, origin: str, host: str) -> bool:
         is_own = origin == self._public_origin or (
@@ -124,7 +164,7 @@ class Gate:
         return is_own or self.allows_origin(origin)
 
     def _without_key(self, request: Request, access: Access) -> Caller:
-        if not self._trusts_local:
+        if not self.trusts_local():
             raise _needs_key()
         if not _names_this_machine(request.host):
             raise Failure("forbidden", "A request for another Host needs a key")
@@ -138,11 +178,16 @@ class Gate:
         return LOCAL
 
 
+def key_hash_of(request: Request) -> str:
+    return hash_key((request.headers.get("authorization") or "").partition(" ")[2].strip())
+
+
 def authorize(caller: Caller, access: Access) -> None:
     """Raises Failure."""
     reads_metrics = isinstance(caller, KnownCaller) and caller.reads_metrics
     if not (caller.admin or caller is LOCAL or (access is Access.METRICS and reads_metrics)):
-        raise Failure("forbidden", "This needs an admin key")
+        note = f"; {ADMIN_WITH_DENY}" if caller.deny else ""
+        raise Failure("forbidden", f"This needs an admin key{note}")
 
 
 def _needs_key() -> Failure:

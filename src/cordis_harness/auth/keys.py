@@ -18,6 +18,7 @@ from cordis_harness.policies.claims import Issuer
 from cordis_protocol import json_codec
 from cordis_protocol.findings import ConfigError, Finding
 
+KEY_PREFIX = "cordis_"
 _FORMAT = "cordis-master-1:"
 _MIN_MASTER = 32
 
@@ -87,7 +88,7 @@ def new_master_key() -> str:
 
 
 def new_api_key() -> str:
-    return "cordis_" + secrets.token_urlsafe(32)
+    return KEY_PREFIX + secrets.token_urlsafe(32)
 
 
 def admin_key(data_dir: Path) -> str:

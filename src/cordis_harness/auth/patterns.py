@@ -17,19 +17,25 @@ _NEVER_A_NAME = re.compile(r"^$|\s|^/|/$|^[^/]*[,，]")
 def review_patterns(config: ConfigFile, index: Index) -> Iterator[Finding]:
     """`index` holds all that the patterns could name, pipelines too."""
     for place, pattern in _patterns_in(config.settings.auth or AuthSettings()):
-        shown, is_deny = repr(shorten(pattern)), "deny" in place
-        if _NEGATION.search(pattern):
-            advice = "narrow it instead" if is_deny else "list what is refused under `deny`"
-            yield config.file.finding(
-                place, f"{shown} looks like a negation, which a pattern cannot be; {advice}"
-            )
-        elif _NEVER_A_NAME.search(pattern):
-            message = f"{shown} can match nothing; write a list like [plugin, plugin/method]"
-            yield config.file.finding(place, message, is_fault=is_deny)
-        elif not _may_match(pattern, index):
-            yet = " yet" if config.settings.discovery else ""
-            message = f"{shown} matches no plugin, method or pipeline{yet}{_hint(pattern, index)}"
-            yield config.file.finding(place, message, is_fault=False)
+        may_appear = config.settings.discovery is not None
+        if problem := pattern_problem(pattern, "deny" in place, index, may_appear=may_appear):
+            yield config.file.finding(place, problem[0], is_fault=problem[1])
+
+
+def pattern_problem(
+    pattern: str, is_deny: bool, index: Index, *, may_appear: bool = False
+) -> tuple[str, bool] | None:
+    """What is wrong with it, and whether that is a fault."""
+    shown = repr(shorten(pattern))
+    if _NEGATION.search(pattern):
+        advice = "narrow it instead" if is_deny else "list what is refused under `deny`"
+        return f"{shown} looks like a negation, which a pattern cannot be; {advice}", True
+    if _NEVER_A_NAME.search(pattern):
+        return f"{shown} can match nothing; write a list like [plugin, plugin/method]", is_deny
+    if not _may_match(pattern, index):
+        yet = " yet" if may_appear else ""
+        return f"{shown} matches no plugin, method or pipeline{yet}{_hint(pattern, index)}", False
+    return None
 
 
 def _patterns_in(auth: AuthSettings) -> Iterator[tuple[Place, str]]:

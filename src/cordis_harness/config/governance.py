@@ -17,6 +17,7 @@ from cordis_runtime.http import is_loopback
 Text = Annotated[str, Meta(min_length=1)]
 Scope = Annotated[str, Meta(pattern=r"^[!#-\[\]-~]+$")]
 SCOPE_CLAIMS = ("scope", "scp")
+ADMIN_WITH_DENY = "a caller with a `deny` has no admin rights, as those show and reach every tool"
 Declaration = Literal["data_retention_policy", "compliance_certificates", "audit_log_schema"]
 
 

@@ -48,8 +48,8 @@ def patched(current: Override, patch: Any, filed: Tuning) -> Override:
     for name, own in _mapping(merged.get("methods")).items():
         _complete_rate_limit(own, filed.methods.get(name))
     if patch.get("scaling") and isinstance(scaling := merged.get("scaling"), dict):
-        _converted({"scaling": as_json(filed.scaling or {}) | scaling}, Tuning)
-    return _converted(merged, Override)
+        converted({"scaling": as_json(filed.scaling or {}) | scaling}, Tuning)
+    return converted(merged, Override)
 
 
 def as_json(settings: Any) -> Any:
@@ -105,7 +105,7 @@ def _complete_rate_limit(own: Any, filed: Any) -> None:
         limit.setdefault("per_second", _as_rate_limit(as_json(filed.rate_limit))["per_second"])
 
 
-def _converted(data: Any, model: type[T]) -> T:
+def converted(data: Any, model: type[T]) -> T:
     try:
         return msgspec.convert(data, model)
     except msgspec.ValidationError as error:

@@ -56,9 +56,10 @@ class BreakerChanged:
 @dataclass(frozen=True)
 class AdminAction:
     caller: Caller
-    action: str  # "reload" or "patch"
+    action: str  # such as "reload" or "patch"
     subject: str | None
     succeeded: bool
+    detail: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)

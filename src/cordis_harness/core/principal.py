@@ -79,14 +79,14 @@ class Caller:
     ) -> None:
         self.name = name
         self.is_verified = bool(claims) or user is not None  # whether `verified` has work to do
-        self.admin = admin
+        allow, self.deny = tuple(allow), tuple(deny)
+        self.admin = admin and not self.deny  # an admin sees every tool, and can add keys
         self.approver = approver or admin  # it may decide on the calls of others
         self.claims = claims or {}
         self._itself = Principal(name, user, self.claims, account)
         self._verified = {k: v for k, v in self.claims.items() if k not in _PER_TOKEN_CLAIMS}
         if user is not None:
             self._verified["user_id"] = user
-        allow, self.deny = tuple(allow), tuple(deny)
         self.unrestricted = "*" in allow and not self.deny
         self._allowed, self._denied = Patterns(allow), Patterns(self.deny)
 

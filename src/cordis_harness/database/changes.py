@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import math
 import time
 from collections.abc import Awaitable, Callable
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from cordis_harness.database.database import Database
 from cordis_harness.database.errors import DatabaseError
+from cordis_runtime import tasks
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
@@ -39,6 +41,7 @@ def announce(connection: "Connection", topic: str) -> int:
 class Watch:
     """`catch_up` has seen every change that was made before `current_at`, a monotonic time."""
 
+    topic: str
     catch_up: Callable[[], Awaitable[None]]
     counter: int = 0
     current_at: float = -math.inf
@@ -54,30 +57,41 @@ class Changes:
         """`catch_up` is awaited after any gateway has announced the topic, one call at a time.
 
         That includes changes from before the start. If it raises, it is called again.
+        Watch before `follow` starts.
         """
-        watch = self._watches[topic] = Watch(catch_up)
+        watch = self._watches[topic] = Watch(topic, catch_up)
         return watch
 
     async def poll(self) -> None:
-        """Catches up now. Raises DatabaseError."""
-        began = time.monotonic()
-        counters = await self._database.read(_counters) if self._database.may_have_data else {}
-        for topic, watch in list(self._watches.items()):
-            async with watch.lock:
-                if began < watch.current_at:  # a later poll has overtaken this one
-                    continue
-                if (counter := counters.get(topic, 0)) != watch.counter:
-                    await watch.catch_up()
-                watch.counter, watch.current_at = counter, began
+        """Catches up on every topic now. Raises DatabaseError."""
+        for watch in list(self._watches.values()):
+            await self.catch_up(watch)
+
+    async def catch_up(self, watch: Watch) -> None:
+        """Raises DatabaseError."""
+        async with watch.lock:
+            began, counter = time.monotonic(), 0
+            if self._database.may_have_data:
+                counter = await self._database.read(functools.partial(_counter, watch.topic))
+            if counter != watch.counter:
+                await watch.catch_up()
+            watch.counter, watch.current_at = counter, began
 
     async def follow(self) -> None:
+        """Each topic has a task, so that one which is slow to catch up delays no other."""
+        loops = (functools.partial(self._follow, watch) for watch in self._watches.values())
+        async with tasks.supervising(*loops):
+            await asyncio.Event().wait()
+
+    async def _follow(self, watch: Watch) -> None:
         while True:
             await asyncio.sleep(POLL_S)
             with contextlib.suppress(DatabaseError):  # it has been logged
-                await self.poll()
+                await self.catch_up(watch)
 
 
-def _counters(connection: "Connection") -> dict[str, int]:
+def _counter(topic: str, connection: "Connection") -> int:
     from cordis_harness.database.tables import changes
 
-    return {row.topic: row.counter for row in connection.execute(changes.select())}
+    row = connection.execute(changes.select().where(changes.c.topic == topic)).first()
+    return row.counter if row else 0

@@ -22,7 +22,8 @@ Work = Callable[["Connection"], T]
 log = logging.getLogger("cordis.database")
 
 FILE_NAME = "cordis.db"
-_CONNECTIONS = 8
+_WRITERS, _READERS = 8, 3
+_CONNECTIONS = _WRITERS + _READERS
 _TIMEOUT_S = 15
 
 
@@ -45,7 +46,8 @@ class Database:
         self._engine: Engine | None = None
         self._opening = threading.Lock()
         # Its own, so that a database that hangs holds up nothing else.
-        self._threads = ThreadPoolExecutor(_CONNECTIONS, "cordis-database")
+        self._writers = ThreadPoolExecutor(_WRITERS, "cordis-database")
+        self._readers = ThreadPoolExecutor(_READERS, "cordis-database")  # no lock holds them up
         self._is_failing = False
 
     @property
@@ -58,11 +60,11 @@ class Database:
 
         If this is cancelled or times out, the transaction may still commit.
         """
-        return await self._in_thread(lambda: self.run_blocking(work))
+        return await self._in_thread(self._writers, lambda: self.run_blocking(work))
 
     async def read(self, work: Work[T]) -> T:
         """As `run`, for work that writes nothing, and so need not wait for SQLite's one writer."""
-        return await self._in_thread(lambda: self.run_blocking(work, writes=False))
+        return await self._in_thread(self._readers, lambda: self.run_blocking(work, writes=False))
 
     def run_blocking(self, work: Work[T], *, writes: bool = True) -> T:
         """For code that is already in a thread."""
@@ -73,10 +75,11 @@ class Database:
 
     async def open(self) -> None:
         """Makes or checks the tables. Do so before `url` is given to a library."""
-        await self._in_thread(self._opened)
+        await self._in_thread(self._writers, self._opened)
 
     async def aclose(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        for threads in (self._writers, self._readers):
+            threads.shutdown(wait=False, cancel_futures=True)
         if self._engine:
             self._engine.dispose()
 
@@ -92,8 +95,8 @@ class Database:
                 )
             return self._engine
 
-    async def _in_thread(self, work: Callable[[], T]) -> T:
-        future = asyncio.get_running_loop().run_in_executor(self._threads, work)
+    async def _in_thread(self, threads: ThreadPoolExecutor, work: Callable[[], T]) -> T:
+        future = asyncio.get_running_loop().run_in_executor(threads, work)
         try:
             if not (await asyncio.wait([future], timeout=_TIMEOUT_S))[0]:
                 raise DatabaseError(f"it has not answered for {_TIMEOUT_S} s")

@@ -4,7 +4,7 @@ Names start with `cordis_`, as the database may be shared. A missing table is cr
 change to a released table takes a new `FORMAT` and a migration.
 """
 
-from sqlalchemy import BigInteger, Column, Integer, MetaData, Table, Text
+from sqlalchemy import BigInteger, Column, Integer, LargeBinary, MetaData, Table, Text
 
 FORMAT = 1
 
@@ -23,4 +23,16 @@ changes = Table(
     metadata,
     Column("topic", Text, primary_key=True),
     Column("counter", BigInteger, nullable=False),
+)
+
+# A revoked key's row is deleted. The keys of one name share an `account`.
+keys = Table(
+    "cordis_keys",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("account", Text, nullable=False),
+    Column("name", Text, nullable=False, index=True),
+    Column("entry", LargeBinary, nullable=False),  # its hash and rights; encrypted against forgery
+    Column("added_at", Text, nullable=False),
+    Column("added_by", Text, nullable=False),
 )
