@@ -14,7 +14,7 @@ from cordis_runtime.serving import free_port
 from cordis_sdk import CordisError
 from cordis_sdk.verify import TokenVerifier
 from tests.support.gateway import TOOLBOX
-from tests.support.processes import cordis
+from tests.support.processes import cordis, eventually, in_background
 from tests.support.steady_calls import steady_calls, wait_for_more
 
 EDDSA = {"tokens": {"algorithm": "EdDSA"}}
@@ -126,3 +126,34 @@ def test_eddsa_tokens_verify_by_the_published_keys_through_rotations(
             assert '"d"' not in json.dumps(published)
             key_ids.add(key.key_id)
     assert failures(local + elsewhere) == [] and len(key_ids) == 3
+
+
+@pytest.mark.parametrize("algorithm", ["HS256", "EdDSA"])
+def test_a_run_goes_on_with_a_replaced_plugin_through_rotations(
+    start_gateway, fake_plugin, tmp_path, algorithm
+):
+    gate = fake_plugin(lambda _: gate.hang())
+    nodes = [
+        {"id": "wait", "capability": "work", "input_mapping": {}},
+        {"id": "then", "capability": "inspect", "input_mapping": {}},
+    ]
+    (tmp_path / "two.yaml").write_text(
+        json.dumps({"nodes": nodes, "edges": [{"from": "wait", "to": "then"}]})
+    )
+
+    def config(generation):
+        toolbox = TOOLBOX | {"env": {"CORDIS_EDITION": str(generation)}}
+        return {
+            "plugins": [toolbox, gate.entry(timeout_ms=120_000)],
+            "pipelines": ["two.yaml"],
+            "governance": {"tokens": {"algorithm": algorithm, "generation": generation}},
+        }
+
+    gateway = start_gateway(config(1))
+    run = in_background(gateway.result, target="two")
+    eventually(lambda: gate.hits)
+    for generation in (2, 3):
+        assert gateway.reload(config(generation)).status_code == 200
+    gate.release.set()
+    assert run.result()["env"]["CORDIS_EDITION"] == "1"
+    assert gateway.result(target="two")["env"]["CORDIS_EDITION"] == "3"

@@ -114,6 +114,9 @@ class Reloader:
             await asyncio.gather(*(pool.close() for pool in fresh.values()))
             raise
         removed = self.config.plugins.keys() - config.plugins.keys()
+        for name in (fresh.keys() | removed) & catalog.plugins.keys():
+            old = catalog.plugins[name]
+            old.pool.keep_signer(self._keys.signing.signer(name, old.source.config.jwt_secret))
         self.config, self._keys.signing, catalog.shared = config, signing, config.settings.cordis
         catalog.update({name: draft.plugins[name] for name in config.plugins}, remove=removed)
         commit()

@@ -103,7 +103,11 @@ class Attempts:
     def credentials(self, call: Call, replica: Replica, method: Method) -> Credentials:
         # The replica's own, as a reload may have changed the endpoint while the call waited.
         own = replica.backend.credentials
-        return own.with_token(self.minter(method)(call.request)) if self.minter else own
+        return (
+            own.with_token(self.minter(method)(call.request, replica.signer))
+            if self.minter
+            else own
+        )
 
     def _failed(
         self, call: Call, replica: Replica, error: Failure | None, started: float, allowed_s: float

@@ -11,6 +11,7 @@ from cordis_harness.catalog.replica import Replica, Status
 from cordis_harness.config.harness import PluginSource
 from cordis_protocol.contract import Contract
 from cordis_protocol.findings import ConfigError
+from cordis_protocol.token import Signer
 from cordis_runtime import tasks
 
 log = logging.getLogger("cordis.catalog")
@@ -52,6 +53,7 @@ class Pool:
         self.on_notice: Callable[[object], None] = lambda _: None
         self.ready_since: float | None = None
         self.joined = asyncio.Event()
+        self._signer: Signer | None = None
         self._new_backend = new_backend
         self._validate = validate
         self._retiring: set[asyncio.Future[None]] = set()
@@ -63,8 +65,15 @@ class Pool:
         checks = self.source.config.health_check
         replica = Replica(url, self._new_backend(url), checks, self._admit, self._replica_changed)
         replica.backend.on_notice = lambda notice: self.on_notice(notice)
+        replica.signer = self._signer
         self.replicas[url] = replica
         return replica
+
+    def keep_signer(self, signer: Signer) -> None:
+        """For a pool that is retired: runs may go on calling it, and it learns no newer keys."""
+        self._signer = signer
+        for replica in self.replicas.values():
+            replica.signer = signer
 
     def remove(self, url: str) -> Awaitable[None]:
         """It gets no new calls. The result is done when those in flight have ended."""

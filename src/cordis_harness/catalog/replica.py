@@ -18,6 +18,7 @@ from cordis_harness.policies.latency import LatencyWatch
 from cordis_harness.processes.hangs import Silence
 from cordis_protocol.contract import Contract, Method, Resources
 from cordis_protocol.findings import ConfigError
+from cordis_protocol.token import Signer
 from cordis_runtime import tasks
 from cordis_runtime.cluster.access import address_of
 
@@ -53,6 +54,7 @@ class Replica:
         self.address = address_of(url) or backend.address
         self.backend = backend
         self.pid: int | None = None  # if the gateway runs it
+        self.signer: Signer | None = None  # if it knows only keys that may since have been rotated
         self.contract: Contract | None = None
         self.status = Status.UNHEALTHY
         self.reason: str | None = "not checked yet"

@@ -4,7 +4,7 @@ import hashlib
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from cordis_harness.core.call import CallRequest
 from cordis_harness.core.failure import Failure
@@ -13,7 +13,10 @@ from cordis_protocol.contract import Method
 
 MAX_TOKEN_BYTES = 16 * 1024
 
-Mint = Callable[[CallRequest], str]
+
+class Mint(Protocol):
+    def __call__(self, request: CallRequest, sign: token.Signer | None = None, /) -> str:
+        """`sign` stands in for the issuer's own."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,8 @@ class Issuer:
         usual_intent = intent_hash(method.name)
         usual_format = spec.required_output_format or spec.output_format or "json"
 
-        def mint(request: CallRequest) -> str:
+        def mint(request: CallRequest, sign: token.Signer | None = None) -> str:
+            sign = sign or self.sign
             claims: dict[str, Any] = {
                 "trace_id": request.trace_id,
                 "exp": int(time.time()) + token.LIFETIME_S,
@@ -41,8 +45,8 @@ class Issuer:
                 "required_output_format": usual_format,
             }
             if not request.context:
-                return self.sign(claims)
-            signed = self.sign(claims | self._from_context(request, named))
+                return sign(claims)
+            signed = sign(claims | self._from_context(request, named))
             if len(signed) > MAX_TOKEN_BYTES:
                 message = f"The context makes a token of more than {MAX_TOKEN_BYTES} bytes"
                 raise Failure("too_large", message, path="/context")
