@@ -11,12 +11,15 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
+import httpx
 import psutil
 import pytest
 
+from cordis_harness.config.hidden import Hidden
 from cordis_harness.processes.child import Child
 from cordis_harness.processes.environment import inheritable
-from tests.support.processes import ROOT, eventually, needs, needs_namespaces
+from cordis_runtime.serving import free_port
+from tests.support.processes import ROOT, eventually, listens, needs, needs_namespaces
 
 NOBODY = 54_321
 ENV = {"PATH": os.defpath}
@@ -125,6 +128,7 @@ def confined(tmp_path):
     (hidden := tmp_path / "hidden").mkdir()
 
     def start(*command, cwd=tmp_path, env=ENV, hidden=hidden):
+        hidden = Hidden(hidden) if isinstance(hidden, Path) else hidden
         return Child.start("own", command, cwd, env, stdio_limit=1 << 16, hidden=hidden)
 
     return start
@@ -208,3 +212,94 @@ async def test_a_child_cannot_uncover_it_for_the_next_by_moving_its_parent(confi
     hidden.mkdir(parents=True)
     (hidden / "newer-key").touch()
     assert await outcome(confined("find", "-type", "f", hidden=hidden)) == (b"", 0)
+
+
+READER = """
+import os, pathlib
+from cordis_sdk import CordisPlugin
+
+plugin = CordisPlugin()
+
+def holds_secret(path):
+    try:
+        return "hunter2" in path.read_text()
+    except OSError:
+        return False
+
+@plugin.method()
+def readable() -> list[str]:
+    return sorted(p.name for p in pathlib.Path().iterdir() if p.suffix != ".py" and holds_secret(p))
+
+@plugin.method()
+def write(name: str) -> int:
+    pathlib.Path(name).write_text("its own")
+    return os.getpid()
+
+plugin.run()
+"""
+
+
+@pytest.mark.parametrize("uid", [0, NOBODY], ids=["root", "ordinary"])
+def test_the_config_stays_hidden_from_a_plugin_in_its_folder(start_process, request, uid):
+    python = python_of(uid := os.getuid() or uid)
+    needs_namespaces(*python[:-1])
+    project, port = Path(tempfile.mkdtemp()), free_port()
+    request.addfinalizer(lambda: shutil.rmtree(project, ignore_errors=True))
+    (project / "main.py").write_text(READER)
+    plugins = [
+        {"name": "plain", "path": "."},
+        {"name": "given", "path": ".", "env": {"ENV_FILE": "own.env"}},
+    ]
+    config = json.dumps({"server": {"port": port}, "plugins": plugins}) + "  # hunter2"
+    (project / "harness.yaml").write_text(config)
+    for name in (".env", ".env.local", "own.env", "harness.yaml~", ".env.example", "notes"):
+        (project / name).write_text("hunter2")
+    (project / "venv.env").mkdir()
+    for path in (project, *project.iterdir()):
+        os.chown(path, uid, -1)
+    gateway = start_process([*python, "-m", "cordis_harness", "serve"], cwd=project, env=LIBRARIES)
+    gateway.wait_until(lambda: listens(port))
+
+    def call(plugin, method, **params):
+        body = {"plugin": plugin, "method": method, "params": params}
+        url = f"http://127.0.0.1:{port}/v1/plugins/call"
+        return httpx.post(url, json=body, timeout=30, trust_env=False).json().get("result")
+
+    assert eventually(lambda: call("plain", "readable")) == [".env.example", "notes"]
+    assert eventually(lambda: call("given", "readable")) == [".env.example", "notes", "own.env"]
+    pid = call("plain", "write", name="venv.env/made")
+    assert call("plain", "write", name="made") == pid
+    assert (project / "made").read_text() == (project / "venv.env/made").read_text() == "its own"
+    assert call("plain", "write", name="harness.yaml") is None
+    assert (project / "harness.yaml").read_text() == config
+
+    for name in ("harness.yaml", ".env", "later.env", "more-notes"):  # as an editor saves
+        (project / "saving").write_text(config)
+        (project / "saving").rename(project / name)
+    eventually(lambda: call("plain", "readable") == [".env.example", "more-notes", "notes"])
+    gateway.popen.send_signal(signal.SIGHUP)
+    gateway.wait_until(lambda: "reloaded" in gateway.output)
+    assert call("plain", "write", name="made") == pid
+    assert str(project) not in Path("/proc/mounts").read_text()
+    gateway.stop()
+
+
+async def test_keys_and_a_linked_config_are_hidden_also_once_the_link_moves(confined, tmp_path):
+    for name in ("first", "second", "key"):
+        (tmp_path / name).write_text(name)
+    (config := tmp_path / "harness.yaml").symlink_to("first")
+    hidden = Hidden(tmp_path / "hidden", config, (tmp_path / "key",))
+    script = "while read _; do echo $(cat harness.yaml key second 2>/dev/null); done"
+    child = await confined("sh", "-c", script, hidden=hidden)
+
+    async def seen():
+        child.process.stdin.write(b"\n")
+        return await child.process.stdout.readline()
+
+    assert await seen() == b"second\n"
+    config.unlink()
+    config.symlink_to("second")
+    async with asyncio.timeout(30):
+        while await seen() != b"\n":
+            await asyncio.sleep(0.05)
+    await child.stop()

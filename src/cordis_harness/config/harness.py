@@ -12,6 +12,7 @@ from pathlib import Path
 from cordis_harness.config.curation import SearchSettings
 from cordis_harness.config.fleet import DiscoverySettings, RegistrySettings
 from cordis_harness.config.governance import AuditSettings, AuthSettings, GovernanceSettings
+from cordis_harness.config.hidden import Hidden
 from cordis_harness.config.plugin import PluginConfig
 from cordis_harness.config.server import ServerSettings
 from cordis_harness.config.telemetry import LogSettings, TracingSettings
@@ -76,7 +77,7 @@ class PluginSource:
     client_cert: bytes | None = None
     client_key: bytes | None = None
     context_fields: tuple[str, ...] | None = None  # if discovered: all that its tokens may carry
-    hidden: Path | None = None  # the directory that its processes must not read
+    hidden: Hidden | None = None  # what its processes must not read
 
     @property
     def is_discovered(self) -> bool:
@@ -157,8 +158,21 @@ class Config(ConfigFile):
         if contract and (plugin.protocol or contract.spec.protocol) == "jsonrpc":
             contract.require_fit_for_jsonrpc()
         pems = pem("ca_cert"), pem("client_cert"), pem("client_key")
-        hidden = self.data_dir if plugin.isolate else None
+        hidden = (
+            self._hidden_from(plugin)
+            if plugin.isolate and (plugin.path or plugin.command)
+            else None
+        )
         return PluginSource(plugin, self.directory, contract, *pems, hidden=hidden)
+
+    def _hidden_from(self, plugin: PluginConfig) -> Hidden:
+        keys = (self.settings.server.tls_key, *(one.client_key for one in self.settings.plugins))
+        folder = plugin.path or self.directory
+        folder = folder if folder.is_dir() else folder.parent
+        words = (*plugin.command, *plugin.env.values())
+        named = (folder / word.rpartition("=")[2] for word in words)
+        spared = tuple(path for path in named if os.path.isfile(path))
+        return Hidden(self.data_dir, self.file.path.absolute(), tuple(filter(None, keys)), spared)
 
 
 _contracts = weakref.WeakValueDictionary[tuple[Path, bytes], Contract]()

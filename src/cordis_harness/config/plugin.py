@@ -58,7 +58,7 @@ class PluginConfig(Tuning, frozen=True, kw_only=True):
     env: dict[str, str] = {}
     """Environment variables for the process that the gateway runs."""
     isolate: bool = True
-    """Whether that process runs in namespaces that hide `data_dir` from it."""
+    """Whether that process runs in namespaces that hide `data_dir` and the config from it."""
     replicas: Annotated[int, Meta(ge=1, le=256)] = 1
     """How many processes the gateway runs."""
     protocol: Literal["jsonrpc", "capability", "mcp", "openapi"] | None = None

@@ -11,8 +11,10 @@ from io import FileIO
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
+from cordis_harness.config.hidden import Hidden
 from cordis_harness.core.redactor import Redactor
 from cordis_harness.core.secrets import secrets_of_process
+from cordis_harness.processes.covers import keep_covered
 from cordis_harness.processes.isolation import confinement
 from cordis_harness.processes.output import MAX_LINE, Output
 from cordis_runtime.tasks import cancel, spawn
@@ -39,12 +41,12 @@ class Child:
         env: Mapping[str, str],
         *,
         stdio_limit: int | None = None,
-        hidden: Path | None = None,
+        hidden: Hidden | None = None,
         secrets: Sequence[str] = (),
     ) -> "Child":
         """Raises OSError. `stdio_limit` gives the caller stdin and stdout, and bounds its buffer.
 
-        `hidden` is a directory that the child must not read. `secrets` are kept from the log.
+        `hidden` is what the child must not read. `secrets` are kept from the log.
         """
         _keep_descriptors_from_children()
         output = Output(plugin, Redactor([*secrets, *secrets_of_process(env, command)]))
@@ -82,6 +84,8 @@ class Child:
                     if reason := await stream.read():
                         raise OSError(0, reason.decode())
             undo.pop_all()
+        if hidden and confined:
+            keep_covered(process, hidden)
         return cls(process, output, guard, spawn(_relay(printed, output)))
 
     async def close_stdin(self) -> None:

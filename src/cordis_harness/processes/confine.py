@@ -1,13 +1,16 @@
-"""A script that hides directories from a command, and then becomes that command. Linux only.
+"""A script that hides paths from a command, and then becomes that command. Linux only.
 
-    python -I -S confine.py DESCRIPTOR DIRECTORY... -- [COMMAND...]
+    python -I -S confine.py DESCRIPTOR PATH... -- [COMMAND...]
+    python -I -S confine.py again FILE... -- PID...
 
-It writes why it failed to DESCRIPTOR, which closes when the command starts. It is a process of
-its own because the gateway has threads, and imports little because every child waits for it.
+The second form covers files anew for commands that are running, and prints why it failed.
+The first writes why it failed to DESCRIPTOR, which closes when the command starts. It is a
+process of its own because the gateway has threads, and imports little as every child waits for it.
 
 The command runs in a new user namespace, which shuts it out of the /proc entries of every process
-outside. It keeps its ids, so files keep their owners. An empty mount covers each directory, and
-without CAP_SYS_ADMIN only a further namespace could touch that, where the kernel locks it.
+outside. It keeps its ids, so files keep their owners. An empty mount covers each directory,
+and a device that cannot be opened each file: an empty one could be saved or committed in its place.
+Without CAP_SYS_ADMIN only a further namespace could touch those, where the kernel locks them.
 """
 
 import ctypes
@@ -16,6 +19,7 @@ import sys
 
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
 _MS_RDONLY, _MS_REC, _MS_SLAVE = 0x1, 0x4000, 0x80000
+_MS_NOSUID, _MS_NODEV, _MS_NOEXEC, _MS_REMOUNT, _MS_BIND = 0x2, 0x4, 0x8, 0x20, 0x1000
 _PR_CAPBSET_DROP, _CAP_SYS_ADMIN = 24, 21
 _SIGPIPE, _SIGXFSZ = 13, 25  # Python ignores these, and the command would inherit that
 
@@ -66,21 +70,53 @@ def _enter_namespaces() -> None:
         raise OSError(0, "ids cannot be mapped in a user namespace")
 
 
-def _hide(directories: tuple[str, ...]) -> None:
+def _cover(paths: tuple[str, ...]) -> None:
+    """Skips what has gone, or is covered already."""
+    for path in map(os.fsencode, paths):
+        if os.path.isdir(path):
+            _call("mount", b"cordis", path, b"tmpfs", _MS_RDONLY, b"mode=555")
+        elif os.path.isfile(path):
+            shut = _MS_RDONLY | _MS_NOSUID | _MS_NODEV | _MS_NOEXEC
+            _call("mount", b"/dev/null", path, None, _MS_BIND, None)
+            _call("mount", None, path, None, _MS_REMOUNT | _MS_BIND | shut, None)
+
+
+def _cover_for(pid: str, files: tuple[str, ...]) -> None:
+    """In a fork, as there is no way back. The kernel refuses a process that is not confined."""
+    if fork := os.fork():
+        os.waitpid(fork, 0)
+        return
+    try:
+        user, mounts = (os.open(f"/proc/{pid}/ns/{name}", os.O_RDONLY) for name in ("user", "mnt"))
+        _call("setns", user, _CLONE_NEWUSER)
+        _call("setns", mounts, _CLONE_NEWNS)
+        _cover(files)
+    except FileNotFoundError:  # the process has ended, or the file gone
+        pass
+    except OSError as error:
+        os.write(1, str(error.strerror).encode())
+    finally:
+        os._exit(0)
+
+
+def _hide(paths: tuple[str, ...]) -> None:
     _enter_namespaces()
     _call("mount", None, b"/", None, _MS_REC | _MS_SLAVE, None)
-    for directory in directories:
-        _call("mount", b"cordis", os.fsencode(directory), b"tmpfs", _MS_RDONLY, b"mode=555")
+    _cover(paths)
     _call("prctl", _PR_CAPBSET_DROP, _CAP_SYS_ADMIN, 0, 0, 0)
 
 
 def main(descriptor: str, *words: str) -> None:
-    directories, command = words[: words.index("--")], words[words.index("--") + 1 :]
+    paths, command = words[: words.index("--")], words[words.index("--") + 1 :]
+    if descriptor == "again":
+        for pid in command:
+            _cover_for(pid, paths)
+        return
     os.set_inheritable(int(descriptor), False)
     try:
         with open("/proc/self/environ", "rb") as file:  # as given: Python may add to its own
             given = (entry.partition(b"=") for entry in file.read().split(b"\0") if entry)
-        _hide(directories)
+        _hide(paths)
         if command:
             for number in (_SIGPIPE, _SIGXFSZ):
                 _call("signal", number, None)

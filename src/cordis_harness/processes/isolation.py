@@ -1,4 +1,4 @@
-"""Hides a directory from a child process, where the operating system allows it."""
+"""Hides `data_dir` and the config's files from a child process, where the system allows it."""
 
 import contextlib
 import ctypes
@@ -10,24 +10,35 @@ import subprocess
 import sys
 from pathlib import Path
 
+from cordis_harness.config.hidden import Hidden
+
 log = logging.getLogger("cordis.gateway")
 
 _SCRIPT = Path(__file__).with_name("confine.py")
 _PR_SET_DUMPABLE = 4
 
 
-def confinement(hidden: Path | None, cwd: Path, descriptor: int) -> list[str]:
+def confinement(hidden: Hidden | None, cwd: Path, descriptor: int) -> list[str]:
     """The words to put before a command. If they fail, `descriptor` is told why. Raises OSError."""
     if not (hidden and _is_possible()):
         return []
-    places = _places_of(hidden)  # with none, the namespace still hides the gateway's environment
+    places = _places_of(hidden.data_dir)  # with none, the gateway's environment is still hidden
     if any(cwd.resolve().is_relative_to(place) for place in places):
         reason = "it would run inside data_dir, which is hidden from it; move one of the two"
         raise OSError(errno.EACCES, reason)
-    return _words(descriptor, places)
+    return _words(descriptor, [*files_of(hidden), *places])
 
 
-def _words(descriptor: int, places: list[str]) -> list[str]:
+def files_of(hidden: Hidden) -> list[str]:
+    return hidden.files(_places_of(hidden.config.parent) if hidden.config else [])
+
+
+def recovering(pids: list[str], files: list[str]) -> list[str]:
+    """The command that covers files again for confined processes. It prints why it failed."""
+    return [*_words("again", files), *pids]
+
+
+def _words(descriptor: int | str, places: list[str]) -> list[str]:
     return [sys.executable, "-I", "-S", str(_SCRIPT), str(descriptor), *places, "--"]
 
 
@@ -49,12 +60,13 @@ def _is_possible() -> bool:
     """Tried once. From then on, a child that cannot be confined is not started."""
     reason = "this takes Linux"
     if sys.platform == "linux":
-        trial = subprocess.run(_words(1, [str(_SCRIPT.parent)]), capture_output=True, check=False)
+        words = _words(1, [str(_SCRIPT), str(_SCRIPT.parent)])
+        trial = subprocess.run(words, capture_output=True, check=False)
         if trial.returncode == 0:
             return True
         cause = trial.stdout.decode() or f"status {trial.returncode}"
         reason = f"this system does not allow user namespaces ({cause})"
         # The next best: this closes the gateway's /proc entries to the processes of its own user.
         ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, ctypes.c_ulong(0))
-    log.warning("the plugins that the gateway runs can read data_dir, with its keys: %s", reason)
+    log.warning("the plugins that the gateway runs can read data_dir and the config: %s", reason)
     return False
