@@ -12,6 +12,7 @@ from msgspec import Meta, Struct
 from cordis_protocol import json_codec, rpc
 from cordis_protocol.findings import ConfigError, Finding, Place, dotted, raise_faults, readable
 from cordis_protocol.imported import ImportedSchema
+from cordis_protocol.pacing import paced
 from cordis_protocol.schema import Problem, Schema, SchemaError
 
 Milliseconds = Annotated[int, Meta(gt=0, le=86_400_000)]
@@ -23,6 +24,7 @@ Locate = Callable[[Place, str], Finding]
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800, "y": 31536000}
 _HTML_DOCUMENT = re.compile(r"\s*<(!doctype\s+html|html[\s>])", re.IGNORECASE)
 _METHOD_NAME = re.compile(r"[^\s\x00-\x1f\x7f]{1,200}")
+_META_PARAM = re.compile("|".join(rpc.META_PARAMS).encode())
 KEY_FIELD = re.compile(r"\{([^{}]+)\}")
 
 
@@ -141,6 +143,7 @@ class ContractSpec(MethodSpec, frozen=True, kw_only=True):
 
 
 _NOT_INHERITED = {"name", "title", "input_schema", "output_schema", "examples"}
+_UNSET: tuple[Any, ...] = (None, (), "", {})
 
 
 class Method:
@@ -200,14 +203,22 @@ class Contract:
     ) -> None:
         self.spec = spec
         self.name = spec.name
-        self.digest = "+".join(map(_digest, (spec, *features)))
+        itself = msgspec.structs.replace(spec, methods=())
+        self.digest = json_codec.digest(
+            list(map(_digest, paced((itself, *spec.methods, *features))))
+        )
         self.features = {own.name: Method(own, spec.instructions) for own in features}
         self.methods: dict[str, Method] = {}
         self._locate = locate or (lambda place, message: Finding(f"{dotted(place)}: {message}"))
         self._places: dict[str, Place] = {}  # of each method in the file
+        self._inheritable = {
+            field: value
+            for field in MethodSpec.__struct_fields__
+            if field not in _NOT_INHERITED and (value := getattr(spec, field)) not in _UNSET
+        }
         faults = []
-        itself = [] if features and spec.input_schema is None else [spec]
-        for index, own in enumerate(spec.methods or itself):
+        only = [] if features and spec.input_schema is None else [spec]
+        for index, own in enumerate(paced(spec.methods or only)):
             place: Place = ("methods", index) if spec.methods else ()
             try:
                 self._add(own)
@@ -215,7 +226,7 @@ class Contract:
             except SchemaError as error:
                 faults.append(self._locate((*place, *error.place), str(error)))
         raise_faults(faults)
-        self.served = self.methods | self.features
+        self.served = self.methods | self.features if features else self.methods
 
     @classmethod
     def from_description(cls, description: Any) -> "Contract":
@@ -225,11 +236,28 @@ class Contract:
         except msgspec.ValidationError as error:
             raise ConfigError(readable(str(error))) from None
 
+    @classmethod
+    def from_json(cls, text: bytes) -> "Contract":
+        """As `from_description`, but a method at a time, keeping no schema decoded.
+
+        Decoding thousands in one step would hold the interpreter's lock for long. Raises JsonError.
+        """
+        try:
+            fields = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+            listed = msgspec.json.decode(fields.pop("methods", b"[]"), type=list[msgspec.Raw])
+            methods = tuple(_packed(json_codec.decode(bytes(one))) for one in paced(listed))
+            own = _without_nulls(json_codec.decode(json_codec.encode(fields)))
+            spec = msgspec.convert(own, ContractSpec)
+        except (msgspec.MsgspecError, ValueError, RecursionError):
+            return cls.from_description(json_codec.decode(text))  # which says where the fault is
+        return cls(msgspec.structs.replace(spec, methods=methods))
+
     def require_fit_for_jsonrpc(self) -> None:
         message = "this name is reserved for the gateway on the jsonrpc protocol; rename it"
         raise_faults(
             self._locate((*self._places[method.name], "input_schema", "properties", name), message)
-            for method in self.methods.values()
+            for method in paced(self.methods.values())
+            if _META_PARAM.search(method.input.text)
             for name in rpc.META_PARAMS
             if name in method.input.source.get("properties", {})
             or name in method.input.source.get("required", [])
@@ -240,19 +268,25 @@ class Contract:
             raise SchemaError("a name is 1 to 200 characters with no spaces", ("name",))
         if own.name in self.methods:
             raise SchemaError(f"two methods are named {own.name!r}", ("name",))
-        fields = {}
-        for field in MethodSpec.__struct_fields__:
-            value = getattr(own, field)
-            unset = field not in _NOT_INHERITED and value in (None, (), "", {})
-            fields[field] = getattr(self.spec, field) if unset else value
-        self.methods[own.name] = Method(MethodSpec(**fields), self.spec.instructions)
+        if type(own) is not MethodSpec:
+            own = MethodSpec(**{name: getattr(own, name) for name in MethodSpec.__struct_fields__})
+        if taken := {k: v for k, v in self._inheritable.items() if getattr(own, k) in _UNSET}:
+            own = msgspec.structs.replace(own, **taken)
+        self.methods[own.name] = Method(own, self.spec.instructions)
 
 
 def _digest(spec: MethodSpec) -> str:
-    """An imported schema stands for itself by its digest, which spares what it refers to."""
+    """A `Schema` stands for itself by its digest, which spares what it refers to."""
     return json_codec.digest(
         msgspec.to_builtins(spec, builtin_types=[Decimal], enc_hook=lambda schema: schema.digest)
     )
+
+
+def _packed(description: Any) -> MethodSpec:
+    """With a `Schema` in the place of each schema's source."""
+    spec = msgspec.convert(_without_nulls(description), MethodSpec)
+    schemas = {field: _schema(spec, field) for field in ("input_schema", "output_schema")}
+    return msgspec.structs.replace(spec, **schemas)
 
 
 def _without_nulls(description: Any) -> Any:
@@ -274,7 +308,7 @@ def _schema(spec: MethodSpec, field: str) -> Schema:
         anything = "{type: object}" if is_input else "{}"
         raise SchemaError(f"missing; write {anything} to accept anything", (field,))
     try:
-        schema = Schema(source)
+        schema = Schema.shared(source)
     except SchemaError as error:
         raise SchemaError(str(error), (field, *error.place)) from None
     if is_input and not _describes_objects(source):

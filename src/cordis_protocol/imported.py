@@ -6,19 +6,15 @@ keyword. Nothing is compiled before it is needed, and only so much stays compile
 
 import functools
 import re
-import threading
-import weakref
-from collections import deque
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from cordis_protocol import json_codec
 from cordis_protocol.repair import repaired
-from cordis_protocol.schema import Schema
+from cordis_protocol.schema import Schema, compiled, decoded
 from cordis_protocol.subschemas import CONDITIONS, map_children
 from cordis_protocol.validator import SchemaError, Validator
 
-MAX_COMPILED_BYTES = 8 << 20  # of schemas' text; compiled, they take several times that
 _OUTLINE_BYTES = 64 << 10  # preparing to explain by so much takes about 15 ms
 _REFERENCE = re.compile(rb'"\$ref":"#/\$defs/([\w.-]+)')
 
@@ -69,19 +65,22 @@ class ImportedSchema(Schema):
     def __init__(
         self, source: Any, definitions: Definitions | None = None, *, is_input: bool = False
     ) -> None:
-        self._source = {} if source is None else source
+        source = {} if source is None else source
+        self.text = json_codec.encode(source)
+        self.digest = json_codec.digest([source, definitions and definitions.digest])
         self._definitions, self._is_input = definitions, is_input
-        self._repaired: Any = None
-        self._notes: list[str] = []
+        self._notes: tuple[str, ...] = ()
 
     @property
     def source(self) -> Any:
         """As it was written, less its mistakes."""
-        if self._definitions:
-            return self._validator.published
-        if self._repaired is None:
-            self._repaired, self._notes = repaired(self._root())
-        return self._repaired
+        return self._validator.published if self._definitions else self._repaired
+
+    @decoded
+    def _repaired(self) -> Any:
+        schema, notes = repaired(self._root())
+        self._notes = self._notes or tuple(notes)
+        return schema
 
     @property
     def published(self) -> Any:
@@ -95,10 +94,10 @@ class ImportedSchema(Schema):
     def notes(self) -> list[str]:
         """What is ignored, and why."""
         self.source  # noqa: B018 (they are found on the way)
-        return self._notes
+        return list(self._notes)
 
     def as_given(self) -> tuple[Any, Mapping[str, Any]]:
-        return self._source, self._definitions.given if self._definitions else {}
+        return super().as_given()[0], self._definitions.given if self._definitions else {}
 
     def apart(self) -> tuple[Any, Definitions] | None:
         """Its own part and the definitions that it shares, if any, without compiling them."""
@@ -106,31 +105,28 @@ class ImportedSchema(Schema):
             return None
         return _repaired_alone(_relaxed(self._root()))[0], self._definitions
 
-    @functools.cached_property
-    def digest(self) -> str:
-        return json_codec.digest([self._source, self._definitions and self._definitions.digest])
-
-    @functools.cached_property
-    def _validator(self) -> Validator:  # type: ignore[override]
+    @compiled
+    def _validator(self) -> Validator:
         try:
             if self._definitions:
                 validator = self._with_definitions(self._definitions)
             else:
                 validator = _lenient(_relaxed(_lenient(self.source).normal))
         except SchemaError as error:
-            self._notes = [*self._notes, f"it is not checked, as it is {error}"]
+            self._notes = tuple(
+                dict.fromkeys((*self._notes, f"it is not checked, as it is {error}"))
+            )
             validator = _lenient({"type": "object"} if self._is_input else {})
-        _compiled.add(self, validator.size)
         return validator
 
     def _root(self) -> Any:
-        source = self._source
+        source = self.as_given()[0]
         if not self._is_input or (isinstance(source, dict) and source.get("type") == "object"):
             return source
         return {**source, "type": "object"} if isinstance(source, dict) else {"type": "object"}
 
     def _with_definitions(self, definitions: Definitions) -> Validator:
-        def compiled(root: Any) -> Validator:
+        def whole(root: Any) -> Validator:
             reached = definitions.reached_from(root)
             if not reached:
                 return _lenient(root)
@@ -140,37 +136,17 @@ class ImportedSchema(Schema):
 
         root, own_notes = _relaxed(self._root()), list[str]()
         try:
-            validator = compiled(root)
+            validator = whole(root)
         except SchemaError:
             root, own_notes = _repaired_alone(root)
             definitions.repair(definitions.reached_from(root))
-            validator = compiled(root)
+            validator = whole(root)
         names = definitions.reached_from(root) if definitions.notes else ()
         shared = [f"{name}: {note}" for name in names for note in definitions.notes.get(name, ())]
-        self._notes = own_notes + shared
+        self._notes = (*own_notes, *shared)
         return validator
 
 
-class _CompiledSchemas:
-    """Drops the oldest validators past the limit. One that is still in use is compiled again."""
-
-    def __init__(self) -> None:
-        self._entries: deque[tuple[weakref.ref[ImportedSchema], int]] = deque()
-        self._size = 0
-        self._lock = threading.Lock()  # listings are made in threads
-
-    def add(self, schema: ImportedSchema, size: int) -> None:
-        with self._lock:
-            while self._entries and self._size + size > MAX_COMPILED_BYTES:
-                reference, freed = self._entries.popleft()
-                self._size -= freed
-                if oldest := reference():
-                    vars(oldest).pop("_validator", None)
-            self._entries.append((weakref.ref(schema), size))
-            self._size += size
-
-
-_compiled = _CompiledSchemas()
 _lenient = functools.partial(Validator, asserts_formats=False)
 
 

@@ -1,46 +1,70 @@
 """A contract's JSON Schema: its forms for readers, and its checks."""
 
 import functools
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
 from cordis_protocol import json_codec, patterns
 from cordis_protocol.drafts import normalise
+from cordis_protocol.kept import Shelf
 from cordis_protocol.problems import Problem
 from cordis_protocol.validator import DRAFT_7, TOO_SLOW, SchemaError, Validator
 
 __all__ = ["DRAFT_7", "Problem", "Schema", "SchemaError", "normal_form"]
 
+# Sizes are of the text. Compiled, a schema takes up to 25 times that; decoded, 8 times.
+COMPILED = Shelf(max_count=4096, max_size=8 << 20)
+DECODED = Shelf(max_count=2048, max_size=4 << 20)  # apart, so a listing costs no call its validator
+compiled = COMPILED.keeps(lambda _, validator: validator.size)
+decoded = DECODED.keeps(lambda schema, _: len(schema.text))
+
 
 class Schema:
-    """Raises SchemaError. Its forms are shared, so never change them."""
+    """Raises SchemaError. Its forms are shared, so never change them.
+
+    It is held as JSON text, which is small and no work for the garbage collector. The other forms
+    are made when they are needed.
+    """
 
     def __init__(self, source: Any) -> None:
-        self._source = source
-        self._validator = _validator_of(json_codec.encode(source))
+        self.text = json_codec.encode(source)
+        checked = json_codec.decode(self.text)
+        # Only compiling finds every fault, such as a bad pattern or reference.
+        self._is_draft_7 = Validator(checked).published is not checked
+        self.digest = json_codec.digest(checked)
 
-    @property
+    @staticmethod
+    def shared(source: Any) -> "Schema":
+        """One that is in use already, if it has the same text."""
+        schema = _in_use.get(json_codec.encode(source))
+        if schema is None:
+            schema = Schema(source)
+            _in_use[schema.text] = schema
+        return schema
+
+    @decoded
     def source(self) -> Any:
         """As it was written."""
-        return self._source
+        return json_codec.decode_trusted(self.text)
 
     @property
     def published(self) -> Any:
         """For readers who would otherwise take a draft 7 schema for 2020-12."""
-        return self._validator.published
+        return {"$schema": DRAFT_7, **self.source} if self._is_draft_7 else self.source
 
-    @property
+    @decoded
     def normal(self) -> Any:
         """The form to read, whatever the draft; see `drafts`."""
-        return self._validator.normal
+        return normalise(self.published)
 
-    @functools.cached_property
-    def digest(self) -> str:
-        return json_codec.digest(self._source)
+    @compiled
+    def _validator(self) -> Validator:
+        return Validator(json_codec.decode_trusted(self.text))
 
     def as_given(self) -> tuple[Any, Mapping[str, Any]]:
-        """With the definitions that it shares with others, if any. Nothing is compiled."""
-        return self._source, {}
+        """With the definitions that it shares with others, if any. Nothing is compiled or kept."""
+        return json_codec.decode_trusted(self.text), {}
 
     def accepts(self, value: Any) -> bool:
         validator = self._validator
@@ -57,6 +81,9 @@ class Schema:
             if quick:
                 raise
             return TOO_SLOW
+
+
+_in_use = weakref.WeakValueDictionary[bytes, Schema]()
 
 
 def normal_form(source: Any, *, keep_ignored: bool = False) -> Any:

@@ -3,7 +3,7 @@ import pytest
 from cordis_protocol import imported, json_codec
 from cordis_protocol.contract import Contract, ContractSpec, MethodSpec
 from cordis_protocol.imported import Definitions, ImportedSchema
-from cordis_protocol.schema import DRAFT_7
+from cordis_protocol.schema import COMPILED, DRAFT_7
 
 NUMBER = {"type": "integer"}
 
@@ -78,7 +78,7 @@ def test_a_contract_changes_with_its_definitions():
 
 
 def test_only_so_much_stays_compiled(monkeypatch):
-    monkeypatch.setattr(imported, "MAX_COMPILED_BYTES", 1000)
+    monkeypatch.setattr(COMPILED, "max_size", 1000)
     schemas = [ImportedSchema({"description": "x" * 400, "const": n}) for n in range(10)]
     for _ in range(2):
         assert [schema.accepts(3) for schema in schemas] == [n == 3 for n in range(10)]

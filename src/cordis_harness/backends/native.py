@@ -40,7 +40,7 @@ class NativeBackend(Backend):
 
     async def describe(self) -> Contract:
         self._explains = True
-        contract = self._source.contract
+        contract = pinned = self._source.contract
         if contract and self._configured:
             await self._negotiate_http_version()
         else:
@@ -51,7 +51,8 @@ class NativeBackend(Backend):
             if contract is None and self._described and self._described[0] == reply.body:
                 return self._described[1]
             contract = contract or await _described_by(reply)
-            says_jsonrpc = reply.status != 200 or reply.json_object().get("protocol") == "jsonrpc"
+            said = reply.json_object().get("protocol") if pinned else contract.spec.protocol
+            says_jsonrpc = reply.status != 200 or said == "jsonrpc"
             self._use_protocol(self._configured or ("jsonrpc" if says_jsonrpc else "capability"))
         if self.protocol == "jsonrpc":
             contract.require_fit_for_jsonrpc()
@@ -139,6 +140,6 @@ def _read_description(reply: HttpReply) -> Contract:
     if reply.status != 200:
         raise ConfigError(f"/describe answered HTTP {reply.status}; serve it, or set `contract`")
     try:
-        return Contract.from_description(json_codec.decode(reply.body))
+        return Contract.from_json(reply.body)
     except (json_codec.JsonError, ConfigError) as error:
         raise ConfigError(f"/describe is not a valid contract: {error}") from None

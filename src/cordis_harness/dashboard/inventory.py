@@ -25,7 +25,7 @@ def plugin_state(plugin: Plugin, now: float) -> dict[str, Any]:
         "queued": gauges.queued(plugin),
         "replicas": replicas(plugin, now),
         "is_scalable": pool.supplier is not None,
-        "method_count": len(plugin.breakers),
+        "method_count": sum(target.kind == "method" for target in plugin.targets),
     } | circuits.summary(plugin, now)
 
 
@@ -44,6 +44,8 @@ def contract(target: Target) -> dict[str, Any]:
     method, fixed = target.method, set(target.curation.fixed)
     to_give = params.without(method.input, given=fixed, unlisted=fixed) if fixed else method.input
     return terms | {
+        "input_schema": method.input.source,
+        "output_schema": method.output.source,
         "idempotent": target.idempotent,
         "examples": [
             {name: value for name, value in example.items() if name not in fixed}

@@ -2,13 +2,11 @@
 
 import asyncio
 import functools
-import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-_SLICE_S = 0.0005
 
 
 class Worker:
@@ -23,16 +21,3 @@ class Worker:
 
     async def run(self, job: Callable[..., T], *arguments: Any) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._executor, job, *arguments)
-
-
-def paced(items: Iterable[T]) -> Iterator[T]:
-    """Gives up the interpreter's lock between items.
-
-    Python would take it away only after 5 ms, and a call needs it afresh a dozen times.
-    """
-    until = time.monotonic() + _SLICE_S
-    for item in items:
-        yield item
-        if time.monotonic() > until:
-            time.sleep(1e-6)
-            until = time.monotonic() + _SLICE_S

@@ -9,6 +9,7 @@ from cordis_protocol.subschemas import HOLD_SCHEMAS, applicable
 
 _MAX_CHARS = 2000  # of a description, and of all params together
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|[_./-]+")
+_SENTENCE_END = re.compile(r"[.!?]\s|[\n。]")
 _WALKED = HOLD_SCHEMAS - {"$defs", "definitions"}  # those in use are reached by `$ref`
 
 
@@ -32,6 +33,10 @@ def document(tool: Tool) -> Document:
     return Document(
         tool.name, " ".join(names), tool.description[:_MAX_CHARS], " ".join(params)[:_MAX_CHARS]
     )
+
+
+def first_sentence(text: str) -> str:
+    return _SENTENCE_END.split(text.strip(), 1)[0]
 
 
 def spaced(name: str) -> str:

@@ -13,7 +13,8 @@ from cordis_harness.toolset.search.documents import Document, document
 from cordis_harness.toolset.search.embedder import Embedder
 from cordis_harness.toolset.selection import Selection
 from cordis_harness.toolset.tools import Tool, Toolset, entries_of
-from cordis_harness.toolset.worker import Worker, paced
+from cordis_harness.toolset.worker import Worker
+from cordis_protocol.pacing import paced
 from cordis_runtime import tasks
 
 if TYPE_CHECKING:

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Mapping
 
 import regex
 
-from cordis_harness.toolset.search.documents import Document, spaced
-from cordis_harness.toolset.worker import paced
+from cordis_harness.toolset.search.documents import Document, first_sentence, spaced
 from cordis_protocol import json_codec
+from cordis_protocol.pacing import paced
 
 _MAX_TERMS = 128  # of a query
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}ー"
@@ -25,7 +25,6 @@ _STOP_WORDS = frozenset(
     where why please want need like help some any s t m d ll ve re so just also not no
     的 了 吗 呢 我 你 请 帮 把 是 在 和 一 个 一个 一下 帮我""".split()  # noqa: SIM905
 )
-_SENTENCE_END = re.compile(r"[.!?]\s|[\n。]")
 # BM25 marks a row down for its whole length. So that a well-documented tool still wins by its
 # name and first sentence, those are also scored on their own.
 _COLUMNS = {"tools": ("name", "description", "params"), "headings": ("heading",)}
@@ -78,9 +77,8 @@ class WordIndex:
 
 
 def _texts(one: Document) -> dict[str, str]:
-    sentence = _SENTENCE_END.split(one.description.strip(), 1)[0]
     texts = {"name": one.name, "description": one.description, "params": one.params}
-    texts["heading"] = f"{one.name} {sentence}"
+    texts["heading"] = f"{one.name} {first_sentence(one.description)}"
     return {column: " ".join(terms(text)) for column, text in texts.items()}
 
 

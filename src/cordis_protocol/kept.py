@@ -1,0 +1,54 @@
+"""Attributes that are made when first read, and of which only so many are kept."""
+
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Shelf:
+    """Past either limit, the oldest attribute is taken from its object, to be made again if needed.
+
+    Nothing notes a read, so one that is kept costs what a plain attribute does.
+    """
+
+    def __init__(self, max_count: int, max_size: int) -> None:
+        self.max_count, self.max_size = max_count, max_size
+        self._entries: deque[tuple[weakref.ref[Any], str, int]] = deque()
+        self._size = 0
+        self._lock = threading.Lock()  # listings are made in threads
+
+    def put(self, owner: object, name: str, value: object, size: int) -> None:
+        with self._lock:
+            while self._entries and (
+                len(self._entries) >= self.max_count or self._size + size > self.max_size
+            ):
+                reference, its_name, freed = self._entries.popleft()
+                self._size -= freed
+                if oldest := reference():
+                    vars(oldest).pop(its_name, None)
+            vars(owner)[name] = value
+            self._entries.append((weakref.ref(owner), name, size))
+            self._size += size
+
+    def keeps(self, size: Callable[[Any, Any], int]) -> Callable[[Callable[[Any], T]], "Kept[T]"]:
+        """A decorator, like `cached_property`. `size` is given the object and the value."""
+        return lambda make: Kept(make, self, size)
+
+
+class Kept(Generic[T]):
+    def __init__(
+        self, make: Callable[[Any], T], shelf: Shelf, size: Callable[[Any, Any], int]
+    ) -> None:
+        self._make, self._shelf, self._size = make, shelf, size
+        self.__doc__ = make.__doc__
+
+    def __get__(self, owner: Any, kind: type | None = None) -> T:
+        if owner is None:
+            return self  # type: ignore[return-value]
+        value = self._make(owner)
+        self._shelf.put(owner, self._make.__name__, value, self._size(owner, value))
+        return value
