@@ -6,6 +6,8 @@ import pytest
 from mcp import Client, StdioServerParameters
 
 from benchmarks.replay.run import WELL_KNOWN
+from cordis_harness.toolset.cutting import chars_in
+from cordis_harness.toolset.search.fitting import fitted
 from cordis_harness.toolset.tools import PAGE_SIZE
 from tests.support.fake_plugin import FakePlugin
 from tests.support.gateway import Gateway, kind
@@ -15,9 +17,11 @@ from tests.support.workshop import bearer, legacy
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
 ALL, NARROW = "all-key-0123456789abcdef", "narrow-key-0123456789abcdef"
+SHORT = "short-key-0123456789abcdef"
 KEYS = [
     {"name": "all", "key": ALL, "admin": True},
     {"name": "narrow", "key": NARROW, "allow": ["home/getForecast", "many/m0999"]},
+    {"name": "short", "key": SHORT, "max_result_chars": 400},
 ]
 
 
@@ -165,6 +169,29 @@ def test_a_chat_model_searches_and_calls(gateway):
     assert json.loads(called) == {"city": "Oslo"}
     for error, says in zip(errors, ("city", "not_found", "query"), strict=True):
         assert error.startswith("Error") and says in error
+
+
+def test_a_key_with_a_limit_can_still_call_the_best_match_and_sees_the_others(gateway):
+    asked = {"name": "search_tools", "arguments": {"query": "weather widgets"}}
+    [block] = rpc(gateway, "mode=search", "tools/call", SHORT, **asked)["result"]["content"]
+    found = json.loads(block["text"])
+    assert len(block["text"]) <= 400 and "truncated" not in block["text"] and found["note"]
+    assert [tool["name"] for tool in found["tools"]] == names(gateway, q="weather widgets")
+    assert found["tools"][0]["inputSchema"]["required"] == ["city"]
+
+
+def test_matches_fit_any_limit_and_a_param_named_like_a_note_stays():
+    own = method("m", "Does a thing. At length. " * 9, title="Its title " * 9)
+    entries = [
+        {"name": str(n) * 51, "description": own["description"], "inputSchema": own["input_schema"]}
+        for n in range(5)
+    ]
+    for limit in range(100, 3000, 7):
+        tools = (result := fitted(entries, limit))["tools"]
+        assert chars_in(result) <= limit and tools
+        assert [tool["name"] for tool in tools] == [one["name"] for one in entries[: len(tools)]]
+        assert limit < 300 or "title" in tools[0]["inputSchema"]["properties"]
+    assert tools == entries
 
 
 async def test_the_bridge_takes_include_and_mode(gateway):

@@ -1,5 +1,6 @@
 """`mode=search`: the two tools that stand for all the others."""
 
+import asyncio
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -9,7 +10,9 @@ from cordis_harness.config.curation import CALL_TOOL, SEARCH_TOOL
 from cordis_harness.core.call import Call, Name, Reply
 from cordis_harness.core.failure import Failure, invalid_params
 from cordis_harness.core.target import Outcome, Target
+from cordis_harness.toolset.cutting import chars_in
 from cordis_harness.toolset.search.finder import DEFAULT_LIMIT, MAX_LIMIT, MAX_QUERY_CHARS, Finder
+from cordis_harness.toolset.search.fitting import fitted
 from cordis_harness.toolset.selection import Selection
 from cordis_harness.toolset.tool import Tool
 from cordis_protocol import json_codec
@@ -83,6 +86,10 @@ async def _search(finder: Finder, call: Call, selection: Selection) -> Reply:
     params = _checked(_SEARCH, call.request.params)
     query, limit = params["query"], int(params.get("limit", DEFAULT_LIMIT))
     found = await finder.find(call.caller, selection, query, limit, lambda tool: tool.view(_entry))
+    room = call.caller.max_result_chars
+    if room and chars_in({"tools": found}) > room:
+        entries = map(json_codec.decode_trusted, found)
+        return Reply(await asyncio.to_thread(fitted, entries, room))
     return Reply({"tools": found} if found else {"tools": [], "note": _NONE_FOUND})
 
 
