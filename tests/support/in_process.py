@@ -92,11 +92,11 @@ class ScriptedBackend(Backend):
 class Stack:
     """One plugin named `main`, behind every policy. `await` it to have its replicas ready."""
 
-    def __init__(self, replicas=1, **settings):
+    def __init__(self, replicas=1, contract=None, **settings):
         events, seeded = Events(), random.Random(0).random
         config = msgspec.convert({"name": "main", "send_token": False, **settings}, PluginConfig)
         source = PluginSource(config, Path())
-        contract = Contract(
+        contract = contract or Contract(
             ContractSpec(name="m", input_schema={"type": "object"}, output_schema={})
         )
         factory = TargetFactory(events, None, now, seeded)

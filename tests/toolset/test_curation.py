@@ -148,6 +148,7 @@ def test_an_expression_is_computed_for_each_call_or_refuses_it(gateway):
 def test_patch_switches_a_method_but_cannot_touch_what_is_fixed(gateway):
     given = {"owner": "o", "title": "t"}
     assert kind(gateway.call("close", given)) == "not_found"
+    assert "close" not in gateway.capability("git")["methods"]
     assert "git/close is disabled" in gateway.call(target="closing").text
     for change in ({"fixed": None}, {"fixed": {"owner": "other"}}, {"tool_name": "x"}):
         assert "edit the file" in gateway.patch("git", {"methods": {"create": change}}).text
@@ -229,13 +230,24 @@ def test_a_typo_that_shows_late_closes_the_method(gateway, start_gateway, method
     assert cordis("check", cwd=late.directory).returncode == 1
 
 
-def test_a_plugin_that_was_never_up_hands_no_unfixed_call_to_its_backup(gateway, start_gateway):
+def test_a_misspelt_method_that_is_disabled_closes_those_that_may_be_meant(gateway, start_gateway):
+    methods = {"craete": {"enabled": False}, "plain": {"enabled": True}}
+    late = start_gateway({"name": "git", "endpoint": gateway.git.url, "methods": methods})
+    given = {"owner": "o", "title": "t"}
+    assert kind(late.call("create", given)) == "unavailable"
+    assert late.result("plain", given) == given
+    late.wait_until(lambda: "did you mean 'create'" in late.output)
+
+
+@pytest.mark.parametrize("own", [{"fixed": {"owner": "acme"}}, {"enabled": False}])
+def test_a_plugin_that_was_never_up_hands_no_such_call_to_its_backup(gateway, start_gateway, own):
     down = {"name": "down", "endpoint": f"http://127.0.0.1:{free_port()}"}
-    down["methods"] = {"plain": {"fixed": {"owner": "acme"}}}
+    down["methods"] = {"plain": own}
     down["fallback"] = [{"plugin": "git", "method": "plain"}]
     other = start_gateway(down, {"name": "git", "endpoint": gateway.git.url})
     assert kind(other.call(params={"owner": "o", "title": "t"}, plugin="down")) == "unavailable"
-    assert other.result("plain", {"title": "t"}, plugin="down")["owner"] == "acme"
+    named = other.call("plain", {"title": "t"}, plugin="down")
+    assert '"owner":"acme"' in named.text if "fixed" in own else kind(named) == "not_found"
 
 
 def test_params_are_taken_out_wherever_the_root_declares_them():

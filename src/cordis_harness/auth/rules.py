@@ -2,9 +2,10 @@
 
 import functools
 import logging
+import weakref
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 
-from cordis_harness.catalog.targets import UNKNOWN, PluginTarget
+from cordis_harness.catalog.targets import UNKNOWN, Generation, PluginTarget
 from cordis_harness.config.plugin import PluginConfig
 from cordis_harness.core.call import Call, Reply, Service
 from cordis_harness.core.failure import Failure
@@ -115,42 +116,42 @@ class RuleLayer:
     """Refuses a call unless every rule on its target is true of it."""
 
     def __init__(self) -> None:
-        self._reviewed: object = None  # a plugin's targets are built one after another
-        self._broken: set[str | None] = set()
-        self._has_orphan = False
+        # The rules that are broken, and whether one names no method.
+        self._reviews = weakref.WeakKeyDictionary[Generation, tuple[set[str | None], bool]]()
 
     def __call__(self, target: Target, inner: Service) -> Service:
         if not isinstance(target, PluginTarget):
             text = bound_of(target).pipeline.settings.require
             return inner if text is None else _guarded(target, [_rule(text)], inner)
-        if target.owner.built_from is not self._reviewed:
-            self._review(target)
-        config, name = target.owner.source.config, target.method.name
+        if target.generation not in self._reviews:
+            self._reviews[target.generation] = self._review(target)
+        broken, has_orphan = self._reviews[target.generation]
+        config, name = target.generation.source.config, target.method.name
         own = config.methods[name].require if name in config.methods else None
-        if not self._broken.isdisjoint((None, name)) or (self._has_orphan and own is None):
+        if not broken.isdisjoint((None, name)) or (has_orphan and own is None):
             return _refuse
         rules = [_rule(text) for text in (config.require, own) if text is not None]
         service = _guarded(target, rules, inner) if target.has_rules else inner
         may_be_any = name == UNKNOWN and rules_of(config).keys() - {None}
         return _unless_in_doubt(target, service) if may_be_any else service
 
-    def _review(self, target: PluginTarget) -> None:
+    def _review(self, target: PluginTarget) -> tuple[set[str | None], bool]:
         """A contract may come after the config was accepted, and show that a rule is misspelt."""
-        plugin, config = target.owner, target.owner.source.config
-        self._reviewed, self._broken, self._has_orphan = plugin.built_from, set(), False
+        plugin, config = target.owner, target.generation.source.config
         rules = rules_of(config)
         methods = plugin.variants() if rules else {}
         problems = dict(plugin_problems(config, methods))
-        self._broken = set(problems)
+        broken, has_orphan = set(problems), False
         for name in (name for name in rules if methods and name and name not in methods):
             # Which method it was meant for is not known.
-            self._has_orphan = True
+            has_orphan = True
             problems[name] = f"the plugin has no such method{did_you_mean(name, methods)}"
         for key, problem in problems.items():
             message = "calls are refused until a rule is fixed: %s: %s"
             log.error(
                 message, dotted(place_of(key)), problem, extra={"fields": {"plugin": plugin.name}}
             )
+        return broken, has_orphan
 
 
 def _guarded(target: Target, rules: list[Rule], inner: Service) -> Service:

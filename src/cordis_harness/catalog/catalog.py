@@ -10,6 +10,7 @@ from cordis_harness.catalog.index import Index
 from cordis_harness.catalog.plugin import Plugin, Policies
 from cordis_harness.catalog.pool import Pool
 from cordis_harness.catalog.snapshot import Snapshots
+from cordis_harness.catalog.stacks import Stacks
 from cordis_harness.catalog.targets import TargetFactory
 from cordis_harness.config.harness import GlobalSettings, PluginSource
 from cordis_harness.config.patch import Override
@@ -28,7 +29,7 @@ Screen = Callable[[Plugin, list[Target]], list[Target]]  # gives those that may 
 class Catalog:
     """The plugins and the index of targets. Every change is made in one step of the event loop.
 
-    `stacked` wraps a target in its layers.
+    `stacked` wraps a target in its layers. For most methods that waits until they are called.
     """
 
     def __init__(
@@ -45,6 +46,7 @@ class Catalog:
         self.overrides: dict[str, Override] = {}
         self.clock = clock
         self._events, self._factory, self._stacked = events, factory, stacked
+        self.stacks = Stacks(stacked)
         self._pipelines: list[Target] = []
         self._changed = asyncio.Event()
         self._snapshots = Snapshots(
@@ -147,14 +149,19 @@ class Catalog:
             return False
         plugin.built_from = inputs
         plugin.limiter.configure(plugin.policies.of_plugin())
-        if served := plugin.variants():
+        if served := {name for contract in pool.contracts for name in contract.methods}:
             plugin.breakers = {k: v for k, v in plugin.breakers.items() if k in served}
         try:
             targets = self._factory.targets(plugin) if pool.joined.is_set() else []
             offered = frozenset(target.method.name for target in targets)
             targets = self.screen(plugin, targets) if self.screen else targets
             plugin.withheld = offered.difference(target.method.name for target in targets)
-            plugin.targets = list(map(self._stacked, targets))
+            # Building puts settings into effect: the plugin's with any stack, and a method's own.
+            tripped = (name for name, own in plugin.breakers.items() if own.may_be_open)
+            urgent = {*plugin.method_limiters, *tripped}
+            for target in (*targets[:1], *(t for t in targets[1:] if t.method.name in urgent)):
+                self.stacks.build(target)
+            plugin.targets = targets
         except Exception:  # the other plugins, and this one's health checks, go on
             log.exception("a plugin cannot be served", extra={"fields": {"plugin": plugin.name}})
             plugin.targets, plugin.quarantined = [], "it cannot be served; see the gateway's log"

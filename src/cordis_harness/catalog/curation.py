@@ -1,7 +1,6 @@
 """A method's curation: made from its settings, checked, and held on every call."""
 
-import dataclasses
-from collections.abc import Awaitable, Container, Iterator, Mapping
+from collections.abc import Awaitable, Iterator, Mapping
 from typing import Any
 
 from cordis_harness.catalog import params
@@ -29,7 +28,7 @@ from cordis_protocol.subschemas import pointer_of
 
 Fault = tuple[Place, str]  # the place is within the method's entry
 _NO_SETTINGS = MethodSettings()
-_HAS_FAULT = "This is not served, as a `fixed` setting has a fault; see the gateway's log"
+HAS_FAULT = "This is not served, as a setting under `methods` has a fault; see the gateway's log"
 
 
 def curation_of(method: Method, own: MethodSettings | None, policy: Policy) -> Curation:
@@ -42,19 +41,6 @@ def curation_of(method: Method, own: MethodSettings | None, policy: Policy) -> C
         own.tool_name, own.description, own.hide, own.fixed, enabled, policy.max_result_chars,
         input=params.without(method.input, given=given, unlisted=set()) if given else None,
     )  # fmt: skip
-
-
-def guarded(
-    curation: Curation, settings: Mapping[str, MethodSettings], known: Container[str]
-) -> Curation:
-    """Refuses calls while `fixed` params stand under a name that is not among the `known` methods.
-
-    They may be meant for this one. With no contract yet, its backup would get the call unfixed.
-    """
-    is_stray = any(own.fixed and name not in known for name, own in settings.items())
-    if curation.fixed or not is_stray:
-        return curation
-    return dataclasses.replace(curation, refusal=_HAS_FAULT if known else "The plugin is not up")
 
 
 def faults(own: MethodSettings, method: Method | None) -> Iterator[Fault]:
@@ -81,7 +67,7 @@ def layer(target: Target, inner: Service) -> Service:
         return inner
     templates, found = _compiled(curation.fixed, target.method)
     if found:  # the contract came late. With a misspelt name, callers could set the real param
-        return _refusing("unavailable", _HAS_FAULT)
+        return _refusing("unavailable", HAS_FAULT)
     has_expressions = any(expressions_in(templates))
     constant = None if has_expressions else fill(templates, Scope({}, {}), _never_absent, [])
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 
 from cordis_harness.catalog.catalog import Catalog
+from cordis_harness.catalog.targets import unbuilt
 from cordis_harness.core.call import Call, Name
 from cordis_harness.core.events import Events, Refused
 from cordis_harness.core.failure import Delivery, Failure
@@ -38,6 +39,8 @@ class Dispatcher:
                 raise Failure("forbidden", "This key may not make this call")
             if adapt and (params := adapt(found, call.request.params)) is not call.request.params:
                 call.amend(params=params)
+            if found.service is unbuilt:
+                self._catalog.stacks.build(found)
             target = found
             return Outcome(await target.service(call), target)
         except Failure as raised:

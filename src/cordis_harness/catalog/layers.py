@@ -57,7 +57,7 @@ class PluginLayers:
                     raise failure.replace(data={"user_message": said}) from None
                 raise
 
-        return explained if target.owner.source.config.is_native else inner
+        return explained if target.generation.source.config.is_native else inner
 
     def fallback(self, target: PluginTarget, inner: Service) -> Service:
         # A contract may arrive after the config was accepted, and outlaw a fixed value.
@@ -70,18 +70,19 @@ class PluginLayers:
         if target.kind != "method":
             return inner
         plugin, name, settings = target.owner, target.method.name, target.policy.circuit_breaker
-        if name not in plugin.breakers:
+        if is_new := name not in plugin.breakers:
             plugin.breakers[name] = MethodBreakers(
                 lambda state: self.events.emit(BreakerChanged(plugin.name, name, state))
             )
         key = settings and settings.key
         template = KeyTemplate(key or name.replace("{", "(").replace("}", ")"))
-        plugin.breakers[name].configure(BreakerRule.of(settings), template)
+        if is_new or plugin.generation is target.generation:
+            plugin.breakers[name].configure(BreakerRule.of(settings), template)
 
         def has_user_sessions() -> bool:
             return any(r.backend.has_user_sessions for r in plugin.pool.replicas.values())
 
-        is_mcp = plugin.source.config.protocol == "mcp"
+        is_mcp = target.generation.source.config.protocol == "mcp"
         return plugin.breakers[name].wrap(inner, self.clock, has_user_sessions if is_mcp else None)
 
     def shares(self, target: PluginTarget, inner: Service) -> Service:

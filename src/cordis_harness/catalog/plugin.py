@@ -95,6 +95,7 @@ class Plugin:
     method_limiters: defaultdict[str, Limiter] = field(default_factory=lambda: defaultdict(Limiter))
     breakers: dict[str, MethodBreakers] = field(default_factory=dict)  # by method
     built_from: object = None  # what `targets` were made from
+    generation: object = None  # that of `targets`
 
     @property
     def name(self) -> str:

@@ -27,7 +27,8 @@ def health(plugin: Plugin, now: float) -> dict[str, Any]:
 def capability(plugin: Plugin, caller: Caller, now: float) -> dict[str, Any]:
     status, reason = plugin.status(now)
     pool = plugin.pool
-    targets = [t for t in plugin.targets if t.kind == "method" and t.allows(caller)]
+    served = (t for t in plugin.targets if t.kind == "method" and t.curation.enabled)
+    targets = [t for t in served if t.allows(caller)]
     checked = max((r.checked_at or 0 for r in pool.replicas.values()), default=0)
     return {
         "id": plugin.name,

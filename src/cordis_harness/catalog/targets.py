@@ -3,18 +3,19 @@
 import functools
 import random
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields, replace
 
 import msgspec
 
 from cordis_harness.catalog.attempt import Attempts
 from cordis_harness.catalog.chooser import ReplicaChooser
-from cordis_harness.catalog.curation import guarded
+from cordis_harness.catalog.curation import HAS_FAULT
 from cordis_harness.catalog.plugin import Plugin
 from cordis_harness.config.harness import PluginSource
-from cordis_harness.config.policy import Policy
-from cordis_harness.core.call import Clock
+from cordis_harness.config.policy import Policy, declared_policy
+from cordis_harness.core.call import Call, Clock, Reply
 from cordis_harness.core.events import Events
+from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import Caller
 from cordis_harness.core.target import IntakeRules, Kind, Target
 from cordis_harness.policies.claims import Issuer
@@ -25,13 +26,31 @@ from cordis_runtime.timers import Timers
 UNKNOWN = "(unknown)"  # stands for any method of a plugin with no contract yet
 
 
-@dataclass(frozen=True, kw_only=True)
+async def unbuilt(call: Call) -> Reply:
+    """Stands for a stack that the dispatcher has yet to build."""
+    raise Failure("internal_error", "This target's stack has not been built")
+
+
+@dataclass(eq=False)
+class Generation:
+    """What the targets of one build of a plugin share.
+
+    A stack may be built after a reload, for a pipeline's run that began before it. So its layers
+    read the settings here, and only the plugin's state on its `owner`.
+    """
+
+    source: PluginSource
+    complete: Callable[["PluginTarget"], "PluginTarget"]  # a copy with `attempts` as its service
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
 class PluginTarget(Target):
     """A target that a plugin serves, with what its layers are built from."""
 
     owner: Plugin
     policy: Policy
-    attempts: Attempts
+    generation: Generation
+    attempts: Attempts = field(init=False, repr=False)  # only on the copy that layers are given
 
 
 class FeatureTarget(PluginTarget):
@@ -61,47 +80,90 @@ class TargetFactory:
         self._timers = Timers()
 
     def targets(self, plugin: Plugin) -> list[Target]:
-        config, variants = plugin.source.config, plugin.variants()
-        sends_token = config.is_native if config.send_token is None else config.send_token
-        minter = functools.cache(self._issuer_for(plugin.source).minter) if sends_token else None
-        with_fixed = {name: own for name, own in config.methods.items() if own.fixed}
+        """With no stacks. Thousands may be made in one step, so those that are alike share much."""
+        config, policies, variants = plugin.source.config, plugin.policies, plugin.variants()
+        generation = plugin.generation = self._generation(plugin)
+        since = self._clock()
+        named = {**config.methods, **policies.override.methods}
+        strays = [policies.set_for(name) for name in named if name not in variants]
+        fixes = any(own.fixed for name, own in config.methods.items() if name not in variants)
+        disables = any(stray.enabled is False for stray in strays)
         with_rule = {name for name, own in config.methods.items() if own.require is not None}
 
         def has_rules(method: Method, kind: Kind) -> bool:
             may_be_any = kind == "unknown" and method.name == UNKNOWN and bool(with_rule)
             return config.require is not None or method.name in with_rule or may_be_any
 
-        def target(contracts: list[Method], kind: Kind) -> Target:
-            method, policy = contracts[0], plugin.policies.of_method(contracts[0])
+        def target(contracts: list[Method], kind: Kind) -> PluginTarget:
+            method, policy = contracts[0], policies.of_method(contracts[0])
             if kind == "feature":  # a tool's stand-in is no answer to these, nor can they write
                 policy = msgspec.structs.replace(policy, fallback=None, idempotent=True)
-            others = map(plugin.policies.of_method, contracts[1:])
+            others = map(policies.of_method, contracts[1:])
             idempotent = all(one.idempotent for one in (policy, *others))
-            chooser = ReplicaChooser(plugin, method.name, self._random)
-            attempts = Attempts(chooser, policy, minter, self._events, self._timers, self._clock)
             rules = IntakeRules(
-                tuple(contracts),
+                tuple(contracts) if contracts[1:] else (),
                 (policy.timeout_ms or 0) / 1000,
                 policy.retry_count or 0,
                 config.coerce,
                 bounds_in_params=plugin.pool.protocol == "jsonrpc",
+                served_since=since,
             )
-            curation = plugin.policies.curation_of(method, policy)
-            if kind == "method" or (kind == "unknown" and method.name not in config.methods):
-                curation = guarded(curation, with_fixed, variants)
-            backups = (s.plugin or plugin.name for s in policy.fallback or () if is_backup(s))
+            curation = policies.curation_of(method, policy)
+            backups = [s.plugin or plugin.name for s in policy.fallback or () if is_backup(s)]
+            # A setting under a name that no method has may be meant for this one.
+            may_be_disabled = disables and policies.set_for(method.name).enabled is None
+            lacks_fixed = fixes and not curation.fixed
+            is_unnamed = kind == "unknown" and method.name not in config.methods
+            if kind == "method" and (lacks_fixed or may_be_disabled):
+                curation = replace(curation, refusal=HAS_FAULT)
+            elif is_unnamed and (lacks_fixed or (may_be_disabled and backups)):
+                curation = replace(curation, refusal="The plugin is not up")
             return (FeatureTarget if kind == "feature" else PluginTarget)(
-                plugin.name, method, attempts.make, idempotent, kind, rules,
+                plugin.name, method, unbuilt, idempotent, kind, rules,
                 calls=frozenset(backups),
                 lists_output=policy.on_violation != "warn" or plugin.pool.protocol == "mcp",
                 curation=curation, has_rules=has_rules(method, kind),
-                owner=plugin, policy=policy, attempts=attempts,
+                owner=plugin, policy=policy, generation=generation,
             )  # fmt: skip
+
+        usual: dict[Policy, Callable[..., Target]] = {}  # by what the contract declares
+
+        def of_method(contracts: list[Method]) -> Target:
+            method = contracts[0]
+            if len(contracts) > 1 or method.name in named:
+                return target(contracts, "method")
+            if (declared := declared_policy(method)) not in usual:
+                usual[declared] = _like(target(contracts, "method"))
+            return usual[declared](method)
 
         features = {n: m for c in plugin.pool.contracts for n, m in c.features.items()}
         if variants or features:
-            methods = [target(contracts, "method") for contracts in variants.values()]
+            methods = list(map(of_method, variants.values()))
             return methods + [target([method], "feature") for method in features.values()]
         # With no contract, calls can only fall back: as their method's policy says, if it has one.
-        named = {**config.methods, **plugin.policies.override.methods}
         return [target([m], "unknown") for m in (unknown_method(), *map(unknown_method, named))]
+
+    def _generation(self, plugin: Plugin) -> Generation:
+        config = plugin.source.config
+        sends_token = config.is_native if config.send_token is None else config.send_token
+        issuer = self._issuer_for(plugin.source) if sends_token else None
+
+        def complete(target: PluginTarget) -> PluginTarget:
+            chooser = ReplicaChooser(plugin, target.method.name, self._random)
+            minter = functools.cache(issuer.minter) if issuer else None
+            attempts = Attempts(
+                chooser, target.policy, minter, self._events, self._timers, self._clock
+            )
+            copy = replace(target, service=attempts.make)
+            copy.attempts = attempts
+            return copy
+
+        return Generation(plugin.source, complete)
+
+
+def _like(target: PluginTarget) -> Callable[[Method], Target]:
+    """Makes targets that differ from this one only in their method."""
+    given = [(one, getattr(target, one.name)) for one in fields(target) if one.init]
+    plugin, _, *rest = (value for one, value in given if not one.kw_only)
+    named = {one.name: value for one, value in given if one.kw_only}
+    return lambda method: PluginTarget(plugin, method, *rest, **named)

@@ -28,11 +28,15 @@ class IntakeRules:
     retry_count: int = 0
     coerce: bool = False
     bounds_in_params: bool = False  # `timeout_ms` and the like may stand among the params
+    served_since: float | None = None  # on the clock. Default: since its stack was built
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Target:
-    """A plugin's method, or a pipeline (whose `plugin` and method name are both its id)."""
+    """A plugin's method, or a pipeline (whose `plugin` and method name are both its id).
+
+    Only `service` ever changes; see `catalog/stacks.py`. A frozen class is far slower to make.
+    """
 
     plugin: str
     method: Method
@@ -69,7 +73,7 @@ class Target:
         )
 
 
-# Wraps a target's service, or gives it back unwrapped. Applied when the catalog changes.
+# Wraps a target's service, or gives it back unwrapped. Applied when its stack is built.
 Layer = Callable[[Target, Service], Service]
 # Gives the params that a way in can read only once it knows the target. Raises Failure.
 Adapt = Callable[[Target, dict[str, Any]], dict[str, Any]]

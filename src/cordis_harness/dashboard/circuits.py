@@ -19,7 +19,8 @@ _MAX_EXAMPLES = 3
 def summary(plugin: Plugin, now: float) -> dict[str, Any]:
     circuits = _tripped(plugin, now)
     states = {c.method: c.state for c in reversed(circuits)}  # the worst of each
-    methods = sorted(plugin.breakers, key=lambda name: name not in states)
+    served = (target.method.name for target in plugin.targets if target.kind == "method")
+    methods = sorted(served, key=lambda name: name not in states)
     methods = methods[: min(max(len(states), _USUAL_METHODS), _MAX_METHODS)]
     counts = Counter(circuit.state for circuit in circuits)
     return {

@@ -104,4 +104,6 @@ class _Screen:
 def _without_instructions(target: Target) -> Target:
     method = copy.copy(target.method)
     method.instructions = ""
-    return dataclasses.replace(target, method=method)
+    intake = target.intake  # whose contracts must be the replicas' own
+    intake = dataclasses.replace(intake, contracts=intake.contracts or (target.method,))
+    return dataclasses.replace(target, method=method, intake=intake)

@@ -20,7 +20,8 @@ _GIVEN_AS = dict.fromkeys(GATEWAY_CLAIMS) | {"user_id_hash": "user_id"}  # None:
 
 
 def layer(target: Target, inner: Service, clock: Clock) -> Service:
-    rules, served_since = target.intake, clock()
+    rules = target.intake
+    served_since = clock() if rules.served_since is None else rules.served_since
     contracts = rules.contracts or (target.method,)
 
     async def after_others(call: Call) -> Reply:

@@ -67,6 +67,12 @@ class MethodBreakers:
             self._by_key.clear()
         self.rule, self.template = rule, template
 
+    @property
+    def may_be_open(self) -> bool:
+        """It goes through no keys, so it is quick."""
+        has_keys = self._by_key or self._named_by_callers or self._by_user
+        return self.whole.opened_at is not None or bool(has_keys)
+
     def not_closed(self, now: float) -> Iterator[tuple[str, State]]:
         """Shared keys that are open or half open. They hold callers' values: never a label."""
         if self.whole.opened_at is not None:
