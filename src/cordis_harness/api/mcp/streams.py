@@ -32,7 +32,7 @@ class CallStream:
         self._request = request
         self._token = token
         self._last: Any = None
-        self._queued: deque[bytes] = deque(maxlen=_MAX_PROGRESS_QUEUED)
+        self._queued: deque[tuple[bytes, bool]] = deque()  # with whether it may be dropped
         self._send: Callable[[bytes], Awaitable[None]] | None = None
         self._flushing: asyncio.Task[None] | None = None
         self._closed = False
@@ -52,11 +52,11 @@ class CallStream:
             params["total"] = update["total"]
         if "message" in update:
             params["message"] = shorten(update["message"], 2000)
-        self.send(event("notifications/progress", params))
+        self.send(event("notifications/progress", params), may_drop=True)
 
     def beat(self) -> None:
         if self._is_quiet and not self._closed:
-            self.send(sse.KEEP_ALIVE)
+            self.send(sse.KEEP_ALIVE, may_drop=True)
         else:
             self._is_quiet = True
 
@@ -71,9 +71,11 @@ class CallStream:
         if self._flushing:
             self._flushing.cancel()
 
-    def send(self, data: bytes) -> None:
+    def send(self, data: bytes, *, may_drop: bool = False) -> None:
         self._is_quiet = False
-        self._queued.append(data)
+        self._queued.append((data, may_drop))
+        if may_drop and len(self._queued) > _MAX_PROGRESS_QUEUED:
+            self._queued.remove(next(queued for queued in self._queued if queued[1]))
         self._send = self._send or self._request.stream(sse.HEADERS)
         if self._flushing is None or self._flushing.done():
             self._flushing = tasks.spawn(self._flush(self._send))
@@ -81,7 +83,7 @@ class CallStream:
     async def _flush(self, send: Callable[[bytes], Awaitable[None]]) -> None:
         with contextlib.suppress(RSGIProtocolClosed):
             while self._queued:
-                await send(self._queued.popleft())
+                await send(self._queued.popleft()[0])
 
 
 class Heartbeat:
