@@ -276,6 +276,51 @@ class Part(Hold):
         self._root = _UNCOUNTED
 
 
+class Carried(Hold):
+    """What a task holds that outlasts its request, and that later requests go on with.
+
+    It is part of the request that it works for, and between two it is a request of its own.
+    """
+
+    __slots__ = ("_holder", "_is_parked")
+
+    def __init__(self) -> None:
+        super().__init__(None)
+        self._holder, self._is_parked = current(), False
+
+    @property
+    def root(self) -> Hold:
+        return self._holder.root
+
+    def add(self, amount: int) -> None:
+        self.size += amount
+        self._holder.add(amount)
+
+    def adopt(self) -> None:
+        """All that the request holds is the task's too, such as its input."""
+        self.size = self._holder.size
+
+    def park(self) -> None:
+        """Leaves its request. Raises HttpError if there is no room."""
+        own = Hold(self.root.budget)
+        own.caller = self.root.caller
+        self._holder.add(-self.size)
+        self._holder, self._is_parked = own, True
+        own.take(self.size)
+
+    def resume(self) -> None:
+        """Joins the current request."""
+        if self._is_parked:
+            self.close()
+            self._holder = current()
+            self._holder.add(self.size)
+
+    def close(self) -> None:
+        if self._is_parked:  # else its request gives it back
+            self._holder.close()
+        self._is_parked = False
+
+
 _UNCOUNTED = Hold(None)
 _current = contextvars.ContextVar("hold", default=_UNCOUNTED)
 current = _current.get  # the hold of the request that this task works for

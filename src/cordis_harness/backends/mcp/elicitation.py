@@ -10,14 +10,16 @@ from cordis_harness.backends import errors
 from cordis_harness.backends.loose import items_of, members
 from cordis_harness.core.call import Call, Progress, Reply
 from cordis_harness.core.dialogue import Dialogue
-from cordis_harness.core.failure import Blame, Delivery, Failure, violation
+from cordis_harness.core.failure import Blame, Delivery, Failure, failure_of, violation
 from cordis_harness.core.principal import Identity
 from cordis_protocol import mcp, rpc
-from cordis_runtime import tasks
+from cordis_runtime import memory, tasks
+from cordis_runtime.http import HttpError
 
 Message = dict[str, Any]
 
 _MAX_QUESTIONS = 16  # of one request, at one time
+_ABANDONED_AFTER_S = 3600  # should its request be cancelled just as it hands the questions on
 _MAY_STILL_ASK_S = 60  # a server need not heed a cancellation, and never confirms one
 _CANNOT_ASK = "The server has a question for the user, and this caller cannot be asked"
 _ADVICE = (
@@ -37,7 +39,12 @@ class OpenCall:
         self._progress: Progress | None = call.progress
         if call.progress:
             call.progress = self._report
+        self._hold = memory.Carried()
+        self._expiry: asyncio.TimerHandle | None = None
+        request_hold = memory.current()
+        memory.work_for(self._hold)
         self._task = tasks.spawn(work, expected=(Exception,))
+        memory.work_for(request_hold)
         self._task.add_done_callback(self._ended)
 
     @property
@@ -54,6 +61,7 @@ class OpenCall:
     async def result(self, call: Call, dialogue: Dialogue) -> Reply:
         """Serves one round. Raises Failure, of the kind `input_required` if there is to be more."""
         if call is not self._call:
+            self._resume()
             self._call.dialogue = dialogue
             self._progress = call.progress
         for key, response in (dialogue.responses or {}).items():
@@ -71,11 +79,31 @@ class OpenCall:
             raise Failure("unavailable", message, delivery=Delivery.UNKNOWN)
         if self._task.done():
             return self._task.result()
+        self._park()
         dialogue.questions = {key: question for key, (question, _) in self.questions.items()}
         raise _input_required()
 
     def close(self) -> None:
         self._task.cancel()
+        self._hold.close()
+        if self._expiry:
+            self._expiry.cancel()
+
+    def _park(self) -> None:
+        """Its input stays in memory while the user thinks, and its answer may come meanwhile."""
+        if self._expiry is None:
+            self._hold.adopt()
+        try:
+            self._hold.park()
+        except HttpError as error:
+            self.close()
+            raise failure_of(error).replace(blame=Blame.NOBODY, delivery=Delivery.UNKNOWN) from None
+        self._expiry = self._task.get_loop().call_later(_ABANDONED_AFTER_S, self.close)
+
+    def _resume(self) -> None:
+        self._hold.resume()
+        if self._expiry:
+            self._expiry.cancel()
 
     def _report(self, update: Message) -> None:
         if self._progress:
