@@ -15,10 +15,11 @@ from cordis_harness.backends.mcp import stdio_link
 from cordis_harness.backends.mcp.sessions import RESTARTED_META
 from cordis_harness.core.failure import Blame, Failure
 from cordis_harness.core.principal import Caller
-from cordis_protocol import mcp
+from cordis_protocol import mcp, mcp_features
 from cordis_runtime.serving import free_port
 from tests.support.fake_plugin import Raw
 from tests.support.gateway import Gateway, kind
+from tests.support.in_process import make_call
 from tests.support.processes import Process, cordis, eventually, listens, needs_venv
 from tests.support.upstream_fixtures import soon
 from tests.support.upstreams import PEERS, ScriptedMcp
@@ -232,6 +233,40 @@ async def test_a_server_that_takes_one_client_gets_advice(drive, serve):
     server.answer = lambda seen: Raw(400, b"Server already initialized")
     failure = await refusal(up.call("work"))
     assert ("session: shared" in failure.message, failure.blame) == (True, Blame.PLUGIN)
+
+
+WITH_PROMPTS = STDIO | {"command": [*STDIO["command"], "--prompts"]}
+
+
+async def prompts_of(up, name, token=None):
+    call = make_call({}, started=time.monotonic(), **user(name))
+    method = (await up.backend.describe()).served[mcp_features.PREFIX + mcp_features.PROMPTS]
+    reply = await up.backend.call(method, call, up.backend.credentials.with_token(token), 30)
+    return [prompt["name"] for prompt in reply.value]
+
+
+async def test_lists_cost_one_process_in_all_and_no_one_their_session(drive, tmp_path):
+    up = await drive(**WITH_PROMPTS, max_sessions=1)
+    assert await prompts_of(up, "bob") == ["nobody"]
+    await login(up, "ann")
+    assert len(started(tmp_path)) == 1
+    for name in range(10):
+        assert await prompts_of(up, name) == ["nobody"]
+    assert (await refusal(prompts_of(up, "bob", token="bob's"))).kind == "overloaded"
+    assert await prompts_of(up, "ann") == ["ann"]
+    assert len(started(tmp_path)) == 2
+
+
+async def test_a_list_is_not_read_from_a_process_that_a_user_takes_meanwhile(drive, tmp_path):
+    up = await drive(**WITH_PROMPTS)
+    (tmp_path / "paged").touch()
+    listing = asyncio.create_task(prompts_of(up, "bob"))
+    await soon((tmp_path / "listing").exists)
+    logging_in = asyncio.create_task(login(up, "ann"))
+    await asyncio.sleep(0.05)  # its request is written before the one for the second page
+    (tmp_path / "paged").unlink()
+    await logging_in
+    assert await listing == ["nobody"]
 
 
 async def test_a_users_hung_process_is_replaced_and_fails_no_check(drive, monkeypatch, tmp_path):

@@ -31,6 +31,15 @@ for line in sys.stdin:
     method, params, result = request["method"], request.get("params", {}), {}
     if method == "initialize":
         result = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {"listChanged": True}}}
+        if "--prompts" in sys.argv:
+            result["capabilities"]["prompts"] = {}
+    elif method == "prompts/list":
+        result = {"prompts": [{"name": name}]}
+        if "cursor" not in params and os.path.exists("paged"):
+            open("listing", "w").close()
+            while os.path.exists("paged"):
+                time.sleep(0.01)
+            result = {"prompts": [], "nextCursor": "next"}
     elif method == "tools/list":
         result = {"tools": tools()}
     elif method == "tools/call":

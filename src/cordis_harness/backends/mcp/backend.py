@@ -69,7 +69,7 @@ class McpBackend(ExistingBackend[Tool]):
         self._checks, self._listings = Pace(interval_s), Pace(interval_s * _CHECKS_TO_A_LISTING)
         self._problem: Failure | ConfigError | None = None  # holds until the next check is due
         self._changes = 0
-        self._features = FeatureRequests(self.link_for, max_reply_bytes)
+        self._features = FeatureRequests(self.link_for, max_reply_bytes, self._sessions)
         self._schemes: set[str] = set()  # it only grows, so that URIs stay steady
 
     @property
@@ -108,7 +108,7 @@ class McpBackend(ExistingBackend[Tool]):
             meta[TOKEN_META] = credentials.token
         if self._offer and method.name in self._offer.contract.features:
             request = method.name.removeprefix(mcp_features.PREFIX)
-            return self._features.serve(request, call, meta)
+            return self._features.serve(request, call, meta, has_token=TOKEN_META in meta)
         tool = self._route(method)
         headers = tool.headers_for(call.request.params)  # the credentials' own go with the session
         arguments = msgspec.Raw(json_codec.encode(call.request.params))

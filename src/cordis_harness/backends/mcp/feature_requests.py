@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from cordis_harness.backends.existing import require_short
 from cordis_harness.backends.loose import items_of, members
@@ -11,6 +12,7 @@ from cordis_harness.backends.mcp import features
 from cordis_harness.backends.mcp.link import Link, Message
 from cordis_harness.backends.mcp.paging import whole_list
 from cordis_harness.backends.mcp.results import own_meta
+from cordis_harness.backends.mcp.sessions import Sessions
 from cordis_harness.core.call import Call, Reply
 from cordis_harness.core.failure import Failure, violation
 from cordis_harness.core.principal import Principal
@@ -27,8 +29,9 @@ _MAX_SCHEMES = 100
 class FeatureRequests:
     link_for: Callable[[Principal], contextlib.AbstractAsyncContextManager[Link]]
     max_reply_bytes: int
+    sessions: Sessions
 
-    async def serve(self, request: str, call: Call, meta: Message) -> Reply:
+    async def serve(self, request: str, call: Call, meta: Message, *, has_token: bool) -> Reply:
         """Raises Failure."""
         params = {**call.request.params, "_meta": meta}
         if request == mcp_features.SUBSCRIBE:
@@ -39,10 +42,9 @@ class FeatureRequests:
             headers[mcp.NAME_HEADER] = mcp.encode_header(params[mcp.NAMED_BY[request]])
             require_short("", headers)
         try:
+            if key := mcp_features.LISTS.get(request):
+                return Reply(await self._list(request, key, call, meta, has_token))
             async with self.link_for(call.request.principal) as link:
-                if key := mcp_features.LISTS.get(request):
-                    limit = self.max_reply_bytes
-                    return Reply((await whole_list(link, request, key, limit, call, meta))[0])
                 result, size = await link.complete(request, params, headers, call)
         except ConfigError as error:
             raise violation(str(error)) from None
@@ -54,6 +56,25 @@ class FeatureRequests:
         features.require_well_formed(request, result)
         value = {name: one for name, one in result.items() if name not in _HOP_FIELDS}
         return Reply(value, size, result_meta=own_meta(result))
+
+    async def _list(
+        self, request: str, key: str, call: Call, meta: Message, has_token: bool
+    ) -> list[Any]:
+        """Clients list every server as they connect, so that starts no session if it can help."""
+        principal, limit = call.request.principal, self.max_reply_bytes
+        is_personal = has_token or call.account is not None
+        while spare := self.sessions.link_to_list(principal, is_personal=is_personal):
+            # If a user has been given the link meanwhile, its answer may show what they have done.
+            try:
+                items, _ = await whole_list(spare, request, key, limit, None, meta)
+            except (Failure, ConfigError):
+                if self.sessions.is_unused(spare):
+                    raise
+            else:
+                if self.sessions.is_unused(spare):
+                    return items
+        async with self.link_for(call.request.principal) as link:
+            return (await whole_list(link, request, key, limit, call, meta))[0]
 
     async def _subscribe(self, uri: str, call: Call) -> None:
         """The subscription, and with it the session, lasts until the call's event is set."""

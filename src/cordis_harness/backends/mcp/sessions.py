@@ -145,6 +145,23 @@ class Sessions:
             self._starting_until = time.monotonic() + _START_GRACE_S
         return self.own
 
+    def link_to_list(self, principal: Principal, *, is_personal: bool) -> Link | None:
+        """The gateway's link, for a user with no session: a new one would list just the same.
+
+        None means the user's own, as when the request names its user. Raises Failure if that
+        would cost another user their state.
+        """
+        seat = self._seats.get(principal.identity)
+        if self.common or self._is_closed or (seat and seat.is_live):
+            return None
+        if not is_personal:
+            return self.unused(needed=True)
+        if not seat and len(self._seats) >= self._max:
+            other = self._least_needed(principal.identity[0])
+            if other.written_in and other.is_live:
+                raise _no_room(f"All {self._max} sessions with the MCP server hold users' state")
+        return None
+
     async def check(self, timeout_s: float) -> None:
         """Raises unless the server is there. What befalls a user's process says nothing on that."""
         for seat in self._seats.values() if self.has_processes else ():
