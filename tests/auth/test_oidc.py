@@ -15,6 +15,7 @@ from tests.support.certificates import Authority
 from tests.support.fake_plugin import FakePlugin
 from tests.support.gateway import Gateway, kind
 
+AUTHENTIK = {"acr": "goauthentik.io/providers/oauth2/default", "auth_time": 1}
 SECRET = "a symmetric key that is published by mistake"
 
 
@@ -157,6 +158,8 @@ def test_claims_decide_the_rights(gateway, issuer, claims, statuses):
         ({"typ": "ID"}, "is an ID token"),
         ({"token_use": "id"}, "is an ID token"),
         ({"azp": "cordis"}, "is an ID token"),
+        (AUTHENTIK, "is an ID token"),
+        (AUTHENTIK | {"uid": "from a mapping", "scope": "pay"}, "is an ID token"),
         ({"auth_time": 1}, "is an ID token"),
         ({"header": {"typ": "logout+jwt"}}, "is a logout"),
         ({"events": {"http://schemas.openid.net/event/backchannel-logout": {}}}, "is a logout"),
@@ -173,6 +176,12 @@ def test_claims_decide_the_rights(gateway, issuer, claims, statuses):
 def test_a_bad_token_is_refused_with_the_reason(gateway, issuer, options, reason):
     response = gateway.call(plugin="common", headers=issuer.headers(**options))
     assert kind(response) == "unauthenticated" and reason in response.json()["error"]["message"]
+
+
+@pytest.mark.parametrize("flow", [{}, {"nonce": "n"}, {"nonce": "n", "c_hash": "h"}])
+def test_authentiks_access_tokens_pass(gateway, issuer, flow):
+    headers = issuer.headers(**AUTHENTIK, **flow, azp="cordis", uid="u" * 40)
+    assert gateway.call(plugin="common", headers=headers).status_code == 200
 
 
 def test_a_key_with_no_alg_takes_any_of_its_kind_and_one_with_it_only_that(gateway, issuer):

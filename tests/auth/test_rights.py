@@ -253,6 +253,59 @@ def test_no_backup_answers_for_a_call_that_never_came_to_its_rule(
     assert len(spare.hits) == 2
 
 
+@pytest.fixture(scope="module")
+def nesting(plugins, tmp_path_factory):
+    """Pipelines that are backups, and backups of pipelines, each two deep."""
+    directory = tmp_path_factory.mktemp("nesting")
+    noted = {"type": "object", "properties": {"amount": {}, "note": {"type": "string"}}}
+    bank = FakePlugin(name="pay", input_schema=noted, idempotent=True)
+
+    def flow(name, capability, *backups, **settings):
+        node = {"id": "a", "capability": capability, "input_mapping": "$.input"}
+        nodes = [node | {"fallback_strategy": list(backups)}]
+        (directory / f"{name}.flow").write_text(json.dumps({"nodes": nodes, **settings}))
+
+    sturdy = {"retry_count": 0, "circuit_breaker": {"failure_threshold": 1000}}
+    entries = [plugins["own"].entry("own"), plugins["broken"].entry("broken", **sturdy)]
+    entries.append(bank.entry("bank", require="$.params.amount <= 100"))
+    ends = {"denied": "own/delete_all", "paying": "bank", "guarded": "own/read"}
+    for name, capability in ends.items():
+        flow(
+            name, capability, **({"require": "$.params.amount <= 100"} if name == "guarded" else {})
+        )
+        flow(f"{name}-outer", name)
+        backup = {"plugin": f"{name}-outer"}
+        flow(f"node-to-{name}", "broken", backup)
+        flow(f"from-{name}", f"{name}-outer", {"plugin": "own", "method": "read"})
+        entries.append(plugins["broken"].entry(f"plugin-to-{name}", fallback=[backup], **sturdy))
+    keys = [{"name": "app", "key": "app", "deny": ["own/delete_*"]}, {"name": "all", "key": "all"}]
+    config = {"auth": {"keys": keys}, "plugins": entries, "pipelines": ["*.flow"]}
+    gateway = Gateway(directory, config, key="app")
+    yield gateway, bank
+    gateway.stop()
+    bank.stop()
+
+
+@pytest.mark.parametrize("start", ["node", "plugin"])
+@pytest.mark.parametrize("end", ["denied", "paying", "guarded"])
+def test_rights_hold_within_a_backup_that_is_a_pipeline(nesting, hits, start, end):
+    (gateway, bank), target = nesting, f"{start}-to-{end}"
+    bank.hits.clear()
+    refused = gateway.call(target=target, params={"amount": 500})
+    assert kind(refused) == "plugin_error" and hits() + bank.hits == []
+    assert "delete" not in refused.text and "outer" not in refused.text
+    assert gateway.call(target=target, params={"amount": 5}, headers=bearer("all")).is_success
+    assert len(hits() + bank.hits) == 1
+
+
+@pytest.mark.parametrize("params", [{"amount": 500}, {"amount": 500, "note": 1}])
+@pytest.mark.parametrize("end", ["denied", "paying", "guarded"])
+def test_no_backup_answers_for_a_pipeline_with_a_refusal_within(nesting, hits, end, params):
+    assert not nesting[0].call(target=f"from-{end}", params=params).is_success
+    assert hits() == []
+    assert "no backup or cache answers" in nesting[0].output
+
+
 @pytest.mark.parametrize("pipeline", ["guarded", "around"])
 def test_a_rule_holds_for_a_pipeline(gateway, hits, pipeline):
     assert kind(run(gateway, pipeline, n=1)) == "forbidden" and hits() == []
@@ -383,25 +436,41 @@ async def test_a_bad_rule_is_refused_with_its_line(tmp_path, plugins, holder, ru
     assert not says or says in found[0][3]
 
 
-@pytest.mark.parametrize(
-    ("flow", "is_refused"),
-    [
-        ("require: $.params.code != true", True),
-        ("require: $.caller.name == 'a'", False),
-        ("require: $.params.code != true\ninput_schema: {type: object}", False),
-    ],
-)
-async def test_a_pipelines_rule_reads_no_param_that_is_yet_to_be_coerced(
-    tmp_path, plugins, flow, is_refused
-):
-    node = "nodes: [{{id: a, capability: {}, input_mapping: {{code: $.code}}}}]\n"
-    (tmp_path / "inner.flow").write_text(node.format("bank"))
-    (tmp_path / "p.flow").write_text(node.format("inner") + flow)
-    config = {"plugins": [plugins["bank"].entry("bank", coerce=True)], "pipelines": ["*.flow"]}
-    faults = [one for one in await findings_of(tmp_path, json.dumps(config)) if one[2]]
-    assert [(*one[:2], "`input_schema`" in one[3]) for one in faults] == (
-        [("p.flow", 2, True)] if is_refused else []
+def test_what_a_rule_has_read_is_not_coerced_further_on(start_gateway, fake_plugin, tmp_path):
+    typed = {
+        "type": "object",
+        "properties": {"force": {"type": "boolean"}, "n": {"type": "integer"}},
+    }
+    strict, broken = (
+        fake_plugin(input_schema=typed),
+        fake_plugin(lambda _: Raw(500), idempotent=True),
     )
+    rule = "$.params.force != true"
+    flows = {
+        "inner": {"capability": "strict"},
+        "untyped": {"capability": "inner"},
+        "spare": {"capability": "broken", "fallback_strategy": [{"plugin": "strict"}]},
+    }
+    for name, node in flows.items():
+        flow = {"nodes": [{"id": "a", "input_mapping": "$.input", **node}]}
+        if name != "inner":
+            flow |= {"require": rule, "input_schema": {"type": "object"}}
+        (tmp_path / f"{name}.flow").write_text(json.dumps(flow))
+    sturdy = {"retry_count": 0, "circuit_breaker": {"failure_threshold": 1000}}
+    gateway = start_gateway(
+        strict.entry("strict", coerce=True),
+        broken.entry("broken", **sturdy),
+        broken.entry("ruled", require=rule, fallback=[{"plugin": "strict"}], **sturdy),
+        pipelines=["*.flow"],
+    )
+    for target in ("untyped", "spare", "ruled"):
+        for force in (True, "true", " true\n"):
+            assert not gateway.call(target=target, params={"force": force}).is_success
+        assert strict.hits == []
+    for target in ("untyped", "spare", "ruled"):
+        passed = gateway.result(target=target, params={"force": False, "n": "5"})
+        assert passed == {"force": False, "n": 5}
+    assert gateway.result(target="inner", params={"force": "true"}) == {"force": True}
 
 
 async def test_a_bad_rule_does_not_show_its_variables(tmp_path, plugins):
@@ -423,6 +492,26 @@ def test_with_no_auth_the_clients_of_a_bare_proxy_need_the_key(
         assert client.get("/v1/tools", headers=toolbox_gateway.admin).status_code == 200
         assert client.get("/health").status_code == 200
     assert toolbox_gateway.call("echo", headers={"connection": "close"}).status_code == 200
+
+
+@pytest.mark.parametrize(
+    "header",
+    ["X-Forwarded-Email", "X-Original-Host", "X-Envoy-Internal", "CF-Ray", "Tailscale-User-Login"],
+)
+def test_with_no_auth_any_proxys_header_needs_the_key(toolbox_gateway, header):
+    assert toolbox_gateway.http.get("/v1/tools", headers={header: "1"}).status_code == 401
+    assert toolbox_gateway.http.get("/v1/tools", headers={"x-request-id": "1"}).status_code == 200
+
+
+def test_a_key_with_a_deny_is_no_admin(start_gateway, plugins):
+    key = {"name": "half", "key": "half", "admin": True, "deny": ["own/delete_*"]}
+    gateway = start_gateway(plugins["own"].entry("own"), auth={"keys": [key]}, key="half")
+    paths = ["dashboard/targets", "dashboard/traces", "capabilities/own/config", "keys"]
+    for path in ("/metrics", *(f"/api/v1/{path}" for path in paths)):
+        refused = gateway.http.get(path)
+        assert refused.status_code == 403 and "`deny`" in refused.text
+    assert gateway.call("read").is_success
+    assert "no admin rights" in gateway.cli("check").stdout
 
 
 def test_a_page_behind_a_proxy_is_challenged_for_its_key(gateway):

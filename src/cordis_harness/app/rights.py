@@ -1,7 +1,6 @@
 """Reviews who may call what: keys, issuers, their patterns, and `require` rules."""
 
 import asyncio
-import functools
 import logging
 import re
 import time
@@ -40,17 +39,8 @@ def review_rights(draft: Draft, loader: PipelineLoader) -> Iterator[Finding]:
         yield from review_patterns(draft.config, Index([*draft.index.targets, *named, *features]))
     yield from _review_sign_in(draft.config)
     yield from _review_plugin_rules(draft)
-    bound = functools.cache(lambda: loaded.bind(draft.index.targets, {}))
-
-    def coerces(name: str) -> bool:
-        if not loaded.coercing:
-            return False
-        own = bound()[name]
-        reached = {*own.calls, *(plugin for plugin, _ in own.target.nodes)}
-        return not reached.isdisjoint(loaded.coercing)
-
-    for name, pipeline in pipelines.items():
-        problem = rules.pipeline_problem(pipeline, functools.partial(coerces, name))
+    for pipeline in pipelines.values():
+        problem = rules.pipeline_problem(pipeline)
         yield from _rule_faults(pipeline.file, ("require",), problem)
 
 

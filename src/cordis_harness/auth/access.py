@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import re
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
@@ -19,11 +20,15 @@ from cordis_runtime.http import Request, is_loopback
 if TYPE_CHECKING:
     from cordis_harness.auth.oidc import Issuers
 
-_FORWARDING_HEADERS = frozenset(
-    {"forwarded", "via", "x-real-ip", "x-client-ip", "true-client-ip", "cf-connecting-ip"}
-    | {"cdn-loop", "x-envoy-expected-rq-timeout-ms", "x-original-uri", "x-original-url"}
-    | {f"x-forwarded-{part}" for part in ("for", "host", "proto", "port", "server", "prefix")}
-    | {f"x-forwarded-{part}" for part in ("scheme", "ssl", "uri", "user")}
+# What proxies, tunnels and their sign-in pages add, by family. No client sends one of its own.
+_PROXY_HEADER = re.compile(
+    r"""
+    via | cdn-loop | front-end-https | x-(url-)?scheme | x-varnish | remote-(user|addr)
+    | .*forwarded.* | .*(real|client|connecting|originating|remote)-?ip
+    | x-(original|envoy|arr|azure|auth-request|authentik|pomerium|amzn-oidc|goog-iap)-.*
+    | (cf|cloudfront|fastly|fly|tailscale)-.*
+    """,
+    re.VERBOSE,
 )
 _HTTP_1_0 = "1"  # as the server names it
 
@@ -168,7 +173,7 @@ class Gate:
             raise _needs_key()
         if not _names_this_machine(request.host):
             raise Failure("forbidden", "A request for another Host needs a key")
-        if access is Access.CHANGE or not _FORWARDING_HEADERS.isdisjoint(request.headers.keys()):
+        if access is Access.CHANGE or _shows_a_proxy(*request.headers.keys()):
             raise _needs_key()
         # Proxies speak it unless told otherwise, and no current client does.
         if request.scope.http_version == _HTTP_1_0:
@@ -197,6 +202,11 @@ def _needs_key() -> Failure:
 def _as_browsers_send(origin: str) -> str:
     origin = origin.strip().lower().rstrip("/")
     return origin.removesuffix(":443" if origin.startswith("https:") else ":80")
+
+
+@functools.lru_cache(32)
+def _shows_a_proxy(*header_names: str) -> bool:
+    return any(map(_PROXY_HEADER.fullmatch, header_names))
 
 
 @functools.lru_cache(32)

@@ -2,8 +2,10 @@
 
 import functools
 import logging
+import re
 import weakref
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from cordis_harness.catalog.targets import UNKNOWN, Generation, PluginTarget
 from cordis_harness.config.plugin import PluginConfig
@@ -25,6 +27,7 @@ from cordis_protocol.names import did_you_mean
 log = logging.getLogger("cordis.auth")
 
 EMPTY = "this is empty; give it an expression, or remove it"
+_MAY_BE_JSON = re.compile(r"\W*(\d|true|false|null|[\[{])")
 
 
 class Rule:
@@ -37,7 +40,6 @@ class Rule:
         self.evaluate = expression.evaluate
         paths = of_calls.paths_of(expression)
         self._params = [steps[1:] for steps in paths if steps[0] == "params"]
-        self.reads_params = bool(self._params)
         self.reads_caller = any(steps[0] == "caller" for steps in paths)
         if self._result_type() not in (None, "boolean"):
             raise ExpressionError("it must give true or false")
@@ -57,6 +59,16 @@ class Rule:
                 break
         return next(filter(None, problems.values()), None)
 
+    def texts_read(self, params: Any) -> Iterator[str]:
+        """The strings in the params that it reads, if `coerce` might take them for other values."""
+        for steps in self._params:
+            value = params
+            for step in steps:
+                if type(value) is not dict:  # of a list, every item counts
+                    break
+                value = value.get(step)
+            yield from filter(_MAY_BE_JSON.match, _texts_in(value))
+
     def _result_type(self) -> str | None:
         match self._expression.computed and self._expression.computed.tree:
             case Constant(type=kind):
@@ -64,6 +76,14 @@ class Rule:
             case Apply(function=function):
                 return RESULT_TYPES.get(function)
         return None
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts_in(item)
 
 
 _rule = functools.lru_cache(1024)(Rule)
@@ -97,8 +117,7 @@ def plugin_problems(
             yield name, problem
 
 
-def pipeline_problem(pipeline: Pipeline, coerces: Callable[[], bool]) -> str | None:
-    """`coerces` tells whether it leads to a plugin with `coerce`."""
+def pipeline_problem(pipeline: Pipeline) -> str | None:
     text = pipeline.settings.require
     if text is None:
         return None
@@ -106,10 +125,7 @@ def pipeline_problem(pipeline: Pipeline, coerces: Callable[[], bool]) -> str | N
         return _problem(text, [Shape.of(pipeline.input.input)])
     read = [path.steps for path in pipeline.paths() if path.root is Root.INPUT]
     derived = Shape({"properties": {str(steps[0]): {} for steps in read if steps}})
-    problem = _problem(text, [derived if all(read) else ANYTHING])
-    if not problem and _rule(text).reads_params and coerces():  # "true" passes `!= true`
-        return "`coerce` may change a param after this rule; give the pipeline an `input_schema`"
-    return problem
+    return _problem(text, [derived if all(read) else ANYTHING])
 
 
 class RuleLayer:
@@ -156,6 +172,7 @@ class RuleLayer:
 
 def _guarded(target: Target, rules: list[Rule], inner: Service) -> Service:
     reads_caller = any(rule.reads_caller for rule in rules)
+    hands_on = target.kind == "pipeline" or bool(target.calls)
     has_warned = False
 
     def guarded(call: Call) -> Awaitable[Reply]:
@@ -174,6 +191,10 @@ def _guarded(target: Target, rules: list[Rule], inner: Service) -> Service:
                 log.warning("a rule on %s failed, and so refused a call: %s", target.id, cause)
             raise _refusal()
         call.passed_rules = True
+        if hands_on:  # or "true" would pass `!= true`, and become true for a node or a backup
+            request = call.request
+            if texts := {text for rule in rules for text in rule.texts_read(request.params)}:
+                call.amend(judged=(*request.judged, *texts))
         return inner(call)
 
     return guarded

@@ -27,6 +27,9 @@ def other_kind(header: dict[str, Any], claims: dict[str, Any]) -> str | None:
             return _KINDS.get(label, _OTHER)
     if labels:  # which settles it: some labelled access tokens have a `nonce`
         return None
+    if str(claims.get("acr")).startswith("goauthentik.io/"):
+        # Authentik's access token is its ID token, `nonce` and all, with these two added.
+        return None if "azp" in claims and "uid" in claims else _ID_TOKEN
     if not _ONLY_IN_ID_TOKENS.isdisjoint(claims):
         return _ID_TOKEN
     if "nonce" in claims and "scope" not in claims and "scp" not in claims:  # Azure AD B2C has both

@@ -144,7 +144,8 @@ class Catalog:
     def _rebuild(self, plugin: Plugin) -> bool:
         pool = plugin.pool
         plugin.policies = self._policies(plugin.source)
-        inputs = (pool.joined.is_set(), pool.contracts, pool.protocol, plugin.policies, self.screen)
+        policies = plugin.policies, repr(plugin.policies.override)  # as text, as in `update`
+        inputs = (pool.joined.is_set(), pool.contracts, pool.protocol, policies, self.screen)
         if inputs == plugin.built_from:
             return False
         plugin.built_from = inputs

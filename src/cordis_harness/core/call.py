@@ -66,6 +66,7 @@ class CallRequest(msgspec.Struct, frozen=True):
     retry_count: int | None = None
     breaker_key: str | None = None
     relayed: trace.Relayed | None = None
+    judged: tuple[str, ...] = ()  # texts that a rule on the way here has read: none is coerced
 
     @property
     def is_root(self) -> bool:
@@ -124,7 +125,7 @@ class Call(msgspec.Struct):
         request = CallRequest(
             name, params, own.principal, own.context, (*own.intent_trace, via),
             own.trace_id, self.span_id, own.sampled, node, None, own.retry_count, None,
-            own.relayed,
+            own.relayed, own.judged,
         )  # fmt: skip
         return Call(request, self.caller, now, self.deadline, snapshot=self.snapshot)
 

@@ -50,6 +50,7 @@ class Target:
     nodes: frozenset[tuple[str, str]] = frozenset()  # a pipeline's, at any depth: plugin and method
     curation: Curation = UNCURATED
     has_rules: bool = False  # a `require` applies to it, or may
+    has_ruled_nodes: bool = False  # a pipeline's: so does one to a node, at any depth
 
     @property
     def input(self) -> Schema:

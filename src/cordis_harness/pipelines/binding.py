@@ -17,6 +17,7 @@ from cordis_harness.pipelines import input_schema
 from cordis_harness.pipelines.check import Check
 from cordis_harness.pipelines.fallback_reads import unanswered_reads
 from cordis_harness.pipelines.model import Node, Pipeline
+from cordis_harness.pipelines.node_fallback import needs_params
 from cordis_harness.pipelines.preflight import Preflight
 from cordis_harness.pipelines.schema_slips import schema_slips
 from cordis_harness.pipelines.shapes import ANYTHING, Shape
@@ -31,6 +32,7 @@ log = logging.getLogger("cordis.pipelines")
 
 MAX_NESTING = 16
 _ANY_INPUT = {"type": "object"}
+_NO_STAND_IN = "no backup or cache answers for a pipeline whose nodes have a `require`"
 
 
 @dataclass(eq=False)
@@ -51,6 +53,7 @@ class Bound:
     declared: Container[Expression] = ()
     made_from: object = None
     calls: frozenset[str] = frozenset()
+    has_ruled_nodes: bool = False
 
     @functools.cached_property
     def target(self) -> Target:
@@ -66,7 +69,7 @@ class Bound:
         return Target(
             self.pipeline.id, self.method, _not_served, self.idempotent, "pipeline", rules,
             is_checked=self.is_checked, calls=self.calls, nodes=frozenset(nodes),
-            has_rules=settings.require is not None,
+            has_rules=settings.require is not None, has_ruled_nodes=self.has_ruled_nodes,
         )  # fmt: skip
 
 
@@ -106,7 +109,7 @@ class Binder:
         targets: dict[str, Target] = {}
         nested: dict[str, Bound] = {}
         backups: dict[str, list[Target]] = {}
-        idempotent = True
+        idempotent, is_ruled = True, False
 
         def report(place: Place, message: str, *, is_fault: bool = True) -> None:
             findings.append(pipeline.file.finding(place, message, is_fault=is_fault))
@@ -129,6 +132,10 @@ class Binder:
             else:
                 nested[node.id] = self.bound[target.plugin]
                 targets[node.id] = nested[node.id].target
+            if isinstance(own := targets.get(node.id, target), Target):
+                is_ruled |= own.has_rules or own.has_ruled_nodes
+                if own.has_ruled_nodes and any(map(needs_params, node.settings.fallback_strategy)):
+                    report((*node.place, "fallback_strategy"), _NO_STAND_IN, is_fault=False)
             for backup_place, plugin, backup in self._backups(node, targets.get(node.id)):
                 if isinstance(backup, Failure):
                     report(backup_place, **self._missing(backup, plugin))
@@ -138,7 +145,15 @@ class Binder:
 
         contracts = {node: _contract_of(t) for node, t in targets.items()}
         spares = [_contract_of(backup) for some in backups.values() for backup in some]
-        made_from = (pipeline, contracts, spares, list(findings), idempotent, self._coercing)
+        made_from = (
+            pipeline,
+            contracts,
+            spares,
+            list(findings),
+            idempotent,
+            is_ruled,
+            self._coercing,
+        )
         bound = self._earlier.get(name)
         if bound is None or bound.made_from != made_from:
             try:
@@ -147,7 +162,7 @@ class Binder:
             except Exception:  # the other pipelines, and the plugins, go on
                 log.exception("the pipeline %s could not be checked", name)
                 bound = _broken(pipeline, targets)
-            bound.made_from = made_from
+            bound.made_from, bound.has_ruled_nodes = made_from, is_ruled
             bound.calls = frozenset(
                 t.plugin for some in (targets.values(), *backups.values()) for t in some
             )

@@ -35,9 +35,11 @@ class NodeFallbacks:
         """Raises the Failure of a backup's write whose outcome is unknown."""
         if failure.kind in ("forbidden", "auth_required") or target.denies(self._call.caller):
             return None  # either would give what was refused
+        if target.has_ruled_nodes:
+            return None  # it may have failed before it came to a rule that would refuse
         steps = []
         for step in node.settings.fallback_strategy:
-            if not _needs_params(step):
+            if not needs_params(step):
                 break
             if not (skips_backups and is_backup(step)):
                 steps.append(step)
@@ -49,7 +51,7 @@ class NodeFallbacks:
     async def fixed_value(self, node: Node, pipeline: Target, failure: Failure) -> Reply | None:
         if failure.kind == "auth_required":
             return None  # the user would never see the link
-        steps = [s for s in node.settings.fallback_strategy if not _needs_params(s)]
+        steps = [s for s in node.settings.fallback_strategy if not needs_params(s)]
         reply = await self._chain(steps, pipeline).answer(self._call, failure.kind)
         return _explained(reply, failure)
 
@@ -64,7 +66,7 @@ class NodeFallbacks:
         return FallbackChain(steps, target, self._shared, covers_refusals=True)
 
 
-def _needs_params(step: object) -> bool:
+def needs_params(step: object) -> bool:
     return isinstance(step, FallbackStep) and step.value is msgspec.UNSET
 
 

@@ -13,9 +13,15 @@ _ABOUT_TYPE = {"type", "enum", "const", "anyOf", "oneOf"}
 
 
 def coerced(
-    params: dict[str, Any], schema: Schema, only: Container[str] | None = None
+    params: dict[str, Any],
+    schema: Schema,
+    only: Container[str] | None = None,
+    keep: Container[str] = (),
 ) -> dict[str, Any]:
-    """Reads as JSON the strings that the schema refuses for their type, or `only` those params."""
+    """Reads as JSON the strings that the schema refuses for their type, or `only` those params.
+
+    The strings in `keep` stay as they are.
+    """
     repaired: Any = params
     for _ in range(_MAX_REPAIRS):
         try:
@@ -28,16 +34,18 @@ def coerced(
         if only is not None and (not steps or steps[0] not in only):
             break
         try:
-            repaired = _with_text_decoded(repaired, steps)
+            repaired = _with_text_decoded(repaired, steps, keep)
         except (LookupError, TypeError, ValueError):
             break
     return repaired  # type: ignore[no-any-return]
 
 
-def _with_text_decoded(value: Any, steps: list[str]) -> Any:
+def _with_text_decoded(value: Any, steps: list[str], keep: Container[str]) -> Any:
     if not steps:
-        if not isinstance(value, str) or isinstance(
-            decoded := json_codec.decode(value.encode()), str
+        if (
+            not isinstance(value, str)
+            or value in keep
+            or isinstance(decoded := json_codec.decode(value.encode()), str)
         ):
             raise TypeError
         return decoded
@@ -45,5 +53,5 @@ def _with_text_decoded(value: Any, steps: list[str]) -> Any:
         raise TypeError
     copy: Any = value.copy()
     step = int(steps[0]) if isinstance(value, list) else steps[0]
-    copy[step] = _with_text_decoded(copy[step], steps[1:])
+    copy[step] = _with_text_decoded(copy[step], steps[1:], keep)
     return copy

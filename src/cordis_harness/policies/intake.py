@@ -37,7 +37,8 @@ def layer(target: Target, inner: Service, clock: Clock) -> Service:
         if rules.bounds_in_params and apply_bounds(call, params := call.request.params):
             call.amend(params={k: v for k, v in params.items() if k not in _BOUNDS})
         if rules.coerce:
-            call.amend(params=coerced(call.request.params, target.method.input))
+            given, judged = call.request.params, call.request.judged
+            call.amend(params=coerced(given, target.method.input, keep=judged))
         request = call.request
         node, asked = request.node, request.retry_count
         timeout_s = node.timeout_ms / 1000 if node and node.timeout_ms else rules.timeout_s

@@ -13,6 +13,7 @@ from cordis_harness.registry.store import (
     Entries,
     Store,
     UnconfirmedError,
+    differ,
     read_entries,
     write_entries,
 )
@@ -111,7 +112,7 @@ class SharedStore(Store):
             raise OSError(f"it is not of format {FORMAT}")
 
     async def _take(self, entries: Entries) -> None:
-        if entries != self._entries:
+        if differ(entries, self._entries):
             self._publish(entries)
             try:
                 await write_entries(self._copy, entries)

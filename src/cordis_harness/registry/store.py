@@ -51,7 +51,7 @@ class Store(ABC):
     def _publish(self, entries: Entries) -> None:
         before, self._entries = self._entries, entries
         for prefix, listener in self._listeners:
-            if (now := _under(prefix, entries)) != _under(prefix, before):
+            if differ(now := _under(prefix, entries), _under(prefix, before)):
                 _notify(listener, now)
 
     def _with(self, key: str, value: Any) -> Entries:
@@ -72,12 +72,17 @@ class LocalStore(Store):
     async def update(self, key: str, change: Change) -> None:
         async with self._lock:
             entries = self._with(key, change(self._entries.get(key)))
-            if self._path and entries != self._entries:
+            if self._path and differ(entries, self._entries):
                 await write_entries(self._path, entries)
             self._publish(entries)
 
     async def close(self) -> None:
         """Every change is on disk already."""
+
+
+def differ(one: Any, other: Any) -> bool:
+    """As JSON: to Python, 1 and true are equal."""
+    return json_codec.encode_sorted(one) != json_codec.encode_sorted(other)
 
 
 def read_entries(path: Path) -> Entries:
