@@ -238,7 +238,7 @@ def test_managed_keys_fail_closed_in_an_outage(start_sharing, postgres, postgres
         assert status(gateway, "ops") == 200
     eventually(lambda: status(gateway, key) == status(late, key) == 200)
     assert late.http.get("/v1/tools").status_code == 401
-    assert gateway.output.count("the database cannot be used") == 1
+    assert gateway.output.count("the database cannot be read") == 1
     assert PASSWORD not in gateway.output + late.output
 
 

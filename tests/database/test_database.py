@@ -102,7 +102,7 @@ async def test_an_outage_is_one_error_and_one_log_line(connect, postgres, postgr
             with pytest.raises(DatabaseError) as failure:
                 await database.run(count)
     assert failure.value.kind == "unavailable"
-    assert caplog.text.count("the database cannot be used") == 1
+    assert caplog.text.count("the database cannot be written") == 1
     assert await database.run(count) == 2
 
 

@@ -48,7 +48,7 @@ class Database:
         # Its own, so that a database that hangs holds up nothing else.
         self._writers = ThreadPoolExecutor(_WRITERS, "cordis-database")
         self._readers = ThreadPoolExecutor(_READERS, "cordis-database")  # no lock holds them up
-        self._is_failing = False
+        self._failing: dict[ThreadPoolExecutor, type] = {}  # writes may fail while reads work
 
     @property
     def may_have_data(self) -> bool:
@@ -81,7 +81,9 @@ class Database:
         for threads in (self._writers, self._readers):
             threads.shutdown(wait=False, cancel_futures=True)
         if self._engine:
-            self._engine.dispose()
+            from cordis_harness.database.engine import close
+
+            close(self._engine)
 
     def _opened(self) -> "Engine":
         from cordis_harness.database.engine import open_postgres, open_sqlite
@@ -96,19 +98,19 @@ class Database:
             return self._engine
 
     async def _in_thread(self, threads: ThreadPoolExecutor, work: Callable[[], T]) -> T:
+        use = "read" if threads is self._readers else "written"
         future = asyncio.get_running_loop().run_in_executor(threads, work)
         try:
             if not (await asyncio.wait([future], timeout=_TIMEOUT_S))[0]:
                 raise DatabaseError(f"it has not answered for {_TIMEOUT_S} s")
             result = future.result()
         except DatabaseError as error:
-            if not self._is_failing:
-                log.error("the database cannot be used: %s", error.reason)
-            self._is_failing = True
+            if self._failing.get(threads) is not type(error):
+                log.error("the database cannot be %s: %s", use, error.reason)
+            self._failing[threads] = type(error)
             raise
         finally:
             future.cancel()
-        if self._is_failing:
-            log.info("the database can be used again")
-            self._is_failing = False
+        if self._failing.pop(threads, None):
+            log.info("the database can be %s again", use)
         return result

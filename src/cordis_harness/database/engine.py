@@ -3,8 +3,11 @@
 import contextlib
 import fcntl
 import os
+import socket
+import weakref
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
@@ -21,6 +24,7 @@ _LIBPQ_DEFAULTS = {
     "keepalives_idle": "10",
     "tcp_user_timeout": "10000",
 }
+_sockets = weakref.WeakKeyDictionary[Any, sa.Engine]()  # by psycopg's connections
 
 
 def open_sqlite(url: str, path: Path, connections: int, master_key_id: str) -> sa.Engine:
@@ -52,10 +56,22 @@ def open_postgres(url: str, connections: int, master_key_id: str) -> sa.Engine:
         )
     except (ValueError, sa.exc.ArgumentError):  # their words may quote the password
         raise WrongDatabase("its URL is not like postgresql://USER:PASSWORD@HOST/NAME") from None
+    sa.event.listen(engine, "connect", lambda raw, _: _sockets.__setitem__(raw, engine))
     with _disposed_on_error(engine), transaction(engine) as connection:
         connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_CREATION_LOCK)))
         _prepare(connection, master_key_id)
     return engine
+
+
+def close(engine: sa.Engine) -> None:
+    """Also frees the threads that wait for a server that hangs, or the process could not exit."""
+    engine.dispose()
+    for raw in [raw for raw, owner in list(_sockets.items()) if owner is engine]:
+        with (
+            contextlib.suppress(OSError, engine.dialect.loaded_dbapi.Error),
+            socket.socket(fileno=os.dup(raw.fileno())) as duplicate,
+        ):
+            duplicate.shutdown(socket.SHUT_RDWR)
 
 
 @contextlib.contextmanager

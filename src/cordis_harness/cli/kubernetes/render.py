@@ -40,6 +40,11 @@ class Rendering:
         plugins = [m for i, p in enumerate(self._given.plugins) for m in self._move_plugin(i, p)]
         watches = self._move_discovery()
         replicas = self._replicas()
+        if replicas > 1 and self._given.database is None:
+            message = "with none, each gateway has its own runs, credentials and managed keys"
+            self._note(("database",), message)
+        elif server := (self._given.database or "").rpartition("@")[2].rpartition("://")[2]:
+            self._note_loopback(("database",), (f"//{server}",))
         raise_faults(self.notes)
         gateway = gateway_manifests(self._portable, self.secret, options, replicas, watches)
         self.manifests: list[Manifest] = [*gateway, *plugins]
