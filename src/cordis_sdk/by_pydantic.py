@@ -9,7 +9,12 @@ from typing import Annotated, Any
 import msgspec
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import PydanticSerializationError, SchemaSerializer, to_jsonable_python
+from pydantic_core import (
+    PydanticSerializationError,
+    SchemaSerializer,
+    SchemaValidator,
+    to_jsonable_python,
+)
 from pydantic_core import core_schema as core
 
 from cordis_protocol.subschemas import subschemas
@@ -17,6 +22,7 @@ from cordis_sdk import exact, schemas
 from cordis_sdk.conversions import InvalidValueError
 
 _FOR_ANY_MODE = {"json": "always", "json-unless-none": "unless-none"}
+_VALIDATORS = ("function-before", "function-after", "function-wrap", "function-plain")
 _CLASSES = ("model", "dataclass", "definition-ref", "typed-dict")
 
 
@@ -96,7 +102,7 @@ class PydanticTypes:
         except pydantic.PydanticUserError as error:
             raise TypeError(error.message) from None
         del self.input_schema["title"]
-        self.dump: Callable[[Any], Any] | None = _dumper(returns)
+        self.dump: Callable[[Any], Any] | None = _masking(returns, _dumper(returns))
 
     def arguments(self, given: dict[str, Any]) -> dict[str, Any]:
         try:
@@ -136,6 +142,68 @@ def _dumper(annotation: Any) -> Callable[[Any], Any]:
         except TypeError:
             raise TypeError("this type's serializers need a newer pydantic; upgrade it") from None
     return functools.partial(serializer.to_python, by_alias=True, warnings=False)
+
+
+def _masking(annotation: Any, dump: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Only an instance masks its secrets, so a dict that stands for one is made into one."""
+    schema = pydantic.TypeAdapter(annotation).core_schema
+    if not _has_secret(schema):
+        return dump
+    validator = SchemaValidator(_taking_results(schema), _use_prebuilt=False)
+
+    def masked(value: Any) -> Any:
+        try:
+            valid = validator.validate_python(value, strict=False, by_alias=True)
+        except pydantic.ValidationError as error:  # its own text would quote the value
+            first = error.errors()[0]
+            raise InvalidValueError(first["msg"], *_place(first["loc"], value)) from None
+        return dump(valid)
+
+    return masked
+
+
+def _has_secret(schema: Any) -> bool:
+    if type(schema) in (dict, list, tuple):
+        return any(map(_has_secret, schema.values() if type(schema) is dict else schema))
+    is_own = getattr(schema, "__module__", None) == "pydantic.types"
+    return is_own and "Secret" in getattr(schema, "__qualname__", "")
+
+
+def _may_hold_secret(schema: Any) -> bool:
+    return _has_secret(schema) or "definition-ref" in repr(schema)
+
+
+def _taking_results(schema: Any) -> Any:
+    """A core schema that takes a field by its own name or its JSON name, and skips other keys.
+
+    It runs no validators: they are for input, and would run on instances for a second time.
+    """
+    if type(schema) in (list, tuple):
+        return type(schema)(map(_taking_results, schema))
+    if type(schema) is not dict:
+        return schema
+    kind = schema.get("type")
+    is_node = isinstance(kind, str)  # else its keys are the names of fields
+    copy = {k: v if is_node and k == "default" else _taking_results(v) for k, v in schema.items()}
+    if kind in _VALIDATORS and not _has_secret(copy["function"]):
+        inner = copy.get("schema", {})
+        inner = (
+            inner if inner.get("type") in _CLASSES or _may_hold_secret(inner) else {"type": "any"}
+        )
+        return inner | {"ref": copy["ref"]} if "ref" in copy else inner
+    if kind in ("model-fields", "typed-dict", "dataclass-args"):
+        fields = copy["fields"]
+        named = fields.items() if type(fields) is dict else ((f["name"], f) for f in fields)
+        for name, field in named:
+            field["validation_alias"] = [[field.get("serialization_alias") or name], [name]]
+    if is_node:
+        for holder, key in (
+            (copy, "extra_behavior"),
+            (copy.get("config"), "extra_fields_behavior"),
+        ):
+            if holder and holder.get(key) == "forbid":
+                holder[key] = "ignore"
+    return copy
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """Converts values by their derived schema, where msgspec and pydantic would differ or round."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable
@@ -21,6 +22,7 @@ Rule = Callable[[dict[str, Any]], Convert | None]  # what to do with a value of 
 
 _MAX_EXACT_INTEGER = 2**53
 _NOT_BASE64 = "Invalid base64 encoded string"  # as msgspec words it
+_ENCODED = ("base64", "base64url")
 _CHOICES = ("anyOf", "oneOf")
 # The JSON types that each Python type may stand for, the nearest first.
 _JSON_TYPES: dict[type, tuple[str, ...]] = {
@@ -28,7 +30,7 @@ _JSON_TYPES: dict[type, tuple[str, ...]] = {
     list: ("array",),
     tuple: ("array",),
     str: ("string", "decimal"),
-    bytes: ("string",),
+    **dict.fromkeys(exact.BINARY, ("string",)),
     int: ("integer", "number", "decimal"),
     float: ("number", "integer", "decimal"),
     ExactFloat: ("number", "decimal", "integer"),
@@ -46,6 +48,10 @@ class InvalidValueError(ValueError):
     def problem(self) -> Problem:
         advice = "send standard base64, with its padding" if str(self) == _NOT_BASE64 else ""
         return Problem.at(self.place, str(self), advice or "change this value", "", {})
+
+
+class _NotTextError(InvalidValueError):
+    pass
 
 
 def read_bytes(schema: dict[str, Any]) -> Convert | None:
@@ -75,11 +81,17 @@ def read_exactly(schema: dict[str, Any]) -> Convert | None:
 
 
 def write_text(schema: dict[str, Any]) -> Convert | None:
-    if schema.get("format") in ("base64", "base64url"):  # pydantic has encoded these already
+    if schema.get("format") in _ENCODED:  # pydantic has encoded these already
         return lambda value, _: value.decode("latin-1") if type(value) is bytes else value
     if schema.get("contentEncoding") == "base16":
         return lambda value, _: value.hex() if type(value) is bytes else value
     return _decimal_text if schema.get("format") == "decimal" else None
+
+
+def refuse_bytes(schema: dict[str, Any]) -> Convert | None:
+    """Where text is declared. They would go out as base64, which passes for any text."""
+    is_text = schema.get("type") == "string" and "contentEncoding" not in schema
+    return _not_bytes if is_text and schema.get("format") not in _ENCODED else None
 
 
 def has_work(rule: Rule, schema: dict[str, Any]) -> bool:
@@ -134,7 +146,7 @@ class Converter:
                     if own := declared.get(key, others):
                         copy[key] = item if own is _same else own(item, ins)
             except InvalidValueError as error:
-                raise InvalidValueError(str(error), key, *error.place) from None
+                raise type(error)(str(error), key, *error.place) from None
             return copy
 
         return convert
@@ -151,7 +163,7 @@ class Converter:
                 for index, item in enumerate(value):
                     copy.append((first[index] if index < len(first) else others)(item, ins))
             except InvalidValueError as error:
-                raise InvalidValueError(str(error), len(copy), *error.place) from None
+                raise type(error)(str(error), len(copy), *error.place) from None
             return copy
 
         return convert if first or others is not _same else _same
@@ -177,7 +189,10 @@ class Converter:
                 # It has keys to spare: of the classes that then fit, the fullest is meant.
                 copies = [(branch, branch.convert(value, ins)) for branch in options]
                 return max((c for b, c in copies if b.accepts(c)), key=len, default=value)
-            return options[0].convert(value, ins)
+            for option in options[:-1]:
+                with contextlib.suppress(_NotTextError):  # another member may declare bytes there
+                    return option.convert(value, ins)
+            return options[-1].convert(value, ins)
 
         return convert
 
@@ -239,6 +254,12 @@ def _from_base64(value: Any, ins: StandIns) -> bytes:
         return msgspec.convert(value, bytes)
     except msgspec.ValidationError:
         raise InvalidValueError(_NOT_BASE64) from None
+
+
+def _not_bytes(value: Any, ins: StandIns) -> Any:
+    if isinstance(value, exact.BINARY):
+        raise _NotTextError("the value is bytes, not text")
+    return value
 
 
 def _text_as(kind: type) -> Convert:

@@ -9,6 +9,7 @@ import msgspec
 
 from cordis_protocol import json_codec
 
+BINARY = (bytes, bytearray, memoryview)
 _SHORT_BODY = 4096
 _SHAPES = bytes.maketrans(b"123456789E,[]} \t\r\n", b"000000000e::::::::")
 _LONG_INTEGER = b":" + b"0" * 16
@@ -82,5 +83,5 @@ encode = msgspec.json.Encoder(decimal_format="number", enc_hook=plain).encode
 
 def to_builtins(value: Any, hook: Callable[[Any], Any] = plain) -> Any:
     """A copy in dicts and lists, in which bytes and exact numbers are still what they were."""
-    kept = (bytes, Decimal, ExactFloat)
+    kept = (*BINARY, Decimal, ExactFloat)
     return msgspec.to_builtins(value, builtin_types=kept, str_keys=True, enc_hook=hook)

@@ -54,9 +54,11 @@ class Methods:
                 except CordisError as error:
                     error.data = _as_json(error.data)
                     raise
+            if method.name in self._plain:
+                encoded = exact.encode(result)
+                if self._fits_as_it_is(method, result):
+                    return encoded
             encoded = handler.encode(result)
-            if method.name in self._plain and self._fits_as_it_is(method, result):
-                return encoded
             # The check must see what the caller will: NaN goes out as null, a datetime as text.
             problem = method.output_problem(_decode(encoded))
             if problem and handler.only_declared:

@@ -60,16 +60,6 @@ def published(schema: dict[str, Any]) -> dict[str, Any]:
     return schema
 
 
-def is_text(schema: dict[str, Any]) -> bool:
-    """Whether it takes a string, but not as the form of bytes."""
-    texts = [
-        part for part in applicable([schema], schema, ("anyOf",)) if part.get("type") == "string"
-    ]
-    return bool(texts) and all(
-        part.keys().isdisjoint(("contentEncoding", "format")) for part in texts
-    )
-
-
 def _complete(wanted: types.Type, schema: Any, root: Any, seen: set[int]) -> None:
     """Adds what msgspec leaves out: the form of a `datetime`, and the names of renamed fields."""
     for branch in applicable([schema], root, ("anyOf",)):

@@ -15,13 +15,14 @@ from cordis_protocol.schema import Problem
 from cordis_protocol.subschemas import referred
 from cordis_sdk import class_defaults, conversions, exact, multiples, schemas
 from cordis_sdk.conversions import Convert, Converter, InvalidValueError, StandIns, has_work
-from cordis_sdk.errors import invalid_result
+from cordis_sdk.errors import CordisError, invalid_result
 
 if TYPE_CHECKING:
     from cordis_sdk.by_pydantic import PydanticTypes
 
 _PYDANTIC_PACKAGES = ("pydantic", "pydantic_core", "annotated_types")
-_NOT_TEXT = Problem("", "the value is bytes, not text", "use .decode(), or declare `-> bytes`")
+_FOR_BYTES = "use .decode(), or declare `bytes`"
+_FOR_SECRETS = "a result with secrets must be valid for its class, so that they can be masked"
 
 
 class Signature:
@@ -44,7 +45,9 @@ class Signature:
             self._read_text = Converter(given, conversions.read_bytes, member).convert
         self._write = Converter(made, conversions.write_text).convert
         self._writes_text = has_work(conversions.write_text, made)
-        self._gives_text = schemas.is_text(made)
+        self._refuse_bytes = None
+        if has_work(conversions.refuse_bytes, made):
+            self._refuse_bytes = Converter(made, conversions.refuse_bytes).convert
         self.converts_result = self._writes_text or types.dump is not None
         self._encode = msgspec.json.Encoder(decimal_format="number", enc_hook=types.plain).encode
 
@@ -63,10 +66,16 @@ class Signature:
 
     def encode(self, result: Any) -> bytes:
         """Raises CordisError."""
-        if type(result) is bytes and self._gives_text:
-            raise invalid_result(_NOT_TEXT)
-        if dump := self._types.dump:
-            result = dump(result)
+        try:
+            if dump := self._types.dump:
+                result = dump(result)
+        except InvalidValueError as error:
+            raise _invalid(error, _FOR_SECRETS) from None
+        try:
+            if self._refuse_bytes and (holder := self._if_binary(result)) is not None:
+                self._refuse_bytes(holder, {})
+        except InvalidValueError as error:
+            raise _invalid(error, _FOR_BYTES) from None
         if self._writes_text:
             result = self._write(exact.to_builtins(result, self._types.plain), {})
         return self._encode(result)
@@ -74,6 +83,16 @@ class Signature:
     def only_declared(self, encoded: bytes) -> bytes:
         """The result without the keys that its type does not have."""
         return json_codec.encode(self._write(json_codec.decode_trusted(encoded), {}))
+
+    def _if_binary(self, result: Any) -> Any:
+        """The result in dicts and lists, if it has bytes. Two copies are quicker than a walk."""
+        hook = self._types.plain
+        try:
+            kept = msgspec.to_builtins(result, builtin_types=exact.BINARY, enc_hook=hook)
+            is_same = kept == msgspec.to_builtins(result, enc_hook=hook)
+        except TypeError:  # the encoder has the last word, and takes Raw too
+            return None
+        return None if is_same else kept
 
     def _converted(self, given: dict[str, Any], read: Convert) -> dict[str, Any]:
         stand_ins: StandIns = {}
@@ -116,6 +135,10 @@ class MsgspecTypes:
         for name in self._with_defaults:
             class_defaults.fill(getattr(converted, name))
         return {name: getattr(converted, name) for name in given}
+
+
+def _invalid(error: InvalidValueError, advice: str) -> CordisError:
+    return invalid_result(Problem.at(error.place, str(error), advice, "", {}))
 
 
 def _struct_of(params: list[Parameter]) -> type[msgspec.Struct]:

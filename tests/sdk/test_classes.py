@@ -199,3 +199,112 @@ async def test_a_decimal_step_is_checked_as_it_is_written(annotation, wrap):
 def test_a_decimal_step_that_msgspec_would_miscount_is_refused_at_load():
     with pytest.raises(TypeError, match="extra_json_schema"):
         echo(msgspec.defstruct("Bill", [("total", Cents)]))
+
+
+@dataclass
+class Note:
+    text: str
+    data: bytes = b""
+
+
+@EITHER_LIBRARY
+@pytest.mark.parametrize(
+    ("annotation", "returned", "path"),
+    [
+        (str, b"hi", ""),
+        (Note, Note(b"hi"), "/text"),
+        (Note, {"text": bytearray(b"hi"), "data": b""}, "/text"),
+        (list[str | None], [None, "a", b"hi"], "/2"),
+        (dict[str, list[Note]], {"a": [MappingProxyType({"text": b"", "data": b""})]}, "/a/0/text"),
+    ],
+)
+async def test_bytes_are_refused_wherever_text_is_declared(annotation, returned, path, other):
+    with pytest.raises(CordisError, match="bytes, not text") as refused:
+        await returning(returned, annotation, other)
+    assert refused.value.data["path"] == path
+
+
+@EITHER_LIBRARY
+async def test_bytes_go_out_beside_text_where_they_are_declared(other):
+    assert await returning(Note("a", b"hi"), Note, other) == {"text": "a", "data": "aGk="}
+    sent = await returning(("a", {"any": b"hi"}), tuple[str, dict], other)
+    assert sent == ["a", {"any": "aGk="}]
+
+
+@dataclass
+class Scan:
+    text: bytes
+    data: bytes = b""
+
+
+async def test_bytes_go_out_where_any_member_of_a_union_declares_them():
+    assert await returning(Scan(b"hi"), Note | Scan, Positive) == {"text": "aGk=", "data": ""}
+
+
+class Login(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(extra="forbid", strict=True)
+    user: str = pydantic.Field("nobody", serialization_alias="userName")
+    key: pydantic.SecretStr
+
+
+class Vault(pydantic.BaseModel):
+    logins: list[Login] = []
+    blob: pydantic.SecretBytes | None = None
+
+
+@dataclass
+class Pin:
+    pin: pydantic.Secret[str]
+
+
+class Issued(pydantic.BaseModel):
+    key: pydantic.SecretStr
+
+    @pydantic.field_serializer("key")
+    def hint(self, key):
+        return key.get_secret_value()[:2]
+
+
+class Counted(pydantic.BaseModel):
+    key: pydantic.SecretStr
+    packed: pydantic.Base64Bytes
+    site: pydantic.HttpUrl
+    count: int = 0
+
+    @pydantic.model_validator(mode="after")
+    def count_once(self):
+        self.count += 1
+        return self
+
+
+MASK = "*" * 10
+COUNTED = {"key": MASK, "packed": "aGk=", "site": "http://a.test/", "count": 1}
+LOGIN, MASKED = {"user": "ann", "key": "hunter2"}, {"userName": "ann", "key": MASK}
+
+
+@pytest.mark.parametrize(
+    ("annotation", "returned", "sent"),
+    [
+        (Login, LOGIN, MASKED),
+        (Login, Login(user="ann", key=pydantic.SecretStr("hunter2")), MASKED),
+        (Login, {"userName": "ann", "key": "hunter2", "spare": 1}, MASKED),
+        (Login | None, MappingProxyType(LOGIN), MASKED),
+        (list[Login | User], [LOGIN, ADA], [MASKED, ADA | {"home": None}]),
+        (Vault, {"logins": [LOGIN]}, {"logins": [MASKED], "blob": None}),
+        (Issued, LOGIN, {"key": "hu"}),
+        (pydantic.SecretStr, "hunter2", MASK),
+        (Vault, {"blob": b"hunter2"}, {"logins": [], "blob": MASK}),
+        (Pin, {"pin": "4711"}, {"pin": MASK}),
+        (list[Counted], [Counted(key="k", packed="aGk=", site="http://a.test")], [COUNTED]),
+        (Counted, {"key": "k", "count": 1, "packed": b"hi", "site": "http://a.test/"}, COUNTED),
+    ],
+)
+async def test_secrets_are_masked_in_a_dict_as_in_an_instance(annotation, returned, sent):
+    assert await returning(returned, annotation) == sent
+
+
+async def test_a_dict_that_cannot_be_masked_is_refused_and_not_quoted():
+    with pytest.raises(CordisError, match="Invalid result") as refused:
+        await returning({"logins": [{"user": 1, "key": "hunter2"}]}, Vault)
+    assert refused.value.data["path"] == "/logins/0/user"
+    assert "hunter2" not in str((refused.value.message, refused.value.data))
