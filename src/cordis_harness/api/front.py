@@ -86,6 +86,7 @@ class FrontDoor:
             failure = _interrupted(request, "unavailable", "The gateway has stopped")
             if caller and caller.is_revoked:
                 failure = _interrupted(request, "unauthenticated", "The key has been revoked")
+                self.gate.challenge(request, had_token=True)
         except Exception:
             log.exception("a request failed unexpectedly")
             failure = _interrupted(request, "internal_error", "Internal error")

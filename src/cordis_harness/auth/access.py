@@ -121,12 +121,13 @@ class Gate:
             return caller
         except Failure as failure:
             if failure.kind == "unauthenticated":
-                challenge = self.sign_in.challenge(request.scope.path, had_token=bool(credentials))
-                request.reply_headers = [
-                    *(request.reply_headers or ()),
-                    ("www-authenticate", challenge),
-                ]
+                self.challenge(request, had_token=bool(credentials))
             raise
+
+    def challenge(self, request: Request, *, had_token: bool) -> None:
+        """Adds the header that a 401 must have."""
+        challenge = self.sign_in.challenge(request.scope.path, had_token=had_token)
+        request.reply_headers = [*(request.reply_headers or ()), ("www-authenticate", challenge)]
 
     def caller_of(self, principal: Principal) -> Caller:
         """The present rights of a principal that was stored, as for a run that resumes.
