@@ -219,7 +219,7 @@ def test_a_revoked_key_stops_on_another_gateway_with_its_streams(start_sharing, 
         # Left to itself, the stream would end in good order, at its next keep-alive.
         assert not any(lines)
     assert status(other, key) == 401
-    assert "invalid_token" in slow.result().headers["www-authenticate"]
+    assert slow.result().headers["www-authenticate"] == "Bearer"
     error = slow.result().json()["error"]
     assert (error["message"], error["data"]["maybe_executed"]) == ("The key has been revoked", True)
     plugin.release.set()
