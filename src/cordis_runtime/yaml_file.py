@@ -53,7 +53,8 @@ class YamlFile:
     ) -> None:
         self.path = path
         self._environ = environ
-        self._root = yaml_tree.parse(read_file(path) if data is None else data, path)
+        self.data = read_file(path) if data is None else data
+        self._root = yaml_tree.parse(self.data, path)
         self._faults: list[Finding] = []
 
     def read(self, model: type[T], *, ignore_others: bool = False) -> T:

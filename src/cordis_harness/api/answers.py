@@ -47,10 +47,18 @@ def body_of(call: Call, result: Reply | Failure) -> dict[str, Any]:
     return body
 
 
+def accepted(run: dict[str, str]) -> Response:
+    """For a call that goes on as a run, of which this has the `id` and `status`."""
+    headers = [*JSON_HEADERS, ("location", f"/v1/runs/{run['id']}")]
+    return Response(202, json_codec.encode({"run": run}), headers)
+
+
 def response_of(result: Reply | Failure, body: Any) -> Response:
     """With the status and headers that the result calls for."""
     if isinstance(result, Reply):
         return Response(200, json_codec.encode(body), JSON_HEADERS)
+    if result.kind == "waiting":
+        return accepted(result.data["run"])
     headers = JSON_HEADERS
     if result.retry_after_s is not None:
         headers = [*headers, ("retry-after", str(max(1, math.ceil(result.retry_after_s))))]

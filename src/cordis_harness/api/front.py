@@ -133,7 +133,7 @@ class FrontDoor:
             return False
         request.reply_headers = [
             ("access-control-allow-origin", origin),
-            ("access-control-expose-headers", "retry-after, www-authenticate"),
+            ("access-control-expose-headers", "retry-after, www-authenticate, location"),
             ("vary", "origin"),
         ]
         return True

@@ -6,12 +6,14 @@ from typing import Any
 from cordis_harness.api import streamed
 from cordis_harness.api.envelope import Envelope
 from cordis_harness.api.router import Router
+from cordis_harness.api.runs import answer_as_run, asks_for_run
 from cordis_harness.auth.access import Access
 from cordis_harness.catalog.catalog import Catalog
 from cordis_harness.core.call import Name
 from cordis_harness.core.principal import Caller
 from cordis_harness.core.target import Dispatch, Target
 from cordis_harness.pipelines.registry import bound_of, graph_of
+from cordis_harness.runs.runs import Runs
 from cordis_runtime.http import Request, Response, json_response
 
 _ENVELOPE = Envelope("input", lambda request, _: Name("pipeline", request.path_params["id"]))
@@ -20,6 +22,7 @@ _ENVELOPE = Envelope("input", lambda request, _: Name("pipeline", request.path_p
 @dataclass
 class PipelineRoutes:
     dispatch: Dispatch
+    runs: Runs
     catalog: Catalog
 
     def add_to(self, router: Router) -> None:
@@ -33,6 +36,8 @@ class PipelineRoutes:
 
     async def _run(self, request: Request, caller: Caller) -> Response | None:
         call, adapt = await _ENVELOPE.read(request, caller)
+        if asks_for_run(request):
+            return await answer_as_run(self.runs, request, call, adapt)
         running = self.dispatch.call(call, adapt)
         if streamed.wants_events(request):
             return await streamed.with_progress(request, call, running)

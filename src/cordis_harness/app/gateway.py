@@ -23,6 +23,7 @@ from cordis_harness.api.openapi import OpenApiRoutes
 from cordis_harness.api.operator import OperatorRoutes
 from cordis_harness.api.pipelines import PipelineRoutes
 from cordis_harness.api.router import Router
+from cordis_harness.api.runs import RunRoutes
 from cordis_harness.api.sign_in import SignInRoutes
 from cordis_harness.app.discovery import Discovery
 from cordis_harness.app.draft import Draft
@@ -56,6 +57,9 @@ from cordis_harness.policies.admission import Admission
 from cordis_harness.policies.cache import ResultCache
 from cordis_harness.policies.fallback import FallbackContext
 from cordis_harness.registry.stores import new_store
+from cordis_harness.runs.executor import Parts
+from cordis_harness.runs.runs import Runs
+from cordis_harness.runs.storage import Storage
 from cordis_harness.telemetry.recorder import Recorder
 from cordis_harness.toolset.search.finder import Finder
 from cordis_harness.toolset.tools import Toolset
@@ -109,6 +113,17 @@ class Gateway:
         self._managed_keys = ManagedKeys(
             self._database, self._changes, self._bucket_of, self.front.cut_off
         )
+        parts = Parts(
+            Storage(self._database),
+            dispatcher,
+            catalog,
+            self._pipelines,
+            events,
+            self.admission.budget,
+            lambda principal: self.front.gate.caller_of(principal),
+            self._audit.recorder.blockage if self._audit else lambda: None,
+        )
+        self._runs = Runs(parts, keys.derive("runs"), self.stopping)
         self._add_routes(events)
 
     @contextlib.asynccontextmanager
@@ -127,13 +142,16 @@ class Gateway:
             with contextlib.suppress(OSError):  # if made later, it would not be hidden from plugins
                 self.reloader.config.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
             await self.reloader.start()
-            async with tasks.supervising(
-                self._await_start,
-                self._autoscaler.run,
-                self._expire,
-                self._changes.follow,
-                self._lock.follow,
-                self._history.run,
+            async with (
+                tasks.supervising(
+                    self._await_start,
+                    self._autoscaler.run,
+                    self._expire,
+                    self._changes.follow,
+                    self._lock.follow,
+                    self._history.run,
+                ),
+                self._runs.running(lambda: self.reloader.config.settings.server.shutdown_grace_s),
             ):
                 yield
 
@@ -154,8 +172,9 @@ class Gateway:
         features = FeatureCalls(dispatcher, directory, rounds, notices)
         audit_directory = self._audit.directory if self._audit else None
         for routes in (
-            CallRoutes(dispatcher),
-            PipelineRoutes(dispatcher, catalog),
+            CallRoutes(dispatcher, self._runs),
+            RunRoutes(self._runs),
+            PipelineRoutes(dispatcher, self._runs, catalog),
             SignInRoutes(front),
             McpRoutes(toolset, events, tool_calls, features, notices),
             ChatRoutes(dispatcher, toolset, finder),
@@ -182,6 +201,7 @@ class Gateway:
             self._telemetry.configure(settings.log, settings.tracing, self._environ)
             if self._audit:
                 self._audit.recorder.settings = settings.audit
+            self._runs.parts.settings = settings.runs
             switch_lock()
             self._pipelines.serve(pipelines)
             self._finder.configure(settings.search, config.directory)

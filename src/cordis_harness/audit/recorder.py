@@ -17,6 +17,7 @@ from cordis_harness.core.events import (
     Events,
     NodeNotCalled,
     Refused,
+    RunAction,
     ToolChanged,
 )
 from cordis_harness.core.failure import Blame, Delivery, Failure
@@ -46,6 +47,7 @@ class AuditRecorder:
         events.subscribe(NodeNotCalled, self._not_called)
         events.subscribe(ToolChanged, self._tool_changed)
         events.subscribe(AdminAction, self._administered)
+        events.subscribe(RunAction, self._run_action)
 
     def blockage(self) -> str | None:
         """Why calls are refused, if they are."""
@@ -202,6 +204,23 @@ class AuditRecorder:
             event("tool_change", capability_id=tool.plugin, method=tool.method, detail=detail)
         )
 
+    def _run_action(self, action: RunAction) -> None:
+        plugin, _, method = action.target.partition("/")
+        is_lost_write = action.action == "interrupt"
+        record = event(
+            action.action,
+            "ERROR" if is_lost_write else "SUCCESS",
+            action.caller,
+            trace_id=action.trace_id,
+            user_id_hash=None if action.user is None else self._hash_user(action.user),
+            node_id=action.node,
+            capability_id=plugin,
+            method=method or None,
+            maybe_executed=is_lost_write,
+            detail={"run": action.run_id},
+        )
+        self._writer.append(record)
+
     def _administered(self, action: AdminAction) -> None:
         status = "SUCCESS" if action.succeeded else "ERROR"
         self._writer.append(
@@ -218,7 +237,9 @@ class AuditRecorder:
 def _with_error(record: Record, call: Call, error: BaseException) -> Record:
     if isinstance(error, Failure):
         record.error, record.maybe_executed = error.kind, error.maybe_executed
-        if error.delivery is Delivery.DECLINED:
+        if error.kind == "waiting":
+            record.status, record.error = "WAITING", None
+        elif error.delivery is Delivery.DECLINED:
             record.status = "DECLINED"
         elif not error.sent and (error.blame is Blame.REQUEST or error.kind == "rate_limited"):
             record.status = "REFUSED"

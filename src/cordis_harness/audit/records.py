@@ -20,6 +20,7 @@ STATUSES = (
     "CANCELLED",
     "SKIPPED",
     "STARTED",
+    "WAITING",
     "CONTRACT_VIOLATION",
 )
 

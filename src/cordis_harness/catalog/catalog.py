@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from cordis_harness.catalog.index import Index
 from cordis_harness.catalog.plugin import Plugin, Policies
 from cordis_harness.catalog.pool import Pool
-from cordis_harness.catalog.snapshot import Snapshots
+from cordis_harness.catalog.snapshot import Snapshot, Snapshots
 from cordis_harness.catalog.stacks import Stacks
 from cordis_harness.catalog.targets import TargetFactory
 from cordis_harness.config.harness import GlobalSettings, PluginSource
@@ -110,6 +110,16 @@ class Catalog:
     def set_pipelines(self, targets: Iterable[Target]) -> None:
         self._pipelines = [self._snapshots.pinned(self._stacked(target)) for target in targets]
         self._refresh([], always=True)
+
+    def snapshot_with(
+        self, pipelines: Iterable[Target], start: Target
+    ) -> contextlib.AbstractContextManager[Snapshot]:
+        """For a run of `start`, in which these pipelines stand in place of the present ones."""
+        stacked = {target.id: self._stacked(target) for target in pipelines}
+        methods = (
+            t for t in self.index.targets if t.kind != "pipeline" and t.plugin not in stacked
+        )
+        return self._snapshots.of(start, Index([*methods, *stacked.values()]))
 
     async def aclose(self) -> None:
         for plugin in self.plugins.values():

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from typing import Protocol
 
 from cordis_harness.catalog.catalog import Catalog
 from cordis_harness.catalog.targets import unbuilt
@@ -17,7 +18,15 @@ log = logging.getLogger("cordis.calls")
 _MAX_WAIT_S = 1e6  # a timer cannot be endless
 
 
+class Approvals(Protocol):
+    def may_wait(self, call: Call, target: Target) -> bool: ...
+
+    async def attend(self, call: Call, target: Target) -> Outcome: ...
+
+
 class Dispatcher:
+    approvals: Approvals | None = None  # only while some setting asks for approval
+
     def __init__(self, catalog: Catalog, events: Events) -> None:
         self._catalog = catalog
         self._events = events
@@ -33,6 +42,8 @@ class Dispatcher:
         Each outcome is recorded once: by the stack, or else here as a refusal.
         """
         target = None
+        if call.step and (earlier := call.step.earlier_failure(call)):
+            return Outcome(earlier, None)
         try:
             found = self._find_now(call) or await self._wait_for(call)
             if call.caller.deny and not call.request.is_root and found.denies(call.caller):
@@ -42,6 +53,8 @@ class Dispatcher:
             if found.service is unbuilt:
                 self._catalog.stacks.build(found)
             target = found
+            if self.approvals and not call.step and self.approvals.may_wait(call, target):
+                return await self.approvals.attend(call, target)
             return Outcome(await target.service(call), target)
         except Failure as raised:
             failure = raised.detached()

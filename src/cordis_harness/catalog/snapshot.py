@@ -54,17 +54,32 @@ class Snapshots:
             if on_snapshot not in self._latest:
                 self._latest[on_snapshot] = Snapshot(pipeline, self._index(), self._pools())
             snapshot = call.snapshot = self._latest[on_snapshot]
-            snapshot.runs += 1
-            self._in_use.add(snapshot)
+            self._hold(snapshot)
             try:
                 return await pipeline.service(call)
             finally:
-                snapshot.runs -= 1
-                if not snapshot.runs:
-                    self._in_use.remove(snapshot)
-                    self._released.set()
+                self._release(snapshot)
 
         return dataclasses.replace(pipeline, service=on_snapshot)
+
+    @contextlib.contextmanager
+    def of(self, pipeline: Target, index: Index) -> Iterator[Snapshot]:
+        """One of an index that is not the catalog's."""
+        self._hold(snapshot := Snapshot(pipeline, index, self._pools()))
+        try:
+            yield snapshot
+        finally:
+            self._release(snapshot)
+
+    def _hold(self, snapshot: Snapshot) -> None:
+        snapshot.runs += 1
+        self._in_use.add(snapshot)
+
+    def _release(self, snapshot: Snapshot) -> None:
+        snapshot.runs -= 1
+        if not snapshot.runs:
+            self._in_use.remove(snapshot)
+            self._released.set()
 
     def outdate(self) -> None:
         """The index has changed. Only the runs under way still hold the earlier one."""

@@ -13,6 +13,7 @@ from cordis_harness.catalog.curation import HAS_FAULT
 from cordis_harness.catalog.plugin import Plugin
 from cordis_harness.config.harness import PluginSource
 from cordis_harness.config.policy import Policy, declared_policy
+from cordis_harness.config.runs import approval_of
 from cordis_harness.core.call import Call, Clock, Reply
 from cordis_harness.core.events import Events
 from cordis_harness.core.failure import Failure
@@ -90,6 +91,10 @@ class TargetFactory:
         disables = any(stray.enabled is False for stray in strays)
         with_rule = {name for name, own in config.methods.items() if own.require is not None}
 
+        approvals = {n: m.approval for n, m in config.methods.items() if m.approval is not None}
+        # Which method one under an unknown name was meant for cannot be told.
+        is_in_doubt = any(setting and name not in variants for name, setting in approvals.items())
+
         def has_rules(method: Method, kind: Kind) -> bool:
             may_be_any = kind == "unknown" and method.name == UNKNOWN and bool(with_rule)
             return config.require is not None or method.name in with_rule or may_be_any
@@ -109,6 +114,8 @@ class TargetFactory:
                 served_since=since,
             )
             curation = policies.curation_of(method, policy)
+            setting = approvals.get(method.name, is_in_doubt or config.approval)
+            approval = approval_of(setting, idempotent)
             backups = [s.plugin or plugin.name for s in policy.fallback or () if is_backup(s)]
             # A setting under a name that no method has may be meant for this one.
             may_be_disabled = disables and policies.set_for(method.name).enabled is None
@@ -122,7 +129,8 @@ class TargetFactory:
                 plugin.name, method, unbuilt, idempotent, kind, rules,
                 calls=frozenset(backups),
                 lists_output=policy.on_violation != "warn" or plugin.pool.protocol == "mcp",
-                curation=curation, has_rules=has_rules(method, kind),
+                curation=curation, has_rules=has_rules(method, kind) or bool(approval),
+                approval=approval,
                 owner=plugin, policy=policy, generation=generation,
             )  # fmt: skip
 

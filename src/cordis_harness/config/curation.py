@@ -15,6 +15,8 @@ class MethodSettings(Policy, frozen=True, kw_only=True):
 
     require: str | None = None
     """An expression that must be true of each call, as well as the plugin's own."""
+    approval: bool | str | None = None
+    """In place of the plugin's: `true`, `false`, `writes` or an expression."""
     tool_name: str | None = None
     """The name that models see. Access, metrics and the audit log keep `plugin/method`."""
     description: str | None = None

@@ -14,6 +14,7 @@ from cordis_harness.config.fleet import DiscoverySettings, RegistrySettings
 from cordis_harness.config.governance import AuditSettings, AuthSettings, GovernanceSettings
 from cordis_harness.config.hidden import Hidden
 from cordis_harness.config.plugin import PluginConfig
+from cordis_harness.config.runs import RunSettings
 from cordis_harness.config.server import ServerSettings
 from cordis_harness.config.telemetry import LogSettings, TracingSettings
 from cordis_protocol.contract import BreakerSettings, Contract, Milliseconds, RetryCount, Settings
@@ -56,6 +57,8 @@ class HarnessSettings(Settings, frozen=True, kw_only=True):
     """Where to find further plugins."""
     search: SearchSettings = SearchSettings()
     """How tools are searched."""
+    runs: RunSettings = RunSettings()
+    """Calls that are stored: their limits, retention and approval."""
     audit: AuditSettings = AuditSettings()
     """The audit log."""
     governance: GovernanceSettings = GovernanceSettings()

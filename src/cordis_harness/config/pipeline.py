@@ -86,6 +86,8 @@ class PipelineSettings(Settings, frozen=True, kw_only=True):
     """Context fields without which a run is refused before any node starts."""
     require: str | None = None
     """An expression of `$.params`, `$.context` and `$.caller` that must be true of each run."""
+    approval: bool | str | None = None
+    """Whether a run first waits for a person: `true`, `writes` or an expression."""
     timeout_ms: Milliseconds | None = None
     """The deadline of a whole run, in milliseconds. Default: only each call's own."""
     nodes: tuple[NodeSettings, ...]

@@ -47,6 +47,8 @@ class PluginConfig(Tuning, frozen=True, kw_only=True):
     """What callers and `allow` lists call it: letters, digits, `.`, `_` and `-`."""
     require: str | None = None
     """An expression of `$.params`, `$.context` and `$.caller` that must be true of each call."""
+    approval: bool | str | None = None
+    """Whether calls wait for a person: `true`, `writes` or an expression as for `require`."""
     endpoint: str | None = None
     """The URL of a running plugin, an MCP server, or the base of an OpenAPI service."""
     endpoints: tuple[str, ...] = ()
@@ -176,7 +178,9 @@ class PluginConfig(Tuning, frozen=True, kw_only=True):
     @property
     def connection(self) -> "PluginConfig":
         """The settings that replicas are built from. If only others change, replicas stay."""
-        return without(self, *Tuning.__struct_fields__, "require", "coerce", "image", "replicas")
+        return without(
+            self, *Tuning.__struct_fields__, "require", "approval", "coerce", "image", "replicas"
+        )
 
 
 def is_http_url(url: str) -> bool:

@@ -10,6 +10,7 @@ import msgspec
 from cordis_harness.core.credentials import Account
 from cordis_harness.core.dialogue import Dialogue
 from cordis_harness.core.principal import Caller, Principal
+from cordis_harness.core.step import Step
 from cordis_protocol import trace
 from cordis_protocol.contract import Method
 
@@ -86,6 +87,7 @@ class Call(msgspec.Struct):
     span_id: str = msgspec.field(default_factory=trace.new_span_id)
 
     snapshot: Any = None  # catalog: the `Snapshot` of the pipeline's run that it is part of
+    step: Step | None = None  # runs: its place in a run that is stored, or may come to be
     accepted_by: tuple[Method, ...] = ()  # intake: the contracts that have passed its input
     retry_count: int = 0  # intake; the breaker allows a probe none
     shortened: bool = False  # intake, limits: the plugin gets less than its time, so is not blamed
@@ -107,11 +109,16 @@ class Call(msgspec.Struct):
         return bool(self.attempts) or self.has_children
 
     def trace_headers(self, baggage: bool) -> dict[str, str]:
-        """The W3C headers for a backend, in a new dict. `baggage`: whether it may have that."""
+        """The W3C headers for a backend, and a run's key. `baggage`: whether it may have that."""
         own = self.request
         if own.relayed:
-            return own.relayed.headers(own.trace_id, self.span_id, own.sampled, baggage)
-        return {"traceparent": trace.format_traceparent(own.trace_id, self.span_id, own.sampled)}
+            headers = own.relayed.headers(own.trace_id, self.span_id, own.sampled, baggage)
+        else:
+            parent = trace.format_traceparent(own.trace_id, self.span_id, own.sampled)
+            headers = {"traceparent": parent}
+        if self.step and (key := self.step.idempotency_key):
+            headers["idempotency-key"] = key
+        return headers
 
     def amend(self, **changes: Any) -> None:
         """Goes on with a changed copy of the request."""

@@ -63,6 +63,19 @@ class AdminAction:
 
 
 @dataclass(frozen=True)
+class RunAction:
+    """Something that befell a stored run, and is not one of its calls."""
+
+    action: str  # "approve", "reject", "cancel", "expire", "repeat" or "interrupt"
+    run_id: str
+    caller: str  # who did it
+    trace_id: str
+    target: str
+    node: str | None = None
+    user: Any = None
+
+
+@dataclass(frozen=True)
 class CatalogChanged:
     """The set of targets, or one of their contracts, is different."""
 

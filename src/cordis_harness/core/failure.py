@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, Final
 
+import msgspec
+
 from cordis_harness.core.redactor import Redactor
 from cordis_protocol import rpc
 from cordis_protocol.schema import Problem
@@ -29,6 +31,7 @@ class Delivery(enum.Enum):
 
 # kind: HTTP status, JSON-RPC code, and who is usually to blame
 KINDS = {
+    "waiting": (202, -32093, Blame.REQUEST),  # no error: its run will go on later
     "parse_error": (400, rpc.PARSE_ERROR, Blame.REQUEST),
     "invalid_request": (400, rpc.INVALID_REQUEST, Blame.REQUEST),
     "invalid_params": (400, rpc.INVALID_PARAMS, Blame.REQUEST),
@@ -37,7 +40,9 @@ KINDS = {
     "forbidden": (403, -32081, Blame.REQUEST),
     "auth_required": (403, -32088, Blame.REQUEST),
     "not_found": (404, rpc.METHOD_NOT_FOUND, Blame.REQUEST),
+    "cancelled": (409, -32094, Blame.REQUEST),
     "too_large": (413, rpc.INVALID_REQUEST, Blame.REQUEST),
+    "idempotency_conflict": (422, -32087, Blame.REQUEST),
     "input_required": (422, -32089, Blame.REQUEST),
     "rate_limited": (429, -32082, Blame.NOBODY),
     "internal_error": (500, rpc.INTERNAL_ERROR, Blame.NOBODY),
@@ -123,11 +128,37 @@ class Failure(Exception):
         self.__traceback__ = self.__context__ = None
         return self
 
+    def stored(self) -> "StoredFailure":
+        return StoredFailure(
+            self.kind, self.message, self.blame.value, self.delivery.value, self.code, self.status,
+            self.retry_after_s, self.nodes, dict(self.data),
+        )  # fmt: skip
+
     def as_error(self) -> dict[str, Any]:
         data = {"kind": self.kind, **self.data}
         if self.maybe_executed:
             data["maybe_executed"] = True
         return {"code": self.code, "message": self.message, "data": data}
+
+
+class StoredFailure(msgspec.Struct, frozen=True):
+    """A Failure as plain data."""
+
+    kind: str
+    message: str
+    blame: str
+    delivery: str
+    code: int
+    status: int
+    retry_after_s: float | None
+    nodes: dict[str, Any] | None
+    data: dict[str, Any]
+
+    def restored(self) -> Failure:
+        return Failure(
+            self.kind, self.message, blame=Blame(self.blame), delivery=Delivery(self.delivery),
+            code=self.code, status=self.status, retry_after_s=self.retry_after_s, nodes=self.nodes,
+        ).replace(self.data)  # fmt: skip
 
 
 def _frozen(data: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -49,7 +49,8 @@ class Target:
     calls: frozenset[str] = frozenset()  # the plugins and pipelines of its nodes and backups
     nodes: frozenset[tuple[str, str]] = frozenset()  # a pipeline's, at any depth: plugin and method
     curation: Curation = UNCURATED
-    has_rules: bool = False  # a `require` applies to it, or may
+    has_rules: bool = False  # a `require` or an `approval` applies to it, or may
+    approval: bool | str = False  # whether its calls wait for a person; or an expression for that
     has_ruled_nodes: bool = False  # a pipeline's: so does one to a node, at any depth
 
     @property

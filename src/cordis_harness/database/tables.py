@@ -4,7 +4,18 @@ Names start with `cordis_`, as the database may be shared. A missing table is cr
 change to a released table takes a new `FORMAT` and a migration.
 """
 
-from sqlalchemy import BigInteger, Column, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+)
 
 FORMAT = 1
 
@@ -35,4 +46,42 @@ keys = Table(
     Column("entry", LargeBinary, nullable=False),  # its hash and rights; encrypted against forgery
     Column("added_at", Text, nullable=False),
     Column("added_by", Text, nullable=False),
+)
+
+# The columns are those of `runs.record.Run`.
+runs = Table(
+    "cordis_runs",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("owner", Text, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("key", Text, unique=True),
+    Column("execution", Integer, nullable=False),
+    Column("gateway", Text),
+    Column("has_checkpoints", Boolean, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("ended_at", Double),
+    Column("expires_at", Double, nullable=False),
+    Column("due_at", Double, nullable=False, index=True),
+    Column("size", BigInteger, nullable=False),
+    Column("summary", LargeBinary, nullable=False),
+    Column("payload", LargeBinary),  # last, so that SQLite reads the others without it
+    Index("cordis_runs_by_owner", "owner", "id"),
+    Index("cordis_runs_by_status", "status", "id"),
+    Index("cordis_runs_by_owner_and_status", "owner", "status", "id"),
+)
+
+run_usage = Table(
+    "cordis_run_usage",
+    metadata,
+    Column("owner", Text, primary_key=True),
+    Column("unfinished", BigInteger, nullable=False),
+    Column("bytes", BigInteger, nullable=False),
+)
+
+run_heartbeats = Table(
+    "cordis_run_heartbeats",
+    metadata,
+    Column("gateway", Text, primary_key=True),
+    Column("beat", BigInteger, nullable=False),
 )

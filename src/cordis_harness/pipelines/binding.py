@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from cordis_harness.catalog.index import Index
+from cordis_harness.config.runs import approval_of
 from cordis_harness.core.call import Call, Reply
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import GATEWAY
@@ -66,10 +67,12 @@ class Bound:
         for node in self.pipeline.nodes.keys() - self.targets.keys():  # no contract yet
             plugin, method = self.pipeline.nodes[node].capability.split()
             nodes.append((plugin, method or ""))
+        approval = approval_of(settings.approval, self.idempotent)
         return Target(
             self.pipeline.id, self.method, _not_served, self.idempotent, "pipeline", rules,
             is_checked=self.is_checked, calls=self.calls, nodes=frozenset(nodes),
-            has_rules=settings.require is not None, has_ruled_nodes=self.has_ruled_nodes,
+            has_rules=settings.require is not None or bool(approval),
+            approval=approval, has_ruled_nodes=self.has_ruled_nodes,
         )  # fmt: skip
 
 

@@ -8,6 +8,7 @@ import msgspec
 from cordis_harness.config.policy import FallbackStep
 from cordis_harness.core.call import Call, Reply
 from cordis_harness.core.failure import Failure
+from cordis_harness.core.step import Step
 from cordis_harness.core.target import Target
 from cordis_harness.pipelines.model import Node
 from cordis_harness.policies.fallback import FallbackChain, FallbackContext, is_backup
@@ -31,6 +32,7 @@ class NodeFallbacks:
         params: dict[str, Any],
         failure: Failure,
         skips_backups: bool,
+        run_step: Step | None,
     ) -> Reply | None:
         """Raises the Failure of a backup's write whose outcome is unknown."""
         if failure.kind in ("forbidden", "auth_required") or target.denies(self._call.caller):
@@ -45,7 +47,9 @@ class NodeFallbacks:
                 steps.append(step)
         if not steps:
             return None
-        reply = await self._chain(steps, target).answer(self._carrier(node, params), failure.kind)
+        carrier = self._carrier(node, params)
+        carrier.step = run_step
+        reply = await self._chain(steps, target).answer(carrier, failure.kind)
         return _explained(reply, failure)
 
     async def fixed_value(self, node: Node, pipeline: Target, failure: Failure) -> Reply | None:

@@ -1,11 +1,14 @@
 """What one node does in a run: its condition, its params and its call."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
+import msgspec
+
 from cordis_harness.core.call import Call, Reply
-from cordis_harness.core.failure import Failure
+from cordis_harness.core.failure import Failure, StoredFailure
 from cordis_harness.core.principal import GATEWAY
+from cordis_harness.core.step import Step
 from cordis_harness.core.target import Target
 from cordis_harness.expressions.expression import LeftOutError, Template, but_for_items, fill
 from cordis_harness.expressions.paths import ExpressionError, NoOutputError, Scope, json_type
@@ -19,6 +22,16 @@ from cordis_harness.policies.fallback import FallbackContext, is_backup
 
 _NO_BACKUP = "No backup ran, as both writes could take effect; see `backup_after_uncertain_write`"
 _LARGE = 64 * 1024
+
+
+class _Checkpoint(msgspec.Struct, omit_defaults=True):
+    """How a node's call ended, with its backups; and what the run knew by then."""
+
+    reply: Reply | None = None
+    failure: StoredFailure | None = None
+    skip_reason: str | None = None
+    wrote: bool = False
+    called: bool = False
 
 
 class NodeRunner:
@@ -56,7 +69,9 @@ class NodeRunner:
     def run(self, node: Node) -> Awaitable[Reply | None]:
         """Raises Failure."""
         if node.for_each is None:
-            return results.kept(self._call_once(node, node.mapping), is_item=False)
+            return results.kept(
+                self._call_once(node, node.mapping, self._step(node)), is_item=False
+            )
         return self._call_for_each(node, node.for_each)
 
     async def fallback(self, node: Node, failure: Failure, *, was_called: bool) -> Reply | None:
@@ -70,8 +85,13 @@ class NodeRunner:
             except Failure:
                 pass  # so no backup can be asked, but a fixed value still answers
             else:
+                step = self._step(node)
+
+                def ask() -> Awaitable[Reply | None]:
+                    return self._backup_or_cache(node, target, params, failure, step)
+
                 if not target.has_rules and (
-                    reply := await self._backup_or_cache(node, target, params, failure)
+                    reply := await (self._checkpointed(node, step, ask) if step else ask())
                 ):
                     return reply
         return await self._fallbacks.fixed_value(node, self._bound.target, failure)
@@ -83,7 +103,44 @@ class NodeRunner:
             message = f"Nothing serves {node.settings.capability!r} now"
             raise Failure("unavailable", message, retry_after_s=1) from None
 
-    async def _call_once(self, node: Node, mapping: Template) -> Reply | None:
+    def _step(self, node: Node) -> Step | None:
+        return self._call.step and self._call.step.child(node.id)
+
+    async def _checkpointed(
+        self, node: Node, step: Step, work: Callable[[], Awaitable[Reply | None]]
+    ) -> Reply | None:
+        """Does the work once in the life of a stored run, however often that is resumed."""
+        if (stored := step.recall("ended")) is not None:
+            ended = msgspec.convert(stored, _Checkpoint)
+            self.wrote |= ended.wrote
+            if ended.called:
+                self.called.add(node)
+            if ended.skip_reason:
+                self.skip_reasons[node] = ended.skip_reason
+        else:
+            ended = _Checkpoint()
+            try:
+                reply = await work()
+                ended.reply = reply and reply.replace(nodes=None)
+            except Failure as failure:
+                if failure.kind == "waiting":
+                    raise
+                ended.failure = failure.replace(nodes=None).stored()
+            ended.wrote, ended.called = self.wrote, node in self.called
+            ended.skip_reason = self.skip_reasons.get(node)
+            step.note("ended", ended)
+        if ended.failure:
+            raise ended.failure.restored()
+        return ended.reply
+
+    def _call_once(
+        self, node: Node, mapping: Template, step: Step | None
+    ) -> Awaitable[Reply | None]:
+        if step is None:
+            return self._send(node, mapping, None)
+        return self._checkpointed(node, step, lambda: self._send(node, mapping, step))
+
+    async def _send(self, node: Node, mapping: Template, step: Step | None) -> Reply | None:
         target = self._target(node)
         skipped: list[Keys] = []
         params = params_of(mapping, self.scope, self._bound, target, skipped)
@@ -94,6 +151,7 @@ class NodeRunner:
                 return None
         pipeline_id, now = node.call_settings.pipeline_id, self._shared.clock()
         call = self._call.child(pipeline_id, node.capability, params, now, node.call_settings)
+        call.step = step
         if report := self._call.progress:
             node_count = len(self._bound.pipeline.nodes)
             call.progress = progress.of_node(report, node.id, self.scope.statuses, node_count)
@@ -102,10 +160,13 @@ class NodeRunner:
         if outcome.target:
             self.called.add(node)
         if isinstance(reply, Failure):
+            if reply.kind == "waiting":
+                raise reply
             failure = traced(reply, mapping, params, skipped)
+            self.wrote |= failure.maybe_executed and not target.idempotent
             if (outcome.target or target).has_rules and not call.passed_rules:
                 raise failure  # a backup or the cache would give what a rule may refuse
-            return await self._after_failure(node, target, params, failure)
+            return await self._after_failure(node, target, params, failure, step)
         self.wrote |= not target.idempotent
         if reply.size > _LARGE:
             _share_text(params, reply.value)
@@ -121,21 +182,27 @@ class NodeRunner:
             cause = "reads a node that was skipped" if skipped else "is absent"
             self.skip_reasons[node] = f"`{getattr(for_each, 'text', 'for_each')}` {cause}"
             return None
-        mapping = but_for_items(node.mapping, self.scope)
+        mapping, step = but_for_items(node.mapping, self.scope), self._step(node)
 
-        def call(item: Any) -> Awaitable[Reply | None]:
+        def call(index: int, item: Any) -> Awaitable[Reply | None]:
             self.scope.item = item  # it is read before anything is awaited
-            return results.kept(self._call_once(node, mapping), is_item=True)
+            calling = self._call_once(node, mapping, step and step.child(str(index)))
+            return results.kept(calling, is_item=True)
 
-        return await call_for_each(items, call, node.settings.max_concurrency)
+        begun = {int(name) for name in step.known_children() if name.isdigit()} if step else set()
+        return await call_for_each(items, call, node.settings.max_concurrency, begun)
 
     async def _after_failure(
-        self, node: Node, target: Target, params: dict[str, Any], failure: Failure
+        self,
+        node: Node,
+        target: Target,
+        params: dict[str, Any],
+        failure: Failure,
+        step: Step | None,
     ) -> Reply:
         is_uncertain_write = failure.maybe_executed and not target.idempotent
-        self.wrote |= is_uncertain_write
         skips_backups = is_uncertain_write and not node.settings.backup_after_uncertain_write
-        if reply := await self._backup_or_cache(node, target, params, failure, skips_backups):
+        if reply := await self._backup_or_cache(node, target, params, failure, step, skips_backups):
             return reply
         if skips_backups and any(map(is_backup, node.settings.fallback_strategy)):
             raise failure.replace({"note": _NO_BACKUP})
@@ -147,14 +214,15 @@ class NodeRunner:
         target: Target,
         params: dict[str, Any],
         failure: Failure,
+        step: Step | None,
         skips_backups: bool = False,
     ) -> Reply | None:
         try:
             reply = await self._fallbacks.backup_or_cache(
-                node, target, params, failure, skips_backups
+                node, target, params, failure, skips_backups, step
             )
-        except Failure:  # a backup's write, with an unknown outcome
-            self.wrote = True
+        except Failure as raised:  # a backup's write with an unknown outcome, or one that waits
+            self.wrote |= raised.kind != "waiting"
             self.called.add(node)
             raise
         if reply and reply.fallback and reply.fallback["strategy"] == "plugin":

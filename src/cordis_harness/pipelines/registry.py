@@ -1,21 +1,29 @@
 """The pipelines that a gateway serves, kept in step with its catalog."""
 
 import asyncio
+import contextlib
 import dataclasses
+import functools
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from cordis_harness.catalog.catalog import Catalog
+from cordis_harness.core.call import Call
 from cordis_harness.core.events import CatalogChanged
+from cordis_harness.core.failure import Failure
 from cordis_harness.core.target import Target
 from cordis_harness.pipelines import graph
 from cordis_harness.pipelines.binding import Binder, Bound
 from cordis_harness.pipelines.model import Pipeline
-from cordis_harness.pipelines.run import RunContext, service_of
+from cordis_harness.pipelines.run import RunContext, checker_of, service_of
 from cordis_protocol.contract import Method
-from cordis_protocol.findings import Finding
+from cordis_protocol.findings import ConfigError, Finding
+from cordis_runtime.yaml_file import YamlFile
 
 log = logging.getLogger("cordis.pipelines")
 
@@ -40,8 +48,9 @@ class PipelineSet:
 
 
 class _PipelineMethod(Method):
-    def __init__(self, bound: Bound) -> None:
+    def __init__(self, bound: Bound, check: Callable[[Call], object]) -> None:
         super().__init__(bound.method.spec)
+        self.check = check
         self.bound = bound
 
 
@@ -49,6 +58,12 @@ def bound_of(target: Target) -> Bound:
     """For a target of the kind "pipeline"."""
     assert isinstance(target.method, _PipelineMethod)
     return target.method.bound
+
+
+def check_input(target: Target, call: Call) -> None:
+    """Raises the Failure with which the pipeline would refuse the call before any node."""
+    assert isinstance(target.method, _PipelineMethod)
+    target.method.check(call)
 
 
 def graph_of(target: Target) -> dict[str, Any]:
@@ -71,6 +86,29 @@ class Registry:
         self._set = pipelines
         self._recheck()
 
+    @contextlib.contextmanager
+    def as_they_were(self, files: Mapping[str, bytes], call: Call) -> Iterator[None]:
+        """Has a resumed run use the files that it began with, by id. Raises Failure."""
+        present = self._set.pipelines
+        if all(name in present and present[name].file.data == files[name] for name in files):
+            yield
+            return
+        try:
+            earlier = {name: _compiled(name, files[name], present.get(name)) for name in files}
+        except ConfigError:
+            raise Failure("internal_error", "This version cannot read the run's pipeline") from None
+        pipelines = dataclasses.replace(self._set, pipelines={**present, **earlier})
+        bound = pipelines.bind(self._catalog.index.targets, self._bound)
+        targets = {name: self._target(one) for name, one in bound.items()}
+        start = targets.get(call.request.name.text or "")
+        if start is None:  # they are only its backups
+            yield
+        elif not start.allows(call.caller):
+            raise Failure("forbidden", "This key may no longer make this call")
+        else:
+            with self._catalog.snapshot_with(targets.values(), start) as call.snapshot:
+                yield
+
     def _recheck(self) -> None:
         if self._publishing or not (self._set.pipelines or self._set.notes or self._bound):
             return
@@ -89,8 +127,9 @@ class Registry:
                 self._publishing = False
 
     def _target(self, bound: Bound) -> Target:
-        service = service_of(bound, self._shared)
-        return dataclasses.replace(bound.target, method=_PipelineMethod(bound), service=service)
+        check = checker_of(bound, self._shared)
+        service, method = service_of(bound, check, self._shared), _PipelineMethod(bound, check)
+        return dataclasses.replace(bound.target, method=method, service=service)
 
     def _log_findings(self) -> None:
         """Each once, for as long as it holds. Notes wait until the plugins have started."""
@@ -106,3 +145,14 @@ class Registry:
         for note in sorted(map(str, (f for f in current - self._logged if not f.is_fault))):
             log.warning("%s", note)
         self._logged = current
+
+
+@functools.lru_cache(32)
+def _compiled(name: str, data: bytes, present: Pipeline | None) -> Pipeline:
+    """An earlier file of a pipeline. Who may run it is still for the present one to say."""
+    path = Path(f"{name}.yaml")
+    pipeline = Pipeline(path, YamlFile(path, data=data))
+    if present:
+        rules = {"require": present.settings.require, "approval": present.settings.approval}
+        pipeline.settings = msgspec.structs.replace(pipeline.settings, **rules)
+    return pipeline

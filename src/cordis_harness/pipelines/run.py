@@ -42,24 +42,33 @@ class _Error(NamedTuple):
     failure: Failure
 
 
-def service_of(bound: Bound, shared: RunContext) -> Service:
+def checker_of(bound: Bound, shared: RunContext) -> Callable[[Call], Scope]:
+    """Makes a run's scope, or raises the Failure that refuses it before any node."""
     if bound.faults:
         return _refusing(str(bound.faults[0]))
     pipeline, scope_of = bound.pipeline, scope_maker(bound, shared.hash_user)
 
-    async def serve(call: Call) -> Reply:
+    def check(call: Call) -> Scope:
         if pipeline.id in call.request.intent_trace[1:]:
             raise Failure("unavailable", "The pipeline was reached again from within itself")
         scope = scope_of(call.request)
         bound.preflight.check(call.request, scope)
+        return scope
+
+    return check
+
+
+def service_of(bound: Bound, check: Callable[[Call], Scope], shared: RunContext) -> Service:
+    async def serve(call: Call) -> Reply:
+        scope = check(call)
         call.attempts = 1
         return await _Run(bound, call, scope, shared).result()
 
     return serve
 
 
-def _refusing(fault: str) -> Service:
-    async def refuse(call: Call) -> Reply:
+def _refusing(fault: str) -> Callable[[Call], Scope]:
+    def refuse(call: Call) -> Scope:
         # A fault names files and other plugins.
         shown = f": {fault}" if call.caller.unrestricted else "; see the gateway's log"
         raise Failure("unavailable", f"The pipeline does not fit its plugins{shown}")
@@ -82,12 +91,16 @@ class _Run:
         self._violation: str | None = None
         self._drift: str | None = None
         self._with_content: dict[str, Reply] = {}  # by node
+        self._waiting: Failure | None = None
 
     async def result(self) -> Reply:
         pipeline = self._bound.pipeline
         async with self._tasks:
             for node in pipeline.starts:
                 self._tasks.create_task(self._follow(node))
+        if self._waiting:
+            ended = {node: entry for node, entry in self._report.items() if entry}
+            raise self._waiting.replace(nodes=ended)
         if reached := [self._errors[node.id] for node in pipeline.ends if node.id in self._errors]:
             first = min(reached)
             raise self._failure(first.failure, first.node)
@@ -118,6 +131,9 @@ class _Run:
             except asyncio.CancelledError as error:
                 tasks.drop_frames(error)
                 raise
+            except Failure as waiting:  # other branches go on, as far as they can without it
+                self._waiting = waiting.detached()
+                return
             ended, node = node, None
             for later in ended.then:
                 arrived = self._arrived[later] = self._arrived.get(later, 0) + 1
@@ -152,6 +168,9 @@ class _Run:
         self._record(node, reply, error, started)
 
     def _error_at(self, node: Node, failure: Failure) -> _Error:
+        """Raises the failure again if it says that the node is waiting, and so has not ended."""
+        if failure.kind == "waiting":
+            raise failure
         return _Error(len(self._runner.scope.statuses), node.id, failure.detached())
 
     def _record(
@@ -184,9 +203,14 @@ class _Run:
                 entry["error"] |= {"message": message, "data": data}
         else:
             entry = {"status": "skipped", "reason": self._runner.skip_reasons[node]}
-        if node not in self._runner.called:
-            self._tell_not_called(node, entry["status"], error)
-        entry["duration_ms"] = int((self._clock() - started) * 1e6) / 1000
+        step = self._call.step and self._call.step.child(node.id)
+        entry["duration_ms"] = step and step.recall("duration_ms")
+        if entry["duration_ms"] is None:  # else it ended before the run was resumed
+            if node not in self._runner.called:
+                self._tell_not_called(node, entry["status"], error)
+            entry["duration_ms"] = int((self._clock() - started) * 1e6) / 1000
+            if step:
+                step.note("duration_ms", entry["duration_ms"])
         scope.statuses[node.id] = entry["status"]
         self._report[node.id] = entry
         self._report_progress(node, entry)

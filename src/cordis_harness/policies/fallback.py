@@ -121,6 +121,7 @@ class FallbackChain:
             return None
         name = Name("method", backup.plugin, backup.method.name)
         child = call.child(target.id, name, request.params, now, request.node)
+        child.step = call.step and call.step.backup(backup.id)
         if backup.allows(call.caller):
             child.progress = call.progress
         result = (await dispatch.call(child)).result
@@ -130,7 +131,7 @@ class FallbackChain:
             return result
         is_harmless = not result.maybe_executed or backup.idempotent or target.idempotent
         is_passed_on = result.delivery is Delivery.DECLINED and not self._covers_refusals
-        if is_harmless and not is_passed_on:
+        if is_harmless and not is_passed_on and result.kind != "waiting":
             return None
         raise result
 

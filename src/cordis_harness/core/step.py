@@ -1,0 +1,34 @@
+"""A call's place in a run: what the dispatcher and the pipeline engine ask of a run's journal."""
+
+from typing import TYPE_CHECKING, Any, Protocol
+
+from cordis_harness.core.failure import Failure
+
+if TYPE_CHECKING:
+    from cordis_harness.core.call import Call
+
+
+class Step(Protocol):
+    """It is named by its path, so it is the same after a restart, in whatever order calls end."""
+
+    @property
+    def idempotency_key(self) -> str | None:
+        """For the plugin. None while the run is not stored."""
+
+    def child(self, name: str) -> "Step":
+        """That of a node, or of an item of its `for_each`."""
+
+    def backup(self, name: str) -> "Step":
+        """That of a call that stands in for this one."""
+
+    def known_children(self) -> set[str]:
+        """The names of those that had begun before the run was resumed."""
+
+    def recall(self, what: str) -> Any:
+        """What was noted before the run was resumed, as plain JSON; or None."""
+
+    def note(self, what: str, value: Any) -> None:
+        """It is stored before the run sends another call."""
+
+    def earlier_failure(self, call: "Call") -> Failure | None:
+        """How its write ended, if that was sent before the run was resumed."""

@@ -1,0 +1,82 @@
+"""The layer at which a call whose input has passed becomes a run, or waits for approval."""
+
+from collections.abc import Awaitable, Callable
+
+from cordis_harness.auth.rules import Rule
+from cordis_harness.core.call import Call, Reply, Service
+from cordis_harness.core.failure import Failure
+from cordis_harness.core.principal import GATEWAY
+from cordis_harness.core.target import Target
+from cordis_harness.expressions import of_calls
+from cordis_harness.expressions.paths import ExpressionError
+from cordis_harness.pipelines.registry import check_input
+from cordis_harness.runs.journal import step_of
+from cordis_harness.runs.record import PendingCall
+from cordis_protocol import json_codec
+
+APPROVED = "approved"  # a step's note: the digest of the call that was shown
+
+
+def layer(target: Target, inner: Service) -> Service:
+    needs_approval = _condition(target)
+    is_pipeline = target.kind == "pipeline"
+
+    async def in_run(call: Call) -> Reply:
+        step = step_of(call)
+        if is_pipeline and (step.journal.accept or target.approval):
+            check_input(target, call)
+        if needs_approval(call):
+            _require_approval(target, call)
+        if not step.path or (target.idempotent and not is_pipeline):  # a write settles later
+            await step.settle(call)
+        return await inner(call)
+
+    def plain(call: Call) -> Awaitable[Reply]:
+        return inner(call) if call.step is None else in_run(call)
+
+    def guarded(call: Call) -> Awaitable[Reply]:
+        if call.step:
+            return in_run(call)
+        if call.caller is not GATEWAY and needs_approval(call):
+            raise Failure("forbidden", "This needs approval, and cannot wait for it here")
+        return inner(call)
+
+    return guarded if target.approval else plain
+
+
+def _condition(target: Target) -> Callable[[Call], bool]:
+    """Only an expression that gives false lets a call through."""
+    if isinstance(target.approval, bool):
+        return lambda call: bool(target.approval)
+    try:
+        rule = Rule(target.approval)
+    except ExpressionError:
+        return lambda call: True
+
+    def holds(call: Call) -> bool:
+        try:
+            return rule.evaluate(of_calls.scope_of(call.request, rule.reads_caller)) is not False
+        except ExpressionError:
+            return True
+
+    return holds
+
+
+def _require_approval(target: Target, call: Call) -> None:
+    """Raises Failure unless exactly this call has been approved."""
+    if target.kind == "unknown":  # its input cannot be checked, and only a backup could answer
+        call.passed_rules = False
+        raise Failure("unavailable", "The plugin is not up", retry_after_s=1)
+    step, request = step_of(call), call.request
+    digest = json_codec.digest([target.id, request.params])
+    if step.recall(APPROVED) != digest:
+        pending = PendingCall(
+            path=step.path,
+            digest=digest,
+            target=target.id,
+            params=request.params,
+            fixed=tuple(target.curation.fixed),
+            node=request.node.id if request.node else None,
+        )
+        step.journal.pending.append(pending)
+        raise Failure("waiting", "The call is waiting for approval")

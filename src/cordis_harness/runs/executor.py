@@ -1,0 +1,279 @@
+"""Executes runs on this gateway: starts and resumes them, and stores how each execution ends."""
+
+import asyncio
+import contextlib
+import copy
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable, Coroutine, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from cordis_harness.auth.callers import KnownCaller
+from cordis_harness.catalog.catalog import Catalog
+from cordis_harness.catalog.dispatcher import Dispatcher
+from cordis_harness.config.runs import RunSettings
+from cordis_harness.core.call import Call, CallRequest, Reply
+from cordis_harness.core.events import Events
+from cordis_harness.core.failure import Delivery, Failure
+from cordis_harness.core.principal import Caller, Principal
+from cordis_harness.core.room import wait_for_room
+from cordis_harness.database.errors import DatabaseError
+from cordis_harness.pipelines.registry import Registry
+from cordis_harness.runs.journal import Journal
+from cordis_harness.runs.record import NEVER, Payload, Run, Status
+from cordis_harness.runs.storage import Checkpoints, Storage
+from cordis_runtime import memory, tasks
+
+log = logging.getLogger("cordis.runs")
+
+_MAX_INTERRUPTIONS = 100  # in a row: the run itself may be what ends its gateways
+_PLUGINS_START_S = 60
+_RETRY_S = 0.5
+_WEIGHT = 4  # of a payload in memory, against its stored size
+
+
+@dataclass
+class Parts:
+    """What runs use of the gateway."""
+
+    storage: Storage
+    dispatch: Dispatcher
+    catalog: Catalog
+    pipelines: Registry
+    events: Events
+    budget: memory.Budget
+    caller_of: Callable[[Principal], Caller]
+    audit_blockage: Callable[[], str | None]
+    settings: RunSettings = field(default_factory=RunSettings)
+
+
+@dataclass
+class Execution:
+    """A run from when a gateway takes it up until it ends, waits or is paused."""
+
+    journal: Journal
+    run: Run | None = None  # as last stored
+    task: asyncio.Task[None] | None = None
+    is_attended: bool = False  # its caller waits for the answer
+    is_stopped: bool = False
+    is_concluding: bool = False  # its calls have ended
+
+
+class Executor:
+    def __init__(self, parts: Parts) -> None:
+        self.executions: dict[str, Execution] = {}
+        self.has_work = asyncio.Event()  # for upkeep
+        self._parts, self._storage = parts, parts.storage
+        self._ending: Counter[str] = Counter()
+        self._watchers: dict[str, set[asyncio.Event]] = {}
+
+    def holds(self, run_id: str) -> bool:
+        return run_id in self.executions or run_id in self._ending
+
+    @contextlib.contextmanager
+    def watching(self, run_id: str) -> Iterator[asyncio.Event]:
+        """The event is set when this gateway changes the run's status."""
+        event, watchers = asyncio.Event(), self._watchers.setdefault(run_id, set())
+        watchers.add(event)
+        try:
+            yield event
+        finally:
+            watchers.remove(event)
+            if not watchers:
+                del self._watchers[run_id]
+
+    def announce(self, run_id: str) -> None:
+        for event in self._watchers.get(run_id, ()):
+            event.set()
+
+    def spawn(self, execution: Execution, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """The work has memory of its own, as it outlives any request."""
+        run_id, hold = execution.journal.run_id, memory.Hold(self._parts.budget)
+
+        async def held() -> None:
+            memory.work_for(hold)
+            await work
+
+        def release(_: object) -> None:
+            work.close()  # if it was cancelled before it began
+            hold.close()
+            if execution.journal.checkpoints:
+                execution.journal.checkpoints.close()
+            del self.executions[run_id]
+            self.announce(run_id)
+
+        self.executions[run_id] = execution
+        task = execution.task = tasks.spawn(held())
+        task.add_done_callback(release)
+        return task
+
+    def stop(self, execution: Execution) -> None:
+        """Cancels its calls, once."""
+        if execution.task and not execution.is_stopped:
+            execution.is_stopped = execution.journal.is_pausing = True
+            execution.task.cancel()
+
+    def resume(self, run_id: str, execution_number: int) -> None:
+        """Takes the run up, unless another gateway has done so since that execution."""
+        if not self.holds(run_id):
+            execution = Execution(Journal(run_id, self._parts.events))
+            self.spawn(execution, self._resume(execution, execution_number))
+
+    async def conclude(self, execution: Execution, call: Call, result: Reply | Failure) -> None:
+        """Stores how the execution ended, for as long as that takes."""
+        run, journal = execution.run, execution.journal
+        assert run
+        execution.is_concluding = True
+        is_unfinished = isinstance(result, Failure) and result.kind == "waiting"
+        if is_unfinished or (execution.is_stopped and isinstance(result, Failure)):
+            changes = self.suspension(run, journal, result)
+        else:
+            changes = self._ending_of(run, journal, result, call.attempts)
+        while True:
+            try:
+                execution.run = await self._storage.change(run, **changes) or run
+                break
+            except DatabaseError:
+                if execution.is_stopped:
+                    return
+                await asyncio.sleep(_RETRY_S)
+        if execution.run.status == "waiting":
+            self.has_work.set()
+
+    def suspension(self, run: Run, journal: Journal, result: Reply | Failure) -> dict[str, Any]:
+        """The changes that put a run aside, with all that it needs to go on."""
+        assert run.payload
+        journal.note_time()
+        is_waiting = bool(journal.pending) and not journal.is_pausing
+        payload = Payload(
+            request=run.payload.request,
+            pipelines=run.payload.pipelines,
+            journal=journal.entries,
+            first_execution=run.execution + 1,
+            pending=journal.pending if is_waiting else [],
+            nodes=result.nodes,
+        )
+        changes: dict[str, Any] = {"payload": payload, "gateway": None}
+        if is_waiting:
+            now, settings = time.time(), self._parts.settings
+            expires_at = min(now + settings.approval_timeout_s, run.summary.erase_by)
+            due_at = now if settings.notify else expires_at
+            changes |= {"status": "waiting", "expires_at": expires_at, "due_at": due_at}
+        return changes
+
+    async def end(self, run: Run, failure: Failure, status: Status = "failed") -> Run | None:
+        """Ends an unfinished run, wherever it executes. None if it is no longer as it was read."""
+        self._ending[run.id] += 1
+        try:
+            claimed = await self._claim(run) if run.status == "running" else run
+            if claimed is None:
+                return None
+            execution = self.executions.get(run.id)
+            if execution and execution.task is not asyncio.current_task():
+                self.stop(execution)
+            journal = await self._journal_of(claimed)
+            failure = failure.replace(nodes=run.payload and run.payload.nodes)
+            changes = self._ending_of(claimed, journal, failure, 0) | {"key": run.key}
+            return await self._storage.change(claimed, **changes | {"status": status})
+        finally:
+            self._ending -= Counter([run.id])
+            self.announce(run.id)
+
+    def _ending_of(
+        self, run: Run, journal: Journal, result: Reply | Failure, attempts: int
+    ) -> dict[str, Any]:
+        now, duration_ms = time.time(), round((time.monotonic() - journal.started) * 1000, 3)
+        changes: dict[str, Any] = {"status": "succeeded", "gateway": None, "ended_at": now}
+        if isinstance(result, Reply):
+            payload = Payload(reply=result, attempts=attempts, duration_ms=duration_ms)
+        else:
+            result = with_doubt(result, journal)
+            payload = Payload(failure=result.stored(), attempts=attempts, duration_ms=duration_ms)
+            changes["status"] = "failed"
+            if not result.sent:  # nothing has happened, so the request may be tried again
+                changes["key"] = None
+        expires_at = now + self._parts.settings.retention_s
+        return changes | {"payload": payload, "expires_at": expires_at, "due_at": now}
+
+    async def _claim(self, run: Run) -> Run | None:
+        return await self._storage.change(
+            run, execution=run.execution + 1, gateway=self._storage.gateway, has_checkpoints=True
+        )
+
+    async def _journal_of(self, run: Run) -> Journal:
+        earlier = run.payload.journal if run.payload else []
+        later = await self._storage.take_checkpoints(run)
+        journal = Journal(run.id, self._parts.events, [*earlier, *later])
+        journal.started -= journal.used_s
+        return journal
+
+    async def _resume(self, execution: Execution, execution_number: int) -> None:
+        await self._parts.catalog.settled(_PLUGINS_START_S)
+        run = None
+        try:
+            run = await self._storage.get(execution.journal.run_id)
+            if not run or (run.status, run.execution) != ("running", execution_number):
+                return
+            call = await self._call_of(run)
+            if not (run := await self._claim(run)):
+                return
+            journal = await self._journal_of(run)
+        except Failure as failure:
+            if run and failure.kind not in ("unavailable", "overloaded"):  # else upkeep tries again
+                with contextlib.suppress(DatabaseError):
+                    await self.end(run, failure)
+            return
+        assert run.payload
+        journal.is_pausing = execution.journal.is_pausing
+        execution.run, execution.journal = run, journal
+        journal.checkpoints = Checkpoints(self._storage, run)
+        call.step, call.started = journal.root, journal.started
+        if call.request.timeout_ms:
+            call.deadline = call.started + call.request.timeout_ms / 1000
+        await self.conclude(execution, call, await self._replay(call, run.payload))
+
+    async def _call_of(self, run: Run) -> Call:
+        """With its principal's present rights. Raises Failure."""
+        payload = run.payload
+        if not (payload and payload.request):
+            raise Failure("internal_error", "The stored run is damaged")
+        if run.execution - payload.first_execution >= _MAX_INTERRUPTIONS:
+            raise Failure("internal_error", "The run was interrupted too often")
+        request: CallRequest = payload.request
+        caller = self._parts.caller_of(request.principal)
+        if isinstance(caller, KnownCaller) and caller.bucket:  # the call has been counted
+            caller = copy.copy(caller)
+            caller.bucket = None
+        memory.current().caller = caller.name
+        await wait_for_room(run.size * _WEIGHT)
+        return Call(request, caller, time.monotonic())
+
+    async def _replay(self, call: Call, payload: Payload) -> Reply | Failure:
+        try:
+            with self._parts.pipelines.as_they_were(payload.pipelines, call):
+                return (await self._parts.dispatch.call(call)).result
+        except Failure as failure:
+            return failure.detached()
+        except asyncio.CancelledError:
+            return stopped()
+
+
+def running_again(run: Run) -> dict[str, Any]:
+    """The changes for a run that waits no longer."""
+    return {"status": "running", "expires_at": NEVER, "due_at": run.summary.erase_by}
+
+
+def stopped() -> Failure:
+    """What stands for the result of calls that `Executor.stop` has cancelled."""
+    if task := asyncio.current_task():
+        task.uncancel()
+    return Failure("unavailable", "The gateway has stopped")
+
+
+def with_doubt(failure: Failure, journal: Journal) -> Failure:
+    """Once a run has written, nothing may take it for one that is safe to repeat."""
+    if journal.has_written:
+        return failure.replace(delivery=Delivery.UNKNOWN, retry_after_s=None)
+    return failure

@@ -1,0 +1,160 @@
+"""What a run has done so far, by step, so that it can go on without doing any of it again."""
+
+import hashlib
+import time
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any
+
+import msgspec
+
+from cordis_harness.core.call import Call, Reply, Service
+from cordis_harness.core.events import Events, RunAction
+from cordis_harness.core.failure import Delivery, Failure, StoredFailure
+from cordis_harness.core.target import Target
+from cordis_harness.runs.record import Entry, Path, PendingCall
+from cordis_harness.runs.storage import Checkpoints
+
+_BACKUP = ">"  # starts no node's id
+_WRITE = "write"  # true once it may have been sent; then false if it was not, or its failure
+_USED = "used_s"
+
+_INTERRUPTED = "The gateway stopped while this write was in flight, so it was not sent again"
+
+
+class Journal:
+    """Only in memory until it has `checkpoints`. `accept` is awaited once the input passes."""
+
+    def __init__(self, run_id: str, events: Events, earlier: Iterable[Entry] = ()) -> None:
+        self.run_id = run_id
+        self.checkpoints: Checkpoints | None = None
+        self.accept: Callable[[], Awaitable[None]] | None = None
+        self.pending: list[PendingCall] = []
+        self.is_pausing = False  # it is to send no further call
+        self.started = time.monotonic()  # as if it had never waited
+        self._events = events
+        self._notes = {(tuple(path), what): value for path, what, value in earlier}
+        self._earlier = self._notes.copy()
+        self._children: defaultdict[Path, set[str]] = defaultdict(set)
+        self._stood_in_for: set[Path] = set()  # those with a backup that may have written
+        for (path, what), value in self._earlier.items():
+            for depth, name in enumerate(path):
+                self._children[path[:depth]].add(name)
+                if name.startswith(_BACKUP) and what == _WRITE and _may_have_written(value):
+                    self._stood_in_for.add(path[:depth])
+
+    @property
+    def root(self) -> "JournalStep":
+        return JournalStep(self, ())
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [(path, what, value) for (path, what), value in self._notes.items()]
+
+    @property
+    def used_s(self) -> float:
+        """How long it had run at its last checkpoint."""
+        return float(self._notes.get(((), _USED), 0))
+
+    @property
+    def has_written(self) -> bool:
+        return any(_may_have_written(v) for (_, what), v in self._notes.items() if what == _WRITE)
+
+    def note_time(self) -> None:
+        self.root.note(_USED, time.monotonic() - self.started)
+
+
+class JournalStep:
+    """See `core.step.Step`."""
+
+    __slots__ = ("journal", "path")
+
+    def __init__(self, journal: Journal, path: Path) -> None:
+        self.journal, self.path = journal, path
+
+    @property
+    def idempotency_key(self) -> str | None:
+        if self.journal.checkpoints is None:
+            return None
+        return hashlib.sha256(repr((self.journal.run_id, self.path)).encode()).hexdigest()[:32]
+
+    def child(self, name: str) -> "JournalStep":
+        return JournalStep(self.journal, (*self.path, name))
+
+    def backup(self, name: str) -> "JournalStep":
+        return self.child(_BACKUP + name)
+
+    def known_children(self) -> set[str]:
+        return self.journal._children.get(self.path, set())
+
+    def recall(self, what: str) -> Any:
+        return self.journal._earlier.get((self.path, what))
+
+    def note(self, what: str, value: Any) -> None:
+        journal = self.journal
+        journal._notes[self.path, what] = value
+        if journal.checkpoints:
+            journal.checkpoints.add((self.path, what, value))
+            if what != _USED:
+                journal.note_time()
+
+    def earlier_failure(self, call: Call) -> Failure | None:
+        write = self.recall(_WRITE)
+        if type(write) is dict and self.path not in self.journal._stood_in_for:
+            return msgspec.convert(write, StoredFailure).restored()
+        if not (write or self.path in self.journal._stood_in_for):
+            return None
+        request = call.request
+        action = RunAction(
+            "interrupt", self.journal.run_id, call.caller.name, request.trace_id,
+            "/".join(filter(None, request.name.split())), request.node.id if request.node else None,
+        )  # fmt: skip
+        self.journal._events.emit(action)
+        return Failure("unavailable", _INTERRUPTED, delivery=Delivery.UNKNOWN)
+
+    async def settle(self, call: Call) -> None:
+        """Returns once all that came before is stored. Raises Failure if the run must pause."""
+        journal, began = self.journal, time.monotonic()
+        if accept := journal.accept:
+            journal.accept = None
+            await accept()
+        is_stored = journal.checkpoints is None or await journal.checkpoints.flush()
+        if journal.is_pausing or not is_stored:
+            raise Failure("waiting", "The run is paused, and will go on")
+        waited = time.monotonic() - began  # the database's time is not the plugin's
+        if not self.path:
+            call.started = journal.started = journal.started + waited
+        if not (self.path and call.shortened):
+            call.deadline += waited
+
+
+def step_of(call: Call) -> JournalStep:
+    assert isinstance(call.step, JournalStep)
+    return call.step
+
+
+def intent_layer(target: Target, inner: Service) -> Service:
+    """Stores that a run's write is about to be sent, so that it is never sent twice."""
+
+    async def recorded(call: Call) -> Reply:
+        step = step_of(call)
+        step.note(_WRITE, True)
+        try:
+            await step.settle(call)
+            return await inner(call)
+        except Failure as failure:
+            step.note(_WRITE, failure.sent and msgspec.structs.asdict(failure.stored()))
+            raise
+        except BaseException:
+            if not call.attempts:
+                step.note(_WRITE, False)
+            raise
+
+    def announced(call: Call) -> Awaitable[Reply]:
+        return inner(call) if call.step is None else recorded(call)
+
+    return inner if target.idempotent else announced
+
+
+def _may_have_written(write: Any) -> bool:
+    return write["delivery"] == Delivery.UNKNOWN.value if type(write) is dict else bool(write)
