@@ -22,6 +22,7 @@ def main() -> None:
             for spare, _ in gateways[:-1]:
                 spare.stop()
             ready_s = statistics.median(seconds for _, seconds in gateways)
+            time.sleep(1)  # what follows a start, such as storing the tools' definitions
             idle_mb = gateway.memory_mb()
             reload_ms = _median_ms(lambda url=gateway.url: _ok(f"{url}/api/v1/reload", b""))
             list_ms = _median_ms(lambda url=gateway.url: _ok(f"{url}/v1/tools"))

@@ -5,11 +5,12 @@
 
 import itertools
 import json
+import multiprocessing
 import statistics
 import sys
 import time
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,11 @@ from cordis_runtime.serving import free_port
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
 MANY, LARGE, SMALL = 10_000, 1000, 100  # tools: in all, of one plugin, and of each other
+COLLECTED_AFTER_S = 33  # from a gateway's launch until its first full collection is surely over
+_FLOW = {
+    "pipeline_id": "flow",
+    "nodes": [{"id": "a", "capability": "forecast", "input_mapping": {"city": "$.city"}}],
+}
 _HEADERS = rig.AUTH | {"accept": "application/json, text/event-stream"}
 Tools = list[dict[str, Any]]
 
@@ -72,19 +78,32 @@ def speed(models: Iterable[str | None] = (None, MODEL)) -> None:
 
 
 def change(models: Iterable[str | None] = (None, MODEL)) -> None:
-    """A plugin describes its tools anew, the gateway reloads, and all is listed and searched."""
+    """Plugins describe every tool anew, the gateway reloads, and all is listed and searched."""
     if not (data := _many()):
         return
     rows = []
+    as_one = {"whole": [tool for own in data[0].values() for tool in own]}
     for model in models:
+        by = "model" if model else "words"
         with rig.Rig() as on:
-            gateway, by = _cordis(on, data[0], model), "model" if model else "words"
+            gateway = _cordis(on, data[0], model)
             rows.append([f"{by}: first listing", *_during(gateway, _list_and_search, gateway)])
-            for name in ("p0", "p1", "large"):
-                waits = _during(gateway, _edit, gateway, on.root / name / "describe")
-                rows.append([f"{by}: {len(data[0][name]):,} tools change", *waits])
+            changes = {f"a plugin of {SMALL}": ["p0"], f"a plugin of {LARGE:,}": ["large"]}
+            if not model:  # embedding them all again would take minutes
+                changes[f"all {len(data[0])} plugins"] = list(data[0])
+            for what, names in changes.items():
+                waits = _during(gateway, _edit, gateway, [on.root / name for name in names])
+                rows.append([f"{by}: {what}", *waits])
+            if not model:
+                left_s = max(gateway.launched + COLLECTED_AFTER_S - time.monotonic(), 1)
+                rows.append([f"{by}: garbage collection", *_during(gateway, time.sleep, left_s)])
+    with rig.Rig() as on:
+        gateway = _cordis(on, as_one, None)
+        _list_and_search(gateway)
+        waits = _during(gateway, _edit, gateway, [on.root / "whole"])
+        rows.append([f"words: a plugin of {MANY:,}", *waits])
     heads = ["", "took s", "calls", "median ms", "longest ms"]
-    print_table(f"MCP calls while a plugin changes, among {MANY:,} tools", heads, rows)
+    print_table(f"Calls while plugins change, among {MANY:,} tools", heads, rows)
 
 
 def github() -> None:
@@ -106,12 +125,18 @@ def _many() -> tuple[dict[str, Tools], list[str]] | None:
     sets = list(filter(None, map(search_sets.load, search_sets.SETS)))
     if not sets:
         return None
-    distinct = {tool["name"]: tool for data in sets for tool in data.tools}
-    tools = itertools.cycle(distinct.values())
+    distinct = {tool["name"]: tool for data in sets for tool in data.tools}.values()
+    tools = (_numbered(tool, turn) for turn in itertools.count() for tool in distinct)
     sizes = {"large": LARGE} | {f"p{n}": SMALL for n in range((MANY - LARGE) // SMALL)}
     plugins = {name: list(itertools.islice(tools, size)) for name, size in sizes.items()}
     queries = [query for data in sets for query, _ in data.requests]
     return plugins, queries[:: len(queries) // 40]
+
+
+def _numbered(tool: dict[str, Any], turn: int) -> dict[str, Any]:
+    """A copy that shares neither its name nor its input schema with that of another turn."""
+    schema = tool["input_schema"] | {"title": f"{tool['name']} {turn}"}
+    return tool | {"name": tool["name"] + "_again" * turn, "input_schema": schema}
 
 
 def _cordis(on: rig.Rig, plugins: dict[str, Tools], model: str | None) -> rig.Server:
@@ -125,7 +150,9 @@ def _cordis(on: rig.Rig, plugins: dict[str, Tools], model: str | None) -> rig.Se
         (on.root / name).mkdir(exist_ok=True)
         (on.root / name / "describe").write_text(json.dumps({"name": name, "methods": tools}))
         entries.append({"name": name, "endpoint": f"http://127.0.0.1:{port}/{name}"})
-    gateway = on.gateway(entries, search={"model": model})
+    gateway = on.gateway(
+        entries, {"flow.json": json.dumps(_FLOW)}, search={"model": model}, pipelines=["flow.json"]
+    )
     count = sum(map(len, plugins.values())) + 1
 
     def serves_all() -> bool:
@@ -186,28 +213,51 @@ def _timed(server: rig.Server, queries: list[str]) -> tuple[float, float]:
 
 
 def _during(gateway: rig.Server, action: Any, *arguments: Any) -> list[str]:
-    """How long the action took, and the calls that were made meanwhile."""
-    call = {"name": "call_tool", "arguments": {"name": "forecast", "arguments": {"city": "A"}}}
-    _mcp(gateway, "tools/call", call)
-    with ThreadPoolExecutor(1) as pool:
-        began, acting, waits = time.monotonic(), pool.submit(action, *arguments), []
-        while not acting.done():
-            started = time.monotonic()
-            _mcp(gateway, "tools/call", call)
-            waits.append(time.monotonic() - started)
-            time.sleep(0.002)
-        acting.result()
+    """How long the action took, and the calls made meanwhile: by MCP, directly and in a pipeline.
+
+    The action has a process of its own, so that it cannot hold up the caller.
+    """
+    params = {"city": "A"}
+    by_mcp = {"name": "call_tool", "arguments": {"name": "forecast", "arguments": params}}
+
+    def direct(target: str) -> None:
+        body = json.dumps({"target": target, "params": params}).encode()
+        status, answer = rig.fetch(f"{gateway.url}/v1/plugins/call", body, rig.AUTH)
+        assert status == 200, answer
+
+    ways = [partial(_mcp, gateway, "tools/call", by_mcp)]
+    ways += [partial(direct, "forecast"), partial(direct, "flow")]
+    for way in ways:
+        way()
+    acting = multiprocessing.get_context("fork").Process(target=action, args=arguments)
+    began, waits = time.monotonic(), []
+    acting.start()
+    for way in itertools.takewhile(lambda _: acting.is_alive(), itertools.cycle(ways)):
+        started = time.monotonic()
+        way()
+        waits.append(time.monotonic() - started)
+        time.sleep(0.002)
+    assert acting.exitcode == 0
     in_ms = [f"{wait * 1000:.1f}" for wait in (statistics.median(waits), max(waits))]
     return [f"{time.monotonic() - began:.1f}", f"{len(waits):,}", *in_ms]
 
 
-def _edit(gateway: rig.Server, file: Path) -> None:
-    mark = f"edited{file.parent.name}"
-    edited = file.with_suffix(".new")
-    edited.write_text(file.read_text().replace('"description": "', f'"description": "{mark} '))
-    edited.replace(file)
+def _edit(gateway: rig.Server, folders: list[Path]) -> None:
+    """Until each tool's change has been reported, listed and indexed."""
+
+    def reported() -> int:
+        time.sleep(0.1)
+        return gateway.log.read_text().count("a tool was changed")
+
+    mark, expected = f"edited{time.monotonic_ns()}", reported()
+    for folder in folders:
+        text = (folder / "describe").read_text()
+        (folder / "new").write_text(text.replace('"description": "', f'"description": "{mark} '))
+        (folder / "new").replace(folder / "describe")
+        expected += text.count('"input_schema"')
     assert rig.fetch(f"{gateway.url}/api/v1/reload", b"", rig.AUTH)[0] == 200
     rig.wait_until(lambda: mark in _answer(gateway, mark))
+    rig.wait_until(lambda: reported() >= expected)
     _list_and_search(gateway)
 
 

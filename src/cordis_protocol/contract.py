@@ -82,7 +82,7 @@ class Example(Settings, frozen=True, kw_only=True):
     description: str = ""
 
 
-class MethodSpec(Settings, frozen=True, kw_only=True):
+class MethodSpec(Settings, frozen=True, kw_only=True, gc=False):  # it is in no cycle
     name: str
     """The method's name; with `methods`, the plugin's."""
     version: str | None = None

@@ -1,5 +1,6 @@
 """Attributes that are made when first read, and of which only so many are kept."""
 
+import contextlib
 import threading
 import weakref
 from collections import deque
@@ -29,8 +30,9 @@ class Shelf:
                 reference, its_name, freed = self._entries.popleft()
                 self._size -= freed
                 if oldest := reference():
-                    vars(oldest).pop(its_name, None)
-            vars(owner)[name] = value
+                    with contextlib.suppress(AttributeError):  # two threads may both have made it
+                        delattr(oldest, its_name)
+            setattr(owner, name, value)  # `vars` would make a dict, for the collector to visit
             self._entries.append((weakref.ref(owner), name, size))
             self._size += size
 

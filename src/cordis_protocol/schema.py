@@ -1,7 +1,6 @@
 """A contract's JSON Schema: its forms for readers, and its checks."""
 
 import functools
-import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +8,7 @@ from cordis_protocol import json_codec, patterns
 from cordis_protocol.drafts import normalise
 from cordis_protocol.kept import Shelf
 from cordis_protocol.problems import Problem
-from cordis_protocol.validator import DRAFT_7, TOO_SLOW, SchemaError, Validator
+from cordis_protocol.validator import DRAFT_7, TOO_SLOW, SchemaError, Validator, is_only_draft_7
 
 __all__ = ["DRAFT_7", "Problem", "Schema", "SchemaError", "normal_form"]
 
@@ -23,25 +22,20 @@ decoded = DECODED.keeps(lambda schema, _: len(schema.text))
 class Schema:
     """Raises SchemaError. Its forms are shared, so never change them.
 
-    It is held as JSON text, which is small and no work for the garbage collector. The other forms
-    are made when they are needed.
+    It is held as compact JSON, which is small and no work for the garbage collector, and it may be
+    given as such bytes. The other forms are made when they are needed.
     """
 
     def __init__(self, source: Any) -> None:
-        self.text = json_codec.encode(source)
+        self.text = source if type(source) is bytes else json_codec.encode(source)
         checked = json_codec.decode(self.text)
-        # Only compiling finds every fault, such as a bad pattern or reference.
-        self._is_draft_7 = Validator(checked).published is not checked
+        self._is_draft_7 = is_only_draft_7(checked, self.text)
         self.digest = json_codec.digest(checked)
 
     @staticmethod
     def shared(source: Any) -> "Schema":
-        """One that is in use already, if it has the same text."""
-        schema = _in_use.get(json_codec.encode(source))
-        if schema is None:
-            schema = Schema(source)
-            _in_use[schema.text] = schema
-        return schema
+        """The same object as for an equal source of late, so that it is compiled once."""
+        return _schema_of(json_codec.encode(source))
 
     @decoded
     def source(self) -> Any:
@@ -83,7 +77,9 @@ class Schema:
             return TOO_SLOW
 
 
-_in_use = weakref.WeakValueDictionary[bytes, Schema]()
+@functools.lru_cache(maxsize=4096)
+def _schema_of(text: bytes) -> Schema:
+    return Schema(text)
 
 
 def normal_form(source: Any, *, keep_ignored: bool = False) -> Any:

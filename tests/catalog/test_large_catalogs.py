@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import itertools
 import json
 
 import msgspec
@@ -15,6 +16,7 @@ from cordis_harness.core.failure import Blame, Failure
 from cordis_protocol import json_codec, schema
 from cordis_protocol.contract import Contract
 from cordis_protocol.findings import ConfigError
+from cordis_protocol.schema_lint import KEYWORDS
 from tests.support.in_process import Stack, make_call
 from tests.support.virtual_time import now, on_fake_clock
 
@@ -60,6 +62,18 @@ def test_a_bad_contract_is_refused_at_load_with_its_place(changes):
         Contract.from_json(described(3, **changes))
 
 
+def test_a_schema_that_is_accepted_at_load_compiles_at_its_first_call():
+    values = [None, True, -1, 1.5, 1e30, 2**64, "", "(", "#/no", [], ["a", "a"], [{}], {"(": {}}]
+    accepted = 0
+    for keyword, value in itertools.product(KEYWORDS, values):
+        try:
+            loaded = schema.Schema({"properties": {"p": {keyword: value}}})
+        except schema.SchemaError:
+            continue
+        accepted += loaded.accepts({})
+    assert 100 < accepted < len(KEYWORDS) * len(values) / 2
+
+
 def test_a_description_reads_the_same_in_pieces_as_whole():
     draft_7 = {"type": "array", "items": [{"type": "string"}]}
     text = described(2, output_schema=draft_7, idempotent=None, description="Its own.")
@@ -78,7 +92,7 @@ async def test_an_idle_method_gives_the_garbage_collector_few_objects():
     before = len(gc.get_objects())
     stack = await Stack(contract=Contract.from_json(described(1000)))
     gc.collect()
-    assert len(stack.plugin.targets) == 1000 and len(gc.get_objects()) - before < 12 * 1000
+    assert len(stack.plugin.targets) == 1000 and len(gc.get_objects()) - before < 8 * 1000
 
 
 @on_fake_clock

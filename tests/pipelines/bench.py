@@ -5,6 +5,7 @@ import dataclasses
 import inspect
 import json
 
+from cordis_harness.catalog.index import Index
 from cordis_harness.core.call import Reply
 from cordis_harness.core.events import Events
 from cordis_harness.core.failure import Blame, Delivery, Failure
@@ -80,7 +81,7 @@ class Bench:
         self._pipelines[id] = Pipeline(path)
 
     def bind(self, **options):
-        return PipelineSet(self._pipelines, **options).bind(self._targets, {})
+        return PipelineSet(self._pipelines, **options).bind(Index(self._targets), {})
 
     def findings(self, *nodes, **settings):
         try:

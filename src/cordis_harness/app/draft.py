@@ -14,7 +14,9 @@ from cordis_harness.config.patch import Override
 from cordis_harness.core.call import Call, Reply
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.target import Target
+from cordis_protocol.contract import Method
 from cordis_protocol.findings import Finding
+from cordis_protocol.pacing import paced
 
 
 @dataclass
@@ -33,7 +35,7 @@ class Draft:
                 Target(name, method, not_served, curation=policies.curation_of(method))
                 if method.name in policies.config.methods
                 else Target(name, method, not_served)
-                for method in subject.methods.values()
+                for method in paced(subject.methods.values())
             ]
             targets += known or [Target(name, unknown_method(), not_served, kind="unknown")]
         return Index(
@@ -62,14 +64,16 @@ class Draft:
                 Policies(
                     self.overrides.get(name, Override()), source.config, self.config.settings.cordis
                 ),
-                {
-                    n: m
-                    for contract in reversed(pool.contracts)
-                    for n, m in contract.methods.items()
-                },
+                _methods_of(pool),
             )
             for name, (source, pool) in self.plugins.items()
         }
+
+
+def _methods_of(pool: Pool) -> Mapping[str, Method]:
+    if len(pool.contracts) == 1:
+        return pool.contracts[0].methods
+    return {n: m for contract in reversed(pool.contracts) for n, m in contract.methods.items()}
 
 
 async def not_served(call: Call) -> Reply:

@@ -31,5 +31,5 @@ class PipelineLoader:
 
     def review(self, draft: Draft) -> list[Finding]:
         pipelines, findings = self.load(draft.config)
-        bound = pipelines.bind(draft.index.targets, {}) if pipelines.pipelines else {}
+        bound = pipelines.bind(draft.index, {}) if pipelines.pipelines else {}
         return findings + [finding for one in bound.values() for finding in one.findings]

@@ -1,6 +1,7 @@
 """Reviews who may call what: keys, issuers, their patterns, and `require` rules."""
 
 import asyncio
+import itertools
 import logging
 import re
 import time
@@ -36,7 +37,9 @@ def review_rights(draft: Draft, loader: PipelineLoader) -> Iterator[Finding]:
             for contract in pool.contracts
             for method in contract.features.values()
         )
-        yield from review_patterns(draft.config, Index([*draft.index.targets, *named, *features]))
+        yield from review_patterns(
+            draft.config, Index(itertools.chain(draft.index.targets, named, features))
+        )
     yield from _review_sign_in(draft.config)
     yield from _review_plugin_rules(draft)
     for pipeline in pipelines.values():

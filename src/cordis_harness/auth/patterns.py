@@ -9,6 +9,7 @@ from cordis_harness.config.harness import ConfigFile
 from cordis_harness.core.principal import Patterns
 from cordis_protocol.findings import Finding, Place
 from cordis_protocol.names import did_you_mean, shorten
+from cordis_protocol.pacing import paced
 
 _NEGATION = re.compile(r"^\s*([-!^~！]|not[\s:(])|[/,]\s*[!^！]|\(\?!|\[\^", re.IGNORECASE)
 _NEVER_A_NAME = re.compile(r"^$|\s|^/|/$|^[^/]*[,，]")
@@ -51,10 +52,11 @@ def _patterns_in(auth: AuthSettings) -> Iterator[tuple[Place, str]]:
 
 def _may_match(pattern: str, index: Index) -> bool:
     whole, plugins = Patterns([pattern]), Patterns([pattern.partition("/")[0]])
-    features = (target for some in index.features.values() for target in some.values())
+    named = (own for plugin, own in index.groups.items() if plugins.match(plugin))
     return pattern == "*" or any(
-        plugins.match(t.plugin) if t.kind == "unknown" else whole.match(t.plugin, t.method.name)
-        for t in (*index.targets, *features)
+        t.kind == "unknown" or whole.match(t.plugin, t.method.name)
+        for own in named
+        for t in paced((*own.targets, *own.features))
     )
 
 

@@ -1,6 +1,7 @@
 """A plugin that speaks one of Cordis's own protocols: finding out which, and what they share."""
 
 import asyncio
+import hashlib
 import time
 from collections.abc import Awaitable
 from urllib.parse import urlencode
@@ -18,11 +19,13 @@ from cordis_harness.core.failure import Failure
 from cordis_protocol import json_codec
 from cordis_protocol.contract import Contract, Method
 from cordis_protocol.findings import ConfigError
+from cordis_runtime.worker import Worker
 
 _NOT_SERVED = (404, 405, 501)
 _HANGING_S = 0.45
 
 _LONG_DESCRIPTION = 32 << 10  # bytes
+_reader = Worker("cordis-describe")  # several would pass the interpreter's lock among themselves
 
 
 class NativeBackend(Backend):
@@ -33,6 +36,7 @@ class NativeBackend(Backend):
         self._negotiated = False
         self._explains = True
         self._described: tuple[bytes, Contract] | None = None
+        self._reading: tuple[bytes, asyncio.Future[Contract]] | None = None
         self._configured = source.config.protocol or (
             source.contract and source.contract.spec.protocol
         )
@@ -48,16 +52,17 @@ class NativeBackend(Backend):
             is_passing = reply.status in (408, 429) or (reply.status >= 500 and reply.status != 501)
             if is_passing or (self._described and reply.status != 200):
                 raise Failure("unavailable", f"/describe answered HTTP {reply.status}")
-            if contract is None and self._described and self._described[0] == reply.body:
+            digest = hashlib.sha256(reply.body).digest()
+            if contract is None and self._described and self._described[0] == digest:
                 return self._described[1]
-            contract = contract or await _described_by(reply)
+            contract = contract or await self._described_by(reply, digest)
             said = reply.json_object().get("protocol") if pinned else contract.spec.protocol
             says_jsonrpc = reply.status != 200 or said == "jsonrpc"
             self._use_protocol(self._configured or ("jsonrpc" if says_jsonrpc else "capability"))
         if self.protocol == "jsonrpc":
             contract.require_fit_for_jsonrpc()
         if not self._source.contract:
-            self._described = (reply.body, contract)
+            self._described = (digest, contract)
         return contract
 
     async def health(self) -> Health:
@@ -94,6 +99,19 @@ class NativeBackend(Backend):
     async def close(self) -> None:
         """Connections close with the client, once the last call on them has ended."""
 
+    async def _described_by(self, reply: HttpReply, digest: bytes) -> Contract:
+        """A long one is read in a thread. If the check runs out of time, the next takes it up."""
+        if len(reply.body) < _LONG_DESCRIPTION or reply.status != 200:
+            return _read_description(reply)
+        if self._reading is None or self._reading[0] != digest:
+            self._reading = digest, _reader.run(_read_description, reply)
+        reading = self._reading[1]
+        try:
+            return await asyncio.shield(reading)
+        finally:
+            if reading.done():
+                self._reading = None
+
     def _use_protocol(self, protocol: str) -> None:
         self.protocol = protocol
         wire = jsonrpc.Wire if protocol == "jsonrpc" else capability.Wire
@@ -127,13 +145,6 @@ class NativeBackend(Backend):
             await self._answers("1.1")  # raises if the peer drops any request, not just HTTP/2
             return False
         return True
-
-
-async def _described_by(reply: HttpReply) -> Contract:
-    """Compiling hundreds of methods would hold up calls."""
-    if len(reply.body) < _LONG_DESCRIPTION:
-        return _read_description(reply)
-    return await asyncio.to_thread(_read_description, reply)
 
 
 def _read_description(reply: HttpReply) -> Contract:

@@ -6,7 +6,7 @@ import functools
 import logging
 from collections.abc import Callable, Iterable, Mapping
 
-from cordis_harness.catalog.index import Index
+from cordis_harness.catalog.index import Group, Index, grouped
 from cordis_harness.catalog.plugin import Plugin, Policies
 from cordis_harness.catalog.pool import Pool
 from cordis_harness.catalog.snapshot import Snapshot, Snapshots
@@ -47,6 +47,7 @@ class Catalog:
         self.clock = clock
         self._events, self._factory, self._stacked = events, factory, stacked
         self.stacks = Stacks(stacked)
+        self._groups: dict[str, Group] = {}  # of the plugins
         self._pipelines: list[Target] = []
         self._changed = asyncio.Event()
         self._snapshots = Snapshots(
@@ -138,10 +139,15 @@ class Catalog:
         """Whether there is a new index."""
         rebuilt = [plugin for plugin in plugins if self._rebuild(plugin)]
         if rebuilt or always:
-            methods = (target for plugin in self.plugins.values() for target in plugin.targets)
+            self._groups |= {plugin.name: Group(plugin.targets) for plugin in rebuilt}
+            self._groups = {name: self._groups[name] for name in self.plugins}
+            # For a moment, a discovered plugin may still have a pipeline's name.
+            rivals = (self.plugins[t.plugin] for t in self._pipelines if t.plugin in self.plugins)
+            shared = (target for plugin in rivals for target in plugin.targets)
+            groups = self._groups | grouped([*shared, *self._pipelines])
             discovered = {n for n, plugin in self.plugins.items() if plugin.source.is_discovered}
             withheld = {n: plugin.withheld for n, plugin in self.plugins.items() if plugin.withheld}
-            self.index = Index([*methods, *self._pipelines], discovered, withheld)
+            self.index = Index(groups, discovered, withheld)
             self._snapshots.outdate()
             self._announce()
         return bool(rebuilt) or always

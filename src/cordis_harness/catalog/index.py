@@ -1,7 +1,8 @@
 """Finds a target by the names that a caller gives, showing only what that caller may see."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from functools import cached_property
 
 from cordis_harness.catalog.tool_names import (
@@ -15,44 +16,74 @@ from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import Caller
 from cordis_harness.core.target import Target
 from cordis_protocol.names import near_names, shorten
+from cordis_protocol.pacing import paced
 
 _MAX_COMPARED = 200  # comparing is slow, and a caller chooses how often it happens
 
 
+class Group:
+    """One plugin's targets. It outlives an index, so a change costs only what has changed."""
+
+    def __init__(self, targets: list[Target]) -> None:
+        self.targets = [target for target in targets if target.kind != "feature"]
+        self.features = [target for target in targets if target.kind == "feature"]
+        self.by_method = {t.method.name: t for t in self.targets if t.kind != "unknown"}
+        self.renamed = [target for target in self.targets if target.curation.tool_name]
+
+
+def grouped(targets: Iterable[Target]) -> dict[str, Group]:
+    by_plugin: defaultdict[str, list[Target]] = defaultdict(list)
+    for target in paced(targets):
+        by_plugin[target.plugin].append(target)
+    return {plugin: Group(own) for plugin, own in paced(by_plugin.items())}
+
+
 class Index:
-    """The targets, by name. It is immutable: a change builds a new one.
+    """The targets, by name. It is immutable: a change builds a new one, from groups by plugin.
 
     `withheld` has, by plugin, the methods that exist and are not served.
     """
 
     def __init__(
         self,
-        targets: Iterable[Target],
+        targets: Iterable[Target] | dict[str, Group],
         discovered: Container[str] = (),
-        withheld: Mapping[str, Iterable[str]] | None = None,
+        withheld: Mapping[str, Collection[str]] | None = None,
     ) -> None:
-        self._withheld = withheld or {}
-        targets = list(targets)
-        self.targets = [target for target in targets if target.kind != "feature"]
+        self.groups = targets if isinstance(targets, dict) else grouped(targets)
+        self._discovered, self._withheld = discovered, withheld or {}
         self.features: dict[str | None, dict[str | None, Target]] = {}  # by method, then plugin
-        for target in targets:
-            if target.kind == "feature":
+        for group in self.groups.values():
+            for target in group.features:
                 self.features.setdefault(target.method.name, {})[target.plugin] = target
-        self._tools_of: dict[str, dict[str, Target]] = {}  # by plugin, once one is called
+        self._by_plugin = {name: own.targets for name, own in self.groups.items() if own.targets}
+        # These hold only what has been asked for, and exists.
+        self._tools_of: dict[str, dict[str, Target]] = {}
         self._exact: dict[tuple[str | None, str | None], Target] = {}
-        self._by_plugin: defaultdict[str, list[Target]] = defaultdict(list)
-        self._by_method: defaultdict[str, list[Target]] = defaultdict(list)
-        for target in self.targets:
-            self._by_plugin[target.plugin].append(target)
-            if target.kind != "unknown":
-                self._exact[target.plugin, target.method.name] = target
-                self._by_method[target.method.name].append(target)
-        # A discovered plugin can neither take a configured method's name nor make it ambiguous.
-        taken = {n for p, names in self._withheld.items() if p not in discovered for n in names}
-        for name, rivals in self._by_method.items() if discovered else ():
-            configured = [t for t in rivals if t.plugin not in discovered]
-            if configured or name in taken:
-                self._by_method[name] = configured
+        self._by_method: dict[str, list[Target]] = {}
+
+    @cached_property
+    def targets(self) -> list[Target]:
+        """All but the features."""
+        return list(itertools.chain.from_iterable(self._by_plugin.values()))
+
+    def method(self, plugin: str | None, name: str | None) -> Target | None:
+        """Whoever may call it."""
+        group = self.groups.get(plugin or "")
+        if target := group.by_method.get(name or "") if group else None:
+            self._exact[plugin, name] = target
+        return target
+
+    def _named(self, name: str) -> list[Target]:
+        """A discovered plugin can neither take a configured method's name nor make it ambiguous."""
+        rivals = [own.by_method[name] for own in self.groups.values() if name in own.by_method]
+        configured = [target for target in rivals if target.plugin not in self._discovered]
+        withholding = (p for p, names in self._withheld.items() if name in names)
+        if configured or any(plugin not in self._discovered for plugin in withholding):
+            rivals = configured
+        if rivals:
+            self._by_method[name] = rivals
+        return rivals
 
     @cached_property
     def tools(self) -> dict[str, Target]:
@@ -74,7 +105,7 @@ class Index:
 
     @cached_property
     def _renamed(self) -> dict[str, Target]:
-        return by_configured_name(self.targets)
+        return by_configured_name([t for own in self.groups.values() for t in own.renamed])
 
     @cached_property
     def _unlisted(self) -> dict[str, Target]:
@@ -103,12 +134,15 @@ class Index:
 
     def find(self, plugin: str | None, method: str | None, caller: Caller) -> Target:
         target = self._exact.get((plugin, method))
+        if target is None and plugin is not None and method is not None:
+            target = self.method(plugin, method)
         if target and target.allows(caller):
             return target
         if plugin is None and method is None:
             raise Failure("invalid_request", "Name a `plugin`, a `method` or both")
         if plugin is None:
-            return self._only(self._by_method.get(method or "", []), method or "", caller)
+            name = method or ""
+            return self._only(self._by_method.get(name) or self._named(name), name, caller)
         own = self._by_plugin.get(plugin, [])
         if own and own[0].nodes and own[0].denies(caller):
             raise _forbidden(plugin)
@@ -130,7 +164,7 @@ class Index:
         own = self._by_plugin.get(name, [])
         if len(own) == 1 and own[0].allows(caller):
             return own[0]
-        if any(target.allows(caller) for target in self._by_method.get(name, [])):
+        if any(target.allows(caller) for target in self._by_method.get(name) or self._named(name)):
             return self.find(None, name, caller)
         plugin, slash, method = name.partition("/")
         return self.find(plugin, method if slash else None, caller)
@@ -156,7 +190,7 @@ class Index:
         raise Failure("not_found", f"No such plugin serves {name.method}")
 
     def _pipeline(self, name: str, caller: Caller) -> Target:
-        target = self._exact.get((name, name))
+        target = self._exact.get((name, name)) or self.method(name, name)
         if not (target.allows(caller) if target else caller.may(name, name)):
             raise _forbidden(name)
         if target and target.kind == "pipeline":

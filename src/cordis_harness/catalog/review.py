@@ -13,6 +13,7 @@ from cordis_harness.policies.keyed_breaker import KeyTemplate
 from cordis_protocol.contract import Method
 from cordis_protocol.findings import Place
 from cordis_protocol.names import did_you_mean
+from cordis_protocol.pacing import paced
 
 HOW_TO_REPEAT = "if it is safe to repeat, set `idempotent: true` in its contract or under `methods`"
 
@@ -48,10 +49,25 @@ def review(
                 )
     if loop := _backup_loop(name, plugins):
         yield Remark(("fallback",), f"backups form a loop: {' -> '.join(loop)}")
-    for method in subject.methods.values():
+    remarkable = _remarkable(subject)
+    for method in paced(remarkable):
         yield from _review_method(method, policies)
-    yield from _review_writes(subject)
+    yield from _review_writes(remarkable, policies)
     yield from _review_curation(name, plugins)
+
+
+def _remarkable(subject: Subject) -> list[Method]:
+    """Those with a fallback, a breaker's key or retries that someone asked for. Most have none."""
+    policies = subject.policies
+    whole, named = policies.of_plugin(), {*policies.config.methods, *policies.override.methods}
+    asks_for_retries = policies.override.retry_count or policies.config.retry_count
+    if whole.fallback or asks_for_retries or (whole.circuit_breaker and whole.circuit_breaker.key):
+        return list(subject.methods.values())
+    return [
+        method
+        for name, method in subject.methods.items()
+        if name in named or method.spec.retry_count or method.spec.circuit_breaker
+    ]
 
 
 def _review_curation(name: str, plugins: Mapping[str, Subject]) -> Iterator[Remark]:
@@ -61,12 +77,13 @@ def _review_curation(name: str, plugins: Mapping[str, Subject]) -> Iterator[Rema
             yield Remark(("methods", method, *place), message)
         if own.tool_name:
             renamed[method] = own.tool_name
-    holders: dict[str, list[str]] = {}
+    holders: dict[str, list[str]] = {wanted: [] for wanted in renamed.values()}
     for plugin, other in plugins.items() if renamed else ():
         settings = _method_settings(other)
-        for method in other.methods or settings:
+        for method in paced(other.methods or settings):
             chosen = settings[method].tool_name if method in settings else None
-            holders.setdefault(chosen or tool_name(plugin, method), []).append(f"{plugin}/{method}")
+            if (held := chosen or tool_name(plugin, method)) in holders:
+                holders[held].append(f"{plugin}/{method}")
     for method, wanted in renamed.items():
         if rivals := [one for one in holders.get(wanted, ()) if one != f"{name}/{method}"]:
             message = f"{wanted!r} is also the tool name of {rivals[0]}"
@@ -127,7 +144,7 @@ def _review_method(method: Method, policies: Policies) -> Iterator[Remark]:
                 f"this value breaks the output schema of {method.name}: {problem}",
             )
     key = policy.circuit_breaker and policy.circuit_breaker.key
-    for path in KeyTemplate(key or "").paths:
+    for path in KeyTemplate(key).paths if key else ():
         declared = method.input.normal.get("properties")  # only here, as this compiles the schema
         if declared and path[0] not in declared:
             hint = did_you_mean(path[0], declared)
@@ -136,12 +153,11 @@ def _review_method(method: Method, policies: Policies) -> Iterator[Remark]:
             yield Remark((*place, "key"), message, is_fault=False)
 
 
-def _review_writes(subject: Subject) -> Iterator[Remark]:
+def _review_writes(methods: list[Method], policies: Policies) -> Iterator[Remark]:
     """One remark for each setting, however many methods it reaches."""
-    policies = subject.policies
     limited: dict[tuple[Place, str], list[str]] = {}
-    for name, method in subject.methods.items():
-        policy, own = policies.of_method(method), policies.set_for(name)
+    for method in paced(methods):
+        policy, own = policies.of_method(method), policies.set_for(name := method.name)
         asking = (own, policies.override, policies.config, method.spec)
         effects = {}
         if policy.retry_count and any(source.retry_count for source in asking):

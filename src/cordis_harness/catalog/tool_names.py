@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from cordis_harness.core.target import Target
+from cordis_protocol.pacing import paced
 
 MAX_LENGTH = 51  # with a client's `mcp__cordis__` before it, the 64 that vendors allow
 HASH_MARK = "___"  # which no name without a hash holds
@@ -47,7 +48,7 @@ def tool_names(methods: Sequence[tuple[str, str]]) -> list[str]:
 
     Of those that would share one, the method that it spells exactly keeps it. Others get a hash.
     """
-    names = [tool_name(*method) for method in methods]
+    names = [tool_name(*method) for method in paced(methods)]
     uses = Counter(names)
     return [
         name

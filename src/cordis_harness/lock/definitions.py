@@ -10,6 +10,7 @@ import msgspec
 from cordis_protocol import json_codec
 from cordis_protocol.contract import Contract, MethodSpec
 from cordis_protocol.imported import references_of
+from cordis_protocol.pacing import paced
 
 _SCHEMA_FIELDS = ("input_schema", "output_schema")
 # A release number, or how calls are run: none changes what a model reads or a plugin is sent.
@@ -31,11 +32,11 @@ class Change(msgspec.Struct, frozen=True):
     fields: tuple[str, ...] = ()
 
 
-def definitions_of(contract: Contract) -> Definitions:
-    """It compiles no schema."""
-    tools: dict[str, dict[str, Any]] = {}
+def definitions_of(contract: Contract, *, packed: bool = False) -> Definitions:
+    """It compiles no schema. If `packed`, each tool is JSON text, which takes far less memory."""
+    tools: dict[str, Any] = {}
     shared: defaultdict[str, dict[str, Any]] = defaultdict(dict)
-    for name, method in contract.methods.items():
+    for name, method in paced(contract.methods.items()):
         tool = tools[name] = _described(method.spec)
         for field, schema in zip(_SCHEMA_FIELDS, (method.input, method.output), strict=True):
             tool[field], others = schema.as_given()
@@ -43,6 +44,8 @@ def definitions_of(contract: Contract) -> Definitions:
                 if used not in shared[field]:
                     shared[field][used] = others.get(used, {})
                     waiting += references_of(shared[field][used])
+        if packed:
+            tools[name] = msgspec.Raw(json_codec.encode(tool))
     return Definitions(contract.spec.instructions, tools, dict(shared))
 
 
@@ -54,12 +57,12 @@ def changes(old: Definitions, new: Definitions) -> Iterator[Change]:
         field: _touched(old.shared.get(field, {}), new.shared.get(field, {}))
         for field in _SCHEMA_FIELDS
     }
-    for name in sorted(old.tools.keys() | new.tools.keys()):
+    for name in paced(sorted(old.tools.keys() | new.tools.keys())):
         if name not in old.tools or name not in new.tools:
             yield Change(name, "added" if name in new.tools else "removed")
             continue
-        tool = new.tools[name]
-        fields = differing(old.tools[name], tool)
+        tool = _unpacked(new.tools[name])
+        fields = differing(_unpacked(old.tools[name]), tool)
         fields |= {
             f
             for f, names in touched.items()
@@ -74,6 +77,10 @@ def differing(old: Mapping[str, Any], new: Mapping[str, Any]) -> set[str]:
     encode = json_codec.encode_sorted
     both = old.keys() & new.keys()
     return {*(old.keys() ^ new.keys()), *(k for k in both if encode(old[k]) != encode(new[k]))}
+
+
+def _unpacked(tool: Any) -> Any:
+    return json_codec.decode_trusted(tool) if isinstance(tool, msgspec.Raw) else tool
 
 
 def _touched(old: Mapping[str, Any], new: Mapping[str, Any]) -> set[str]:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -10,13 +11,14 @@ from cordis_harness.catalog.catalog import Catalog
 from cordis_harness.core.events import CatalogChanged, Events, ToolChanged
 from cordis_harness.core.files import replace_file
 from cordis_harness.lock.definitions import Change, Definitions, changes, definitions_of
-from cordis_protocol import json_codec
+from cordis_protocol import json_codec, large_json
 from cordis_protocol.contract import Contract
 
 log = logging.getLogger("cordis.lock")
 
 _FORMAT = 1
 _FOLDER = "tools"
+_REPORTS_AT_ONCE = 50
 
 
 class _Seen(msgspec.Struct):
@@ -28,7 +30,11 @@ class _Seen(msgspec.Struct):
     definitions: msgspec.Raw
 
     def read(self) -> Definitions:
-        return msgspec.convert(json_codec.decode_trusted(bytes(self.definitions)), Definitions)
+        """With its tools packed."""
+        parts = msgspec.json.decode(self.definitions, type=dict[str, msgspec.Raw])
+        tools: Any = msgspec.json.decode(parts.pop("tools", b"{}"), type=dict[str, msgspec.Raw])
+        rest = {key: json_codec.decode_trusted(part) for key, part in parts.items()}
+        return msgspec.structs.replace(msgspec.convert(rest, Definitions), tools=tools)
 
 
 class ToolHistory:
@@ -45,8 +51,10 @@ class ToolHistory:
         while True:
             name, contract = await self._waiting.get()
             seen, found = await asyncio.to_thread(self._compare, name, contract)
-            for change in found:
+            for number, change in enumerate(found, 1):
                 self._report(name, change)
+                if not number % _REPORTS_AT_ONCE:
+                    await large_json.let_others_run()
             if seen:  # only now, so that a stop in between repeats a report and loses none
                 await asyncio.to_thread(self._store, seen)
 
@@ -63,7 +71,7 @@ class ToolHistory:
         last = self._unstored.get(name) or _read(self._path(name))
         if last and last.digest == contract.digest:
             return None, []
-        now = definitions_of(contract)
+        now = definitions_of(contract, packed=True)
         seen = _Seen(_FORMAT, name, contract.digest, msgspec.Raw(json_codec.encode(now)))
         return seen, list(changes(last.read(), now)) if last else []
 

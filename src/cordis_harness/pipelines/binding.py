@@ -3,11 +3,11 @@
 import functools
 import logging
 import math
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from cordis_harness.catalog.index import Index
+from cordis_harness.catalog.index import Index, grouped
 from cordis_harness.config.runs import approval_of
 from cordis_harness.core.call import Call, Reply
 from cordis_harness.core.failure import Failure
@@ -82,23 +82,27 @@ class Binder:
     def __init__(
         self,
         pipelines: Mapping[str, Pipeline],
-        targets: Iterable[Target],
+        index: Index,
         *,
         coercing: frozenset[str],
         others_may_appear: bool,
         earlier: Mapping[str, Bound],
     ) -> None:
         # A discovered plugin loses its name to a pipeline.
-        methods = [t for t in targets if t.kind != "pipeline" and t.plugin not in pipelines]
+        plugins = {
+            name: group
+            for name, group in index.groups.items()
+            if name not in pipelines and group.targets and group.targets[0].kind != "pipeline"
+        }
         self._pipelines = pipelines
         self._coercing = coercing
-        self._may_appear = others_may_appear or any(t.kind == "unknown" for t in methods)
+        self._may_appear = others_may_appear or any(not own.by_method for own in plugins.values())
         self._earlier = earlier
         placeholders = (
             Target(name, _method(pipeline, _ANY_INPUT), _not_served, kind="pipeline")
             for name, pipeline in pipelines.items()
         )
-        self._index = Index([*methods, *placeholders])
+        self._index = Index(plugins | grouped(placeholders))
         self._resolved: dict[str, Target | Failure] = {}
         self.bound: dict[str, Bound] = {}
         for name in pipelines:

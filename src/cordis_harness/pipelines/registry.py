@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import functools
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 
 from cordis_harness.catalog.catalog import Catalog
+from cordis_harness.catalog.index import Index
 from cordis_harness.core.call import Call
 from cordis_harness.core.events import CatalogChanged
 from cordis_harness.core.failure import Failure
@@ -37,10 +38,10 @@ class PipelineSet:
     others_may_appear: bool = False
     notes: tuple[Finding, ...] = ()  # on the files, rather than on one pipeline
 
-    def bind(self, targets: Iterable[Target], earlier: Mapping[str, Bound]) -> dict[str, Bound]:
+    def bind(self, index: Index, earlier: Mapping[str, Bound]) -> dict[str, Bound]:
         return Binder(
             self.pipelines,
-            targets,
+            index,
             coercing=self.coercing,
             others_may_appear=self.others_may_appear,
             earlier=earlier,
@@ -98,7 +99,7 @@ class Registry:
         except ConfigError:
             raise Failure("internal_error", "This version cannot read the run's pipeline") from None
         pipelines = dataclasses.replace(self._set, pipelines={**present, **earlier})
-        bound = pipelines.bind(self._catalog.index.targets, self._bound)
+        bound = pipelines.bind(self._catalog.index, self._bound)
         targets = {name: self._target(one) for name, one in bound.items()}
         start = targets.get(call.request.name.text or "")
         if start is None:  # they are only its backups
@@ -117,7 +118,7 @@ class Registry:
         catalog, pipelines = self._catalog, self._set
         if catalog.joining:  # such a plugin has no targets yet
             pipelines = dataclasses.replace(pipelines, others_may_appear=True)
-        self._bound = pipelines.bind(catalog.index.targets, self._bound)
+        self._bound = pipelines.bind(catalog.index, self._bound)
         served = {b: self._served.get(b) or self._target(b) for b in self._bound.values()}
         if served.keys() != self._served.keys():
             self._served, self._publishing = served, True

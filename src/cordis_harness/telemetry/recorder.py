@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
@@ -74,11 +74,7 @@ class Recorder:
         events.subscribe(ContractViolated, self.on_violation)
         events.subscribe(BreakerChanged, self.on_breaker)
 
-        def forget_the_gone(_: CatalogChanged) -> None:
-            features = (t for each in catalog.index.features.values() for t in each.values())
-            self.forget_all_but((*catalog.index.targets, *features), catalog.plugins)
-
-        events.subscribe(CatalogChanged, forget_the_gone)
+        events.subscribe(CatalogChanged, lambda _: self.forget_the_gone(catalog))
 
     def configure(
         self, logs: LogSettings, tracing: TracingSettings, environ: Mapping[str, str]
@@ -146,17 +142,19 @@ class Recorder:
         level = logging.WARNING if opened else logging.INFO
         log.log(level, "a circuit is %s", event.state, extra={"fields": fields})
 
-    def forget_all_but(self, targets: Iterable[Target], plugins: Iterable[str]) -> None:
+    def forget_the_gone(self, catalog: Catalog) -> None:
         """A plugin that has no contract for the moment keeps its counts."""
-        if not (self.methods or self.pipelines):
-            return
-        names = {(t.plugin, t.method.name) for t in targets if t.kind != "unknown"}
-        between_contracts = set(plugins) - {plugin for plugin, _ in names}
-        for key in self.methods.keys() - names:
-            if key[0] not in between_contracts:
-                del self.methods[key]
+        index = catalog.index
+        served = {name: own for name, own in index.groups.items() if own.by_method or own.features}
+        for plugin, method in list(self.methods):
+            if own := served.get(plugin):
+                stays = method in own.by_method or plugin in index.features.get(method, ())
+            else:
+                stays = plugin in catalog.plugins
+            if not stays:
+                del self.methods[plugin, method]
         for tallies in (self.pipelines, self.nodes):
-            for gone in [key for key in tallies if (key[0], key[0]) not in names]:
+            for gone in [key for key in tallies if not index.method(key[0], key[0])]:
                 del tallies[gone]  # type: ignore[arg-type]
 
     def _start_span(self, call: Call) -> None:

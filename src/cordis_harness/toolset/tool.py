@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import itertools
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -13,8 +15,12 @@ from cordis_harness.core.target import Target
 from cordis_harness.toolset.listed import Listed
 from cordis_protocol import mcp
 from cordis_protocol.contract import Method
+from cordis_protocol.kept import Shelf
 
 T = TypeVar("T")
+_LISTED = Shelf(max_count=2048, max_size=0)
+# A number for each kind of view. Keyed by those, a tool's views are no work for the collector.
+_VIEW_KEYS = defaultdict[tuple[Any, ...], int](itertools.count().__next__)
 
 
 class Tool:
@@ -26,17 +32,21 @@ class Tool:
     def __init__(self, name: str, target: Target, earlier: "Tool | None" = None) -> None:
         self.name = name
         self.target = target
-        self._views: dict[tuple[Any, ...], Any] = {}
+        self._views: dict[int, Any] = {}
         if earlier and earlier.name == name and _look_alike(earlier.target, target):
             self._views = earlier._views
 
-    @functools.cached_property
+    @property
     def method(self) -> Method:
         """The contract as curated. It is for reading; calls are held to the target's."""
+        curation = self.target.curation
+        is_curated = curation.hide or curation.fixed or curation.description is not None
+        return self._curated if is_curated else self.target.method
+
+    @functools.cached_property
+    def _curated(self) -> Method:
         method, curation = self.target.method, self.target.curation
         unlisted = {*curation.hide, *curation.fixed}
-        if not unlisted and curation.description is None:
-            return method
         schema, spec = method.input, method.spec
         if unlisted:
             schema = params.without(schema, given=set(curation.fixed), unlisted=unlisted)
@@ -60,7 +70,7 @@ class Tool:
     def mirrored(self) -> mcp.Mirrored:
         return mcp.mirrored_params(self.method.input.source)
 
-    @functools.cached_property
+    @_LISTED.keeps(lambda tool, _: 0)
     def listed(self) -> Listed:
         return Listed(self.method)
 
@@ -76,12 +86,12 @@ class Tool:
             return self
         unpromised = dataclasses.replace(self.target, lists_output=False)
         tool = Tool(self.name, unpromised)
-        tool._views = self._views.setdefault((Tool.shown_to,), {})
+        tool._views = self._views.setdefault(_VIEW_KEYS[Tool.shown_to,], {})
         return tool
 
     def view(self, make: Callable[..., T], *options: Any) -> T:
         """`make(self, *options)`, kept until what models see of the target changes."""
-        key = (make, *options)
+        key = _VIEW_KEYS[make, *options]
         if key not in self._views:
             self._views[key] = make(self, *options)
         return self._views[key]  # type: ignore[no-any-return]

@@ -16,9 +16,9 @@ from cordis_harness.core.principal import Caller
 from cordis_harness.core.target import Outcome, Target
 from cordis_harness.toolset.selection import EVERYTHING, Selection
 from cordis_harness.toolset.tool import Tool
-from cordis_harness.toolset.worker import Worker
 from cordis_protocol import json_codec
 from cordis_protocol.pacing import paced
+from cordis_runtime.worker import Worker
 
 __all__ = ["Tool", "Toolset", "entries_of"]
 

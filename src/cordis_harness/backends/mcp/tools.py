@@ -13,6 +13,7 @@ from cordis_harness.config.harness import PluginSource
 from cordis_protocol import hints, mcp
 from cordis_protocol.contract import MethodSpec
 from cordis_protocol.imported import ImportedSchema
+from cordis_protocol.pacing import paced
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +45,7 @@ def offer_of(
     if source.contract is None or source.config.include:
         builder.features = features.specs_of(greeting, schemes, builder.wants)
     builder.wants(features.ELICITATION)  # so that a pattern for it is known to match
-    for tool in map(members, tools):
+    for tool in map(members, paced(tools)):
         name = text_of(tool.get("name"))
         if not builder.wants(name):
             continue

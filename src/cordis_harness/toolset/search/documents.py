@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
+
+import msgspec
 
 from cordis_harness.toolset.tool import Tool
 from cordis_protocol.subschemas import HOLD_SCHEMAS, applicable
@@ -13,7 +15,7 @@ _SENTENCE_END = re.compile(r"[.!?]\s|[\n。]")
 _WALKED = HOLD_SCHEMAS - {"$defs", "definitions"}  # those in use are reached by `$ref`
 
 
-class Document(NamedTuple):
+class Document(msgspec.Struct, frozen=True, gc=False):
     tool: str
     name: str
     description: str

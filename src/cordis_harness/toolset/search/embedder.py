@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cordis_harness.toolset.search.documents import Document
-from cordis_harness.toolset.worker import Worker
 from cordis_protocol.names import shorten
 from cordis_runtime import tasks
+from cordis_runtime.worker import Worker
 
 if TYPE_CHECKING:
     from cordis_harness.toolset.search.meaning import MeaningIndex, Model, Vector

@@ -13,9 +13,9 @@ from cordis_harness.toolset.search.documents import Document, document
 from cordis_harness.toolset.search.embedder import Embedder
 from cordis_harness.toolset.selection import Selection
 from cordis_harness.toolset.tools import Tool, Toolset, entries_of
-from cordis_harness.toolset.worker import Worker
 from cordis_protocol.pacing import paced
 from cordis_runtime import tasks
+from cordis_runtime.worker import Worker
 
 if TYPE_CHECKING:
     from cordis_harness.toolset.search.words import WordIndex

@@ -1,4 +1,4 @@
-"""Long work on tools, done in a thread in such a way that calls hardly notice."""
+"""A thread for one kind of long work. Its jobs use `paced`, so that calls hardly notice."""
 
 import asyncio
 import functools
@@ -19,5 +19,5 @@ class Worker:
     def _executor(self) -> ThreadPoolExecutor:
         return ThreadPoolExecutor(1, self._name)
 
-    async def run(self, job: Callable[..., T], *arguments: Any) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._executor, job, *arguments)
+    def run(self, job: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
+        return asyncio.get_running_loop().run_in_executor(self._executor, job, *arguments)
