@@ -16,7 +16,7 @@ class CallRecord(msgspec.Struct, omit_defaults=True, gc=False):
     trace_id: str
     span_id: str
     parent_span_id: str | None
-    status: str  # success, fallback, error or cancelled
+    status: str  # success, fallback, error, cancelled, or waiting for approval
     duration_ms: float
     caller: str | None = None
     attempts: int | None = None

@@ -60,7 +60,9 @@ def body_of(run: Run, viewer: Caller) -> dict[str, Any]:
         calls = [_shown(call, viewer) for call in payload.pending]
         described["approval"] = {"id": run.approval_id, "calls": calls}
         if sees_all(viewer):
-            described["approval"]["context"] = payload.request.context
+            request = payload.request
+            described["approval"] |= {"context": request.context, "user": request.principal.user}
+            described["approval"]["nodes"] = payload.nodes or {}
     if result is None:
         return {"run": described}
     request = CallRequest(Name("target", None), {}, GATEWAY.principal({}))

@@ -37,6 +37,7 @@ class Access(enum.Enum):
     OPEN = enum.auto()  # anyone
     CALL = enum.auto()  # any caller; handlers show and serve only what the caller may use
     METRICS = enum.auto()
+    APPROVE = enum.auto()  # for approvers too
     OPERATE = enum.auto()  # reading an operator's data
     CHANGE = enum.auto()  # always needs an admin key
 
@@ -191,6 +192,8 @@ def key_hash_of(request: Request) -> str:
 def authorize(caller: Caller, access: Access) -> None:
     """Raises Failure."""
     reads_metrics = isinstance(caller, KnownCaller) and caller.reads_metrics
+    if access is Access.APPROVE and caller.approver:
+        return
     if not (caller.admin or caller is LOCAL or (access is Access.METRICS and reads_metrics)):
         note = f"; {ADMIN_WITH_DENY}" if caller.deny else ""
         raise Failure("forbidden", f"This needs an admin key{note}")

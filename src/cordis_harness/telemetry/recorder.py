@@ -193,11 +193,12 @@ class Recorder:
         if is_root:
             key = (call.caller.name, plugin, method)
             usage = self.callers.timelines.get(key) or self.callers.timeline(key, now)
-        tally.add(now, seconds, record.status, record.kind, usage)
+        if is_counted := record.status != "waiting":  # else it counts when it goes on and ends
+            tally.add(now, seconds, record.status, record.kind, usage)
         tally.attempts += call.attempts
         if is_run and (report := getattr(reply or error, "nodes", None)):
             record.nodes = {node: entry["status"] for node, entry in report.items()}
-            self._count_nodes(plugin, now, report)
+            self._count_nodes(plugin, now, report if is_counted else {})
 
         self.traces.add(record, is_root, is_run)
         if self.spans and request.sampled:
@@ -254,6 +255,8 @@ def _record_trouble(
         tally.details["fallbacks", record.fallback, record.kind] += 1
     elif reply:
         record.kind, record.reason = "contract_violation", shorten(reply.violation or "")
+    elif isinstance(error, Failure) and error.kind == "waiting":
+        record.level, record.status = "INFO", "waiting"
     elif isinstance(error, Exception):
         record.status, record.kind = "error", "internal_error"
         if isinstance(error, Failure):
