@@ -21,9 +21,13 @@ def check_same_contract(declared: Contract, served: Contract) -> None:
             f"{name} is only in {'plugin.yaml' if name in declared.methods else '/describe'}"
         )
     for name, method in declared.methods.items():
-        own, other = method.spec, served.methods[name].spec
-        for field in ("input_schema", "output_schema", "idempotent"):
-            if (getattr(own, field) or None) != (getattr(other, field) or None):
+        other = served.methods[name]
+        for field, agrees in {
+            "input_schema": method.input.source == other.input.source,
+            "output_schema": method.output.source == other.output.source,
+            "idempotent": bool(method.spec.idempotent) == bool(other.spec.idempotent),
+        }.items():
+            if not agrees:
                 raise Failed(f"They differ in the {field} of {name}")
 
 
