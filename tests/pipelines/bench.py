@@ -13,7 +13,7 @@ from cordis_harness.core.principal import Caller
 from cordis_harness.core.target import IntakeRules, Target
 from cordis_harness.pipelines.model import Pipeline
 from cordis_harness.pipelines.registry import PipelineSet
-from cordis_harness.pipelines.run import RunContext, service_of
+from cordis_harness.pipelines.run import RunContext, checker_of, service_of
 from cordis_protocol.contract import Method, MethodSpec
 from cordis_protocol.findings import ConfigError, raise_faults
 from tests.support.in_process import FixedTargets, make_call
@@ -97,7 +97,7 @@ class Bench:
         served, shared = [], RunContext(self._served.shared, self.events, lambda user: f"#{user}")
         for bound in self.bind().values():
             raise_faults(bound.findings)
-            service = service_of(bound, shared)
+            service = service_of(bound, checker_of(bound, shared), shared)
             served.append(dataclasses.replace(bound.target, service=service))
         self._served.serve([*self._targets, *served])
         call = make_call(given, caller=Caller("app", ["main"]), context=context, progress=progress)

@@ -1,0 +1,181 @@
+"""Calls that wait for a person."""
+
+import time
+
+import pytest
+
+from tests.support import ways_in
+from tests.support.audit_log import audit_records
+from tests.support.fake_plugin import Raw
+from tests.support.gateway import kind
+from tests.support.processes import at_once, cordis, eventually
+from tests.support.runs import KEYS, decide, key_of, node, reached, submit
+
+
+def shown(gateway, run, who="ann"):
+    return reached(gateway, run, "waiting", who=who)["run"]["approval"]
+
+
+def test_a_waiting_call_survives_a_restart_and_runs_once(site):
+    fixed = {"write": {"fixed": {"amount": 7}}}
+    site.set("writer", approval="writes", methods=fixed)
+    site.set("reader", approval="writes")
+    gateway = site.start()
+    assert gateway.result("read", {"tag": "r"})
+    run = submit(gateway, "writer", {"tag": "w"}, headers={}, timeout_ms=1000)
+    began = time.monotonic()
+    assert shown(gateway, run)["calls"] == [
+        {"target": "writer/write", "params": {"tag": "w", "amount": 7}}
+    ]
+    assert shown(gateway, run, "app")["calls"][0]["params"] == {"tag": "w"}
+    assert [decide(gateway, run, who=who).status_code for who in ("app", "other")] == [403, 404]
+    gateway.kill()
+
+    gateways = [site.start("a"), site.start("b")] if site.database else [site.start()] * 2
+    eventually(lambda: time.monotonic() - began > 1)
+    assert site.tags == ["r"]
+    racers = list(zip(gateways, ("ann", "bob"), strict=True)) * 4
+    answers = at_once(lambda racer: decide(racer[0], run, who=racer[1]).status_code, racers)
+    assert sorted(answers) == [200] + [409] * 7
+    assert reached(gateways[1], run)["result"] == {"tag": "w", "amount": 7}
+    assert site.tags == ["r", "w"]
+    winner, name = racers[answers.index(200)]
+    [record] = eventually(lambda: audit_records(winner.data_dir, action_type="approve"))
+    assert (record["caller"], record["method"], record["detail"]) == (name, "write", {"run": run})
+
+
+def test_no_way_in_runs_it_unapproved(local_site):
+    site = local_site
+    site.set("writer", approval="$.params.amount > 100")
+    site.pipeline("via-writer__write", [node("a", input_mapping="$.input")])
+    gateway = site.start()
+    for way in (ways_in.chat, ways_in.mcp_legacy, ways_in.mcp_modern):
+        answer = way(gateway, "writer__write", {"amount": 101})
+        assert answer.kind == "waiting"
+        assert shown(gateway, answer.error["data"]["run"]["id"])
+    for path, body in (
+        ("/v1/plugins/call", {"target": "writer", "params": {"amount": 101}}),
+        ("/v1/tools/writer__write/call", {"params": {"amount": "no number"}}),
+        ("/api/v1/pipelines/via-writer__write/run", {"input": {}}),
+    ):
+        assert gateway.http.post(path, json=body).json()["run"]["status"] == "waiting"
+    assert site.writer.hits == []
+    for way in ways_in.WAYS_IN:
+        assert way(gateway, "writer__write", {"amount": 100}).kind is None
+    assert len(gateway.http.get("/v1/runs").json()["runs"]) == 6
+
+
+def test_no_one_approves_their_own_call(local_site):
+    site = local_site
+    personal = {"name": "ann", "key": "second-key-of-the-tests", "approver": True}
+    site.config["auth"] = {"keys": [*KEYS, personal]}
+    site.set("writer", approval=True)
+    gateway = site.start()
+    for who, same in (("root", "root"), ("ann", "second")):
+        run = submit(gateway, "writer", headers=key_of(who), context={"user_id": "somebody"})
+        assert kind(decide(gateway, run, who=same)) == "forbidden"
+        assert decide(gateway, run, "reject", "bob", reason="too dear").status_code == 200
+        error = reached(gateway, run, "failed", who=who)["error"]
+        assert (error["data"]["kind"], error["message"][-8:]) == ("forbidden", "too dear")
+        assert decide(gateway, run, who="bob").status_code == 409
+    assert site.writer.hits == []
+
+
+def test_nodes_and_items_wait_while_the_rest_goes_on(local_site):
+    site = local_site
+    site.set("writer", approval="$.params.tag.startsWith('ask')")
+    items = {"for_each": ["ask1", "free", "ask2"], "input_mapping": {"tag": "$.item"}}
+    nodes = [
+        node("first"),
+        node("items", **items, fallback_strategy="skip"),
+        node("beside", "reader", after="first"),
+        node("ask_last"),
+    ]
+    edges = [{"from": "first", "to": "items"}, {"from": "items", "to": "ask_last"}]
+    site.pipeline("inner", nodes, edges=edges)
+    site.pipeline("outer", [node("in", "inner", input_mapping={}, fallback_strategy="skip")])
+    gateway = site.start()
+    run = submit(gateway, "outer", headers={})
+    first = shown(gateway, run)
+    assert sorted(call["params"]["tag"] for call in first["calls"]) == ["ask1", "ask2"]
+    assert shown(gateway, run, "app")["calls"] == [{"node": "items"}] * 2
+    assert site.tags == ["beside", "first", "free"]
+
+    assert decide(gateway, run, approval_id=first["id"]).status_code == 200
+    assert [call["node"] for call in shown(gateway, run)["calls"]] == ["ask_last"]
+    assert decide(gateway, run, approval_id=first["id"]).status_code == 409
+    decide(gateway, run)
+    assert reached(gateway, run)["meta"]["status"] == "success"
+    assert site.tags == ["ask1", "ask2", "ask_last", "beside", "first", "free"]
+
+
+def test_a_backup_waits_too(local_site):
+    site = local_site
+    site.reader.answer = lambda _: Raw(500)
+    site.set("writer", approval=True)
+    site.set("reader", fallback=[{"plugin": "writer"}, "empty"], retry_count=0)
+    site.pipeline("flow", [node("a", "down", fallback_strategy=[{"plugin": "writer"}, "skip"])])
+    site.config["plugins"].append(site.reader.entry("down", retry_count=0))
+    gateway = site.start()
+    for count, target in enumerate(("reader", "flow")):
+        run = submit(gateway, target, {"tag": "a"}, headers={})
+        assert [call["target"] for call in shown(gateway, run)["calls"]] == ["writer/write"]
+        assert len(site.writer.hits) == count
+        decide(gateway, run)
+        assert reached(gateway, run)["meta"]["fallback"]["strategy"] == "plugin"
+        assert len(site.writer.hits) == count + 1
+
+
+def test_what_runs_is_what_was_shown_with_the_rights_of_now(local_site):
+    site = local_site
+    site.set("writer", approval=True, methods={"write": {"fixed": {"amount": 1}}})
+    site.pipeline("flow", [node("old", "reader")], approval=True)
+    gateway = site.start()
+    changed, flow = (submit(gateway, target, headers={}) for target in ("writer", "flow"))
+    revoked = submit(gateway, "writer", headers=key_of("other"))
+
+    site.set("writer", methods={"write": {"fixed": {"amount": 2}}})
+    site.pipeline("flow", [node("new", "reader")], approval=True)
+    site.config["auth"] = {"keys": [key for key in KEYS if key["name"] != "other"]}
+    gateway.write_config(site.config)
+    assert gateway.http.post("/api/v1/reload", headers=key_of("root")).status_code == 200
+    for run in (changed, flow, revoked):
+        decide(gateway, run)
+    assert shown(gateway, changed)["calls"][0]["params"] == {"amount": 2}
+    assert reached(gateway, flow)["result"] == {"tag": "old"}
+    assert reached(gateway, revoked, who="ann")["error"]["data"]["kind"] == "forbidden"
+    assert site.writer.hits == []
+
+
+def test_a_waiting_run_is_announced_and_expires(local_site, fake_plugin):
+    site, chat = local_site, fake_plugin()
+    site.config["plugins"].append(chat.entry("chat", approval="writes"))
+    site.config["runs"] = {"notify": {"plugin": "chat"}, "approval_timeout": "2s"}
+    site.set("writer", approval=True)
+    gateway = site.start()
+    run = submit(gateway, "writer", headers={})
+    assert reached(gateway, run, "failed")["error"]["data"] == {"kind": "timeout"}
+    [notice] = chat.hits
+    assert (notice.params["run_id"], notice.params["target"]) == (run, "writer/write")
+    assert decide(gateway, run).status_code == 409
+    assert site.writer.hits == []
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("plugins: [{name: p, endpoint: 'http://127.0.0.1:9', approval: write}]", "approval"),
+        ("plugins: [{name: p, endpoint: 'http://127.0.0.1:9', approval: }]", "empty"),
+        ("plugins: [{name: p, endpoint: 'http://127.0.0.1:9', approval: ''}]", "empty"),
+        ("pipelines: [flow.yaml]", "$.context.user_id_hash"),
+        ("runs: {notify: {plugin: nobody}}", "runs.notify"),
+    ],
+)
+def test_check_finds_faulty_settings(tmp_path, text, said):
+    (tmp_path / "harness.yaml").write_text(text)
+    (tmp_path / "flow.yaml").write_text(
+        "approval: $.context.user_id_hash != 'x'\nnodes: [{id: a, capability: p}]"
+    )
+    checked = cordis("check", cwd=tmp_path)
+    assert checked.returncode != 0
+    assert said in checked.stdout + checked.stderr
