@@ -25,7 +25,7 @@ log = logging.getLogger("cordis.api")
 _NOBODY = Caller("nobody", allow=())
 _FOLLOW_EVERY = 512 * 1024  # bytes of answers, on average
 _ANSWER_OVERHEAD = 1024
-_METHODS = ("GET", "POST", "PATCH", "DELETE")
+_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 
 
 class FrontDoor:

@@ -6,6 +6,7 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator, Mapping
 
+from cordis_harness.app.credentials import borrowed_broker
 from cordis_harness.app.discovery import open_discovery
 from cordis_harness.app.draft import Draft
 from cordis_harness.app.pipelines import PipelineLoader
@@ -41,10 +42,11 @@ async def surveyed(
             faults += error.findings
     raise_faults(faults)
     pools: dict[str, Pool] = {}
-    try:
+    async with borrowed_broker(config, environ) as broker, contextlib.AsyncExitStack() as closing:
+        closing.push_async_callback(lambda: asyncio.gather(*(p.close() for p in pools.values())))
         for name, source in sources.items():
             pool = pools[name] = new_pool(
-                source, config, environ, signing, lambda: required, waits_long=True
+                source, config, environ, signing, lambda: required, broker, waits_long=True
             )
             if not pool.replicas and not pool.supplier:
                 pool.stop_joining()
@@ -52,8 +54,6 @@ async def surveyed(
         while any(map(_is_being_described, pools.values())):
             await asyncio.sleep(0.02)
         yield Draft(config, {n: (config.plugins[n], pool) for n, pool in pools.items()}, {})
-    finally:
-        await asyncio.gather(*(pool.close() for pool in pools.values()))
 
 
 async def discovered(config: Config, environ: Mapping[str, str]) -> list[Sighting]:
@@ -72,6 +72,10 @@ async def check(config: Config, environ: Mapping[str, str]) -> list[Finding]:
             for name, (_, pool) in draft.plugins.items()
             for finding in _plugin_findings(config, name, pool)
         ]
+        for name, (_, pool) in draft.plugins.items():
+            if pool.accounts and (problem := await pool.accounts.problem()):
+                note = config.plugin_finding(name, "credentials", message=problem, is_fault=False)
+                findings.append(note)
         findings += review(draft, PipelineLoader(), environ)
     try:
         read_lock(lock_path(config))

@@ -8,6 +8,8 @@ from collections.abc import AsyncIterator, Mapping
 
 from cordis_harness.api.calls import CallRoutes
 from cordis_harness.api.chat_tools import ChatRoutes
+from cordis_harness.api.connect_pages import ConnectPages
+from cordis_harness.api.connections import ConnectionRoutes
 from cordis_harness.api.dashboard import DashboardRoutes
 from cordis_harness.api.front import FrontDoor
 from cordis_harness.api.keys import KeyRoutes
@@ -45,6 +47,7 @@ from cordis_harness.catalog.targets import TargetFactory
 from cordis_harness.config.harness import Config
 from cordis_harness.core.events import Events
 from cordis_harness.core.target import Target
+from cordis_harness.credentials.broker import Broker
 from cordis_harness.database.changes import Changes
 from cordis_harness.database.database import Database
 from cordis_harness.database.errors import DatabaseError, WrongDatabase
@@ -79,6 +82,9 @@ class Gateway:
         keys = self._keys = Keys.load(config, environ)
         self._database = Database(config.settings.database, config.data_dir, keys.derive)
         self._changes = Changes(self._database)
+        self.broker = Broker(
+            lambda: self.reloader.config, self._database, self._changes, keys.derive
+        )
         factory = TargetFactory(events, keys.issuer_for, clock)
         catalog = self._catalog = Catalog(events, factory, self._stacked, clock)
         dispatcher = self.dispatcher = Dispatcher(catalog, events)
@@ -101,7 +107,7 @@ class Gateway:
         self._loader = PipelineLoader()
         self._pipelines = Registry(catalog, RunContext(fallbacks, events, keys.hash_user))
         self.reloader = Reloader(
-            config, environ, keys, catalog, events, self._loader, self._prepare
+            config, environ, keys, catalog, events, self._loader, self._prepare, self.broker
         )
         PatternWatch(lambda: self.reloader.config, catalog, events)
         store = new_store(config)
@@ -132,6 +138,7 @@ class Gateway:
         await self._read_database()
         async with (
             contextlib.aclosing(self._database),
+            contextlib.aclosing(self.broker),
             contextlib.aclosing(self._catalog),  # closed late: the audit log's anchor makes a call
             contextlib.aclosing(self._telemetry),
             self._audit.running() if self._audit else contextlib.nullcontext(),
@@ -176,6 +183,8 @@ class Gateway:
             RunRoutes(self._runs),
             PipelineRoutes(dispatcher, self._runs, catalog),
             SignInRoutes(front),
+            ConnectionRoutes(self.broker, catalog, events),
+            ConnectPages(self.broker, catalog, front, events),
             McpRoutes(toolset, events, tool_calls, features, notices),
             ChatRoutes(dispatcher, toolset, finder),
             OpenApiRoutes(toolset),

@@ -8,6 +8,7 @@ from cordis_harness.catalog.local_replicas import LocalProcesses
 from cordis_harness.catalog.pool import Pool
 from cordis_harness.config.governance import Requirements
 from cordis_harness.config.harness import Config, PluginSource
+from cordis_harness.credentials.broker import Broker
 from cordis_harness.discovery.reconciler import require_own_name
 from cordis_harness.policies import compliance
 from cordis_harness.processes.environment import inheritable
@@ -24,6 +25,7 @@ def new_pool(
     environ: Mapping[str, str],
     signing: Signing,
     requirements: Callable[[], Requirements],
+    broker: Broker,
     *,
     waits_long: bool,
 ) -> Pool:
@@ -37,12 +39,14 @@ def new_pool(
 
     is_local = bool(plugin.path or plugin.command)
     reads_file = bool(plugin.spec and "://" not in plugin.spec)  # a large one takes a moment
+    accounts, limit = broker.accounts_for(source), settings.server.max_body_bytes
     pool = Pool(
         source,
-        lambda url: new_backend(source, url, settings.server.max_body_bytes, env | plugin.env),
+        lambda url: new_backend(source, url, limit, env | plugin.env, accounts),
         validate,
         (_LONG_JOIN_S if waits_long else _JOIN_S)[is_local or reads_file],
     )
+    pool.accounts = accounts
     if plugin.is_native and is_local:
         env["CORDIS_LOG_LEVEL"] = settings.log.level
         env |= settings.tracing.plugin_environment()

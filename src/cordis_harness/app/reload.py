@@ -17,6 +17,7 @@ from cordis_harness.catalog.review import Remark
 from cordis_harness.config.harness import Config, PluginSource
 from cordis_harness.core.events import AdminAction, CatalogChanged, Events
 from cordis_harness.core.principal import Caller
+from cordis_harness.credentials.broker import Broker
 from cordis_protocol.findings import ConfigError, Finding, dotted, raise_faults
 
 log = logging.getLogger("cordis.gateway")
@@ -36,11 +37,12 @@ class Reloader:
         events: Events,
         loader: PipelineLoader,
         prepare: Callable[[Draft], Commit],
+        broker: Broker,
     ) -> None:
         self.config = config
         self.lock = asyncio.Lock()  # held by a reload or a PATCH
         self._environ, self._keys, self._catalog, self._events = environ, keys, catalog, events
-        self._loader, self._prepare = loader, prepare
+        self._loader, self._prepare, self._broker = loader, prepare, broker
         self._reviewed: dict[str, object] = {}
         self._logged: dict[str, list[Remark]] = {}
         events.subscribe(CatalogChanged, self._log_remarks)
@@ -76,7 +78,7 @@ class Reloader:
     ) -> Pool:
         return pools.new_pool(
             source, config, self._environ, signing,
-            lambda: self.config.settings.governance.require, waits_long=waits_long,
+            lambda: self.config.settings.governance.require, self._broker, waits_long=waits_long,
         )  # fmt: skip
 
     def _draft(self, config: Config, pools: Mapping[str, Pool]) -> Draft:

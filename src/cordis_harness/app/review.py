@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from cordis_harness.app.credentials import review_credentials
 from cordis_harness.app.discovery import review_discovery
 from cordis_harness.app.draft import Draft
 from cordis_harness.app.pipelines import PipelineLoader
@@ -20,6 +21,7 @@ def review(draft: Draft, loader: PipelineLoader, environ: Mapping[str, str]) -> 
         yield config.file.finding(("tracing", "endpoint"), spans.NEEDS_EXTRA)
     yield from _review_access(draft)
     yield from review_rights(draft, loader)
+    yield from review_credentials(config)
     yield from _review_anchor(draft)
     yield from loader.review(draft)
     yield from _review_scaling(draft)

@@ -11,7 +11,7 @@ from cordis_harness.config.harness import Config
 from cordis_harness.core.principal import Caller
 from cordis_protocol.findings import ConfigError
 from cordis_runtime import serving, tasks
-from cordis_runtime.http import url_of
+from cordis_runtime.http import is_loopback, url_of
 from cordis_runtime.logs import start_logging
 
 log = logging.getLogger("cordis.gateway")
@@ -30,6 +30,7 @@ async def serve(config: Config, environ: Mapping[str, str]) -> None:
     server = serving.Server(gateway.front.handle, host, port, gateway.admission.budget, tls)
     gateway.front.in_flight = server.active
     url = url_of(server.host, server.port, "https" if tls else "http")
+    gateway.broker.local_url = url if is_loopback(server.host) else None
 
     async def reload_on_hangup() -> None:
         while await hangup.wait():

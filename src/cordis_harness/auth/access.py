@@ -130,6 +130,15 @@ class Gate:
         challenge = self.sign_in.challenge(request.scope.path, had_token=had_token)
         request.reply_headers = [*(request.reply_headers or ()), ("www-authenticate", challenge)]
 
+    async def bearer_of(self, key: str) -> Caller:
+        """The holder of a key or an access token that a person has shown. Raises Failure."""
+        caller = self._callers.get(digest := hash_key(key)) or self._managed_holder(key, digest)
+        if caller is None and self._issuers and key.count(".") == 2:
+            return await self._issuers.bearer_of(key)
+        if caller is None or caller.has_expired:
+            raise Failure("unauthenticated", "The key is not known, or has expired")
+        return caller
+
     def caller_of(self, principal: Principal) -> Caller:
         """The present rights of a principal that was stored, as for a run that resumes.
 

@@ -23,7 +23,7 @@ class SignIn:
         self._issuers = [issuer for issuer in issuers if is_protected_url(issuer.issuer)]
         self._url = public_url if self._issuers else None
         # Clients take the first issuer, which would refuse the scopes of another.
-        self._scopes = _scopes_of(self._issuers[0]) if self._issuers else []
+        self._scopes = scopes_of(self._issuers[0]) if self._issuers else []
 
     def metadata(self, resource_path: str) -> dict[str, Any] | None:
         if self._url is None:
@@ -48,7 +48,7 @@ class SignIn:
         return "Bearer " + ", ".join(f'{k}="{value}"' for k, value in parameters.items() if value)
 
 
-def _scopes_of(issuer: OidcIssuer) -> list[str]:
+def scopes_of(issuer: OidcIssuer) -> list[str]:
     if issuer.scopes is not None:
         return list(issuer.scopes)
     usual = (

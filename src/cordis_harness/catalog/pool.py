@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Protocol
 
+from cordis_harness.backends.accounts import Accounts
 from cordis_harness.backends.base import Backend
 from cordis_harness.catalog.replica import Replica, Status
 from cordis_harness.config.harness import PluginSource
@@ -48,6 +49,7 @@ class Pool:
         self.contracts: list[Contract] = []
         self.protocol: str = source.config.protocol or "jsonrpc"
         self.supplier: Supplier | None = None
+        self.accounts: Accounts | None = None  # if it has `credentials`
         self.problem: str | None = None  # why there is no replica, if its supplier knows
         self.on_change: Callable[[], None] = lambda: None
         self.on_notice: Callable[[object], None] = lambda _: None

@@ -12,6 +12,7 @@ from msgspec import Meta
 from cordis_harness.config.policy import Count, Positive, Priority, RateLimit, ResultChars
 from cordis_harness.core.principal import GATEWAY
 from cordis_protocol.contract import Settings, duration_seconds
+from cordis_runtime.cluster.access import is_url
 from cordis_runtime.http import is_loopback
 
 Text = Annotated[str, Meta(min_length=1)]
@@ -32,6 +33,12 @@ def is_protected_url(url: str) -> bool:
     return bool(host) and (
         parts.scheme == "https" or (parts.scheme == "http" and is_loopback(host))
     )
+
+
+def is_oauth_url(url: str) -> bool:
+    """Whether a secret may be sent there, or a browser."""
+    is_plain = re.fullmatch(r"(?=[!-~]+$)https?://[^/?@#\\]+([/?][^#\s]*)?", url)
+    return bool(is_plain) and is_url(url, "http", "https") and is_protected_url(url)
 
 
 class ApiKey(Settings, frozen=True, kw_only=True):
@@ -130,6 +137,10 @@ class OidcIssuer(Settings, frozen=True, kw_only=True):
     """Patterns that none of its tokens may call, whatever a grant allows."""
     scopes: tuple[Scope, ...] | None = None
     """What a client that signs in asks for. Default: the scopes of grants that only allow."""
+    client_id: Text | None = None
+    """The gateway's client, by which users sign in to connect accounts. Default: it registers."""
+    client_secret: Text | None = None
+    """That client's secret, if it has one."""
     grants: tuple[Grant, ...] = ()
     """Further rights, by the token's claims."""
     rate_limit: Positive | RateLimit | None = None
@@ -138,6 +149,8 @@ class OidcIssuer(Settings, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if not is_protected_url(self.jwks_url or self.issuer):
             raise ValueError("an issuer's keys must come from an https URL, or from loopback")
+        if self.client_secret and not self.client_id:
+            raise ValueError("`client_secret` needs `client_id`")
         if not (self.allow or self.grants):
             raise ValueError("say what its tokens may call, with `allow` or `grants`")
         if ":" in self.name:
@@ -149,6 +162,12 @@ class AuthSettings(Settings, frozen=True, kw_only=True):
     """API keys, sent as `Authorization: Bearer KEY`."""
     oidc: tuple[OidcIssuer, ...] = ()
     """Issuers whose JWTs are accepted in place of a key."""
+    confirm_urls: dict[str, str] = {}
+    """By a caller's name: its page that vouches for its users when they connect accounts."""
+
+    def __post_init__(self) -> None:
+        if not all(map(is_oauth_url, self.confirm_urls.values())):
+            raise ValueError("`confirm_urls` takes https URLs, or ones on loopback")
 
 
 class AnchorSettings(Settings, frozen=True, kw_only=True):

@@ -81,6 +81,7 @@ class PluginSource:
     client_key: bytes | None = None
     context_fields: tuple[str, ...] | None = None  # if discovered: all that its tokens may carry
     hidden: Hidden | None = None  # what its processes must not read
+    issuer_ca_cert: bytes | None = None  # of its `credentials`
 
     @property
     def is_discovered(self) -> bool:
@@ -98,7 +99,7 @@ class PluginSource:
 
     def _connection(self) -> tuple[object, ...]:
         contract = self.contract and self.contract.digest
-        pems = self.ca_cert, self.client_cert, self.client_key
+        pems = self.ca_cert, self.client_cert, self.client_key, self.issuer_ca_cert
         return self.config.connection, self.context_fields, contract, pems
 
 
@@ -166,7 +167,13 @@ class Config(ConfigFile):
             if plugin.isolate and (plugin.path or plugin.command)
             else None
         )
-        return PluginSource(plugin, self.directory, contract, *pems, hidden=hidden)
+        try:
+            issuer_ca = read_pem(plugin.credentials.ca_cert if plugin.credentials else None)
+        except ConfigError as error:
+            raise fault("credentials", str(error)) from None
+        return PluginSource(
+            plugin, self.directory, contract, *pems, hidden=hidden, issuer_ca_cert=issuer_ca
+        )
 
     def _hidden_from(self, plugin: PluginConfig) -> Hidden:
         keys = (self.settings.server.tls_key, *(one.client_key for one in self.settings.plugins))

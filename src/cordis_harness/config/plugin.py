@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from cordis_harness.config.credentials import CredentialSettings
 from cordis_harness.config.curation import MethodSettings
 from cordis_harness.config.fleet import Scaling
 from cordis_harness.config.policy import Count, Policy, without
@@ -97,6 +98,8 @@ class PluginConfig(Tuning, frozen=True, kw_only=True):
     """The HTTP version to speak to it."""
     headers: dict[str, str] = {}
     """HTTP headers for every request to its endpoint, such as its credentials."""
+    credentials: CredentialSettings | None = None
+    """`mcp` and `openapi`: OAuth tokens for it, or each user's own credential."""
     ca_cert: Path | None = None
     """A PEM file of the authorities to trust for it, in place of the system's."""
     client_cert: Path | None = None
@@ -133,6 +136,8 @@ class PluginConfig(Tuning, frozen=True, kw_only=True):
         if any("=" in name or not name for name in self.env):
             raise ValueError("write `env` as a mapping, like {NAME: value}")
         self._check_protocol()
+        if self.credentials:
+            self._check_credentials(self.credentials)
 
     def _check_protocol(self) -> None:
         for key, given, protocols in (
@@ -145,6 +150,7 @@ class PluginConfig(Tuning, frozen=True, kw_only=True):
             ("session", self.session, ("mcp",)),
             ("max_sessions", self.max_sessions, ("mcp",)),
             ("session_idle_ms", self.session_idle_ms, ("mcp",)),
+            ("credentials", self.credentials, ("mcp", "openapi")),
             ("include", self.include, ("mcp", "openapi")),
             ("exclude", self.exclude, ("mcp", "openapi")),
         ):
@@ -166,6 +172,18 @@ class PluginConfig(Tuning, frozen=True, kw_only=True):
                 raise ValueError(
                     "an OpenAPI service needs `endpoint`, unless `spec` is its own URL"
                 )
+
+    def _check_credentials(self, credentials: CredentialSettings) -> None:
+        if self.command:
+            credentials.check_for_command()
+        elif credentials.env:
+            raise ValueError("`credentials.env` is for a `command`")
+        if credentials.list_as and self.protocol != "mcp":
+            raise ValueError("`credentials.list_as` needs `protocol: mcp`")
+        if credentials.is_personal and self.session == "shared":
+            raise ValueError("with `session: shared`, one user's credential would serve another")
+        if any("@" in url.split("/")[2] for url in self.urls):
+            raise ValueError("give a login in the endpoint, or `credentials`, not both")
 
     @property
     def urls(self) -> tuple[str, ...]:

@@ -85,3 +85,34 @@ run_heartbeats = Table(
     Column("gateway", Text, primary_key=True),
     Column("beat", BigInteger, nullable=False),
 )
+
+# A principal's credential for a plugin. A deleted one keeps its row, so that gateways hear of it.
+connections = Table(
+    "cordis_connections",
+    metadata,
+    Column("owner", Text, primary_key=True),  # a keyed hash of the principal
+    Column("plugin", Text, primary_key=True),
+    Column("change", BigInteger, nullable=False, index=True),  # that made or deleted it
+    Column("revision", BigInteger, nullable=False),  # counts its refreshes
+    Column("leased_until", Double, nullable=False),  # while a gateway refreshes it
+    Column("value", LargeBinary),  # encrypted
+)
+
+# The steps that browsers have begun towards a connection.
+connection_flows = Table(
+    "cordis_connection_flows",
+    metadata,
+    Column("state", Text, primary_key=True),  # hashed
+    Column("owner", Text, nullable=False, index=True),
+    Column("expires_at", Double, nullable=False, index=True),
+    Column("value", LargeBinary, nullable=False),  # encrypted
+)
+
+# Where a client's secret was first sent, if that address was discovered.
+token_endpoints = Table(
+    "cordis_token_endpoints",
+    metadata,
+    Column("plugin", Text, primary_key=True),
+    Column("client_id", Text, primary_key=True),
+    Column("url", Text, nullable=False),
+)

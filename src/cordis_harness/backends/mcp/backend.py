@@ -27,7 +27,7 @@ from cordis_harness.backends.mcp.tools import Tool, offer_of
 from cordis_harness.backends.offer import Offer
 from cordis_harness.config.harness import PluginSource
 from cordis_harness.core.call import Call, Reply
-from cordis_harness.core.credentials import Credentials
+from cordis_harness.core.credentials import Account, Credentials
 from cordis_harness.core.events import ServerNotice
 from cordis_harness.core.failure import Blame, Failure
 from cordis_harness.core.principal import Principal
@@ -76,12 +76,14 @@ class McpBackend(ExistingBackend[Tool]):
     def has_user_sessions(self) -> bool:
         return self._sessions.are_apart
 
-    def link_for(self, principal: Principal) -> contextlib.AbstractAsyncContextManager[Link]:
+    def link_for(
+        self, principal: Principal, call: Call | None = None
+    ) -> contextlib.AbstractAsyncContextManager[Link]:
         """The link that holds this principal's state, which is not ended while it is held.
 
         Whatever is asked for a caller goes through it. Raises Failure if there is no room.
         """
-        return self._sessions.link_for(principal)
+        return self._sessions.link_for(principal, call)
 
     async def health(self) -> Health:
         if self._problem or self._checks.is_due:
@@ -122,7 +124,7 @@ class McpBackend(ExistingBackend[Tool]):
         self, tool: Tool, params: Message, headers: Mapping[str, str], call: Call, writes: bool
     ) -> Reply:
         principal = call.request.principal
-        async with self.link_for(principal) as link:
+        async with self.link_for(principal, call) as link:
             if link.session is None:
                 await self._sessions.await_start(link, call.deadline - time.monotonic())
             try:
@@ -150,12 +152,15 @@ class McpBackend(ExistingBackend[Tool]):
         await super().close()
         await self._sessions.close()
 
-    def _new_link(self) -> Link:
+    def _new_link(self, account: Account | None) -> Link:
+        return self._link_with(self._environ)
+
+    def _link_with(self, environ: Mapping[str, str]) -> Link:
         """Every link of this backend is made here."""
         link: Link = (
             SseFallbackLink(self._http, self._max_reply_bytes, self._changed)
             if self._http
-            else StdioLink(self._source, self._environ, self._max_reply_bytes, self._changed)
+            else StdioLink(self._source, environ, self._max_reply_bytes, self._changed)
         )
         link.era = self._source.config.era
         link.on_doubt = self._doubt

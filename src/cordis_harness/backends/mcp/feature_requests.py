@@ -27,7 +27,7 @@ _MAX_SCHEMES = 100
 
 @dataclass
 class FeatureRequests:
-    link_for: Callable[[Principal], contextlib.AbstractAsyncContextManager[Link]]
+    link_for: Callable[[Principal, Call], contextlib.AbstractAsyncContextManager[Link]]
     max_reply_bytes: int
     sessions: Sessions
 
@@ -44,7 +44,7 @@ class FeatureRequests:
         try:
             if key := mcp_features.LISTS.get(request):
                 return Reply(await self._list(request, key, call, meta, has_token))
-            async with self.link_for(call.request.principal) as link:
+            async with self.link_for(call.request.principal, call) as link:
                 result, size = await link.complete(request, params, headers, call)
         except ConfigError as error:
             raise violation(str(error)) from None
@@ -73,7 +73,7 @@ class FeatureRequests:
             else:
                 if self.sessions.is_unused(spare):
                     return items
-        async with self.link_for(call.request.principal) as link:
+        async with self.link_for(call.request.principal, call) as link:
             return (await whole_list(link, request, key, limit, call, meta))[0]
 
     async def _subscribe(self, uri: str, call: Call) -> None:
@@ -83,7 +83,7 @@ class FeatureRequests:
 
         async def hold() -> None:
             async with (
-                self.link_for(call.request.principal) as link,
+                self.link_for(call.request.principal, call) as link,
                 link.subscriptions.held(uri, ended),
             ):
                 accepted.set_result(None)

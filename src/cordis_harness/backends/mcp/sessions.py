@@ -9,10 +9,12 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
+from cordis_harness.backends.accounts import token_refused
 from cordis_harness.backends.mcp.link import Link, Session
 from cordis_harness.config.plugin import PluginConfig
 from cordis_harness.core import content
-from cordis_harness.core.call import Reply
+from cordis_harness.core.call import Call, Reply
+from cordis_harness.core.credentials import Account
 from cordis_harness.core.failure import Blame, Failure
 from cordis_harness.core.principal import Identity, Principal
 from cordis_protocol.findings import ConfigError
@@ -42,6 +44,7 @@ class _Seat:
     identity: Identity
     link: Link
     waits_for: tuple[asyncio.Task[None], ...]  # the links that must close before its own opens
+    token_number: int = 0  # of its account, when it was made
     holders: int = 0
     used_at: float = 0
     written_in: Session | None = None  # where it last called a tool that may keep state
@@ -56,27 +59,32 @@ class Sessions:
     """`own` is the gateway's link. It serves calls too where there is no state to keep apart.
 
     A process is costly, so the gateway hands its own to the first user, and starts another only
-    when no user has one. `inspect` is run on each user's process after its health check.
+    when no user has one; unless each user's is started with that user's token. `inspect` is run
+    on each user's process after its health check.
     """
 
     def __init__(
         self,
         config: PluginConfig,
-        new_link: Callable[[], Link],
+        new_link: Callable[[Account | None], Link],
         inspect: Callable[[Link], Awaitable[None]],
     ) -> None:
         self._new_link, self._inspect = new_link, inspect
         self._plugin = config.name
         self._is_shared = config.session == "shared"
         self.has_processes = bool(config.command) and not self._is_shared
+        self._has_accounts = bool(config.credentials)
+        self._is_personal = bool(config.credentials and config.credentials.is_personal)
+        self._hands_over = self.has_processes and not self._is_personal
         self._max = config.max_sessions or (MAX_PROCESSES if config.command else MAX_HTTP_SESSIONS)
         self._max_busy = max(1, self._max - max(1, self._max // 4))  # of one caller's
         self._idle_s = (config.session_idle_ms or IDLE_MS) / 1000
-        self.own = new_link()
+        self.own = new_link(None)
         self.own.is_common = not (self._is_shared or self.has_processes)
         self._is_handed_over = False
         self._starting_until = self._quiet_until = 0.0
         self._seats: dict[Identity, _Seat] = {}
+        self._outdated: set[_Seat] = set()  # each ends when its last call does
         self._busy: Counter[str] = Counter()  # seats that are held, by caller
         self._lost_state: dict[int, None] = {}  # hashes of identities, oldest first
         self._closing: set[asyncio.Task[None]] = set()
@@ -85,27 +93,33 @@ class Sessions:
 
     @property
     def are_apart(self) -> bool:
+        if self._is_personal:
+            return self.common is None
         return self.has_processes or (not self._is_shared and self.own.keeps_state)
 
     @property
     def common(self) -> Link | None:
         """The link that serves everyone, if there is one. It need not be held."""
         own = self.own
+        if self._is_personal:  # only there is each request a call's own, with that call's token
+            return own if own.is_common and own.session and own.session.is_modern else None
         is_common = self._is_shared or (own.is_common and own.session and not own.keeps_state)
         return own if is_common else None
 
     @contextlib.asynccontextmanager
-    async def link_for(self, principal: Principal) -> AsyncIterator[Link]:
+    async def link_for(self, principal: Principal, call: Call | None = None) -> AsyncIterator[Link]:
         """Its session is not ended while it is held. Raises Failure."""
-        own = self.own
-        if own.is_common and own.session is None:  # whether it has sessions is yet to be learnt
+        own, account = self.own, call.account if call and self._has_accounts else None
+        # Whether it has sessions is yet to be learnt.
+        if own.is_common and own.session is None and not self._is_personal:
             seat = self._seats.get(principal.identity)
             if not (seat and seat.link.session):
                 await own.connect()
-        if common := self.common:
+        subscribes_as_user = self._is_personal and call and call.unsubscribed
+        if (common := self.common) and not subscribes_as_user:
             yield common
             return
-        seat = self._take(principal.identity)
+        seat = self._take(principal.identity, account)
         try:
             if seat.waits_for:
                 await asyncio.wait(seat.waits_for)
@@ -129,7 +143,7 @@ class Sessions:
 
     def speaks_to(self, link: Link, principal: Principal) -> bool:
         """Whether a notice that came on the link is for this principal."""
-        seat = self._seats.get(principal.identity) if self.are_apart else None
+        seat = self._seats.get(principal.identity) if self.are_apart or self._is_personal else None
         return link is seat.link if seat else self.is_unused(link)
 
     def is_unused(self, link: Link) -> bool:
@@ -141,7 +155,7 @@ class Sessions:
         if self._is_handed_over:
             if not needed and (self._closing or any(s.is_live for s in self._seats.values())):
                 return None
-            self.own, self._is_handed_over = self._new_link(), False
+            self.own, self._is_handed_over = self._new_link(None), False
             self._starting_until = time.monotonic() + _START_GRACE_S
         return self.own
 
@@ -161,6 +175,20 @@ class Sessions:
             if other.written_in and other.is_live:
                 raise _no_room(f"All {self._max} sessions with the MCP server hold users' state")
         return None
+
+    def list_as(self, account: Account | None) -> None:
+        """Has `own` send this account's token. A session that another one opened is ended."""
+        if self._is_personal and account is not self.own.account and not self._is_closed:
+            self._close_aside(self.own, None)
+            self.own = self._new_link(account)
+            self.own.is_common = True
+        self.own.account = account
+
+    def end_those_of(self, account: Account) -> None:
+        seats = [self._seats.get(account.identity) if account.identity else None, *self._outdated]
+        for seat in seats:
+            if seat and seat.link.account is account:
+                self._end(seat)
 
     async def check(self, timeout_s: float) -> None:
         """Raises unless the server is there. What befalls a user's process says nothing on that."""
@@ -192,7 +220,7 @@ class Sessions:
     async def close(self) -> None:
         self._is_closed = True
         await tasks.cancel([self._expiring])
-        for seat in list(self._seats.values()):
+        for seat in [*self._seats.values(), *self._outdated]:
             self._end(seat)
         if not self._is_handed_over:
             self._close_aside(self.own, None)
@@ -210,17 +238,23 @@ class Sessions:
         advice = "if the server takes only one client, set `session: shared`"
         return failure.replace(blame=Blame.PLUGIN, message=f"{failure.message}; {advice}")
 
-    def _take(self, identity: Identity) -> _Seat:
+    def _take(self, identity: Identity, account: Account | None) -> _Seat:
         """Raises Failure. It never waits, so two calls of one user cannot get two seats."""
         caller, seat = identity[0], self._seats.get(identity)
+        if account and account.has_ended:
+            raise token_refused(account.token_number)
+        if seat and account and self.has_processes and seat.token_number != account.token_number:
+            self._outdate(seat)  # a process cannot be told of a new token
+            seat = None
         if seat is None or not seat.holders:
             if self._busy[caller] >= self._max_busy:
                 raise _no_room(f"This caller's users keep {self._max_busy} sessions busy")
-            if seat and self.has_processes and not (self._is_handed_over or seat.is_live):
+            if seat and self._hands_over and not (self._is_handed_over or seat.is_live):
                 self._end(seat)  # a process has been started since its own ended
                 seat = None
-            seat = seat or self._new_seat(identity)
+            seat = seat or self._new_seat(identity, account)
             self._busy[caller] += 1
+        seat.link.account = account
         seat.holders += 1
         return seat
 
@@ -230,20 +264,23 @@ class Sessions:
             seat.used_at, caller = time.monotonic(), seat.identity[0]
             if busy := self._busy.pop(caller) - 1:
                 self._busy[caller] = busy
+            if seat in self._outdated:
+                self._end(seat)
 
-    def _new_seat(self, identity: Identity) -> _Seat:
+    def _new_seat(self, identity: Identity, account: Account | None) -> _Seat:
         if self._is_closed:
             raise Failure("unavailable", "The plugin has been stopped")
         if len(self._seats) >= self._max:
             self._oust(self._least_needed(identity[0]))
-        if self.has_processes and not self._is_handed_over:
+        if self._hands_over and not self._is_handed_over:
             link, self._is_handed_over = self.own, True
         else:
-            link = self._new_link()
+            link = self._new_link(account)
             if not self.has_processes:
                 link.follow(self.own)
         is_full = len(self._seats) + len(self._closing) >= self._max
         seat = self._seats[identity] = _Seat(identity, link, (*self._closing,) if is_full else ())
+        seat.token_number = account.token_number if account else 0
         if self._lost_state.pop(hash(identity), False) is None:
             seat.written_in = Session(is_modern=False)
         if self._expiring is None or self._expiring.done():
@@ -274,12 +311,24 @@ class Sessions:
         self._end(seat)
 
     def _end(self, seat: _Seat) -> None:
+        if seat in self._outdated:
+            self._outdated.remove(seat)
+        else:
+            self._vacate(seat)
+        self._close_aside(seat.link, seat.watching)
+
+    def _outdate(self, seat: _Seat) -> None:
+        self._vacate(seat)
+        self._outdated.add(seat)
+        if not seat.holders:
+            self._end(seat)
+
+    def _vacate(self, seat: _Seat) -> None:
         del self._seats[seat.identity]
         if seat.written_in:
             self._lost_state[hash(seat.identity)] = None
             if len(self._lost_state) > _MAX_REMEMBERED:
                 del self._lost_state[next(iter(self._lost_state))]
-        self._close_aside(seat.link, seat.watching)
 
     def _close_aside(self, link: Link, watching: asyncio.Task[None] | None) -> None:
         async def close() -> None:

@@ -117,9 +117,10 @@ class OpenApiBackend(ExistingBackend[Operation]):
         if digest == self._digest:
             return
         try:
-            document = Document(data, self._document.name, digest)
-            servers = self._document.servers(document)
-            self._outcome = Methods(self._source, document, servers).offer()
+            self._outcome = self._offer_of(Document(data, self._document.name, digest))
         except ConfigError as error:
             self._outcome = ConfigError(*error.findings)  # without the frames that hold it all
         self._digest = digest
+
+    def _offer_of(self, document: Document) -> Offer[Operation]:
+        return Methods(self._source, document, self._document.servers(document)).offer()

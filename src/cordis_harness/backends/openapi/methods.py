@@ -38,7 +38,9 @@ class Methods:
     def __init__(self, source: PluginSource, document: Document, servers: Servers) -> None:
         self._config = source.config
         self._document, self._servers = document, servers
-        self._fixed_headers = {name.lower().replace("_", "-") for name in self._config.headers}
+        own = self._config.credentials
+        fixed = [*self._config.headers, *([own.header] if own and own.header else [])]
+        self._fixed_headers = {name.lower().replace("_", "-") for name in fixed}
         self._inputs, self._outputs = Schemas(document, "readOnly"), Schemas(document, "writeOnly")
         self._builder: OfferBuilder[Operation] = OfferBuilder(source)
         self._table = PathTable()

@@ -9,7 +9,7 @@ from cordis_runtime.yaml_file import VARIABLE
 from cordis_runtime.yaml_tree import Node
 
 _SECRET_FIELD = re.compile(
-    r"database|auth\.keys\.key|plugins\.jwt_secret|(plugins|tracing)\.headers\..*"
+    r"database|auth\.keys\.key|.*\.client_secret|plugins\.jwt_secret|(plugins|tracing)\.headers\..*"
     r"|(cordis\.registry|discovery)\.(token|password)"
 )
 _SECRET_VARIABLE = re.compile("(KEY|SECRET|TOKEN|PASSWORD)$", re.IGNORECASE)

@@ -1,0 +1,82 @@
+"""What a backend with `credentials` needs of them, and what it owes: no token comes back."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from cordis_harness.config.credentials import CredentialSettings
+from cordis_harness.core.call import Call, Reply
+from cordis_harness.core.credentials import Account
+from cordis_harness.core.failure import Delivery, Failure
+from cordis_harness.core.redactor import Redactor
+from cordis_protocol import json_codec
+
+REFUSED_TOKEN = "token_number"  # in the data of `token_refused`
+
+
+@dataclass(frozen=True)
+class Published:
+    """What an OpenAPI document says of signing in."""
+
+    schemes: dict[str, dict[str, Any]]
+    scopes: dict[str, list[str]]  # that its served operations need, by scheme
+    base_url: str
+    is_protected: bool  # it cannot have been swapped on its way
+
+
+class Accounts(ABC):
+    """The accounts at one plugin. Whatever waits here may be cancelled, and harms no renewal."""
+
+    settings: CredentialSettings
+    on_end: list[Callable[[Account], None]]  # told of each account that ends
+    published: Published | None = None  # set by an `openapi` backend
+
+    @abstractmethod
+    def at_hand(self, call: Call) -> Account | None:
+        """The usual call's, from memory."""
+
+    @abstractmethod
+    async def of(self, call: Call) -> Account:
+        """With a usable token. Raises Failure."""
+
+    @abstractmethod
+    async def of_gateway(self) -> Account | None:
+        """For listing tools and checking health, if there is one. Raises Failure."""
+
+    @abstractmethod
+    async def renew(self, account: Account, refused: int) -> bool:
+        """Whether there is now another token than the one of that number. Raises Failure."""
+
+    @abstractmethod
+    def note_refused(self, account: Account) -> None:
+        """A token that was only just renewed has been refused too."""
+
+    @abstractmethod
+    def refusal(self, call: Call) -> Failure:
+        """How a call ends whose token is refused for good."""
+
+    async def problem(self) -> str | None:
+        """For `cordis check`: why no one will get a token."""
+        return None
+
+
+def token_refused(number: int, delivery: Delivery = Delivery.NOT_RUN) -> Failure:
+    """No breaker, retry or fallback heeds it, so it reaches the layer that renews tokens."""
+    message = "The service refuses the token"
+    return Failure("auth_required", message, delivery=delivery, token_number=number)
+
+
+def without_token(reply: Reply, account: Account) -> Reply:
+    parts = [reply.value, reply.content, reply.http, reply.result_meta]
+    encoded = json_codec.encode(parts)
+    for form in account.token_forms:
+        if form in encoded:
+            value, content, http, meta = redactor_of(account).value(parts)
+            return reply.replace(value=value, content=content, http=http, result_meta=meta)
+    return reply
+
+
+def redactor_of(account: Account) -> Redactor:
+    """Of its tokens alone: the operator's `headers` may hold words that belong in a result."""
+    return Redactor(json_codec.decode(b'"%b"' % form) for form in account.token_forms)

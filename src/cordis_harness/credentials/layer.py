@@ -1,0 +1,106 @@
+"""The layer that gives a call its account, and sends it once more if its token is refused."""
+
+import asyncio
+import time
+from collections.abc import Awaitable
+from typing import TYPE_CHECKING, TypeVar, cast
+
+from cordis_harness.backends.accounts import REFUSED_TOKEN, Accounts
+from cordis_harness.catalog.targets import PluginTarget
+from cordis_harness.core.call import Call, Reply, Service
+from cordis_harness.core.dialogue import Dialogue
+from cordis_harness.core.failure import Failure
+
+if TYPE_CHECKING:
+    from cordis_harness.credentials.per_user import PerUser
+
+T = TypeVar("T")
+
+_QUESTION = "cordis/connect"
+_MAX_WAIT_FOR_USER_S = 45  # clients give up on a request after a minute
+_POLL_S = 0.25
+_MAX_WAIT_S = 1e6  # a timer cannot be endless
+_NOTABLE_WAIT_S = 0.05
+
+
+def of_users(target: PluginTarget, inner: Service) -> Service:
+    accounts = target.owner.pool.accounts
+    return _authorizing(accounts, inner) if accounts and accounts.settings.is_personal else inner
+
+
+def of_gateway(target: PluginTarget, inner: Service) -> Service:
+    accounts = target.owner.pool.accounts
+    is_own = accounts and not accounts.settings.is_personal
+    return _authorizing(accounts, inner) if accounts and is_own else inner
+
+
+def _authorizing(accounts: Accounts, inner: Service) -> Service:
+    at_hand = accounts.at_hand
+
+    async def authorized(call: Call) -> Reply:
+        call.account = at_hand(call) or await _in_time(call, accounts.of(call))
+        try:
+            return await inner(call)
+        except Failure as failure:
+            if REFUSED_TOKEN not in failure.data:
+                raise
+            refusal = failure.detached()
+        number = refusal.data[REFUSED_TOKEN]
+        if not refusal.sent and await _in_time(call, accounts.renew(call.account, number)):
+            call.account = await _in_time(call, accounts.of(call))
+            try:
+                return await inner(call)
+            except Failure as failure:
+                if REFUSED_TOKEN not in failure.data:
+                    raise
+                refusal = failure.detached()
+            accounts.note_refused(call.account)
+        raise accounts.refusal(call).replace(delivery=refusal.delivery)
+
+    def served(call: Call) -> Awaitable[Reply]:
+        if call.dialogue and "url" in call.dialogue.modes:
+            return _asking(cast("PerUser", accounts), authorized, call, call.dialogue)
+        return authorized(call)
+
+    return served if accounts.settings.type == "per_user" else authorized
+
+
+async def _in_time(call: Call, work: Awaitable[T]) -> T:
+    started = time.monotonic()
+    try:
+        async with asyncio.timeout(min(call.deadline - started, _MAX_WAIT_S)):
+            return await work
+    except TimeoutError:
+        raise Failure("timeout", "The deadline passed while a token was being fetched") from None
+    finally:
+        call.shortened |= time.monotonic() - started > _NOTABLE_WAIT_S
+
+
+async def _asking(accounts: "PerUser", inner: Service, call: Call, dialogue: Dialogue) -> Reply:
+    """Turns `auth_required` into a URL elicitation. Its state names the connection that failed."""
+    identity = call.request.principal.identity
+
+    async def current() -> str:
+        row = await accounts.stored(identity)
+        return f"{_QUESTION}:{row.change if row else 0}"
+
+    if dialogue.state and dialogue.state.startswith(f"{_QUESTION}:"):
+        # A client asks again once its user has agreed to open the page, and is still on it.
+        started = time.monotonic()
+        while dialogue.responses and time.monotonic() < started + _MAX_WAIT_FOR_USER_S:
+            if await current() != dialogue.state:
+                await accounts.catch_up()
+                break
+            await asyncio.sleep(_POLL_S)
+        call.deadline += time.monotonic() - started  # a person's time is outside every deadline
+        dialogue.state = dialogue.responses = None
+    is_resumed = dialogue.is_resumed
+    try:
+        return await inner(call)
+    except Failure as failure:
+        may_ask = failure.kind == "auth_required" and not (failure.sent or is_resumed)
+        if may_ask and (url := failure.data.get("url")):
+            dialogue.state, dialogue.is_precondition = await current(), True
+            message = f"Connect your account at {accounts.plugin}."
+            dialogue.questions = {_QUESTION: {"mode": "url", "url": url, "message": message}}
+        raise

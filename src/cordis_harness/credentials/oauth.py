@@ -1,0 +1,233 @@
+"""The requests of an OAuth client. Authlib builds them, and this module sends them."""
+
+import asyncio
+import math
+import re
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+from urllib.parse import urlsplit
+
+import msgspec
+import pyqwest
+from authlib.oauth2.auth import ClientAuth
+from authlib.oauth2.rfc6749.parameters import prepare_grant_uri, prepare_token_request
+from authlib.oauth2.rfc7636 import create_s256_code_challenge
+
+from cordis_harness.backends.loose import members, text_of
+from cordis_harness.core.redactor import Redactor
+from cordis_protocol import json_codec
+from cordis_protocol.names import shorten
+from cordis_runtime.http import is_loopback
+from cordis_runtime.outgoing import USER_AGENT
+from cordis_runtime.transport import DIRECT, TRANSPORT_ERRORS, connect_problem
+
+TIMEOUT_S = 15
+MAX_TOKEN = 8192
+BASIC, POST, PUBLIC = "client_secret_basic", "client_secret_post", "none"
+_MAX_ANSWER = 1024 * 1024
+_REGISTRATION_S = 3600
+_FORM = {"content-type": "application/x-www-form-urlencoded"}
+_SECRET_FIELDS = ("code", "code_verifier", "refresh_token", "subject_token")
+_GRANT_IS_GONE = ("invalid_grant", "invalid_refresh_token", "bad_refresh_token")
+
+
+class OAuthError(Exception):
+    """Its text is for the operator, and holds no secret. `code` is the server's, if it refused."""
+
+    def __init__(self, reason: str, code: str | None = None) -> None:
+        super().__init__(reason)
+        self.code = code
+
+    @property
+    def is_grant_gone(self) -> bool:
+        return self.code in _GRANT_IS_GONE
+
+
+class Unreachable(OAuthError):
+    """It says nothing of the request, which may work later."""
+
+
+class AuthServer(msgspec.Struct, frozen=True):
+    """An authorization server, and what is to be asked of it for one backend."""
+
+    token_url: str
+    authorization_url: str | None = None
+    issuer: str | None = None
+    registration_url: str | None = None
+    auth_methods: tuple[str, ...] = ()
+    known_scopes: tuple[str, ...] = ()
+    has_pkce: bool = False  # it says so
+    names_itself: bool = False  # in each authorization response (RFC 9207)
+    scopes: tuple[str, ...] = ()
+    resource: str | None = None
+    audience: str | None = None
+
+
+class Client(msgspec.Struct, frozen=True):
+    """A client at one token endpoint."""
+
+    token_url: str
+    id: str
+    secret: str | None
+    auth_method: str
+    resource: str | None = None
+    is_registered: bool = False  # by the gateway itself
+
+
+class Token(msgspec.Struct, frozen=True):
+    """Its times are Unix times, and have a margin."""
+
+    access: str
+    refresh: str | None = None
+    renew_at: float = math.inf
+    expires_at: float = math.inf
+
+
+def is_sendable(token: Any) -> bool:
+    """Whether a header and a variable can hold it, and it is long enough to be redacted."""
+    return isinstance(token, str) and bool(
+        re.fullmatch(rf"[!-~][ -~]{{4,{MAX_TOKEN - 2}}}[!-~]", token)
+    )
+
+
+def known_client(server: AuthServer, id: str, secret: str | None, auth: str | None) -> Client:
+    offered = server.auth_methods
+    uses_post = auth == "post" or (auth is None and POST in offered and BASIC not in offered)
+    method = PUBLIC if secret is None else POST if uses_post else BASIC
+    return Client(server.token_url, id, secret, method, server.resource)
+
+
+def authorization_url(
+    server: AuthServer, client: Client, redirect_uri: str, state: str, verifier: str
+) -> str:
+    assert server.authorization_url
+    # OpenID Connect ignores `offline_access` without it.
+    asks_consent = "offline_access" in server.scopes and server.issuer
+    return prepare_grant_uri(
+        server.authorization_url, client.id, "code", redirect_uri, server.scopes or None, state,
+        code_challenge=create_s256_code_challenge(verifier), code_challenge_method="S256",
+        resource=server.resource, audience=server.audience,
+        prompt="consent" if asks_consent else None,
+    )  # fmt: skip
+
+
+class OAuthHttp:
+    """It follows no redirect. Only https to another machine uses a proxy. Raises OAuthError."""
+
+    def __init__(self, ca_cert: bytes | None) -> None:
+        self._ca_cert = ca_cert
+        self._transports: dict[bool, pyqwest.HTTPTransport] = {}
+        self._registered: dict[tuple[str, str], tuple[Client, float]] = {}
+
+    async def get(self, url: str) -> dict[str, Any] | None:
+        """None unless a JSON object is there."""
+        status, answer = await self._send("GET", url, {}, None)
+        return answer if status == 200 and answer else None
+
+    async def token(self, client: Client, grant_type: str, **fields: Any) -> Token:
+        body = prepare_token_request(grant_type, resource=client.resource, **fields)
+        auth = ClientAuth(client.id, client.secret, client.auth_method)
+        url, headers, body = auth.prepare("POST", client.token_url, dict(_FORM), body)
+        asked_at = time.time()
+        status, answer = await self._send("POST", url, headers, body.encode())
+        if status != 200 or answer.get("error"):
+            login = headers.get("Authorization", "").removeprefix("Basic ")
+            sent = [client.secret, login, *map(fields.get, _SECRET_FIELDS)]
+            refusal = _refusal("the token endpoint", status, answer, [s for s in sent if s])
+            if refusal.code == "invalid_client":
+                self._registered.clear()
+            raise refusal
+        if not is_sendable(answer.get("access_token")):
+            raise OAuthError("the token endpoint gave no usable `access_token`")
+        if text_of(answer.get("token_type")).lower() == "dpop":
+            raise OAuthError("the token endpoint gave a DPoP token, and not a bearer token")
+        refresh = text_of(answer.get("refresh_token")) or fields.get("refresh_token")
+        return Token(answer["access_token"], refresh, *_times(asked_at, answer.get("expires_in")))
+
+    async def register(self, server: AuthServer, redirect_uri: str) -> Client:
+        """By RFC 7591. A server may forget a client, so only an hour's users share one."""
+        assert server.registration_url
+        key, offered = (server.registration_url, redirect_uri), server.auth_methods
+        client, until = self._registered.get(key, (None, 0.0))
+        if client and time.monotonic() < until and client.token_url == server.token_url:
+            return msgspec.structs.replace(client, resource=server.resource)
+        method = next((one for one in (PUBLIC, BASIC, POST) if one in offered), PUBLIC)
+        is_local = is_loopback(urlsplit(redirect_uri).hostname or "")
+        about = {
+            "client_name": "Cordis",
+            "application_type": "native" if is_local else "web",
+            "redirect_uris": [redirect_uri],
+            "grant_types": ["authorization_code", "refresh_token"],
+            "response_types": ["code"],
+            "token_endpoint_auth_method": method,
+        }
+        headers = {"content-type": "application/json"}
+        status, answer = await self._send("POST", key[0], headers, json_codec.encode(about))
+        if status not in (200, 201) or not text_of(answer.get("client_id")):
+            raise _refusal("the registration endpoint", status, answer, [])
+        secret = text_of(answer.get("client_secret")) or None
+        given = answer.get("token_endpoint_auth_method", method)
+        method = PUBLIC if not secret else given if given in (PUBLIC, POST) else BASIC
+        client = Client(
+            server.token_url, answer["client_id"], secret, method, server.resource, True
+        )
+        self._registered[key] = client, time.monotonic() + _REGISTRATION_S
+        return client
+
+    async def _send(
+        self, verb: str, url: str, headers: Mapping[str, str], body: bytes | None
+    ) -> tuple[int, dict[str, Any]]:
+        parts, data = urlsplit(url), b""
+        sent = pyqwest.Headers({**USER_AGENT, "accept": "application/json", **headers})  # type: ignore[arg-type]
+        try:
+            async with asyncio.timeout(TIMEOUT_S):
+                transport = self._transport(is_loopback(parts.hostname or ""))
+                response = await transport.execute(pyqwest.Request(verb, url, sent, body))
+                try:
+                    async for chunk in response.content:
+                        if len(data := data + chunk) > _MAX_ANSWER:
+                            raise OAuthError(f"{parts.netloc} answers with over 1 MiB")
+                finally:
+                    await response.aclose()
+        except TimeoutError:
+            raise Unreachable(f"{parts.netloc} does not answer in time") from None
+        except TRANSPORT_ERRORS as error:
+            cause = connect_problem(error, "`ca_cert`") or "the connection failed"
+            raise Unreachable(f"{parts.netloc} cannot be reached: {cause}") from None
+        if response.status >= 500 or response.status in (408, 429):
+            raise Unreachable(f"{parts.netloc} answered HTTP {response.status}")
+        try:
+            return response.status, members(json_codec.decode(data, exact=False))
+        except json_codec.JsonError:
+            return response.status, {}
+
+    def _transport(self, is_direct: bool) -> pyqwest.HTTPTransport:
+        if is_direct not in self._transports:
+            self._transports[is_direct] = pyqwest.HTTPTransport(
+                **{name: value for name, value in DIRECT.items() if is_direct or name != "proxy"},
+                tls_ca_cert=self._ca_cert,
+                tls_include_system_certs=True,
+                # A refresh that crossed the closing of an idle connection could not be repeated.
+                pool_max_idle_per_host=0,
+            )
+        return self._transports[is_direct]
+
+
+def _times(asked_at: float, expires_in: Any) -> tuple[float, float]:
+    """When to renew a token in the background, and from when calls wait for that."""
+    try:
+        lifetime = float(expires_in)
+    except (TypeError, ValueError, OverflowError):
+        lifetime = 0
+    if not 0 < lifetime < math.inf:
+        return math.inf, math.inf
+    end = asked_at + lifetime
+    return end - min(lifetime / 5, 60), end - min(lifetime / 10, 5)
+
+
+def _refusal(who: str, status: int, answer: dict[str, Any], sent: Sequence[str]) -> OAuthError:
+    redactor = Redactor(sent)
+    code, said = (redactor.text(text_of(answer.get(k))) for k in ("error", "error_description"))
+    told = ": ".join(filter(None, (shorten(code), shorten(said, 300)))) or f"HTTP {status}"
+    return OAuthError(f"{who} answered {told}", shorten(code) or None)

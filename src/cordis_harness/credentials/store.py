@@ -1,0 +1,172 @@
+"""Connections and sign-in flows in the database. Each value is encrypted for its own row."""
+
+import hashlib
+import hmac
+import logging
+import time
+from typing import Any, TypeVar
+
+import msgspec
+import sqlalchemy as sa
+
+from cordis_harness.core.principal import Identity
+from cordis_harness.credentials.broker import TOPIC
+from cordis_harness.credentials.oauth import Client, Token
+from cordis_harness.database.changes import announce
+from cordis_harness.database.cipher import CannotDecrypt
+from cordis_harness.database.database import Database
+from cordis_harness.database.engine import insert
+from cordis_harness.database.tables import connection_flows as flows
+from cordis_harness.database.tables import connections, token_endpoints
+
+T = TypeVar("T")
+
+log = logging.getLogger("cordis.credentials")
+
+_MAX_FLOWS = 16  # of one principal
+
+
+class Connection(msgspec.Struct, frozen=True):
+    """A principal's credential for one plugin."""
+
+    token: Token
+    addresses: tuple[str, ...]  # the plugin's when it was made, which are those that it is for
+    connected_at: float
+    client: Client | None = None  # that can refresh it; a configured secret is left out
+
+
+class Row(msgspec.Struct, frozen=True):
+    plugin: str
+    owner: str
+    change: int  # the number of the change that made it
+    revision: int  # counts its refreshes
+    connection: Connection
+
+
+class Store:
+    """Each method raises DatabaseError."""
+
+    def __init__(self, database: Database, owner_key: bytes) -> None:
+        self._database, self._owner_key = database, owner_key
+
+    def owner_of(self, identity: Identity) -> str:
+        """A keyed hash, so that the database names no user."""
+        return hmac.digest(self._owner_key, msgspec.msgpack.encode(identity), "sha256").hex()
+
+    async def read(self, owner: str, plugin: str | None = None) -> list[Row]:
+        if not self._database.may_have_data:
+            return []
+        query = connections.select().where(*_stored(owner, plugin)).order_by(connections.c.plugin)
+        found = await self._database.read(lambda db: db.execute(query).all())
+        return [
+            Row(row.plugin, owner, row.change, row.revision, value)
+            for row in found
+            if (value := self._open(row.value, Connection, f"connections/{row.plugin}/{owner}"))
+        ]
+
+    async def put(self, owner: str, plugin: str, connection: Connection) -> None:
+        value = self._seal(connection, f"connections/{plugin}/{owner}")
+
+        def write(db: sa.Connection) -> None:
+            new = {"change": announce(db, TOPIC), "revision": 0, "leased_until": 0, "value": value}
+            row = insert(db, connections).values(owner=owner, plugin=plugin, **new)
+            db.execute(row.on_conflict_do_update(index_elements=["owner", "plugin"], set_=new))
+
+        await self._database.run(write)
+
+    async def delete(self, owner: str, plugin: str | None, only: Row | None = None) -> list[str]:
+        """Gives the plugins. The row stays, empty, so that every gateway learns of it."""
+        if not self._database.may_have_data:
+            return []
+
+        def write(db: sa.Connection) -> list[str]:
+            update = connections.update().where(*(_same(only) if only else _stored(owner, plugin)))
+            update = update.values(change=announce(db, TOPIC), value=None)
+            return list(db.scalars(update.returning(connections.c.plugin)))
+
+        return await self._database.run(write)
+
+    async def changed_since(self, change: int) -> list[tuple[str, str, int]]:
+        """The plugin, the owner and the number of each."""
+        c = connections.c
+        query = sa.select(c.plugin, c.owner, c.change).where(c.change > change)
+        return await self._database.read(lambda db: [(p, o, n) for p, o, n in db.execute(query)])
+
+    async def lease(self, row: Row, seconds: float) -> bool:
+        """Whether the row is unchanged, and no one else may refresh it for so long."""
+        now = time.time()
+        update = connections.update().where(*_same(row), connections.c.leased_until < now)
+        return await self._changes(update.values(leased_until=now + seconds))
+
+    async def release(self, row: Row, refreshed: Connection | None) -> None:
+        new: dict[str, Any] = {"leased_until": 0}
+        if refreshed:
+            place = f"connections/{row.plugin}/{row.owner}"
+            new |= {"revision": row.revision + 1, "value": self._seal(refreshed, place)}
+        await self._changes(connections.update().where(*_same(row)).values(**new))
+
+    async def pin(self, plugin: str, client_id: str, token_url: str) -> str:
+        """The token endpoint that was first seen for this client."""
+
+        def write(db: sa.Connection) -> str:
+            c, row = token_endpoints.c, {"plugin": plugin, "client_id": client_id, "url": token_url}
+            db.execute(insert(db, token_endpoints).values(**row).on_conflict_do_nothing())
+            return str(
+                db.scalar(sa.select(c.url).where(c.plugin == plugin, c.client_id == client_id))
+            )
+
+        return await self._database.run(write)
+
+    async def put_flow(self, state: str, owner: str, flow: object, seconds: float) -> None:
+        key, now = _hashed(state), time.time()
+        row = {"state": key, "owner": owner, "value": self._seal(flow, f"flows/{key}")}
+
+        def write(db: sa.Connection) -> None:
+            c = flows.c
+            older = sa.select(c.state).where(c.owner == owner).order_by(c.expires_at.desc())
+            is_surplus = c.state.in_(older.offset(_MAX_FLOWS - 1))
+            db.execute(flows.delete().where(c.expires_at < now))
+            db.execute(flows.delete().where(is_surplus))
+            db.execute(flows.insert().values(**row, expires_at=now + seconds))
+
+        await self._database.run(write)
+
+    async def flow(self, state: str, kind: type[T], *, take: bool) -> T | None:
+        """One that is taken can never be found again."""
+        if not self._database.may_have_data:
+            return None
+        key = _hashed(state)
+        is_it = flows.c.state == key, flows.c.expires_at >= time.time()
+        query = sa.select(flows.c.value).where(*is_it)
+        value = await self._database.read(lambda db: db.scalar(query))  # anyone may ask
+        if value is None or (take and not await self._changes(flows.delete().where(*is_it))):
+            return None
+        return self._open(value, kind, f"flows/{key}")
+
+    async def _changes(self, statement: sa.Update | sa.Delete) -> bool:
+        return await self._database.run(lambda db: db.execute(statement).rowcount > 0)
+
+    def _seal(self, value: object, place: str) -> bytes:
+        return self._database.cipher.encrypt(msgspec.msgpack.encode(value), place.encode())
+
+    def _open(self, stored: bytes, kind: type[T], place: str) -> T | None:
+        try:
+            plain = self._database.cipher.decrypt(stored, place.encode())
+        except CannotDecrypt:
+            log.error("the stored value %s is damaged, and counts as absent", place)
+            return None
+        return msgspec.msgpack.decode(plain, type=kind)
+
+
+def _stored(owner: str, plugin: str | None) -> list[sa.ColumnElement[bool]]:
+    c = connections.c
+    return [c.owner == owner, c.value.is_not(None), *([c.plugin == plugin] if plugin else [])]
+
+
+def _same(row: Row) -> list[sa.ColumnElement[bool]]:
+    c = connections.c
+    return [*_stored(row.owner, row.plugin), c.change == row.change, c.revision == row.revision]
+
+
+def _hashed(state: str) -> str:
+    return hashlib.sha256(state.encode(errors="replace")).hexdigest()
