@@ -3,7 +3,19 @@
 import argparse
 import platform
 
-from benchmarks import audit, documents, doors, payloads, pipelines, scale, sdk, search, soak, stdio
+from benchmarks import (
+    audit,
+    connected,
+    documents,
+    doors,
+    payloads,
+    pipelines,
+    scale,
+    sdk,
+    search,
+    soak,
+    stdio,
+)
 
 USUAL = {
     "doors": doors.main,
@@ -14,6 +26,7 @@ USUAL = {
 }
 LONGER = {
     "payloads": payloads.main,
+    "connected": connected.main,
     "search": search.main,
     "catalog": scale.main,
     "documents": documents.main,

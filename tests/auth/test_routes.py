@@ -41,6 +41,18 @@ ROUTES = {  # who gets in, what they are answered, and the body to send
     "POST /mcp/": (CALLERS, 200, PING),
     "GET /mcp/": (CALLERS, 405, None),
     "DELETE /mcp/": (CALLERS, 405, None),
+    "GET /v1/connections": (CALLERS, 200, None),
+    "DELETE /v1/connections": (CALLERS, 200, None),
+    "GET /v1/connections/{plugin}": (CALLERS, 404, None),
+    "PUT /v1/connections/{plugin}": (CALLERS, 404, {}),
+    "DELETE /v1/connections/{plugin}": (CALLERS, 404, None),
+    "POST /v1/connections/{plugin}/confirm": (CALLERS, 404, {}),
+    "GET /connect/{plugin}": (ANYONE, 400, None),
+    "GET /connect/{plugin}/callback": (ANYONE, 303, None),
+    "POST /connect/{plugin}/callback": (ANYONE, 303, None),
+    "GET /sign-in/callback": (ANYONE, 303, None),
+    "POST /sign-in/callback": (ANYONE, 303, None),
+    "GET /sign-in/refused": (ANYONE, 403, None),
     "GET /ui": (ANYONE, 200, None),
     "GET /ui/": (ANYONE, 308, None),
     "GET /ui/{file}": (ANYONE, 200, None),
@@ -75,7 +87,7 @@ def request_line(route, plugin):
     }
     path += queries.get(path.rpartition("/")[2], "")
     name = "flow" if "pipelines" in path else plugin
-    return method, path.format(id=name, name=f"{plugin}__work", file="index.html")
+    return method, path.format(id=name, plugin=plugin, name=f"{plugin}__work", file="index.html")
 
 
 @pytest.fixture(scope="module")

@@ -49,7 +49,7 @@ class Accounts(ABC):
         """Whether there is now another token than the one of that number. Raises Failure."""
 
     @abstractmethod
-    def note_refused(self, account: Account) -> None:
+    def note_refused(self, account: Account, refused: int) -> None:
         """A token that was only just renewed has been refused too."""
 
     @abstractmethod

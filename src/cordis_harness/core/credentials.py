@@ -25,7 +25,7 @@ class Account:
     """The gateway's or a principal's access to a backend. Its token is renewed in place."""
 
     token = ""
-    token_number = 0  # counts its tokens, so that a refusal can name one without quoting it
+    token_number = 0  # unique, so that a refusal can name the token without quoting it
     token_forms: tuple[bytes, ...] = ()  # how this token and the last would look in a JSON reply
     credentials = Credentials()  # the operator's, with the token
     has_ended = False  # its connection has been deleted or replaced

@@ -45,17 +45,7 @@ def _authorizing(accounts: Accounts, inner: Service) -> Service:
             if REFUSED_TOKEN not in failure.data:
                 raise
             refusal = failure.detached()
-        number = refusal.data[REFUSED_TOKEN]
-        if not refusal.sent and await _in_time(call, accounts.renew(call.account, number)):
-            call.account = await _in_time(call, accounts.of(call))
-            try:
-                return await inner(call)
-            except Failure as failure:
-                if REFUSED_TOKEN not in failure.data:
-                    raise
-                refusal = failure.detached()
-            accounts.note_refused(call.account)
-        raise accounts.refusal(call).replace(delivery=refusal.delivery)
+        return await _sent_again(accounts, inner, call, refusal)
 
     def served(call: Call) -> Awaitable[Reply]:
         if call.dialogue and "url" in call.dialogue.modes:
@@ -63,6 +53,24 @@ def _authorizing(accounts: Accounts, inner: Service) -> Service:
         return authorized(call)
 
     return served if accounts.settings.type == "per_user" else authorized
+
+
+async def _sent_again(accounts: Accounts, inner: Service, call: Call, refusal: Failure) -> Reply:
+    """Once with a new token; and once more if what was refused then was still an earlier one."""
+    assert call.account
+    for _ in range(2):
+        number = refusal.data[REFUSED_TOKEN]
+        if refusal.sent or not await _in_time(call, accounts.renew(call.account, number)):
+            break
+        call.account = await _in_time(call, accounts.of(call))
+        try:
+            return await inner(call)
+        except Failure as failure:
+            if REFUSED_TOKEN not in failure.data:
+                raise
+            refusal = failure.detached()
+        accounts.note_refused(call.account, refusal.data[REFUSED_TOKEN])
+    raise accounts.refusal(call).replace(delivery=refusal.delivery)
 
 
 async def _in_time(call: Call, work: Awaitable[T]) -> T:

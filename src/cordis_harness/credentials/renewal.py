@@ -1,6 +1,7 @@
 """Keeps accounts' tokens fresh: one renewal at a time for each, which no caller can cancel."""
 
 import asyncio
+import itertools
 import logging
 import time
 from abc import abstractmethod
@@ -25,6 +26,8 @@ MAX_ACCOUNTS = 20_000  # of one plugin, in memory
 _PAUSE_AFTER_FAILURE_S = 1
 _PAUSE_AFTER_REFUSAL_S = 10
 _WARN_EVERY_S = 60
+
+_token_numbers = itertools.count(1)
 
 
 class RenewedAccount(Account):
@@ -60,9 +63,9 @@ class RenewingAccounts(Accounts):
             await self._renewed(account)
         return account.token_number != refused or account.has_ended
 
-    def note_refused(self, account: Account) -> None:
+    def note_refused(self, account: Account, refused: int) -> None:
         assert isinstance(account, RenewedAccount)
-        if (now := time.time()) >= account.refused_until:
+        if account.token_number == refused and (now := time.time()) >= account.refused_until:
             account.refused_until = now + _PAUSE_AFTER_REFUSAL_S
 
     def warn(self, error: OAuthError) -> None:
@@ -114,7 +117,7 @@ class RenewingAccounts(Accounts):
             if header
             else {"authorization": f"Bearer {token.access}"}
         )
-        account.token, account.token_number = token.access, account.token_number + 1
+        account.token, account.token_number = token.access, next(_token_numbers)
         account.token_forms = tuple(json_codec.encode(form)[1:-1] for form in forms)
         account.credentials = Credentials(self._headers | sent, (*forms, *self._secrets))
         account.renew_at, account.expires_at = token.renew_at, token.expires_at

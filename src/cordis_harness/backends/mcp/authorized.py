@@ -3,7 +3,13 @@
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 
-from cordis_harness.backends.accounts import Accounts, redactor_of, token_refused, without_token
+from cordis_harness.backends.accounts import (
+    REFUSED_TOKEN,
+    Accounts,
+    redactor_of,
+    token_refused,
+    without_token,
+)
 from cordis_harness.backends.base import Health
 from cordis_harness.backends.mcp.backend import McpBackend
 from cordis_harness.backends.mcp.link import Link, Message
@@ -53,6 +59,8 @@ class AuthorizedMcpBackend(McpBackend):
             reply = await McpBackend.call(self, method, call, credentials, time_left_s)
         except Failure as failure:
             if _is_refusal(failure):
+                # A handshake that it has joined may have begun with an earlier token.
+                number = failure.data.get(REFUSED_TOKEN, number)
                 raise token_refused(number, failure.delivery) from None
             if call.dialogue and call.dialogue.questions:
                 call.dialogue.questions = redactor_of(account).value(call.dialogue.questions)
@@ -108,9 +116,12 @@ class AuthorizedMcpBackend(McpBackend):
             except Failure as failure:
                 if not _is_refusal(failure):
                     raise failure.redacted(redactor_of(account)) if account else failure from None
+                number = failure.data.get(REFUSED_TOKEN, number)
             if account and is_last:
-                self._accounts.note_refused(account)
-            elif not (account and await self._renews(account, number)):
+                self._accounts.note_refused(account, number)
+            elif account and await self._renews(account, number):
+                self._doubt()
+            else:
                 break
         raise self._not_let_in()
 

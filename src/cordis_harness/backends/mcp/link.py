@@ -271,6 +271,7 @@ class Link(ABC):
 
     async def _handshake(self) -> Session | Failure:
         """The session, or why there is none."""
+        token_number = self.account.token_number if self.account else None
         try:
             async with asyncio.timeout(self.handshake_timeout_s):
                 session = await self._open()
@@ -282,7 +283,8 @@ class Link(ABC):
             message = self.credentials.redactor.message(prefix + failure.message)
             wait_s, status = failure.retry_after_s, failure.data.get("http_status")
             failed = Failure("unavailable", message, blame=Blame.TRANSPORT, retry_after_s=wait_s)
-            return failed.replace({"http_status": status}) if status in (401, 403) else failed
+            refusal = {"http_status": status, "token_number": token_number}
+            return failed.replace(refusal) if status in (401, 403) else failed
         self.session = session
         if session.announced_lists:
             self._start_listening(session)
