@@ -179,3 +179,28 @@ def test_check_finds_faulty_settings(tmp_path, text, said):
     checked = cordis("check", cwd=tmp_path)
     assert checked.returncode != 0
     assert said in checked.stdout + checked.stderr
+
+
+def test_an_approver_does_not_see_what_it_is_denied(local_site):
+    site = local_site
+    limited = {"name": "lim", "key": "lim-key-of-the-tests", "approver": True, "deny": ["writer"]}
+    site.config["auth"] = {"keys": [*KEYS, limited]}
+    site.set("reader", approval=True)
+    site.pipeline("flow", [node("a")], approval=True)
+    gateway = site.start()
+    seen, *hidden = (submit(gateway, target, headers={}) for target in ("reader", "flow", "flow"))
+    listed = gateway.http.get("/v1/runs?limit=1", headers=key_of("lim")).json()
+    assert [run["id"] for run in listed["runs"]] == [seen]
+    assert decide(gateway, hidden[0], who="lim").status_code == 404
+
+
+def test_a_setting_that_a_late_contract_shows_to_be_misspelt_holds_every_call(local_site):
+    site = local_site
+    site.set("writer", approval="has($.params.amout)")
+    site.set("reader", methods={"raed": {"approval": True}})
+    site.reader.describe = site.writer.describe = Raw(503)
+    gateway = site.start()
+    site.reader.describe = site.writer.describe = None
+    for plugin in ("reader", "writer"):
+        eventually(lambda p=plugin: gateway.call(target=p, params={"amount": 1}).status_code == 202)
+    assert site.tags == []

@@ -22,7 +22,7 @@ def review(draft: Draft, loader: PipelineLoader, environ: Mapping[str, str]) -> 
     yield from _review_access(draft)
     yield from review_rights(draft, loader)
     yield from review_credentials(config)
-    yield from _review_anchor(draft)
+    yield from _review_own_calls(draft)
     yield from loader.review(draft)
     yield from _review_scaling(draft)
     yield from review_discovery(config, environ)
@@ -51,17 +51,21 @@ def _review_access(draft: Draft) -> Iterator[Finding]:
         yield finding(("server", "cors_allowed_origins"), message, is_fault=False)
 
 
-def _review_anchor(draft: Draft) -> Iterator[Finding]:
+def _review_own_calls(draft: Draft) -> Iterator[Finding]:
+    """The methods that the gateway calls for itself."""
     settings, finding = draft.config.settings, draft.config.file.finding
-    if anchor := settings.audit.anchor:
+    named = {("audit", "anchor"): settings.audit.anchor, ("runs", "notify"): settings.runs.notify}
+    for place, wanted in named.items():
+        if wanted is None:
+            continue
         try:
-            draft.index.find(anchor.plugin, anchor.method, GATEWAY)
+            draft.index.find(wanted.plugin, wanted.method, GATEWAY)
         except Failure as failure:
-            may_appear = anchor.plugin not in draft.plugins and bool(
+            may_appear = wanted.plugin not in draft.plugins and bool(
                 settings.discovery or settings.pipelines
             )
             message = "; ".join(filter(None, (failure.message, failure.data.get("suggestion"))))
-            yield finding(("audit", "anchor"), message, is_fault=not may_appear)
+            yield finding(place, message, is_fault=not may_appear)
 
 
 def _review_scaling(draft: Draft) -> Iterator[Finding]:

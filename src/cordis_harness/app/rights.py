@@ -1,4 +1,4 @@
-"""Reviews who may call what: keys, issuers, their patterns, and `require` rules."""
+"""Reviews who may call what: keys, issuers, their patterns, `require` and `approval`."""
 
 import asyncio
 import itertools
@@ -41,19 +41,21 @@ def review_rights(draft: Draft, loader: PipelineLoader) -> Iterator[Finding]:
             draft.config, Index(itertools.chain(draft.index.targets, named, features))
         )
     yield from _review_sign_in(draft.config)
-    yield from _review_plugin_rules(draft)
-    for pipeline in pipelines.values():
-        problem = rules.pipeline_problem(pipeline)
-        yield from _rule_faults(pipeline.file, ("require",), problem)
+    for key in ("require", "approval"):
+        yield from _review_plugin_rules(draft, key)
+        for pipeline in pipelines.values():
+            yield from _rule_faults(pipeline.file, (key,), rules.pipeline_problem(pipeline, key))
 
 
-def _review_plugin_rules(draft: Draft) -> Iterator[Finding]:
+def _review_plugin_rules(draft: Draft, key: str) -> Iterator[Finding]:
     config = draft.config
     for index, plugin in enumerate(config.settings.plugins):
         known = [t.method for t in draft.index.of_plugin(plugin.name) if t.kind == "method"]
-        problems = dict(rules.plugin_problems(plugin, {method.name: [method] for method in known}))
+        problems = dict(
+            rules.plugin_problems(plugin, {method.name: [method] for method in known}, key)
+        )
         for name in (None, *plugin.methods):
-            place = ("plugins", index, *rules.place_of(name))
+            place = ("plugins", index, *rules.place_of(name, key))
             yield from _rule_faults(config.file, place, problems.get(name))
 
 

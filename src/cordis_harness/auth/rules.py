@@ -97,28 +97,34 @@ def _problem(text: str, inputs: Iterable[Shape]) -> str | None:
         return str(error)
 
 
-def rules_of(plugin: PluginConfig) -> dict[str | None, str]:
+def _expression_in(settings: object, key: str) -> str | None:
+    """`key` is `require`, or `approval`, which has other forms too."""
+    given = getattr(settings, key)
+    return given if type(given) is str and (key, given) != ("approval", "writes") else None
+
+
+def rules_of(plugin: PluginConfig, key: str = "require") -> dict[str | None, str]:
     """By the name of the method; the plugin's own is under None."""
-    given = [(None, plugin.require), *((name, own.require) for name, own in plugin.methods.items())]
-    return {name: text for name, text in given if text is not None}
+    given = [(None, plugin), *plugin.methods.items()]
+    return {name: text for name, own in given if (text := _expression_in(own, key)) is not None}
 
 
-def place_of(method: str | None) -> Place:
-    return ("require",) if method is None else ("methods", method, "require")
+def place_of(method: str | None, key: str = "require") -> Place:
+    return (key,) if method is None else ("methods", method, key)
 
 
 def plugin_problems(
-    plugin: PluginConfig, methods: Mapping[str, Sequence[Method]]
+    plugin: PluginConfig, methods: Mapping[str, Sequence[Method]], key: str = "require"
 ) -> Iterator[tuple[str | None, str]]:
     """Keyed like `rules_of`. `methods` has the contracts that are known."""
-    for name, text in rules_of(plugin).items():
+    for name, text in rules_of(plugin, key).items():
         reached = methods.values() if name is None else [methods.get(name, ())]
         if problem := _problem(text, (Shape.of(m.input) for some in reached for m in some)):
             yield name, problem
 
 
-def pipeline_problem(pipeline: Pipeline) -> str | None:
-    text = pipeline.settings.require
+def pipeline_problem(pipeline: Pipeline, key: str = "require") -> str | None:
+    text = _expression_in(pipeline.settings, key)
     if text is None:
         return None
     if pipeline.input:

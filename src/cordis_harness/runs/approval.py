@@ -1,8 +1,10 @@
 """The layer at which a call whose input has passed becomes a run, or waits for approval."""
 
+import logging
 from collections.abc import Awaitable, Callable
 
-from cordis_harness.auth.rules import Rule
+from cordis_harness.auth.rules import Rule, plugin_problems
+from cordis_harness.catalog.targets import PluginTarget
 from cordis_harness.core.call import Call, Reply, Service
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import GATEWAY
@@ -13,6 +15,8 @@ from cordis_harness.pipelines.registry import check_input
 from cordis_harness.runs.journal import step_of
 from cordis_harness.runs.record import PendingCall
 from cordis_protocol import json_codec
+
+log = logging.getLogger("cordis.runs")
 
 APPROVED = "approved"  # a step's note: the digest of the call that was shown
 
@@ -45,21 +49,33 @@ def layer(target: Target, inner: Service) -> Service:
 
 
 def _condition(target: Target) -> Callable[[Call], bool]:
-    """Only an expression that gives false lets a call through."""
-    if isinstance(target.approval, bool):
+    """Only a sound expression that gives false lets a call through."""
+    if isinstance(target.approval, bool) or _is_misspelt(target):
         return lambda call: bool(target.approval)
-    try:
-        rule = Rule(target.approval)
-    except ExpressionError:
-        return lambda call: True
+    rule = Rule(target.approval)
 
     def holds(call: Call) -> bool:
+        request = call.request
+        if texts := set(rule.texts_read(request.params)):  # as for `require`
+            call.amend(judged=(*request.judged, *texts))
         try:
-            return rule.evaluate(of_calls.scope_of(call.request, rule.reads_caller)) is not False
+            return rule.evaluate(of_calls.scope_of(request, rule.reads_caller)) is not False
         except ExpressionError:
             return True
 
     return holds
+
+
+def _is_misspelt(target: Target) -> bool:
+    """A contract may come after the config was accepted, and show that."""
+    if not isinstance(target, PluginTarget):
+        return False
+    config, name = target.generation.source.config, target.method.name
+    has_own = name in config.methods and config.methods[name].approval is not None
+    problems = dict(plugin_problems(config, target.owner.variants(), "approval"))
+    if problem := problems.get(name if has_own else None):
+        log.error("every call to %s waits until its `approval` is fixed: %s", target.id, problem)
+    return bool(problem)
 
 
 def _require_approval(target: Target, call: Call) -> None:

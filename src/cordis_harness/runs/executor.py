@@ -3,12 +3,11 @@
 import asyncio
 import contextlib
 import copy
-import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Coroutine, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cordis_harness.auth.callers import KnownCaller
 from cordis_harness.catalog.catalog import Catalog
@@ -17,19 +16,23 @@ from cordis_harness.config.runs import RunSettings
 from cordis_harness.core.call import Call, CallRequest, Reply
 from cordis_harness.core.events import Events
 from cordis_harness.core.failure import Delivery, Failure
-from cordis_harness.core.principal import Caller, Principal
+from cordis_harness.core.principal import GATEWAY, Caller, Principal
 from cordis_harness.core.room import wait_for_room
 from cordis_harness.database.errors import DatabaseError
 from cordis_harness.pipelines.registry import Registry
-from cordis_harness.runs.journal import Journal
+from cordis_harness.runs.journal import UNREADABLE, Journal
+from cordis_harness.runs.reach import reach_of
 from cordis_harness.runs.record import NEVER, Payload, Run, Status
 from cordis_harness.runs.storage import Checkpoints, Storage
 from cordis_runtime import memory, tasks
 
-log = logging.getLogger("cordis.runs")
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
+
+    from cordis_harness.runs.store import Store
 
 _MAX_INTERRUPTIONS = 100  # in a row: the run itself may be what ends its gateways
-_PLUGINS_START_S = 60
+_PLUGINS_START_S = 30
 _RETRY_S = 0.5
 _WEIGHT = 4  # of a payload in memory, against its stored size
 
@@ -56,6 +59,7 @@ class Execution:
     journal: Journal
     run: Run | None = None  # as last stored
     task: asyncio.Task[None] | None = None
+    has_answer: asyncio.Event = field(default_factory=asyncio.Event)  # or none will come
     is_attended: bool = False  # its caller waits for the answer
     is_stopped: bool = False
     is_concluding: bool = False  # its calls have ended
@@ -66,6 +70,7 @@ class Executor:
         self.executions: dict[str, Execution] = {}
         self.has_work = asyncio.Event()  # for upkeep
         self._parts, self._storage = parts, parts.storage
+        self._started = time.monotonic()
         self._ending: Counter[str] = Counter()
         self._watchers: dict[str, set[asyncio.Event]] = {}
 
@@ -102,6 +107,7 @@ class Executor:
             if execution.journal.checkpoints:
                 execution.journal.checkpoints.close()
             del self.executions[run_id]
+            execution.has_answer.set()
             self.announce(run_id)
 
         self.executions[run_id] = execution
@@ -138,6 +144,9 @@ class Executor:
             except DatabaseError:
                 if execution.is_stopped:
                     return
+                if "ended_at" in changes:  # its caller need not wait for the database
+                    execution.run = run.replace(**changes)
+                    execution.has_answer.set()
                 await asyncio.sleep(_RETRY_S)
         if execution.run.status == "waiting":
             self.has_work.set()
@@ -163,10 +172,11 @@ class Executor:
             changes |= {"status": "waiting", "expires_at": expires_at, "due_at": due_at}
         return changes
 
-    async def end(self, run: Run, failure: Failure, status: Status = "failed") -> Run | None:
+    async def end(
+        self, run: Run, failure: Failure, status: Status = "failed", *, keeps_key: bool = True
+    ) -> Run | None:
         """Ends an unfinished run, wherever it executes. None if it is no longer as it was read."""
-        self._ending[run.id] += 1
-        try:
+        with self._holding(run.id):
             claimed = await self._claim(run) if run.status == "running" else run
             if claimed is None:
                 return None
@@ -175,11 +185,47 @@ class Executor:
                 self.stop(execution)
             journal = await self._journal_of(claimed)
             failure = failure.replace(nodes=run.payload and run.payload.nodes)
-            changes = self._ending_of(claimed, journal, failure, 0) | {"key": run.key}
+            changes = self._ending_of(claimed, journal, failure, 0)
+            changes |= {"key": run.key} if keeps_key else {}
             return await self._storage.change(claimed, **changes | {"status": status})
+
+    async def add(self, run: Run) -> Run | None:
+        """Stores a new run. None if another has its key. Raises Failure."""
+        limits = self._parts.settings
+        verdicts: dict[str, str] = {}  # whichever thread comes first decides
+
+        def add(store: "Store", connection: "Connection") -> Run | None:
+            added = store.add(connection, run, limits)
+            if verdicts.setdefault("first", "commit") != "commit":
+                raise DatabaseError("it answered too late")
+            return added
+
+        try:
+            return await self._storage.write(add)
+        except DatabaseError:
+            if verdicts.setdefault("first", "refuse") == "commit":
+                tasks.spawn(self._withdraw(run.id))
+            raise
+
+    async def _withdraw(self, run_id: str) -> None:
+        """Its commit went unanswered, so it may be stored, though its caller was refused."""
+        with self._holding(run_id):
+            while True:
+                await asyncio.sleep(_RETRY_S)
+                with contextlib.suppress(DatabaseError):
+                    if (run := await self._storage.get(run_id)) and not run.has_ended:
+                        await self.end(run, DatabaseError(""), keeps_key=False)
+                    return
+
+    @contextlib.contextmanager
+    def _holding(self, run_id: str) -> Iterator[None]:
+        """Keeps this gateway from resuming a run that it is ending."""
+        self._ending[run_id] += 1
+        try:
+            yield
         finally:
-            self._ending -= Counter([run.id])
-            self.announce(run.id)
+            self._ending -= Counter([run_id])
+            self.announce(run_id)
 
     def _ending_of(
         self, run: Run, journal: Journal, result: Reply | Failure, attempts: int
@@ -204,7 +250,8 @@ class Executor:
 
     async def _journal_of(self, run: Run) -> Journal:
         earlier = run.payload.journal if run.payload else []
-        later = await self._storage.take_checkpoints(run)
+        if (later := await self._storage.take_checkpoints(run)) is None:
+            later = [UNREADABLE]
         journal = Journal(run.id, self._parts.events, [*earlier, *later])
         journal.started -= journal.used_s
         return journal
@@ -242,13 +289,22 @@ class Executor:
         if run.execution - payload.first_execution >= _MAX_INTERRUPTIONS:
             raise Failure("internal_error", "The run was interrupted too often")
         request: CallRequest = payload.request
+        if time.monotonic() < self._started + _PLUGINS_START_S and not self._can_serve(request):
+            raise Failure("unavailable", "Its plugins may still be starting")
         caller = self._parts.caller_of(request.principal)
         if isinstance(caller, KnownCaller) and caller.bucket:  # the call has been counted
             caller = copy.copy(caller)
             caller.bucket = None
         memory.current().caller = caller.name
-        await wait_for_room(run.size * _WEIGHT)
+        await make_room_for(run)
         return Call(request, caller, time.monotonic())
+
+    def _can_serve(self, request: CallRequest) -> bool:
+        index = self._parts.catalog.index
+        try:
+            return reach_of(index.lookup(request.name, GATEWAY), index).is_whole
+        except Failure:
+            return request.name.form == "pipeline"  # a run has its own copy
 
     async def _replay(self, call: Call, payload: Payload) -> Reply | Failure:
         try:
@@ -258,6 +314,11 @@ class Executor:
             return failure.detached()
         except asyncio.CancelledError:
             return stopped()
+
+
+async def make_room_for(run: Run) -> None:
+    """For its payload. Raises Failure."""
+    await wait_for_room(run.size * _WEIGHT)
 
 
 def running_again(run: Run) -> dict[str, Any]:

@@ -19,6 +19,8 @@ _BACKUP = ">"  # starts no node's id
 _WRITE = "write"  # true once it may have been sent; then false if it was not, or its failure
 _USED = "used_s"
 
+UNREADABLE: Entry = ((), _WRITE, True)  # stands for lost checkpoints: anything may have been sent
+
 _INTERRUPTED = "The gateway stopped while this write was in flight, so it was not sent again"
 
 
@@ -113,7 +115,7 @@ class JournalStep:
         return Failure("unavailable", _INTERRUPTED, delivery=Delivery.UNKNOWN)
 
     async def settle(self, call: Call) -> None:
-        """Returns once all that came before is stored. Raises Failure if the run must pause."""
+        """Returns once all that came before is stored. Raises Failure if no call may follow."""
         journal, began = self.journal, time.monotonic()
         if accept := journal.accept:
             journal.accept = None
@@ -121,6 +123,8 @@ class JournalStep:
         is_stored = journal.checkpoints is None or await journal.checkpoints.flush()
         if journal.is_pausing or not is_stored:
             raise Failure("waiting", "The run is paused, and will go on")
+        if call.caller.is_revoked:
+            raise Failure("forbidden", "The key that made this call has been revoked")
         waited = time.monotonic() - began  # the database's time is not the plugin's
         if not self.path:
             call.started = journal.started = journal.started + waited

@@ -16,7 +16,9 @@ from cordis_harness.policies.fallback import find_backup, is_backup
 
 
 class Reach(NamedTuple):
-    may_need_approval: bool
+    is_whole: bool  # every contract is known
+    has_approval: bool
+    names: list[tuple[str, str]]  # each one's plugin and method
     retention_s: float  # the shortest `data_retention_policy`
     pipelines: dict[str, bytes]  # their files, by id
 
@@ -30,7 +32,9 @@ def reach_of(start: Target, index: Index) -> Reach:
                 reached.append(other)
     contracts = (m for target in reached for m in (target.method, *target.intake.contracts))
     return Reach(
-        any(t.approval or t.kind == "unknown" or not t.is_checked for t in reached),
+        all(target.kind != "unknown" and target.is_checked for target in reached),
+        any(target.approval for target in reached),
+        sorted(seen),
         min((m.retention_s for m in contracts if m.retention_s is not None), default=math.inf),
         {t.id: bound_of(t).pipeline.file.data for t in reached if t.kind == "pipeline"},
     )

@@ -23,6 +23,7 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     target: str
     caller: str
     trace_id: str
+    reaches: list[tuple[str, str]] = []  # the plugins and methods that it can call
     user: str | None = None  # a keyed hash
     fingerprint: str | None = None  # a keyed hash of the request, if it came with a key
     erase_by: float = NEVER  # the end of the shortest `data_retention_policy`

@@ -13,7 +13,7 @@ import msgspec
 
 from cordis_harness.core.call import Call, Name, Reply
 from cordis_harness.core.events import CatalogChanged, RunAction
-from cordis_harness.core.failure import Failure
+from cordis_harness.core.failure import Delivery, Failure
 from cordis_harness.core.principal import GATEWAY, LOCAL, Caller
 from cordis_harness.core.room import take_room
 from cordis_harness.core.target import Adapt, Outcome, Target
@@ -22,6 +22,7 @@ from cordis_harness.runs.executor import (
     Execution,
     Executor,
     Parts,
+    make_room_for,
     running_again,
     stopped,
     with_doubt,
@@ -89,14 +90,14 @@ class Runs:
             return self.parts.dispatch.refuse(call, failure.detached())
 
     async def get(self, caller: Caller, run_id: str, wait_s: float = 0) -> Run:
-        """With its payload. `wait_s`: until it has ended, or has begun to wait for approval."""
+        """With its payload, unless it is running. `wait_s`: until it ends, or begins to wait."""
         run = await self._visible(caller, run_id)
         if wait_s and not run.has_ended:
             seen = run.status, run.execution
             run = await self._until(
                 run, lambda r: r.status != "running" and (r.status, r.execution) != seen, wait_s
             )
-        return run
+        return run if run.status == "running" else await self._with_payload(run)
 
     async def list(
         self, caller: Caller, status: str | None = None, before: str | None = None, limit: int = 50
@@ -105,11 +106,18 @@ class Runs:
         if not self._storage.database.may_have_data:
             return []
         owner = None if sees_all(caller) else self._owner(caller)
-        return await self._storage.read(lambda s, db: s.newest(db, owner, status, before, limit))
+        found: list[Run] = []
+        while len(found) < limit:
+            page = await self._storage.newest(owner, status, before, limit)
+            found += [run for run in page if self._sees(caller, run)]
+            if len(page) < limit:
+                break
+            before = page[-1].id
+        return found[:limit]
 
     async def cancel(self, caller: Caller, run_id: str) -> Run:
         """One that has ended stays as it is."""
-        while not (run := await self._visible(caller, run_id)).has_ended:
+        while not (run := await self._with_payload(await self._visible(caller, run_id))).has_ended:
             if not (caller.admin or caller is LOCAL or run.owner == self._owner(caller)):
                 raise Failure("forbidden", "Only its caller or an admin may cancel a run")
             failure = Failure("cancelled", "The run was cancelled")
@@ -133,6 +141,7 @@ class Runs:
         user = caller.principal({}).user
         if run.owner == self._owner(caller) or (user and run.summary.user == self._hash(user)):
             raise Failure("forbidden", "No one may decide on their own call")
+        run = await self._with_payload(run)
         if run.status != "waiting" or not run.payload or time.time() >= run.expires_at:
             raise _conflict("The run is not waiting for approval")
         if approval_id not in (None, run.approval_id):
@@ -148,7 +157,8 @@ class Runs:
         """For the dispatcher: whether an ordinary call could come to need approval."""
         if call.caller is GATEWAY or target.kind == "feature":
             return False
-        return call.request.is_root and self._reach(target).may_need_approval
+        reach = self._reach(target)
+        return call.request.is_root and (reach.has_approval or not reach.is_whole)
 
     async def attend(self, call: Call, target: Target) -> Outcome:
         """For the dispatcher: makes such a call, which is stored only if it has to wait."""
@@ -191,6 +201,7 @@ class Runs:
                 for execution in list(executor.executions.values()):
                     executor.stop(execution)
                 await self._drain(_LAST_WRITES_S)
+                await takeover.leave()
 
     async def _drain(self, timeout_s: float) -> None:
         if left := [e.task for e in self._executor.executions.values() if e.task]:
@@ -256,7 +267,7 @@ class Runs:
             return refusals[0] if refusals else Outcome(stopped(), None)
         if detach:
             return Submitted(execution.run)
-        await asyncio.wait([task])
+        await execution.has_answer.wait()
         return Submitted(await self._answered(execution.run, call))
 
     async def _repeat(
@@ -266,16 +277,21 @@ class Runs:
             message = "This Idempotency-Key was used for a different request"
             raise Failure("idempotency_conflict", message)
         self._audit("repeat", first, call.caller)
-        first = await self._storage.get(first.id) or first
-        return Submitted(first if detach else await self._answered(first, call), True)
+        return Submitted(await self._answered(first, call, detach), True)
 
-    async def _answered(self, run: Run, call: Call) -> Run:
+    async def _answered(self, run: Run, call: Call, detach: bool = False) -> Run:
         """The run once it has ended or waits; or as it is, if that cannot be awaited."""
-        if run.status == "running":
-            with contextlib.suppress(Failure):
+        try:
+            if run.status == "running" and not detach:
                 wait_s = call.deadline - time.monotonic()
-                return await self._until(run, lambda r: r.status != "running", wait_s)
-        return run
+                run = await self._until(run, lambda r: r.status != "running", wait_s)
+            return run if run.payload or run.status == "running" else await self._with_payload(run)
+        except Failure as failure:
+            raise failure.replace(delivery=Delivery.UNKNOWN) from None  # the run is stored
+
+    async def _with_payload(self, run: Run) -> Run:
+        await make_room_for(run)
+        return await self._storage.get(run.id) or run
 
     async def _until(self, run: Run, is_awaited: Callable[[Run], bool], wait_s: float) -> Run:
         give_up, poll_s = time.monotonic() + wait_s, _FIRST_POLL_S
@@ -286,7 +302,7 @@ class Runs:
                 left_s = give_up - time.monotonic()
                 is_here = self._executor.holds(run.id)
                 if is_awaited(run) or left_s <= 0 or (self._stopping.is_set() and not is_here):
-                    return await self._storage.get(run.id) or run
+                    return run
                 poll_s = _MAX_POLL_S if is_here else min(poll_s * 1.5, _MAX_POLL_S)
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(changed.wait(), min(poll_s, left_s))
@@ -312,6 +328,7 @@ class Runs:
             target=target.id,
             caller=call.caller.name,
             trace_id=request.trace_id,
+            reaches=reach.names,
             user=None if user is None else self._hash(user),
             fingerprint=fingerprint,
             erase_by=min(now + reach.retention_s, NEVER),
@@ -334,8 +351,7 @@ class Runs:
                 "This call cannot become a run, as a `data_retention_policy` forbids storing it"
             )
             raise Failure("invalid_request", message)
-        limits = self.parts.settings
-        if added := await self._storage.write(lambda store, db: store.add(db, run, limits)):
+        if added := await self._executor.add(run):
             return added
         raise _KeyIsTaken
 
@@ -363,11 +379,19 @@ class Runs:
         return ended
 
     async def _visible(self, caller: Caller, run_id: str) -> Run:
-        run = await self._storage.get(run_id) if RUN_ID.fullmatch(run_id) else None
-        is_kept = run and not (run.has_ended and run.expires_at <= time.time())
-        if not (run and is_kept and (sees_all(caller) or run.owner == self._owner(caller))):
+        """Without its payload."""
+        run = RUN_ID.fullmatch(run_id) and await self._storage.get(run_id, with_payload=False)
+        if not (run and self._sees(caller, run)):
             raise Failure("not_found", "There is no such run")
         return run
+
+    def _sees(self, caller: Caller, run: Run) -> bool:
+        """A `deny` hides from an approver the runs that can reach what it names."""
+        if run.has_ended and run.expires_at <= time.time():
+            return False
+        if sees_all(caller) and not any(caller.is_denied(*name) for name in run.summary.reaches):
+            return True
+        return run.owner == self._owner(caller)
 
     async def _by_key(self, key: str) -> Run | None:
         return await self._storage.read(lambda store, db: store.by_key(db, key))
@@ -403,9 +427,7 @@ def sees_all(caller: Caller) -> bool:
 
 def waiting(run: Run) -> Failure:
     """The result of a call that waits for approval. `data["run"]` has the run's id and status."""
-    message = (
-        f"The call has not run yet: it is waiting for a person's approval, as the run {run.id}"
-    )
+    message = f"The call is waiting for a person's approval, as the run {run.id}"
     return Failure("waiting", message, run={"id": run.id, "status": run.status})
 
 

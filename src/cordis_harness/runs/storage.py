@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from cordis_harness.database.cipher import CannotDecrypt
 from cordis_harness.database.database import Database
 from cordis_harness.database.errors import DatabaseError
 from cordis_harness.runs.record import Entry, Run
@@ -43,26 +44,39 @@ class Storage:
         return await self.database.read(lambda connection: work(self._store, connection))
 
     async def write(self, work: Work[T]) -> T:
-        return await self.database.run(lambda connection: work(self._store, connection))
+        def bounded(connection: "Connection") -> T:
+            if self.database.is_shared:  # or a frozen gateway's locks would hold up all others
+                connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '5s'")
+            return work(self._store, connection)
+
+        return await self.database.run(bounded)
 
     async def get(self, run_id: str, *, with_payload: bool = True) -> Run | None:
         if not self.database.may_have_data:
             return None
         return await self.read(lambda store, db: store.get(db, run_id, with_payload))
 
+    async def newest(
+        self, owner: str | None, status: str | None, before: str | None, limit: int
+    ) -> list[Run]:
+        return await self.read(lambda store, db: store.newest(db, owner, status, before, limit))
+
     async def change(self, run: Run, **changes: Any) -> Run | None:
         """None if the run is no longer as it was read."""
         return await self.write(lambda store, db: store.change(db, run, changes))
 
-    async def take_checkpoints(self, run: Run) -> list[Entry]:
-        """Those of its earlier executions, none of which can add any from now on."""
+    async def take_checkpoints(self, run: Run) -> list[Entry] | None:
+        """Those of its earlier executions, which can add none from now on. None if damaged."""
         first = run.payload.first_execution if run.payload else 0
         ids = [_workflow_id(run, number) for number in range(first, run.execution)]
 
-        def take() -> list[Entry]:
+        def take() -> list[Entry] | None:
             batches = map(base64.b64decode, self._workflows().take(ids))
             plain = (self.database.cipher.decrypt(batch, _place(run)) for batch in batches)
-            return [entry for text in plain for entry in json_codec.decode_trusted(text)]
+            try:
+                return [entry for text in plain for entry in json_codec.decode_trusted(text)]
+            except CannotDecrypt:
+                return None
 
         return await _aside(take) if ids else []
 
@@ -150,9 +164,7 @@ class Checkpoints:
         try:
             storage.record(run, batches(), lambda: _tell(self._loop, self.close))
         except BaseException as error:  # DBOS tells of a cancellation with one
-            if not isinstance(error, Exception) or "Cancelled" in type(error).__name__:
-                return
-            log.warning("a run's checkpoints were not stored: %s", _reason(error))
+            log.warning("a run's checkpoints have stopped: %s", _reason(error))
         finally:
             _tell(self._loop, self.close)
 

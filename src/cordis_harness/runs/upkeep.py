@@ -49,6 +49,11 @@ class Takeover:
                     await self._look()
             await asyncio.sleep(_TICK_S)
 
+    async def leave(self) -> None:
+        """Removes its heartbeat, if it has handed all its runs on."""
+        with contextlib.suppress(DatabaseError, TimeoutError):
+            await asyncio.wait_for(self._beat(), _TICK_S)
+
     async def _beat(self) -> None:
         beat = next(self._beats) if self._executor.executions else None
         if beat is not None or self._is_beating:
