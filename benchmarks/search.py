@@ -7,6 +7,7 @@ import itertools
 import json
 import multiprocessing
 import statistics
+import subprocess
 import sys
 import time
 from collections.abc import Iterable
@@ -102,6 +103,9 @@ def change(models: Iterable[str | None] = (None, MODEL)) -> None:
         _list_and_search(gateway)
         waits = _during(gateway, _edit, gateway, [on.root / "whole"])
         rows.append([f"words: a plugin of {MANY:,}", *waits])
+        rows.append(["words: a lock file appears", *_during(gateway, _lock, gateway)])
+        waits = _during(gateway, _edit, gateway, [on.root / "whole"], False)
+        rows.append([f"words: a locked plugin of {MANY:,}", *waits])
     heads = ["", "took s", "calls", "median ms", "longest ms"]
     print_table(f"Calls while plugins change, among {MANY:,} tools", heads, rows)
 
@@ -242,7 +246,7 @@ def _during(gateway: rig.Server, action: Any, *arguments: Any) -> list[str]:
     return [f"{time.monotonic() - began:.1f}", f"{len(waits):,}", *in_ms]
 
 
-def _edit(gateway: rig.Server, folders: list[Path]) -> None:
+def _edit(gateway: rig.Server, folders: list[Path], is_served: bool = True) -> None:
     """Until each tool's change has been reported, listed and indexed."""
 
     def reported() -> int:
@@ -256,8 +260,15 @@ def _edit(gateway: rig.Server, folders: list[Path]) -> None:
         (folder / "new").replace(folder / "describe")
         expected += text.count('"input_schema"')
     assert rig.fetch(f"{gateway.url}/api/v1/reload", b"", rig.AUTH)[0] == 200
-    rig.wait_until(lambda: mark in _answer(gateway, mark))
+    rig.wait_until(lambda: not is_served or mark in _answer(gateway, mark))
     rig.wait_until(lambda: reported() >= expected)
+    _list_and_search(gateway)
+
+
+def _lock(gateway: rig.Server) -> None:
+    config = gateway.process.cmdline()[-1]
+    subprocess.run([*rig.CORDIS, "lock", "--config", config], check=True, capture_output=True)
+    rig.wait_until(lambda: "accepts are served" in gateway.log.read_text())
     _list_and_search(gateway)
 
 

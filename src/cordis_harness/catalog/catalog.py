@@ -5,6 +5,7 @@ import contextlib
 import functools
 import logging
 from collections.abc import Callable, Iterable, Mapping
+from typing import Protocol
 
 from cordis_harness.catalog.index import Group, Index, grouped
 from cordis_harness.catalog.plugin import Plugin, Policies
@@ -17,13 +18,20 @@ from cordis_harness.config.patch import Override
 from cordis_harness.core.call import Clock, Name
 from cordis_harness.core.events import CatalogChanged, Events
 from cordis_harness.core.target import Target
+from cordis_protocol.contract import Contract
 from cordis_runtime import tasks
 
 log = logging.getLogger("cordis.catalog")
 
 _LISTING_WAITS_S = 2
 
-Screen = Callable[[Plugin, list[Target]], list[Target]]  # gives those that may be served
+
+class Screen(Protocol):
+    def __call__(self, plugin: Plugin, targets: list[Target]) -> list[Target]:
+        """Those that may be served."""
+
+    async def look_ahead(self, plugin: str, contract: Contract) -> None:
+        """Makes that quick, for this contract."""
 
 
 class Catalog:
@@ -96,6 +104,7 @@ class Catalog:
                 plugin.quarantined = plugin.built_from = None
             plugin.source, plugin.pool = source, pool
             pool.on_change = functools.partial(self._on_change, plugin)
+            pool.look_ahead = functools.partial(self._look_ahead, name)
             pool.on_notice = self._events.emit
         if not self._refresh(self.plugins.values(), always=bool(removed)):
             self._announce()  # other settings may have changed, such as what a key allows
@@ -131,6 +140,10 @@ class Catalog:
         return Policies(
             self.overrides.get(source.config.name, Override()), source.config, self.shared
         )
+
+    async def _look_ahead(self, plugin: str, contract: Contract) -> None:
+        if self.screen:
+            await self.screen.look_ahead(plugin, contract)
 
     def _on_change(self, plugin: Plugin) -> None:
         self._refresh([plugin])

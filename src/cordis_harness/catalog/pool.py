@@ -53,6 +53,8 @@ class Pool:
         self.problem: str | None = None  # why there is no replica, if its supplier knows
         self.on_change: Callable[[], None] = lambda: None
         self.on_notice: Callable[[object], None] = lambda _: None
+        # Does, off the event loop, slow work that a new contract will need.
+        self.look_ahead: Callable[[Contract], Awaitable[None]] | None = None
         self.ready_since: float | None = None
         self.joined = asyncio.Event()
         self._signer: Signer | None = None
@@ -143,7 +145,9 @@ class Pool:
             except ConfigError as error:
                 self.rejection = str(error)
 
-    def _admit(self, contract: Contract) -> Contract:
+    async def _admit(self, contract: Contract) -> Contract:
+        if self.look_ahead and contract not in self.contracts:
+            await self.look_ahead(contract)
         self._validate(contract)
         known = [*self.contracts, *(r.contract for r in self.replicas.values() if r.contract)]
         return next((c for c in known if c.digest == contract.digest), contract)

@@ -6,7 +6,7 @@ import enum
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from cordis_harness.backends.base import Backend
@@ -47,7 +47,7 @@ class Replica:
         url: str,
         backend: Backend,
         checks: HealthCheck,
-        admit: Callable[[Contract], Contract],
+        admit: Callable[[Contract], Awaitable[Contract]],
         on_change: Callable[["Replica"], None],
     ) -> None:
         self.url = url  # may hold a secret: show `address`
@@ -158,7 +158,8 @@ class Replica:
                 async with asyncio.timeout(
                     patience if self._has_served else max(patience, _DESCRIBE_TIMEOUT_S)
                 ):
-                    self.contract = self._admit(await self.backend.describe())
+                    described = await self.backend.describe()
+                self.contract = await self._admit(described)
             self._checks_until_describe -= 1
             async with asyncio.timeout(self._checks.timeout_ms / 1000):
                 health = await self.backend.health()

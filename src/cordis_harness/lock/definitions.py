@@ -49,6 +49,17 @@ def definitions_of(contract: Contract, *, packed: bool = False) -> Definitions:
     return Definitions(contract.spec.instructions, tools, dict(shared))
 
 
+def read_packed(text: msgspec.Raw) -> Definitions:
+    """From JSON, a tool at a time, so that no step is long. Raises ValueError."""
+    parts = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+    tools: Any = msgspec.json.decode(parts.pop("tools", b"{}"), type=dict[str, msgspec.Raw])
+    for name in paced(tools):
+        tool = msgspec.convert(json_codec.decode_trusted(tools[name]), dict[str, Any])
+        tools[name] = msgspec.Raw(json_codec.encode(tool))
+    rest = {key: json_codec.decode_trusted(part) for key, part in parts.items()}
+    return msgspec.structs.replace(msgspec.convert(rest, Definitions), tools=tools)
+
+
 def changes(old: Definitions, new: Definitions) -> Iterator[Change]:
     """A shared schema's change counts for just the tools that lead to it."""
     if old.instructions != new.instructions:

@@ -1,5 +1,6 @@
 """`cordis.lock`: the definitions that the operator has accepted."""
 
+import contextlib
 import os
 import re
 from pathlib import Path
@@ -9,7 +10,7 @@ import msgspec
 
 from cordis_harness.config.harness import ConfigFile
 from cordis_harness.core.files import replace_file
-from cordis_harness.lock.definitions import Definitions
+from cordis_harness.lock.definitions import Definitions, read_packed
 from cordis_protocol import json_codec
 from cordis_protocol.findings import ConfigError, Finding, read_file, readable
 
@@ -25,15 +26,23 @@ class _Content(msgspec.Struct, forbid_unknown_fields=True):
     plugins: Lock
 
 
+class _Outer(msgspec.Struct, forbid_unknown_fields=True):
+    format: int
+    plugins: dict[str, msgspec.Raw]
+
+
 def lock_path(config: ConfigFile) -> Path:
     return config.directory / "cordis.lock"
 
 
-def read_lock(path: Path) -> Lock | None:
-    """None if there is no such file. Raises ConfigError."""
+def read_lock(path: Path, *, packed: bool = False) -> Lock | None:
+    """None if there is no such file. Raises ConfigError. `packed` is as for `definitions_of`."""
     if not os.path.lexists(path):
         return None
     data = read_file(path)
+    with contextlib.suppress(msgspec.MsgspecError, ValueError, RecursionError):  # explained below
+        if packed and (outer := msgspec.json.decode(data, type=_Outer)).format == FORMAT:
+            return {name: read_packed(own) for name, own in outer.plugins.items()}
     try:
         content = json_codec.decode(data)
         found = content.get("format") if isinstance(content, dict) else None

@@ -16,11 +16,13 @@ from cordis_harness.lock.definitions import Definitions, changes, definitions_of
 from cordis_harness.lock.file import Lock, read_lock
 from cordis_protocol.contract import Contract
 from cordis_protocol.findings import ConfigError
+from cordis_runtime.worker import Worker
 
 log = logging.getLogger("cordis.lock")
 
 _POLL_S = 0.5
 _MAX_NAMED = 20
+_comparer = Worker("cordis-lock")
 
 
 class LockGuard:
@@ -33,7 +35,7 @@ class LockGuard:
         stamp = self._stamp_now()
         if stamp and stamp == self._stamp and self._catalog.screen:
             return lambda: None
-        return functools.partial(self._enforce, read_lock(self._path), stamp)
+        return functools.partial(self._enforce, self._read(), stamp)
 
     async def follow(self) -> None:
         """A file that is damaged or gone leaves the last one in force."""
@@ -44,20 +46,28 @@ class LockGuard:
             if seen in (earlier, self._stamp):
                 continue
             try:
-                lock = await asyncio.to_thread(read_lock, self._path)
+                screen = await asyncio.to_thread(self._read)
             except ConfigError as error:
                 log.error("the changed lock file is not used: %s", error)
                 continue
-            if lock is None:
+            if screen is None:
                 log.warning("%s is gone; it stays in force until the next reload", self._path)
-            elif seen == self._stamp_now():
-                self._enforce(lock, seen)
+                continue
+            for name, plugin in list(self._catalog.plugins.items()):
+                for contract in plugin.pool.contracts:
+                    await screen.look_ahead(name, contract)
+            if seen == self._stamp_now():
+                self._enforce(screen, seen)
 
-    def _enforce(self, lock: Lock | None, stamp: object) -> None:
+    def _read(self) -> "_Screen | None":
+        lock = read_lock(self._path, packed=True)
+        return None if lock is None else _Screen(lock)
+
+    def _enforce(self, screen: "_Screen | None", stamp: object) -> None:
         self._stamp = stamp
-        if lock is not None:
+        if screen:
             log.info("only the tools that %s accepts are served", self._path)
-        self._catalog.set_screen(None if lock is None else _Screen(lock))
+        self._catalog.set_screen(screen)
 
     def _stamp_now(self) -> object:
         try:
@@ -84,10 +94,15 @@ class _Screen:
         ]
         return list(map(_without_instructions, served)) if None in refused else served
 
+    async def look_ahead(self, plugin: str, contract: Contract) -> None:
+        await _comparer.run(self._refused_of, plugin, contract)
+
     def _refused_of(self, plugin: str, contract: Contract) -> set[str | None]:
         known = self._refused.setdefault(contract, {})
         if plugin not in known:
-            found = changes(self._lock.get(plugin, Definitions()), definitions_of(contract))
+            found = changes(
+                self._lock.get(plugin, Definitions()), definitions_of(contract, packed=True)
+            )
             known[plugin] = {change.tool for change in found if change.kind != "removed"}
             if names := sorted(name or "(its instructions)" for name in known[plugin]):
                 more = f" and {len(names) - _MAX_NAMED} more" if names[_MAX_NAMED:] else ""

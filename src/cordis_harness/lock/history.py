@@ -3,14 +3,18 @@
 import asyncio
 import logging
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from cordis_harness.catalog.catalog import Catalog
 from cordis_harness.core.events import CatalogChanged, Events, ToolChanged
 from cordis_harness.core.files import replace_file
-from cordis_harness.lock.definitions import Change, Definitions, changes, definitions_of
+from cordis_harness.lock.definitions import (
+    Change,
+    changes,
+    definitions_of,
+    read_packed,
+)
 from cordis_protocol import json_codec, large_json
 from cordis_protocol.contract import Contract
 
@@ -28,13 +32,6 @@ class _Seen(msgspec.Struct):
     plugin: str
     digest: str  # of the contract; while it stays, the definitions need not be read
     definitions: msgspec.Raw
-
-    def read(self) -> Definitions:
-        """With its tools packed."""
-        parts = msgspec.json.decode(self.definitions, type=dict[str, msgspec.Raw])
-        tools: Any = msgspec.json.decode(parts.pop("tools", b"{}"), type=dict[str, msgspec.Raw])
-        rest = {key: json_codec.decode_trusted(part) for key, part in parts.items()}
-        return msgspec.structs.replace(msgspec.convert(rest, Definitions), tools=tools)
 
 
 class ToolHistory:
@@ -73,7 +70,7 @@ class ToolHistory:
             return None, []
         now = definitions_of(contract, packed=True)
         seen = _Seen(_FORMAT, name, contract.digest, msgspec.Raw(json_codec.encode(now)))
-        return seen, list(changes(last.read(), now)) if last else []
+        return seen, list(changes(read_packed(last.definitions), now)) if last else []
 
     def _report(self, name: str, change: Change) -> None:
         plugin = self._catalog.plugins.get(name)
