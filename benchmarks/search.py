@@ -51,10 +51,21 @@ def quality() -> None:
             wanted = [(query, listed[tool]) for query, tool in data.requests]
             theirs = _hits(_fastmcp(on, data.tools), data.requests)
             ours = [_hits(_cordis(on, {"t": data.tools}, m), wanted) for m in (None, MODEL)]
+        misses = ", ".join(f"{(1 - hits) * len(data.requests):.0f}" for hits in (theirs, *ours))
         ratios = [f"{(1 - hits) / (1 - theirs):.2f}" if theirs < 1 else "" for hits in ours]
         sizes = [f"{len(data.tools):,}", f"{len(data.requests):,}"]
-        rows.append([name, *sizes, *(f"{hits:.1%}" for hits in (theirs, *ours)), *ratios])
-    heads = ["", "tools", "requests", "FastMCP", "words", "model", "misses, words", "model"]
+        rows.append([name, *sizes, *(f"{hits:.1%}" for hits in (theirs, *ours)), misses, *ratios])
+    heads = [
+        "",
+        "tools",
+        "requests",
+        "FastMCP",
+        "words",
+        "model",
+        "misses",
+        "ratio, words",
+        "model",
+    ]
     print_table("The right tool is among the first five; our misses over FastMCP's", heads, rows)
 
 

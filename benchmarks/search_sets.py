@@ -45,14 +45,15 @@ def bfcl(file: Path) -> SearchSet:
 
 
 def seal_tools(file: Path) -> SearchSet:
-    """The test requests that need one tool."""
+    """The requests that need one tool, of both test files and the development file."""
     tools = {
         one["api_name"]: _tool(
             one["api_name"].replace(" ", "_"), one["api_description"], one["parameters"]
         )
         for one in _lines(file.with_name("tool.jsonl"))
     }
-    cases = [case for case in _lines(file) if len(case["calling"]) == 1]
+    files = (file, file.with_name("test_out_domain.jsonl"), file.with_name("dev.jsonl"))
+    cases = [case for one in files for case in _lines(one) if len(case["calling"]) == 1]
     return SearchSet(
         list(tools.values()), [(c["query"], tools[c["calling"][0]["api"]]["name"]) for c in cases]
     )
@@ -68,10 +69,13 @@ SETS: dict[str, tuple[Callable[[Path], SearchSet], str, str]] = {
         " in ShishirPatil/gorilla",
     ),
     "BFCL multiple": (bfcl, "bfcl/BFCL_v4_multiple.json", "from the same folder as BFCL live"),
+    "BFCL live simple": (bfcl, "bfcl/BFCL_v4_live_simple.json", "from the same folder"),
+    "BFCL simple": (bfcl, "bfcl/BFCL_v4_simple_python.json", "from the same folder"),
     "Seal-Tools": (
         seal_tools,
         "seal-tools/test_in_domain.jsonl",
-        "with tool.jsonl, from Seal-Tools_Dataset in fairyshine/Seal-Tools",
+        "with test_out_domain.jsonl, dev.jsonl and tool.jsonl,"
+        " from Seal-Tools_Dataset in fairyshine/Seal-Tools",
     ),
 }
 

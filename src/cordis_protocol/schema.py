@@ -14,7 +14,7 @@ __all__ = ["DRAFT_7", "Problem", "Schema", "SchemaError", "normal_form"]
 
 # Sizes are of the text. Compiled, a schema takes up to 25 times that; decoded, 8 times.
 COMPILED = Shelf(max_count=4096, max_size=8 << 20)
-DECODED = Shelf(max_count=2048, max_size=4 << 20)  # apart, so a listing costs no call its validator
+DECODED = Shelf(max_count=1024, max_size=4 << 20)  # apart, so a listing costs no call its validator
 compiled = COMPILED.keeps(lambda _, validator: validator.size)
 decoded = DECODED.keeps(lambda schema, _: len(schema.text))
 

@@ -7,7 +7,9 @@ from mcp import Client, StdioServerParameters
 
 from benchmarks.replay.run import WELL_KNOWN
 from cordis_harness.toolset.cutting import chars_in
+from cordis_harness.toolset.search.documents import Document
 from cordis_harness.toolset.search.fitting import fitted
+from cordis_harness.toolset.search.words import WordIndex
 from cordis_harness.toolset.tools import PAGE_SIZE
 from tests.support.fake_plugin import FakePlugin
 from tests.support.gateway import Gateway, kind
@@ -77,6 +79,14 @@ def rpc(gateway, query, method_name, key=ALL, /, **params):
 )
 def test_words_find_a_tool(gateway, query, tool):
     assert names(gateway, q=query)[0] == f"home__{tool}"
+
+
+def test_in_a_whole_request_a_words_own_form_beats_another_with_its_stem():
+    index = WordIndex()
+    texts = ["Finds a university.", "Finds a universe.", *["Counts widgets."] * 5]
+    index.update({row: Document("t", "t", text, "") for row, text in enumerate(texts)}, [])
+    whole, few = index.scores("find the best universe around town"), index.scores("find universe")
+    assert whole[1] > whole[0] > 0 and few[1] == few[0]
 
 
 def test_a_search_gives_as_many_as_asked_and_only_what_matches(gateway):

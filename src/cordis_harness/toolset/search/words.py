@@ -27,12 +27,17 @@ _STOP_WORDS = frozenset(
 )
 # BM25 marks a row down for its whole length. So that a well-documented tool still wins by its
 # name and first sentence, those are also scored on their own.
-_COLUMNS = {"tools": ("name", "description", "params"), "headings": ("heading",)}
+# Stemming also joins words that differ ("act", "acting"), so a word's own form counts for more.
+_FIELDS = ("name", "description", "params")
+_COLUMNS = {"tools": _FIELDS, "headings": ("heading",), "unstemmed": _FIELDS}
+_FEW_WORDS = 3  # these name a tool, and their form says nothing: "list issue"
 _SCORES = """
     WITH found AS MATERIALIZED (
         SELECT rowid AS id, bm25(tools, 2, 1, 0.5) AS score FROM tools WHERE tools MATCH :words
         UNION ALL
         SELECT rowid, :weight * bm25(headings) FROM headings WHERE headings MATCH :words
+        UNION ALL
+        SELECT rowid, 0.5 * bm25(unstemmed, 2, 1, 0.5) FROM unstemmed WHERE unstemmed MATCH :forms
     )
     SELECT json_group_object(id, CAST(-1e9 * total AS INTEGER))
     FROM (SELECT id, sum(score) AS total FROM found GROUP BY id)
@@ -45,9 +50,10 @@ class WordIndex:
     def __init__(self) -> None:
         self._db = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
         for table, columns in _COLUMNS.items():
+            stemmer = "" if table == "unstemmed" else "porter "
             self._db.execute(
                 f"CREATE VIRTUAL TABLE {table} USING fts5({', '.join(columns)},"
-                " tokenize='porter unicode61 remove_diacritics 2')"
+                f" tokenize='{stemmer}unicode61 remove_diacritics 2')"
             )
 
     def update(self, added: Mapping[int, Document], removed: Iterable[int]) -> None:
@@ -72,6 +78,7 @@ class WordIndex:
             return {}
         # A few words name a tool, while a whole request also speaks of its params.
         given = {"words": " OR ".join(f'"{t}"' for t in wanted), "weight": 0.25 + 5 / len(wanted)}
+        given["forms"] = given["words"] if len(wanted) > _FEW_WORDS else '""'
         (found,) = self._db.execute(_SCORES, given).fetchone()
         return {int(row): score for row, score in json_codec.decode_trusted(found.encode()).items()}
 
