@@ -46,7 +46,8 @@ class Database:
         self._engine: Engine | None = None
         self._opening = threading.Lock()
         # Its own, so that a database that hangs holds up nothing else.
-        self._writers = ThreadPoolExecutor(_WRITERS, "cordis-database")
+        # SQLite's writers poll for its one lock, so among several threads one may never get it.
+        self._writers = ThreadPoolExecutor(_WRITERS if self.is_shared else 1, "cordis-database")
         self._readers = ThreadPoolExecutor(_READERS, "cordis-database")  # no lock holds them up
         self._failing: dict[ThreadPoolExecutor, type] = {}  # writes may fail while reads work
 
