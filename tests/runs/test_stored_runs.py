@@ -60,7 +60,7 @@ def test_a_refused_call_is_not_stored_and_loads_no_database(local_site):
     site = local_site
     site.pipeline("flow", [node("a", input_mapping={"tag": "$.input.tag"})], approval=True)
     site.set("writer", require="$.params.tag != 'banned'")
-    gateway = site.start()
+    gateway = site.start(PYTHONPROFILEIMPORTTIME="1")
     for target, params, expected in (
         ("writer", {"tag": 5}, "invalid_params"),
         ("flow", {"tag": 5}, "invalid_params"),
@@ -73,6 +73,9 @@ def test_a_refused_call_is_not_stored_and_loads_no_database(local_site):
     assert gateway.result("read", {"tag": "plain"})
     assert listed(gateway) == []
     assert not list(gateway.data_dir.glob("cordis.db*"))
+    assert "cordis_harness.runs" in gateway.output
+    assert "sqlalchemy" not in gateway.output
+    assert "dbos" not in gateway.output
 
 
 def test_one_key_runs_the_tool_once(site):

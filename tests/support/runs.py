@@ -54,9 +54,9 @@ class Site:
         (self.directory / f"{name}.yaml").write_text(json.dumps({"nodes": nodes, **settings}))
         self.config["pipelines"] = [str(self.directory / "*.yaml")]
 
-    def start(self, name="a"):
+    def start(self, name="a", **env):
         directory = self.directory / name
-        return self._start(self.config, directory=directory, env=ENV, key=KEYS[0]["key"])
+        return self._start(self.config, directory=directory, env=ENV | env, key=KEYS[0]["key"])
 
     def hold(self, *tags):
         for tag in tags:

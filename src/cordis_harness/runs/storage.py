@@ -118,6 +118,7 @@ class Checkpoints:
 
     def __init__(self, storage: Storage, run: Run) -> None:
         self.has_ended = False  # the database has failed, or another gateway has the run
+        self._is_closed = False
         self._loop = asyncio.get_running_loop()
         self._entries: list[Entry] = []
         self._queue: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
@@ -137,7 +138,11 @@ class Checkpoints:
         return not self.has_ended
 
     def close(self) -> None:
+        self._is_closed = True
         self._queue.put(None)
+        self._end()
+
+    def _end(self) -> None:
         self.has_ended = True
         self._next.set()
         if self._writing:
@@ -162,11 +167,12 @@ class Checkpoints:
                 _tell(self._loop, self._written)
 
         try:
-            storage.record(run, batches(), lambda: _tell(self._loop, self.close))
+            storage.record(run, batches(), lambda: _tell(self._loop, self._end))
         except BaseException as error:  # DBOS tells of a cancellation with one
-            log.warning("a run's checkpoints have stopped: %s", _reason(error))
+            if not self._is_closed:  # else the run may have ended, and its workflow be deleted
+                log.warning("a run's checkpoints have stopped: %s", _reason(error))
         finally:
-            _tell(self._loop, self.close)
+            _tell(self._loop, self._end)
 
 
 async def _aside(work: Callable[[], T]) -> T:

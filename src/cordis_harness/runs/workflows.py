@@ -13,6 +13,8 @@ from typing import Any
 
 from dbos import DBOS, Serializer, SetWorkflowID
 
+from cordis_harness.runs.turns import Turns
+
 _VERSION = "cordis-runs-1"  # or DBOS derives one from the source
 _IDLE_TRANSACTION_S = 5  # a frozen gateway's locks must not hold up its successor
 _SHARED_WRITERS = 4
@@ -48,7 +50,9 @@ class Workflows:
 
     def __init__(self, url: str, is_shared: bool, gateway: str) -> None:
         # More would only wait for SQLite's lock, and for the interpreter's.
-        self._writing = threading.Semaphore(_SHARED_WRITERS if is_shared else 1)
+        # The oldest run goes first, as its id is the lowest. If all took turns, a backlog would
+        # keep every run between a write and its checkpoint, and a crash leave them all in doubt.
+        self._writing = Turns(_SHARED_WRITERS if is_shared else 1)
         logger = logging.getLogger("dbos")
         logger.handlers = logging.getLogger("cordis").handlers or [logging.NullHandler()]
         DBOS(
@@ -85,13 +89,13 @@ class Workflows:
             self._writing.release()
             try:
                 for batch in batches:
-                    with self._writing:
+                    with self._writing.taken(workflow):
                         _checkpoint(batch)
             finally:
                 ended()
 
         _local.body = body
-        self._writing.acquire()
+        self._writing.acquire(workflow)
         try:
             with SetWorkflowID(workflow):
                 _workflow()
@@ -101,11 +105,11 @@ class Workflows:
 
     def take(self, workflows: list[str]) -> list[str]:
         """Stops them, wherever they run, and gives all their batches in order."""
-        with self._writing:
+        with self._writing.taken():
             DBOS.cancel_workflows(workflows)
             steps = [step for one in workflows for step in DBOS.list_workflow_steps(one)]
         return [step["output"] for step in steps if step["output"]]
 
     def delete(self, workflows: list[str]) -> None:
-        with self._writing:
+        with self._writing.taken():
             DBOS.delete_workflows(workflows)
