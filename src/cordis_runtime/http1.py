@@ -5,34 +5,39 @@ parses the answers; TLS and HTTP/2 are not spoken here.
 """
 
 import asyncio
+import contextlib
 import math
 import re
 import socket
 import time
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, urljoin, urlsplit
 
 import aiohappyeyeballs
 import httptools
 
 _MAX_HEAD = 400 * 1024  # bytes with no body among them
+_MAX_REPEATS = 1000
 _MAX_UNREAD = 256 * 1024
+_CHUNK_OVERHEAD = 48  # what a chunk takes in memory beside its bytes
 _NEXT_ADDRESS_S = 0.3
 _JUST_USED_S = 0.005
+_SETTLE_S = 0.001  # in which a server that closes after each answer will have done so
+_REST_OF_UPLOAD_S = 60
+_PROBE_S = 15  # of silence, before and between TCP's probes for a peer that has vanished
 _CLOSED = -math.inf
 _CONTROLS = bytes((*range(9), *range(10, 32), 127))
-_PLAIN_TARGET = re.compile(r"/[!$-;=?-~]*").fullmatch
-_SAFE_IN_TARGET = "!$%&'()*+,/:;=?@[\\]^`{|}"
+_PLAIN_URL = re.compile(r"http://[^/?#]*+(/[!$-;=?-\[\]_a-z|~]*+)").fullmatch
+_SAFE_IN_TARGET = "!$%&'()*+,/:;=?@[]|"
+_WHOLE_HEAD = re.compile(rb"(.*?\n)(\r?\n.*)", re.DOTALL).match
+_LENGTHS = re.compile(rb"^content-length:(.*)\n", re.IGNORECASE | re.MULTILINE)
+_NO_CODING = re.compile(rb"^transfer-encoding:[ \t]*+(identity[ \t]*)?\r?\n", _LENGTHS.flags)
 _WITHOUT_BODY = ("GET", "HEAD", "DELETE", "OPTIONS")
 
 
 class ConnectionLostError(OSError):
     """The request was written, and no whole answer came. Not a ConnectionError: it may have run."""
-
-
-class ClosedUnusedError(ConnectionError):
-    """The server took the connection, and closed it before anything was written."""
 
 
 class Headers(dict[str, str]):
@@ -44,40 +49,52 @@ class Headers(dict[str, str]):
         return [self[name], *(value for key, value in self.repeats if key == name)]
 
 
-class Response:
-    """An answer whose head has come. Read `content` to its end, or close it."""
+class Body:
+    """An answer's content, in the pieces that have come since the last was read."""
 
-    __slots__ = ("_chunks", "_connection", "_is_broken", "_unread", "headers", "status")
+    __slots__ = ("chunks", "connection", "is_broken", "unread")
 
-    def __init__(self, status: int, headers: Headers, connection: "_Connection") -> None:
-        self.status, self.headers = status, headers
-        self._connection: _Connection | None = connection  # until the last of it has come
-        self._chunks: list[bytes] = []
-        self._unread = 0
-        self._is_broken = False
+    def __init__(self, connection: "_Connection") -> None:
+        self.connection: _Connection | None = connection  # until the last of it has come
+        self.chunks: list[bytes] = []
+        self.unread = 0
+        self.is_broken = False
 
-    @property
-    def content(self) -> "Response":
-        return self
-
-    def __aiter__(self) -> "Response":
+    def __aiter__(self) -> "Body":
         return self
 
     async def __anext__(self) -> bytes:
-        while not self._chunks:
-            if self._is_broken:
+        while not self.chunks:
+            if self.is_broken:
                 raise ConnectionLostError
-            if self._connection is None:
+            if self.connection is None:
                 raise StopAsyncIteration
-            await self._connection.more()
-        chunk = b"".join(self._chunks)
-        self._chunks.clear()
-        self._unread = 0
+            await self.connection.more()
+        chunk = b"".join(self.chunks)
+        self.chunks.clear()
+        self.unread = 0
         return chunk
 
+    def close(self) -> None:
+        if self.connection:
+            self.connection.abort()
+
+
+class Response:
+    """An answer whose head has come. Closing or dropping it before its end hangs up."""
+
+    __slots__ = ("content", "headers", "status")
+
+    def __init__(self, status: int, headers: Headers, content: Body) -> None:
+        self.status, self.headers, self.content = status, headers, content
+
     async def aclose(self) -> None:
-        if self._connection:
-            self._connection.abort()
+        self.content.close()
+
+    def __del__(self) -> None:
+        if connection := self.content.connection:
+            with contextlib.suppress(RuntimeError):  # its loop has ended
+                connection.loop.call_soon_threadsafe(self.content.close)
 
 
 class Pool:
@@ -86,8 +103,7 @@ class Pool:
     def __init__(self, url: str, idle_s: float) -> None:
         parts = urlsplit(url)
         self._address = (parts.hostname or "", parts.port or 80)
-        self._host = parts.netloc.encode("idna").decode()
-        self._origin_length = len(f"http://{parts.netloc}")
+        self._host = _host_header(*self._address)
         self._idle_s = idle_s
         self._idle: list[_Connection] = []  # the latest is last
         self._is_sweeping = False
@@ -95,18 +111,22 @@ class Pool:
     async def send(
         self, method: str, url: str, headers: Mapping[str, str], body: bytes | None
     ) -> Response:
-        """Raises ConnectionError if nothing was sent, and else ConnectionLostError."""
-        head = self._head(method, url[self._origin_length :], headers, body)
-        connection = self._take() or await self._connect()
+        """Raises ConnectionError if nothing was sent, and else ConnectionLostError.
+
+        ConnectionAbortedError says that the server took the connection, and closed it unused.
+        The names of `headers` are in lower case.
+        """
+        head = self._head(method, url, headers, body)
+        connection = self._take() or await self._settled() or await self._connect()
         answer = connection.ask(head, body, method == "HEAD")
         try:
-            response = await answer
+            parts = await answer
         except BaseException:
             connection.abandon(answer)
             raise
-        if response is None:
+        if parts is None:
             raise ConnectionLostError
-        return response
+        return Response(*parts)
 
     def keep(self, connection: "_Connection") -> None:
         if not self._idle_s:
@@ -118,11 +138,9 @@ class Pool:
             connection.loop.call_later(self._idle_s, self._sweep)
         return None
 
-    def _head(
-        self, method: str, target: str, headers: Mapping[str, str], body: bytes | None
-    ) -> bytes:
-        if not _PLAIN_TARGET(target):
-            target = "/" + quote(target.partition("#")[0], _SAFE_IN_TARGET).removeprefix("/")
+    def _head(self, method: str, url: str, headers: Mapping[str, str], body: bytes | None) -> bytes:
+        plain = _PLAIN_URL(url)
+        target = plain[1] if plain and "/." not in url else _target_of(url)
         fields = {"host": self._host, "accept": "*/*", **headers}
         if body or method not in _WITHOUT_BODY:
             fields.setdefault("content-length", str(len(body or b"")))
@@ -133,13 +151,24 @@ class Pool:
         return head
 
     def _take(self) -> "_Connection | None":
+        """Until a connection has served twice, its server may be one that closes without notice."""
         while self._idle:
             connection = self._idle.pop()
             idle_s = time.monotonic() - connection.idle_since
-            if idle_s < _JUST_USED_S or (idle_s < self._idle_s and connection.is_quiet()):
+            if idle_s < _JUST_USED_S and connection.requests > 1:
+                return connection
+            if idle_s < _SETTLE_S:
+                self._idle.append(connection)
+                break
+            if idle_s < self._idle_s and connection.is_quiet():
                 return connection
             connection.abort()
         return None
+
+    async def _settled(self) -> "_Connection | None":
+        if self._idle:
+            await asyncio.sleep(2 * _SETTLE_S)
+        return self._take()
 
     async def _connect(self) -> "_Connection":
         loop = asyncio.get_running_loop()
@@ -148,6 +177,7 @@ class Pool:
             opened = await aiohappyeyeballs.start_connection(
                 found, happy_eyeballs_delay=_NEXT_ADDRESS_S
             )
+            _probe_when_silent(opened)
             connection = _Connection(self, opened)
             await loop.create_connection(lambda: connection, sock=opened)
         except (OSError, UnicodeError) as error:
@@ -165,6 +195,9 @@ class Pool:
             asyncio.get_running_loop().call_later(self._idle_s, self._sweep)
 
 
+_Answer = asyncio.Future[tuple[int, Headers, Body] | None]
+
+
 class _Connection(asyncio.Protocol):
     """Carries one request at a time. The parser calls the methods named `on_...`."""
 
@@ -173,19 +206,20 @@ class _Connection(asyncio.Protocol):
     def __init__(self, pool: Pool, opened: socket.socket) -> None:
         self.loop = asyncio.get_running_loop()
         self.idle_since = _CLOSED
+        self.requests = 0
         self._pool, self._socket = pool, opened
         self._parser: Any = _new_parser(self)
         self._headers: Headers | None = None  # while a head is awaited
-        self._response: Response | None = None  # while its body is
+        self._head = b""  # what has come of it
+        self._body: Body | None = None  # while that is awaited
         self._waiter: asyncio.Future[Any] = self.loop.create_future()
-        self._is_head = self._may_be_kept = self._is_paused = False
-        self._since_body = 0
+        self._is_head = self._may_be_kept = self._is_paused = self._ends_at_close = False
+        self._status = self._since_body = 0
 
-    def ask(
-        self, head: bytes, body: bytes | None, is_head: bool
-    ) -> asyncio.Future[Response | None]:
+    def ask(self, head: bytes, body: bytes | None, is_head: bool) -> _Answer:
         if self._parser is None:
-            raise ClosedUnusedError
+            raise ConnectionAbortedError
+        self.requests += 1
         self._headers, self._is_head, self._since_body = Headers(), is_head, 0
         self._waiter = self.loop.create_future()
         self._transport.writelines((head, body) if body else (head,))
@@ -204,15 +238,15 @@ class _Connection(asyncio.Protocol):
         self._waiter = self.loop.create_future()
         return self._waiter
 
-    def abandon(self, answer: asyncio.Future[Response | None]) -> None:
+    def abandon(self, answer: _Answer) -> None:
         """For a caller that leaves. If its answer came whole, another may have the connection."""
         if self._waiter is answer:
             self.abort()
 
     def abort(self) -> None:
-        if self._response:
-            self._response._is_broken, self._response._connection = True, None
-        self._parser = self._headers = self._response = None
+        if self._body:
+            self._body.is_broken, self._body.connection = True, None
+        self._parser = self._headers = self._body = None
         self.idle_since = _CLOSED
         self._transport.abort()
         self._wake(None)
@@ -221,24 +255,27 @@ class _Connection(asyncio.Protocol):
         self._transport = transport
 
     def data_received(self, data: bytes) -> None:
-        if self._headers is None and self._response is None:
+        if self._headers is not None:
+            self._head += data
+        elif self._body is None:
             return self.abort()
         self._since_body += len(data)
         self._may_be_kept = False
         try:
             self._parser.feed_data(data)
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+        except httptools.HttpParserUpgrade:
             return self.abort()
-        if self._headers is None and self._response is None:
-            # A server that answers before it has read the request is out of step with us.
-            is_in_step = self._may_be_kept and not self._transport.get_write_buffer_size()
-            return self._pool.keep(self) if is_in_step else self.abort()
-        return self.abort() if self._since_body > _MAX_HEAD else None
+        except httptools.HttpParserError:
+            return self._read_mended()
+        if self._headers is not None or self._body:
+            return self.abort() if self._since_body > _MAX_HEAD else None
+        if self._transport.get_write_buffer_size():
+            return self._end_upload()
+        return self._pool.keep(self) if self._may_be_kept else self.abort()
 
     def eof_received(self) -> None:
-        response = self._response
-        if response and response.headers.keys().isdisjoint(("content-length", "transfer-encoding")):
-            self._end()  # nothing else marks the end of such a body
+        if self._body and self._ends_at_close:
+            self._end()
         self.abort()
 
     def connection_lost(self, error: Exception | None) -> None:
@@ -253,41 +290,69 @@ class _Connection(asyncio.Protocol):
             key, text = name.decode().lower(), value.rstrip().decode("utf-8", "replace")
             if key in headers:
                 headers.repeats += ((key, text),)
+                if len(headers.repeats) > _MAX_REPEATS:
+                    raise ConnectionLostError
             else:
                 headers[key] = text
 
     def on_headers_complete(self) -> None:
         status, headers = self._parser.get_status_code(), self._headers
         assert headers is not None
-        if status < 200:  # the real head follows
+        if 100 <= status < 200:  # the real head follows
             self._headers = Headers()
             return
-        self._headers, self._response = None, Response(status, headers, self)
-        self._wake(self._response)
+        if (coding := headers.get("transfer-encoding")) is not None:
+            if not coding.lower().endswith("chunked"):
+                raise ConnectionLostError
+            headers.pop("content-length", None)  # the chunks say where it ends
+        self._ends_at_close = not coding and "content-length" not in headers
+        self._status, self._head, self._headers, self._body = status, b"", None, Body(self)
+        self._wake((status, headers, self._body))
         if self._is_head:  # the parser would wait for a body
             self.on_message_complete()
             self._parser = _new_parser(self)
 
     def on_body(self, chunk: bytes) -> None:
         self._may_be_kept = False
-        if response := self._response:
+        if body := self._body:
             self._since_body = 0
-            response._chunks.append(chunk)
-            response._unread += len(chunk)
-            if response._unread > _MAX_UNREAD and not self._is_paused:
+            body.chunks.append(chunk)
+            body.unread += len(chunk) + _CHUNK_OVERHEAD
+            if body.unread > _MAX_UNREAD and not self._is_paused:
                 self._is_paused = True
                 self._transport.pause_reading()
             self._wake(None)
 
     def on_message_complete(self) -> None:
-        if self._response:
+        if self._body:
             self._may_be_kept = self._parser.should_keep_alive()
             self._end()
 
+    def _read_mended(self) -> None:
+        """Starts again on a head that the parser refuses, if it is only framed oddly."""
+        received, self._head = self._head, b""
+        if not received.startswith(b"HTTP/1.") or self._since_body > _MAX_HEAD:
+            return self.abort()
+        if not (whole := _WHOLE_HEAD(received)):
+            self._head = received  # the parser will refuse the rest of it too
+            return None
+        if (head := _mended(whole[1])) == whole[1]:
+            return self.abort()
+        self._parser, self._headers, self._since_body = _new_parser(self), Headers(), 0
+        return self.data_received(head + whole[2])
+
+    def _end_upload(self) -> None:
+        """The answer has overtaken the request. A server that accepted it gets the rest."""
+        if self._status >= 300:
+            return self.abort()
+        self._transport.close()
+        self.loop.call_later(_REST_OF_UPLOAD_S, self.abort)
+        return None
+
     def _end(self) -> None:
-        response, self._response = self._response, None
-        assert response
-        response._connection = None
+        body, self._body = self._body, None
+        assert body
+        body.connection = None
         self._resume()
         self._wake(None)
 
@@ -296,9 +361,46 @@ class _Connection(asyncio.Protocol):
             self._is_paused = False
             self._transport.resume_reading()
 
-    def _wake(self, value: Response | None) -> None:
+    def _wake(self, value: object) -> None:
         if not self._waiter.done():
             self._waiter.set_result(value)
+
+
+def _host_header(name: str, port: int) -> str:
+    with contextlib.suppress(UnicodeError):  # such a name does not resolve either
+        name = name.encode("idna").decode()
+    name = f"[{name.partition('%')[0]}]" if ":" in name else name
+    return name if port == 80 else f"{name}:{port}"
+
+
+def _target_of(url: str) -> str:
+    """The URL's path and query as a request line has them: escaped, and with no dot segments."""
+    parts = urlsplit(url)
+    path = parts.path or "/"
+    if not {".", ".."}.isdisjoint(path.split("/")):
+        path = urlsplit(urljoin("http://host/", f".{path}")).path
+    return quote(f"{path}?{parts.query}" if parts.query else path, _SAFE_IN_TARGET)
+
+
+def _probe_when_silent(opened: socket.socket) -> None:
+    """Or a stream whose server's machine has gone would be awaited for ever."""
+    opened.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    idle = getattr(socket, "TCP_KEEPIDLE", None) or socket.TCP_KEEPALIVE  # type: ignore[attr-defined]
+    for option, value in (
+        (idle, _PROBE_S),
+        (socket.TCP_KEEPINTVL, _PROBE_S),
+        (socket.TCP_KEEPCNT, 3),
+    ):
+        opened.setsockopt(socket.IPPROTO_TCP, option, value)
+
+
+def _mended(head: bytes) -> bytes:
+    """With a repeated length said once, and no transfer coding that stands for none."""
+    head = _NO_CODING.sub(b"", head)
+    lengths = {length.strip() for length in b",".join(_LENGTHS.findall(head)).split(b",")}
+    if len(lengths) == 1 and (length := lengths.pop()):
+        return _LENGTHS.sub(b"", head) + b"content-length: %b\r\n" % length
+    return head
 
 
 def _new_parser(connection: _Connection) -> httptools.HttpResponseParser:
@@ -306,6 +408,7 @@ def _new_parser(connection: _Connection) -> httptools.HttpResponseParser:
     parser = httptools.HttpResponseParser(connection)
     parser.set_dangerous_leniencies(
         lenient_chunked_length=True,
+        lenient_keep_alive=True,
         lenient_optional_cr_before_lf=True,
         lenient_spaces_after_chunk_size=True,
     )

@@ -3,16 +3,9 @@
 import errno
 import re
 import socket
-from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 import pyqwest
-
-from cordis_runtime import http1
-
-Response = pyqwest.Response | http1.Response
-Headers = pyqwest.Headers | http1.Headers
-Send = Callable[[str, str, Mapping[str, str], bytes | None], Awaitable[Response]]  # method, URL
 
 DIRECT: dict[str, Any] = {
     # The only way to make the client ignore HTTP_PROXY: a proxy that applies to nothing.
@@ -35,7 +28,7 @@ TRANSPORT_ERRORS = (
 )
 # How long a connection may be idle. An HTTP/1.1 server closes one without notice, the most eager
 # after a second, and a request that crosses the close cannot be told from one that ran.
-_IDLE_S = {"1.1": 0.5, "auto": 1.5, "2": 90}
+IDLE_S = {"1.1": 0.5, "auto": 1.5, "2": 90}
 RESEND_WAITS_S = (0, 0.002, 0.01, 0.04)  # for a request that was turned back
 # hyper says so only if it got no connection, or got the request back from one unwritten.
 _UNWRITTEN = re.compile(
@@ -64,34 +57,16 @@ def new_transport(version: str = "auto", **options: Any) -> pyqwest.HTTPTranspor
         http_version=_VERSIONS[version],
         **DIRECT,
         connect_timeout=None,
-        pool_idle_timeout=_IDLE_S[version],
+        pool_idle_timeout=IDLE_S[version],
         **options,
     )
-
-
-def new_sender(url: str, version: str, *, reuses: bool = True, **options: Any) -> Send:
-    """Sends requests to the origin of `url`, on connections of its own."""
-    if version == "1.1" and url.lower().startswith("http:"):
-        return http1.Pool(url, _IDLE_S[version] if reuses else 0).send
-    transport = new_transport(version, **options, pool_max_idle_per_host=None if reuses else 0)
-
-    def send(
-        method: str, url: str, headers: Mapping[str, str], body: bytes | None
-    ) -> Awaitable[Response]:
-        return transport.execute(pyqwest.Request(method, url, pyqwest.Headers(headers), body))  # type: ignore[arg-type]
-
-    return send
-
-
-def is_http2(response: Response) -> bool:
-    return getattr(response, "http_version", None) == pyqwest.HTTPVersion.HTTP2
 
 
 def was_turned_back(error: BaseException) -> bool:
     """Whether the request certainly did not run, although the server takes connections."""
     if isinstance(error, pyqwest.StreamError):
         return error.code == pyqwest.StreamErrorCode.REFUSED_STREAM
-    return isinstance(error, http1.ClosedUnusedError) or bool(_UNWRITTEN.match(_cause(error)))
+    return isinstance(error, ConnectionAbortedError) or bool(_UNWRITTEN.match(_cause(error)))
 
 
 def is_out_of_resources(error: BaseException) -> bool:

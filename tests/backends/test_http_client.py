@@ -7,6 +7,7 @@ import os
 import resource
 import ssl
 import subprocess
+import sys
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -59,6 +60,24 @@ def scripted(request):
         return server
 
     return start
+
+
+async def test_an_operators_headers_cannot_misframe_a_request(scripted):
+    server = scripted(lambda _: {})
+    headers = {"Content-Length": "1", "Transfer-Encoding": "chunked", "Host": "inner"}
+    await client_for(server.url, headers=headers).send("POST", server.url, body=b"{}")
+    sent = server.seen[0].headers
+    assert (sent["content-length"], sent["host"], "transfer-encoding" in sent) == (
+        "2",
+        "inner",
+        False,
+    )
+
+
+def test_a_plugin_that_registers_needs_only_its_own_extra():
+    code = "import sys, cordis_sdk.registration; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert {"pyqwest", "httptools", "aiohappyeyeballs"} & {*imported} == {"pyqwest"}
 
 
 def test_every_backend_names_the_gateway_and_sends_its_urls_login(

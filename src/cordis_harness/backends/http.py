@@ -24,16 +24,12 @@ from cordis_protocol.findings import ConfigError
 from cordis_runtime.http import HttpError, inflate_aside, too_large
 from cordis_runtime.memory import ALLOWANCE, SMALL
 from cordis_runtime.outgoing import USER_AGENT, split_login
+from cordis_runtime.senders import Headers, Response, Send, is_http2, new_sender
 from cordis_runtime.transport import (
     RESEND_WAITS_S,
     TRANSPORT_ERRORS,
-    Headers,
-    Response,
-    Send,
     connect_problem,
-    is_http2,
     is_out_of_resources,
-    new_sender,
     refuses_client_certificate,
     was_turned_back,
 )
@@ -80,6 +76,9 @@ class HttpClient:
         self.url, login = split_login(url)
         login = login or _login_at(self.url, source.config.urls)
         headers = login | {name.lower(): value for name, value in source.config.headers.items()}
+        for name in ("content-length", "transfer-encoding"):  # a wrong one would split a request
+            headers.pop(name, None)
+        self._reuses = headers.get("connection", "").lower() != "close"
         self.credentials = Credentials(headers, tuple(secrets_of_requests(headers, [url])))
         self._parts = urlsplit(self.url)
         self.is_tls = self._parts.scheme == "https"
@@ -94,7 +93,7 @@ class HttpClient:
             self._version = "1.1" if version == "auto" and not self.is_tls else version
         new = partial(_new_transport, self._source, self.url, self._version, self._trusts_system)
         self._connections: Connections = (
-            Http1Connections(new, is_costly=self._trusts_system)
+            Http1Connections(partial(new, reuses=self._reuses), is_costly=self._trusts_system)
             if self._version == "1.1"
             else Http2Connections(new)
         )

@@ -23,7 +23,8 @@ from cordis_harness.backends.mcp.link import (
 from cordis_harness.core.call import Call
 from cordis_harness.core.failure import Failure, violation
 from cordis_protocol import json_codec, mcp, sse
-from cordis_runtime.transport import TRANSPORT_ERRORS, Response
+from cordis_runtime.senders import Response
+from cordis_runtime.transport import TRANSPORT_ERRORS
 
 _MAX_REDIRECTS = 3
 _RESUME_AFTER_MS, _MIN_RESUME_AFTER_MS = 1000, 10

@@ -24,7 +24,8 @@ from cordis_harness.core.call import Call
 from cordis_harness.core.failure import Failure, violation
 from cordis_protocol import json_codec, sse
 from cordis_runtime import tasks
-from cordis_runtime.transport import TRANSPORT_ERRORS, Response
+from cordis_runtime.senders import Response
+from cordis_runtime.transport import TRANSPORT_ERRORS
 
 _NOT_STREAMABLE = (400, 404, 405)  # the answers to `initialize` after which a stream is tried
 _ENDPOINT_WAIT_S = 3

@@ -1,0 +1,31 @@
+"""Which client sends a backend's requests: `http1` for plain HTTP/1.1, and else pyqwest."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+import pyqwest
+
+from cordis_runtime import http1
+from cordis_runtime.transport import IDLE_S, new_transport
+
+Response = pyqwest.Response | http1.Response
+Headers = pyqwest.Headers | http1.Headers
+Send = Callable[[str, str, Mapping[str, str], bytes | None], Awaitable[Response]]  # method, URL
+
+
+def new_sender(url: str, version: str, *, reuses: bool = True, **options: Any) -> Send:
+    """Sends requests to the origin of `url`, on connections of its own."""
+    if version == "1.1" and url.lower().startswith("http:"):
+        return http1.Pool(url, IDLE_S[version] if reuses else 0).send
+    transport = new_transport(version, **options, pool_max_idle_per_host=None if reuses else 0)
+
+    def send(
+        method: str, url: str, headers: Mapping[str, str], body: bytes | None
+    ) -> Awaitable[Response]:
+        return transport.execute(pyqwest.Request(method, url, pyqwest.Headers(headers), body))  # type: ignore[arg-type]
+
+    return send
+
+
+def is_http2(response: Response) -> bool:
+    return getattr(response, "http_version", None) == pyqwest.HTTPVersion.HTTP2
