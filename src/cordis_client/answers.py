@@ -24,6 +24,9 @@ class Result:
     """An MCP server's content blocks, such as images."""
     nodes: dict[str, Any] | None = None
     """A pipeline's report."""
+    run_id: str | None = None
+    replayed: bool = False
+    """Whether it is the answer to an earlier request with the same idempotency key."""
 
     def into(self, kind: type[T]) -> T:
         """The value as a dataclass, TypedDict or the like. Raises ValueError if it does not fit."""
@@ -48,6 +51,7 @@ class GatewayError(Exception):
         self.maybe_executed: bool = self.data.get("maybe_executed", False)
         self.trace_id: str | None = body.get("meta", {}).get("trace_id")
         self.nodes: dict[str, Any] | None = body.get("nodes")
+        self.run_id: str | None = body.get("run", {}).get("id")
         self.retry_after_s: int | None = None
 
     def __str__(self) -> str:
@@ -58,15 +62,26 @@ def no_answer(message: str, *, maybe_executed: bool, status: int | None = None) 
     return GatewayError(message, status, {"error": {"data": {"maybe_executed": maybe_executed}}})
 
 
+def unfinished(run: dict[str, Any]) -> GatewayError:
+    """For a call that goes on as a run, and so has no result yet."""
+    is_running = run["status"] != "waiting"
+    state = "goes on" if is_running else "is waiting for approval"
+    data = {"kind": "waiting", "maybe_executed": is_running}
+    message = f"the call {state} as the run {run['id']}; wait for that, and do not call again"
+    return GatewayError(message, 202, {"run": run, "error": {"data": data}})
+
+
 def read(status: int, retry_after: str | None, data: bytes, expected: str) -> dict[str, Any]:
     """The body of a good answer, which has the key `expected`. Raises GatewayError."""
     try:
         body = json_codec.decode_trusted(data)
     except ValueError:
         body = None
-    if status == 200 and isinstance(body, dict) and expected in body:
+    if status in (200, 202) and isinstance(body, dict) and expected in body:
         return body
     match body:
+        case {"run": {"id": str(), "status": str()} as run} if status == 202:
+            error = unfinished(run)
         case {"error": {"message": str(message), "data": {"kind": str()}}}:
             error = GatewayError(message, status, body)
         case _:  # from a proxy, perhaps after the gateway took the call
@@ -88,4 +103,6 @@ def result_of(body: dict[str, Any]) -> Result:
         meta.get("contract_violation"),
         body.get("content"),
         body.get("nodes"),
+        body.get("run", {}).get("id"),
+        meta.get("replayed", False),
     )

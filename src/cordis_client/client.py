@@ -9,12 +9,13 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self, TypedDict, Unpack
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 
 import pyqwest
 
 from cordis_client import answers
-from cordis_client.answers import Result
+from cordis_client.answers import GatewayError, Result
+from cordis_client.runs import Run, Status, Wait, run_of
 from cordis_protocol import json_codec
 from cordis_runtime.outgoing import USER_AGENT, split_login
 from cordis_runtime.transport import (
@@ -38,6 +39,10 @@ class Options(TypedDict, total=False):
     traceparent: str | None
 
 
+class CallOptions(Options, total=False):
+    idempotency_key: str | None
+
+
 class _Request(NamedTuple):
     method: str
     path: str
@@ -45,8 +50,45 @@ class _Request(NamedTuple):
     content: bytes | None
 
 
-def _call(target: str, params: Mapping[str, Any] | None, options: Options) -> _Request:
+def _call(target: str, params: Mapping[str, Any] | None, options: CallOptions) -> _Request:
     return _post("/v1/plugins/call", {"target": target, "params": dict(params or {})}, options)
+
+
+def _start(target: str, params: Mapping[str, Any] | None, options: CallOptions) -> _Request:
+    request = _call(target, params, options)
+    request.headers["prefer"] = "respond-async"
+    return request
+
+
+def _get_run(run_id: str, wait_s: float) -> _Request:
+    return _Request("GET", f"{_path_of(run_id)}?wait_ms={round(wait_s * 1000)}", {}, None)
+
+
+def _list_runs(status: Status | None, limit: int, before: str | None) -> _Request:
+    query = {"status": status, "limit": limit, "before": before}
+    given = {name: value for name, value in query.items() if value is not None}
+    return _Request("GET", f"/v1/runs?{urlencode(given)}", {}, None)
+
+
+def _decide(run_id: str, action: str, approval_id: str | None, reason: str | None) -> _Request:
+    body = json_codec.encode({"approval_id": approval_id, "reason": reason})
+    path = f"{_path_of(run_id)}/{action}"
+    return _Request("POST", path, {"content-type": "application/json"}, body)
+
+
+def _path_of(run_id: str) -> str:
+    if not run_id.strip("."):  # the URL would be another route's
+        raise GatewayError("There is no such run", None, {"error": {"data": {"kind": "not_found"}}})
+    return f"/v1/runs/{quote(run_id, safe='')}"
+
+
+def idempotency_header(key: object) -> dict[str, str]:
+    """Quoted, so that no space or quote at either end is lost. Raises ValueError."""
+    if key is None:
+        return {}
+    if not (isinstance(key, str) and 0 < len(key) <= 255 and key.isascii() and key.isprintable()):
+        raise ValueError("an idempotency key is a string of 1 to 255 printable ASCII characters")
+    return {"idempotency-key": f'"{key}"'}
 
 
 def _tools(format: Format, strict: bool) -> _Request:
@@ -56,6 +98,8 @@ def _tools(format: Format, strict: bool) -> _Request:
 def _execute(tool_calls: Iterable[Any], format: Format, options: Options) -> _Request:
     # The vendors' own libraries give pydantic models.
     plain = [call.model_dump() if hasattr(call, "model_dump") else call for call in tool_calls]
+    if "idempotency_key" in options:
+        raise TypeError("`execute` takes no idempotency key")
     return _post(
         f"/v1/tools/execute?{urlencode({'format': format})}", {"tool_calls": plain}, options
     )
@@ -64,6 +108,7 @@ def _execute(tool_calls: Iterable[Any], format: Format, options: Options) -> _Re
 def _post(path: str, fields: Json, options: Options) -> _Request:
     fields = fields | options | {"context": dict(options.get("context") or {})}
     headers = {"content-type": "application/json"}
+    headers |= idempotency_header(fields.pop("idempotency_key", None))
     if traceparent := fields.pop("traceparent", None):
         headers["traceparent"] = str(traceparent)
     return _Request("POST", path, headers, json_codec.encode(fields))
@@ -103,6 +148,7 @@ class _Base:
         if not (key.isascii() and key.isprintable()):
             raise ValueError("the key holds a character that HTTP does not allow")
         self._headers = USER_AGENT | ({"authorization": f"Bearer {key}"} if key else login)
+        self._timeout_s = timeout_s
         ca_cert = ca_cert or os.environ.get("CORDIS_CA_CERT")
         self._connect(
             tls_ca_cert=Path(ca_cert).read_bytes() if ca_cert else None,
@@ -137,10 +183,54 @@ class Client(_Base):
     """A synchronous client, which threads may share. Every method raises GatewayError."""
 
     def call(
-        self, target: str, params: Mapping[str, Any] | None = None, **options: Unpack[Options]
+        self, target: str, params: Mapping[str, Any] | None = None, **options: Unpack[CallOptions]
     ) -> Result:
         """Calls `target`: a pipeline, a plugin with one method, a method or `plugin/method`."""
         return answers.result_of(self._send(_call(target, params, options), "result"))
+
+    def start(
+        self, target: str, params: Mapping[str, Any] | None = None, **options: Unpack[CallOptions]
+    ) -> Run:
+        """Makes the call as a stored run, which goes on without this client."""
+        return run_of(self._send(_start(target, params, options), "run"))
+
+    def wait(self, run_id: str, timeout_s: float | None = None) -> Result:
+        """The run's result once it has ended. After `timeout_s`, the error's kind is `waiting`."""
+        wait = Wait(timeout_s, self._timeout_s)
+        while True:
+            try:
+                run = self.get_run(run_id, wait_s=wait.poll_s)
+            except GatewayError as error:
+                pause_s = wait.pause_after(error)
+            else:
+                pause_s = wait.pause_after(run)
+            if pause_s is None:
+                return run.result()
+            time.sleep(pause_s)
+
+    def get_run(self, run_id: str, *, wait_s: float = 0) -> Run:
+        """`wait_s`: at most so long, until it ends or begins to wait for approval."""
+        return run_of(self._send(_get_run(run_id, wait_s), "run"))
+
+    def list_runs(
+        self, status: Status | None = None, *, limit: int = 50, before: str | None = None
+    ) -> list[Run]:
+        """Newest first, and without their answers. `before` is a run's id."""
+        listed = self._send(_list_runs(status, limit, before), "runs")
+        return [run_of({"run": run}) for run in listed["runs"]]
+
+    def approve(self, run_id: str, *, approval_id: str | None = None) -> Run:
+        """With `approval_id`, only if the run still waits for the calls that were shown."""
+        return run_of(self._send(_decide(run_id, "approve", approval_id, None), "run"))
+
+    def reject(
+        self, run_id: str, *, reason: str | None = None, approval_id: str | None = None
+    ) -> Run:
+        return run_of(self._send(_decide(run_id, "reject", approval_id, reason), "run"))
+
+    def cancel(self, run_id: str) -> Run:
+        """One that has ended stays as it is."""
+        return run_of(self._send(_Request("DELETE", _path_of(run_id), {}, None), "run"))
 
     def tools(self, format: Format = "openai", *, strict: bool = False) -> list[Json]:
         """The tool definitions for a chat request."""
@@ -208,9 +298,47 @@ class AsyncClient(_Base):
     """An asyncio client. Cancelling a call cancels it in the gateway and in the plugin."""
 
     async def call(
-        self, target: str, params: Mapping[str, Any] | None = None, **options: Unpack[Options]
+        self, target: str, params: Mapping[str, Any] | None = None, **options: Unpack[CallOptions]
     ) -> Result:
         return answers.result_of(await self._send(_call(target, params, options), "result"))
+
+    async def start(
+        self, target: str, params: Mapping[str, Any] | None = None, **options: Unpack[CallOptions]
+    ) -> Run:
+        return run_of(await self._send(_start(target, params, options), "run"))
+
+    async def wait(self, run_id: str, timeout_s: float | None = None) -> Result:
+        wait = Wait(timeout_s, self._timeout_s)
+        while True:
+            try:
+                run = await self.get_run(run_id, wait_s=wait.poll_s)
+            except GatewayError as error:
+                pause_s = wait.pause_after(error)
+            else:
+                pause_s = wait.pause_after(run)
+            if pause_s is None:
+                return run.result()
+            await asyncio.sleep(pause_s)
+
+    async def get_run(self, run_id: str, *, wait_s: float = 0) -> Run:
+        return run_of(await self._send(_get_run(run_id, wait_s), "run"))
+
+    async def list_runs(
+        self, status: Status | None = None, *, limit: int = 50, before: str | None = None
+    ) -> list[Run]:
+        listed = await self._send(_list_runs(status, limit, before), "runs")
+        return [run_of({"run": run}) for run in listed["runs"]]
+
+    async def approve(self, run_id: str, *, approval_id: str | None = None) -> Run:
+        return run_of(await self._send(_decide(run_id, "approve", approval_id, None), "run"))
+
+    async def reject(
+        self, run_id: str, *, reason: str | None = None, approval_id: str | None = None
+    ) -> Run:
+        return run_of(await self._send(_decide(run_id, "reject", approval_id, reason), "run"))
+
+    async def cancel(self, run_id: str) -> Run:
+        return run_of(await self._send(_Request("DELETE", _path_of(run_id), {}, None), "run"))
 
     async def tools(self, format: Format = "openai", *, strict: bool = False) -> list[Json]:
         return list((await self._send(_tools(format, strict), "tools"))["tools"])

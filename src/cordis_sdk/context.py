@@ -57,6 +57,11 @@ class Context:
         return {"traceparent": self.traceparent} | {k: v for k, v in headers.items() if v}
 
     @property
+    def idempotency_key(self) -> str | None:
+        """In a stored run: the same each time that this very call is sent. Otherwise None."""
+        return (self._received or {}).get("idempotency-key")
+
+    @property
     def time_left_s(self) -> float | None:
         return None if self.deadline is None else max(0.0, self.deadline - time.monotonic())
 

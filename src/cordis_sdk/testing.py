@@ -39,6 +39,7 @@ class PluginClient:
         claims: dict[str, Any] | None = None,
         timeout_ms: float | None = None,
         on_progress: Callable[[dict[str, Any]], None] | None = None,
+        idempotency_key: str | None = None,
     ) -> Any:
         """The result as a caller gets it. Raises CordisError, caused by the crash if it was one."""
         self._opened()
@@ -51,6 +52,7 @@ class PluginClient:
             None if timeout_ms is None else time.monotonic() + timeout_ms / 1000,
             state=self.state,
             listener=on_progress,
+            _received={"idempotency-key": idempotency_key},
         )
         sent, has_long_numbers = exact.decode(exact.encode(params or {}))
         token = current_context.set(context)

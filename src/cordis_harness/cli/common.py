@@ -1,6 +1,7 @@
 """What every command shares: its options' meaning, and how it fails."""
 
 import io
+import json
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -67,8 +68,23 @@ def print_lines(text: str, *, to_stderr: bool = False) -> None:
 
 def print_json(value: Any) -> None:
     sys.stdout.flush()
-    sys.stdout.buffer.write(msgspec.json.format(json_codec.encode(value)) + b"\n")
+    data = printable_json(value).encode() if sys.stdout.isatty() else _indented(value)
+    sys.stdout.buffer.write(data + b"\n")
     sys.stdout.buffer.flush()
+
+
+def printable_json(value: Any) -> str:
+    """With escapes for all that a terminal would obey or hide, which JSON itself lets through."""
+    return "\n".join(
+        line
+        if line.isprintable()
+        else "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in line)
+        for line in _indented(value).decode().split("\n")
+    )
+
+
+def _indented(value: Any) -> bytes:
+    return msgspec.json.format(json_codec.encode(value))
 
 
 def print_table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

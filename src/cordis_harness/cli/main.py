@@ -18,6 +18,7 @@ COMMANDS = {
     "tools": ("tools:tools", "List or search the tools that a key sees, with their sizes"),
     "secret": ("secret:secret", "Print the secret that a plugin verifies its tokens with"),
     "run": ("call:run", "Run a pipeline, with live progress"),
+    "runs": ("runs:app", "List, show, approve, reject or cancel stored runs"),
     "graph": ("graph:graph", "Draw a pipeline as Mermaid"),
     "new": ("new:new", "Make a new plugin"),
     "dev": ("dev:dev", "Run a plugin, and restart it on edits"),

@@ -57,7 +57,7 @@ class Remote:
                 self.key = (data_dir / "admin.key").read_text("utf-8-sig", "replace")
         source = "CORDIS_API_KEY" if os.environ.get("CORDIS_API_KEY") else "admin.key"
         try:
-            self._client = Client(self.url, self.key)
+            self.client = Client(self.url, self.key)
         except (OSError, ValueError, RuntimeError) as error:
             raise ConfigError(f"{source} or CORDIS_CA_CERT is not usable: {error}") from None
 
@@ -68,7 +68,7 @@ class Remote:
         # The client waits in Rust, where Python's own handling of Ctrl-C cannot reach it.
         before = signal.signal(signal.SIGINT, signal.SIG_DFL)
         try:
-            with self._client.stream(method, path, headers, content) as response:
+            with self.client.stream(method, path, headers, content) as response:
                 yield response
         except GatewayError as error:
             raise ConfigError(error.message) from None

@@ -7,6 +7,8 @@ from urllib.parse import quote
 import pyqwest
 import typer
 
+from cordis_client.client import idempotency_header
+from cordis_harness.cli.answers import await_run, print_answer
 from cordis_harness.cli.arguments import Arguments, ContextOption, ParamsOption, TimeoutOption, form
 from cordis_harness.cli.common import (
     DEFAULT_CONFIG,
@@ -15,9 +17,17 @@ from cordis_harness.cli.common import (
     print_json,
     print_lines,
 )
-from cordis_harness.cli.remote import Remote, UrlOption, print_error
+from cordis_harness.cli.remote import Remote, UrlOption
 from cordis_protocol import json_codec, sse
 from cordis_protocol.findings import ConfigError
+
+DetachOption = Annotated[
+    bool, typer.Option("--detach", "-d", help="Store it as a run, print that run's id, and leave.")
+]
+KeyOption = Annotated[
+    str | None,
+    typer.Option("--idempotency-key", help="A repeat with this key gets the first answer again."),
+]
 
 _MAX_ANSWER = 1 << 32
 
@@ -31,6 +41,8 @@ def call(
     params: ParamsOption = None,
     context: ContextOption = None,
     timeout_ms: TimeoutOption = None,
+    detach: DetachOption = False,
+    idempotency_key: KeyOption = None,
     as_json: JsonOption = False,
     url: UrlOption = None,
     config: ConfigOption = DEFAULT_CONFIG,
@@ -40,8 +52,10 @@ def call(
     if arguments and re.fullmatch(r"[^={@][^=]*", arguments[0]) and "/" not in target:
         target += "/" + arguments.pop(0)  # PLUGIN METHOD
     body, headers = form("params", arguments, params, context, target=target, timeout_ms=timeout_ms)
-    _, answer = Remote(url, config).json("POST", "/v1/plugins/call", body, headers)
-    _print_answer(answer, as_json=as_json)
+    headers |= _run_headers(detach, idempotency_key)
+    remote = Remote(url, config)
+    _, answer = remote.json("POST", "/v1/plugins/call", body, headers)
+    _conclude(remote, answer, detach=detach, as_json=as_json)
 
 
 def run(
@@ -50,40 +64,44 @@ def run(
     params: ParamsOption = None,
     context: ContextOption = None,
     timeout_ms: TimeoutOption = None,
+    detach: DetachOption = False,
+    idempotency_key: KeyOption = None,
     as_json: JsonOption = False,
     url: UrlOption = None,
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Run a pipeline: its nodes on stderr as they go, its result on stdout. Exits 1 on an error."""
     body, headers = form("input", arguments, params, context, timeout_ms=timeout_ms)
+    headers |= _run_headers(detach, idempotency_key)
     remote = Remote(url, config)
     path = f"/api/v1/pipelines/{quote(pipeline, safe='')}/run"
     with remote.stream("POST", path, body, headers | {"accept": sse.CONTENT_TYPE}) as response:
         is_stream = response.headers.get("content-type", "").startswith(sse.CONTENT_TYPE)
         answer = _follow(response) if is_stream else remote.read_json(response)
-    _print_answer(answer, as_json=as_json)
+    _conclude(remote, answer, detach=detach, as_json=as_json)
 
 
-def _print_answer(answer: Any, *, as_json: bool) -> None:
-    """The result on stdout; an error, or any doubt about the result, on stderr."""
-    succeeded = isinstance(answer, dict) and "result" in answer
-    if as_json:
-        print_json(answer)
-    elif not succeeded:
-        print_error(answer)
-    else:
-        meta = answer.get("meta", {})
-        if fallback := meta.get("fallback"):
-            source = fallback.get("backup", fallback["strategy"])
-            lines = [f"note: this is a fallback ({source}) after {fallback['cause']}"]
-            lines += [f"  {fallback[k]}" for k in ("message", "user_message") if k in fallback]
-            lines += ["  The call may have run."] if fallback.get("maybe_executed") else []
-            print_lines("\n".join(lines), to_stderr=True)
-        if broken := meta.get("contract_violation"):
-            print_lines(f"note: {broken}", to_stderr=True)
-        print_json(answer["result"])
-    if not succeeded:
-        raise typer.Exit(1)
+def _run_headers(detach: bool, key: str | None) -> dict[str, str]:
+    try:
+        return idempotency_header(key) | ({"prefer": "respond-async"} if detach else {})
+    except ValueError as error:
+        raise ConfigError(str(error)) from None
+
+
+def _conclude(remote: Remote, answer: Any, *, detach: bool, as_json: bool) -> None:
+    """A call that goes on as a run is waited for, unless it was to be detached."""
+    match answer:
+        case {"error": {"data": {"kind": "waiting", "run": {"id": str(run_id)}}}}:
+            answer = await_run(remote, run_id).body
+        case {"run": {"id": str(run_id)}} if detach and "meta" not in answer:
+            if not as_json:
+                print_lines(run_id)
+            else:
+                print_json(answer)
+            return
+        case {"run": {"id": str(run_id)}} if "meta" not in answer:
+            answer = await_run(remote, run_id).body
+    print_answer(answer, as_json=as_json)
 
 
 def _follow(response: pyqwest.SyncResponse) -> Any:
