@@ -46,6 +46,9 @@ ELICITED = "notifications/elicitation/complete"  # 2025-11-25 only
 ELICITATION_MODES = ("form", "url")
 # The param that `Mcp-Name` repeats. Only these requests may be answered with `input_required`.
 NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
+TASKS = "io.modelcontextprotocol/tasks"  # an extension
+TASK_METHODS = ("tasks/get", "tasks/update", "tasks/cancel")
+ALL_NAMED_BY = NAMED_BY | dict.fromkeys(TASK_METHODS, "taskId")
 
 HEADER_MISMATCH = -32020
 MISSING_CAPABILITY = -32021

@@ -4,7 +4,6 @@ import asyncio
 import base64
 import hashlib
 import json
-import os
 import re
 import subprocess
 from pathlib import Path
@@ -21,15 +20,10 @@ from cordis_harness.config.server import ServerSettings
 from cordis_runtime.serving import free_port
 from tests.support.fake_plugin import FakePlugin
 from tests.support.gateway import Gateway
-from tests.support.processes import ROOT, Process, listens, missing, needs
+from tests.support.processes import Process, installed, listens, needs
 
 PEERS = Path(__file__).parent / "peers"
 REDIRECT = "http://127.0.0.1:9/back"  # never opened
-
-
-def installed(name):
-    directory = Path(os.environ.get("TOOLS", ROOT / ".tools")) / name
-    return directory if directory.exists() else missing(f"{name} is missing; .ci/run installs it")
 
 
 def browse(address, user):

@@ -28,6 +28,11 @@ def needs(program):
     return shutil.which(program) or missing(f"{program} is not installed")
 
 
+def installed(name):
+    directory = Path(os.environ.get("TOOLS", ROOT / ".tools")) / name
+    return directory if directory.exists() else missing(f"{name} is missing; .ci/run installs it")
+
+
 def needs_module(name):
     if importlib.util.find_spec(name) is None:
         missing(f"the Python package {name} is not installed")

@@ -6,7 +6,7 @@ from urllib.parse import parse_qsl
 
 import msgspec
 
-from cordis_harness.api import answers
+from cordis_harness.api import answers, approval_tool
 from cordis_harness.api.envelope import (
     COMMON_KEYS,
     as_params,
@@ -46,6 +46,7 @@ class ChatRoutes:
     dispatcher: Dispatcher
     toolset: Toolset
     finder: Finder
+    approval: approval_tool.ApprovalTool
 
     def add_to(self, router: Router) -> None:
         router.add("GET", "/v1/tools", Access.CALL, self._list)
@@ -61,6 +62,8 @@ class ChatRoutes:
             entries = mode.listing(self.finder, entry)
         else:
             entries = await self.toolset.listing(caller, entry, selection)
+        if not search:
+            entries += self.approval.listing(caller, selection, entry)
         return json_response({"tools": format.tools(entries)})
 
     async def _execute(self, request: Request, caller: Caller) -> Response:
@@ -113,6 +116,8 @@ class ChatRoutes:
         )
         if is_indirect and (answered := await mode.answer(self.finder, call, selection)):
             return answered
+        if call.request.name.text == approval_tool.NAME and self.approval.takes(call.caller):
+            return await self.approval.answer(call)
 
         def adapt(target: Target, arguments: dict[str, Any]) -> dict[str, Any]:
             selection.require(call.request.name.text or "", target)

@@ -67,11 +67,7 @@ def body_of(run: Run, viewer: Caller) -> dict[str, Any]:
         return {"run": described}
     request = CallRequest(Name("target", None), {}, GATEWAY.principal({}))
     body = answers.body_of(Call(request, viewer, time.monotonic()), result)
-    body["meta"] |= {
-        "trace_id": run.summary.trace_id,
-        "attempts": payload.attempts if payload else 0,
-        "duration_ms": payload.duration_ms if payload else 0,
-    }
+    body["meta"] |= run.meta
     return {"run": described, **body}
 
 

@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import AsyncIterator, Mapping
 
+from cordis_harness.api.approval_tool import ApprovalTool
 from cordis_harness.api.calls import CallRoutes
 from cordis_harness.api.chat_tools import ChatRoutes
 from cordis_harness.api.connect_pages import ConnectPages
@@ -19,7 +20,9 @@ from cordis_harness.api.mcp.notices import Notices
 from cordis_harness.api.mcp.request_state import Sealer
 from cordis_harness.api.mcp.rounds import Rounds
 from cordis_harness.api.mcp.routes import McpRoutes
+from cordis_harness.api.mcp.tasks import Tasks
 from cordis_harness.api.mcp.tool_calls import ToolCalls
+from cordis_harness.api.mcp.tool_results import ToolResults
 from cordis_harness.api.monitoring import MonitoringRoutes
 from cordis_harness.api.openapi import OpenApiRoutes
 from cordis_harness.api.operator import OperatorRoutes
@@ -173,9 +176,11 @@ class Gateway:
         catalog, dispatcher, front = self._catalog, self.dispatcher, self.front
         toolset, finder = self._finder.toolset, self._finder
         directory = Directory(catalog, dispatcher, events)
-        notices = Notices(toolset, directory, dispatcher, events, front, self.stopping)
+        approval, results = ApprovalTool(self._runs), ToolResults(directory, toolset)
+        notices = Notices(toolset, approval, directory, dispatcher, events, front, self.stopping)
         rounds = Rounds(dispatcher, Sealer(self._keys.derive("request-state")), notices.expect_url)
-        tool_calls = ToolCalls(rounds, directory, toolset, finder)
+        mcp_tasks = Tasks(self._runs, rounds, results)
+        tool_calls = ToolCalls(rounds, mcp_tasks, results, approval, toolset, finder)
         features = FeatureCalls(dispatcher, directory, rounds, notices)
         audit_directory = self._audit.directory if self._audit else None
         for routes in (
@@ -186,7 +191,7 @@ class Gateway:
             ConnectionRoutes(self.broker, catalog, events),
             ConnectPages(self.broker, catalog, front, events),
             McpRoutes(toolset, events, tool_calls, features, notices),
-            ChatRoutes(dispatcher, toolset, finder),
+            ChatRoutes(dispatcher, toolset, finder, approval),
             OpenApiRoutes(toolset),
             OperatorRoutes(catalog, self.reloader.reload, self._overrides.patch),
             KeyRoutes(self._managed_keys, front, catalog, events),

@@ -178,7 +178,7 @@ class Bridge:
             case _:
                 return {}
         params, mirrored = sent["params"], {}
-        if isinstance(name := params.get(mcp.NAMED_BY.get(method)), str):
+        if isinstance(name := params.get(mcp.ALL_NAMED_BY.get(method)), str):
             named[mcp.NAME_HEADER] = name
             if method == "tools/call":
                 mirrored = mcp.param_headers(self._mirrored.get(name, {}), params.get("arguments"))

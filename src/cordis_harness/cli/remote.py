@@ -106,4 +106,6 @@ def print_error(body: Any) -> None:
     lines += [f"  {data[key]}" for key in ("suggestion", "user_message") if key in data]
     if data.get("maybe_executed"):
         lines.append("  The call may have run.")
-    print_lines("\n".join(lines), to_stderr=True)
+    # What a plugin or an approver wrote is indented, so that it cannot pass for a line of ours.
+    said = ("\n    ".join(line.splitlines()) for line in lines)
+    print_lines("\n".join(said), to_stderr=True)

@@ -1,7 +1,7 @@
 """Settings for stored runs."""
 
 from cordis_harness.config.policy import Count
-from cordis_protocol.contract import Settings, duration_seconds
+from cordis_protocol.contract import Milliseconds, Settings, duration_seconds
 
 
 class NotifySettings(Settings, frozen=True, kw_only=True):
@@ -18,6 +18,8 @@ class RunSettings(Settings, frozen=True, kw_only=True):
     """How long a run waits for approval before it fails."""
     notify: NotifySettings | None = None
     """A method to call when a run begins to wait."""
+    task_after_ms: Milliseconds = 2000
+    """An MCP call that takes longer becomes a task, if its client has declared that extension."""
     max_unfinished: Count = 4000
     """How many runs may be running or waiting, over all gateways."""
     max_unfinished_per_principal: Count = 1000

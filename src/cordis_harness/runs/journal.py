@@ -62,6 +62,15 @@ class Journal:
     def has_written(self) -> bool:
         return any(_may_have_written(v) for (_, what), v in self._notes.items() if what == _WRITE)
 
+    async def begin_storing(self, checkpoints: Checkpoints) -> None:
+        """For a run that is under way. All so far is one checkpoint, over `UNREADABLE`."""
+        self._notes.setdefault(((), _WRITE), False)
+        self.note_time()
+        self.checkpoints = checkpoints
+        for entry in self.entries:
+            checkpoints.add(entry)
+        await checkpoints.flush()
+
     def note_time(self) -> None:
         self.root.note(_USED, time.monotonic() - self.started)
 

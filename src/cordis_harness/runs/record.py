@@ -93,6 +93,16 @@ class Run(msgspec.Struct, frozen=True, kw_only=True):
         message = f"The run has {self.status}; a `data_retention_policy` has erased its answer"
         return Failure("not_found", message, status=410)
 
+    @property
+    def meta(self) -> dict[str, Any]:
+        """Those fields of an answer's `meta` that its result does not hold."""
+        payload = self.payload or Payload()
+        return {
+            "trace_id": self.summary.trace_id,
+            "attempts": payload.attempts,
+            "duration_ms": payload.duration_ms,
+        }
+
     def replace(self, **changes: Any) -> "Run":
         return msgspec.structs.replace(self, **changes)
 

@@ -59,7 +59,7 @@ class Runs:
     def __init__(self, parts: Parts, hash_key: bytes, stopping: asyncio.Event) -> None:
         self.parts = parts
         self._storage, self._hash_key, self._stopping = parts.storage, hash_key, stopping
-        self._executor = Executor(parts)
+        self.executor = Executor(parts)
         self._starting: dict[str, asyncio.Event] = {}  # by key
         self._reaches: dict[tuple[str, str], Reach] = {}
         parts.events.subscribe(CatalogChanged, self._follow_catalog)
@@ -121,7 +121,7 @@ class Runs:
             if not (caller.admin or caller is LOCAL or run.owner == self._owner(caller)):
                 raise Failure("forbidden", "Only its caller or an admin may cancel a run")
             failure = Failure("cancelled", "The run was cancelled")
-            if ended := await _shielded(self._executor.end(run, failure, "cancelled")):
+            if ended := await _shielded(self.executor.end(run, failure, "cancelled")):
                 self._audit("cancel", run, caller)
                 return ended
         return run
@@ -157,27 +157,27 @@ class Runs:
         """For the dispatcher: whether an ordinary call could come to need approval."""
         if call.caller is GATEWAY or target.kind == "feature":
             return False
-        reach = self._reach(target)
+        reach = self.reach(target)
         return call.request.is_root and (reach.has_approval or not reach.is_whole)
 
     async def attend(self, call: Call, target: Target) -> Outcome:
         """For the dispatcher: makes such a call, which is stored only if it has to wait."""
         journal = Journal(new_id(), self.parts.events)
-        draft = self._draft(journal, call, target, call.request.params)
+        draft = self.draft(journal, call, target, call.request.params)
         call.step, journal.started = journal.root, call.started
         outcome = await self.parts.dispatch.call(call)
         call.step = None
-        if not _is_waiting(outcome.result):
+        if not is_waiting(outcome.result):
             return outcome
         try:
-            return Outcome(waiting(await self._add_waiting(draft, journal, outcome)), target)
+            return Outcome(waiting(await self.add_waiting(draft, journal, outcome)), target)
         except Failure as failure:
             return Outcome(with_doubt(failure.detached(), journal), target)
 
     @contextlib.asynccontextmanager
     async def running(self, grace_s: Callable[[], float]) -> AsyncIterator[None]:
         """Once the gateway is stopping, calls in flight have `grace_s()`, and their runs pause."""
-        executor, takeover = self._executor, Takeover(self.parts, self._executor)
+        executor, takeover = self.executor, Takeover(self.parts, self.executor)
         give_up = math.inf
 
         def pause() -> None:
@@ -204,7 +204,7 @@ class Runs:
                 await takeover.leave()
 
     async def _drain(self, timeout_s: float) -> None:
-        if left := [e.task for e in self._executor.executions.values() if e.task]:
+        if left := [e.task for e in self.executor.executions.values() if e.task]:
             await asyncio.wait(left, timeout=max(timeout_s, 0))
 
     async def _start(
@@ -224,12 +224,12 @@ class Runs:
 
         def drafted(target: Target, params: dict[str, Any]) -> dict[str, Any]:
             params = adapt(target, params) if adapt else params
-            drafts.append(self._draft(journal, call, target, params, key, fingerprint))
+            drafts.append(self.draft(journal, call, target, params, key, fingerprint))
             return params
 
         async def accept() -> None:
             draft = drafts[0].replace(gateway=self._storage.gateway, has_checkpoints=True)
-            execution.run = await self._add(draft)
+            execution.run = await self.add(draft)
             journal.checkpoints = Checkpoints(self._storage, execution.run)
             release_key()
 
@@ -245,22 +245,22 @@ class Runs:
                 request_hold.add(-size)
                 take_room(size)
                 outcome = await self.parts.dispatch.call(call, drafted)
-                if not execution.run and _is_waiting(outcome.result):
-                    execution.run = await self._add_waiting(drafts[0], journal, outcome)
+                if not execution.run and is_waiting(outcome.result):
+                    execution.run = await self.add_waiting(drafts[0], journal, outcome)
                     return
             except Failure as failure:
                 outcome = Outcome(failure.detached(), None)
             except asyncio.CancelledError:
                 outcome = Outcome(stopped(), None)
             if execution.run:
-                await self._executor.conclude(execution, call, outcome.result)
+                await self.executor.conclude(execution, call, outcome.result)
             else:
                 refusals.append(outcome)
 
         call.step, journal.accept, journal.started = journal.root, accept, call.started
         if key:
             self._starting[key] = accepted
-        task = self._executor.spawn(execution, execute())
+        task = self.executor.spawn(execution, execute())
         task.add_done_callback(release_key)
         await accepted.wait()
         if not execution.run:
@@ -295,19 +295,19 @@ class Runs:
 
     async def _until(self, run: Run, is_awaited: Callable[[Run], bool], wait_s: float) -> Run:
         give_up, poll_s = time.monotonic() + wait_s, _FIRST_POLL_S
-        with self._executor.watching(run.id) as changed:
+        with self.executor.watching(run.id) as changed:
             while True:
                 changed.clear()
                 run = await self._storage.get(run.id, with_payload=False) or run
                 left_s = give_up - time.monotonic()
-                is_here = self._executor.holds(run.id)
+                is_here = self.executor.holds(run.id)
                 if is_awaited(run) or left_s <= 0 or (self._stopping.is_set() and not is_here):
                     return run
                 poll_s = _MAX_POLL_S if is_here else min(poll_s * 1.5, _MAX_POLL_S)
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(changed.wait(), min(poll_s, left_s))
 
-    def _draft(
+    def draft(
         self,
         journal: Journal,
         call: Call,
@@ -317,7 +317,7 @@ class Runs:
         fingerprint: str | None = None,
     ) -> Run:
         """With the request as it is before any layer, and a name that no new plugin can blur."""
-        request, reach, now = call.request, self._reach(target), time.time()
+        request, reach, now = call.request, self.reach(target), time.time()
         name = request.name
         if target.kind == "pipeline":
             name = Name("pipeline", target.id)
@@ -345,20 +345,20 @@ class Runs:
             payload=Payload(request=stored, pipelines=reach.pipelines),
         )
 
-    async def _add(self, run: Run) -> Run:
+    async def add(self, run: Run) -> Run:
         if run.summary.erase_by <= time.time():
             message = (
                 "This call cannot become a run, as a `data_retention_policy` forbids storing it"
             )
             raise Failure("invalid_request", message)
-        if added := await self._executor.add(run):
+        if added := await self.executor.add(run):
             return added
         raise _KeyIsTaken
 
-    async def _add_waiting(self, draft: Run, journal: Journal, outcome: Outcome) -> Run:
-        changes = self._executor.suspension(draft, journal, outcome.result)
-        run = await self._add(draft.replace(**changes))
-        self._executor.has_work.set()
+    async def add_waiting(self, draft: Run, journal: Journal, outcome: Outcome) -> Run:
+        changes = self.executor.suspension(draft, journal, outcome.result)
+        run = await self.add(draft.replace(**changes))
+        self.executor.has_work.set()
         return run
 
     async def _approve(self, run: Run, approver: Caller) -> Run | None:
@@ -369,12 +369,12 @@ class Runs:
         if approved := await self._storage.change(run, payload=payload, **running_again(run)):
             self._audit("approve", run, approver)
             if not self._stopping.is_set():
-                self._executor.resume(run.id, run.execution)
+                self.executor.resume(run.id, run.execution)
         return approved
 
     async def _reject(self, run: Run, approver: Caller, reason: str | None) -> Run | None:
         message = f"An approver rejected the call{f': {reason}' if reason else ''}"
-        if ended := await self._executor.end(run, Failure("forbidden", message, rejected=True)):
+        if ended := await self.executor.end(run, Failure("forbidden", message, rejected=True)):
             self._audit("reject", run, approver)
         return ended
 
@@ -402,7 +402,7 @@ class Runs:
             RunAction(action, run.id, caller.name, summary.trace_id, summary.target, user=user)
         )
 
-    def _reach(self, target: Target) -> Reach:
+    def reach(self, target: Target) -> Reach:
         name = target.plugin, target.method.name
         if name not in self._reaches:
             self._reaches[name] = reach_of(target, self.parts.catalog.index)
@@ -431,7 +431,7 @@ def waiting(run: Run) -> Failure:
     return Failure("waiting", message, run={"id": run.id, "status": run.status})
 
 
-def _is_waiting(result: Reply | Failure) -> bool:
+def is_waiting(result: Reply | Failure) -> bool:
     return isinstance(result, Failure) and result.kind == "waiting"
 
 

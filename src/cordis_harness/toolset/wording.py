@@ -12,6 +12,8 @@ from cordis_protocol.names import shorten
 Block = content.Block
 text_block = content.text_block
 
+APPROVAL_TOOL = "wait_for_approval"
+
 _SOURCES = {
     "plugin": "It comes from a backup.",
     "cache": "It is an earlier result, from a cache.",
@@ -67,7 +69,12 @@ def _notes(failure: Failure) -> list[str]:
         lines.append(f"Details: {json_codec.encode(data['details']).decode()}")
     if failure.kind in _ADVICE:
         lines.append(_ADVICE[failure.kind])
-    if failure.maybe_executed:
+    if failure.kind == "waiting" and "run" in data:
+        lines.append(
+            "There is no result yet. Do not repeat the call: it would then be made twice. For its"
+            f' outcome, call {APPROVAL_TOOL} with {{"run_id": "{data["run"]["id"]}"}}.'
+        )
+    elif failure.maybe_executed:
         lines.append(_MAYBE_RAN)
     elif failure.retry_after_s is not None:
         lines.append(f"Try again in {max(1, math.ceil(failure.retry_after_s))} s.")

@@ -33,10 +33,11 @@ def config(*entries, **settings):
 
 
 class Client:
-    def __init__(self, gateway, era, key="all", user=None, modes=()):
+    def __init__(self, gateway, era, key="all", user=None, modes=(), headers=None):
         self.gateway, self.is_modern, self.asked = gateway, era == "modern", []
         self.capabilities = mcp.capabilities_for(modes)
         self.headers = {"accept": mcp.ACCEPT, "authorization": f"Bearer {KEYS[key]}"}
+        self.headers |= headers or {}
         if user:
             self.headers[mcp.CONTEXT_HEADER] = json.dumps({"user_id": user})
         if not self.is_modern:
@@ -53,8 +54,8 @@ class Client:
             meta = {mcp.META_VERSION: mcp.MODERN, mcp.META_CLIENT_CAPABILITIES: self.capabilities}
             params["_meta"] = meta | params.get("_meta", {})
             headers |= {mcp.VERSION_HEADER: mcp.MODERN, mcp.METHOD_HEADER: method}
-            if method in mcp.NAMED_BY:
-                headers[mcp.NAME_HEADER] = mcp.encode_header(params[mcp.NAMED_BY[method]])
+            if method in mcp.ALL_NAMED_BY:
+                headers[mcp.NAME_HEADER] = mcp.encode_header(params[mcp.ALL_NAMED_BY[method]])
         return {"json": legacy(method, **params), "headers": headers}
 
     def once(self, method, answer=lambda question: ACCEPT, **params):

@@ -1,9 +1,10 @@
-"""A server on stdio with resources, prompts and questions: `desk_server.py ERA NAME [no-tools]`."""
+"""A stdio server with resources, prompts and questions: `ERA NAME [no-tools] [slow]`."""
 
 import itertools
 import json
 import os
 import sys
+import time
 
 ERA, NAME, *FLAGS = sys.argv[1:]
 MODERN = ERA == "modern"
@@ -39,6 +40,7 @@ def questions_of(request):
 
 
 def converse(request, answers):
+    time.sleep(0.3 if "slow" in FLAGS else 0)
     questions = questions_of(request)
     if len(answers) == len(questions):
         return finish(request, answers)
@@ -95,7 +97,7 @@ def call(name, arguments, **_):
 def serve(request):
     method, params = request["method"], request.setdefault("params", {})
     declared = {"resources": {"subscribe": True, "listChanged": True}, "prompts": {}}
-    declared |= {} if FLAGS else {"tools": {}}
+    declared |= {} if "no-tools" in FLAGS else {"tools": {}}
     hello = {"capabilities": declared, "instructions": f"Ask {NAME} nicely."}
     results = {
         "resources/list": {"resources": [{"uri": u, "name": u, "title": None} for u in notes]},
@@ -109,7 +111,7 @@ def serve(request):
         results["server/discover"] = hello | {"supportedVersions": ["2026-07-28"]}
     else:
         results["initialize"] = hello | {"protocolVersion": "2025-11-25"}
-    if not FLAGS:
+    if "no-tools" not in FLAGS:
         results["tools/list"] = {"tools": [{"name": n, "inputSchema": {}} for n in TOOLS]}
     if method in ("tools/call", "prompts/get", "resources/read"):
         return start(request)

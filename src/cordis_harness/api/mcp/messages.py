@@ -26,6 +26,7 @@ class Message(msgspec.Struct):
     modern: bool
     revision: str
     modes: tuple[str, ...]  # of elicitation, as the client has declared them
+    takes_tasks: bool = False
 
     def result(self, result: dict[str, Any], result_type: str = "complete") -> bytes:
         if self.modern:
@@ -49,10 +50,16 @@ def error_response(sent: Any, failure: Failure) -> Response:
 def missing_capability(message: Message, failure: Failure) -> Response | None:
     """The modern era's own error, if a server needs what the client has not declared."""
     needed = members(failure.data.get("details")).get("requiredCapabilities")
-    if not (message.modern and needed):
-        return None
+    return _lacking(message, failure.message, needed) if message.modern and needed else None
+
+
+def needs_tasks(message: Message) -> Response:
+    return _lacking(message, "This needs the tasks extension", {"extensions": {mcp.TASKS: {}}})
+
+
+def _lacking(message: Message, said: str, needed: Any) -> Response:
     data = {"requiredCapabilities": needed}
-    body = rpc.error_message(message.id, mcp.MISSING_CAPABILITY, failure.message, data)
+    body = rpc.error_message(message.id, mcp.MISSING_CAPABILITY, said, data)
     return Response(400, body, JSON_HEADERS)
 
 
@@ -82,8 +89,11 @@ def read(sent: Any, headers: Any) -> Message:
     elif not modern and version is not None and version not in mcp.LEGACY:
         raise _unsupported(version, [mcp.MODERN, *mcp.LEGACY])
     if modern:
-        modes = mcp.elicitation_modes(meta.get(mcp.META_CLIENT_CAPABILITIES))
-        return Message(request_id, method, params, meta, True, mcp.MODERN, modes)
+        declared = meta.get(mcp.META_CLIENT_CAPABILITIES)
+        modes = mcp.elicitation_modes(declared)
+        extensions = declared.get("extensions") if type(declared) is dict else None
+        takes_tasks = type(extensions) is dict and type(extensions.get(mcp.TASKS)) is dict
+        return Message(request_id, method, params, meta, True, mcp.MODERN, modes, takes_tasks)
     revision, modes = sessions.settled_in(headers)
     return Message(request_id, method, params, meta, False, version or revision, modes)
 
@@ -106,8 +116,8 @@ def _check_modern(
         raise _mismatch(mcp.VERSION_HEADER)
     if headers.get(mcp.METHOD_HEADER) != method:
         raise _mismatch(mcp.METHOD_HEADER)
-    if method in mcp.NAMED_BY:
-        _check_header(headers, mcp.NAME_HEADER, params.get(mcp.NAMED_BY[method]))
+    if method in mcp.ALL_NAMED_BY:
+        _check_header(headers, mcp.NAME_HEADER, params.get(mcp.ALL_NAMED_BY[method]))
     if asked != mcp.MODERN:
         raise _unsupported(asked, [mcp.MODERN])
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from granian.rsgi import RSGIProtocolClosed
 
+from cordis_harness.api.approval_tool import ApprovalTool
 from cordis_harness.api.front import FrontDoor
 from cordis_harness.api.mcp import messages
 from cordis_harness.api.mcp.directory import Directory
@@ -35,7 +36,7 @@ from cordis_protocol.mcp_features import (
     UPDATED,
 )
 from cordis_runtime import tasks
-from cordis_runtime.http import Request
+from cordis_runtime.http import Request, Response
 
 MAX_SUBSCRIPTIONS, _MAX_OF_A_CALLER = 100, 1000
 _KEEP_ALIVE_S = 15
@@ -94,12 +95,14 @@ class Notices:
     def __init__(
         self,
         toolset: Toolset,
+        approval: ApprovalTool,
         directory: Directory,
         dispatch: Dispatch,
         events: Events,
         front: FrontDoor,
         stopping: asyncio.Event,
     ) -> None:
+        self._approval = approval
         self._toolset, self._directory, self._dispatch = toolset, directory, dispatch
         self._front = front
         self._stopping = stopping
@@ -124,12 +127,14 @@ class Notices:
 
         await self._serve(request, listener, first, {}, sse.KEEP_ALIVE)
 
-    async def serve_modern(self, exchange: Exchange) -> None:
+    async def serve_modern(self, exchange: Exchange) -> Response | None:
         """As `serve_legacy`, for `subscriptions/listen`."""
         message = exchange.message
         wanted = message.params.get("notifications")
         if not isinstance(wanted, dict):
             raise messages.bad_params("`notifications` must be an object")
+        if wanted.get("taskIds") and not message.takes_tasks:
+            return messages.needs_tasks(message)
         uris = wanted.get("resourceSubscriptions") or []
         if type(uris) is not list or not all(type(uri) is str for uri in uris):
             raise messages.bad_params("`resourceSubscriptions` must be a list of URIs")
@@ -154,6 +159,7 @@ class Notices:
 
         last = sse.encode(message.result({"_meta": dict(tag["_meta"])}))
         await self._serve(exchange.request, listener, first, tag, last)
+        return None
 
     async def subscribe(
         self, exchange: Exchange, session: Session, uri: str, plugin: str, own: str
@@ -251,7 +257,10 @@ class Notices:
         """For each list, a value that changes when the catalog changes it for this caller."""
         caller, selection, serving = listener.caller, listener.selection, self._directory.serving
         return {
-            mcp.LIST_CHANGED: await self._toolset.digest(caller, selection),
+            mcp.LIST_CHANGED: (
+                await self._toolset.digest(caller, selection),
+                self._approval.is_listed(caller, selection),
+            ),
             PROMPTS_CHANGED: set(serving(PROMPTS, caller, selection)),
             RESOURCES_CHANGED: set(serving(RESOURCES, caller, selection)),
         }

@@ -69,7 +69,7 @@ class Rounds:
         if answer is None or answer.done():
             return False
         result: Any = sent.get("result")
-        answer.set_result(result if _is_answer(result) else _CANCEL)
+        answer.set_result(result if is_answer(result) else _CANCEL)
         return True
 
     async def _modern_round(self, exchange: Exchange, call: Call, adapt: Adapt | None) -> Ended:
@@ -228,7 +228,7 @@ def _questions_of(outcome: Outcome, dialogue: Dialogue) -> dict[str, dict[str, A
     return None
 
 
-def _is_answer(result: Any) -> bool:
+def is_answer(result: Any) -> bool:
     return type(result) is dict and result.get("action") in _ACTIONS
 
 

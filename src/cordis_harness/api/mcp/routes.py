@@ -36,6 +36,7 @@ _CAPABILITIES = {  # whatever is served now, as a reload may add more while a cl
     "prompts": {"listChanged": True},
     "completions": {},
 }
+_MODERN_CAPABILITIES: dict[str, Any] = _CAPABILITIES | {"extensions": {mcp.TASKS: {}}}
 _ACCEPTED = Response(202, b"", [])
 _CANCELLED = Response(200, b"", sse.HEADERS)  # a stream that ends with no answer
 
@@ -109,6 +110,8 @@ class McpRoutes:
             return self._call(exchange, self.calls.answer, may_stream=alone)
         if message.method in (MODERN_METHODS if message.modern else LEGACY_METHODS):
             return self._call(exchange, self.features.answer, may_stream=alone)
+        if message.modern and message.method in mcp.TASK_METHODS:
+            return self.calls.tasks.answer(exchange)
         if message.modern and message.method == mcp.LISTEN and alone:
             return self.notices.serve_modern(exchange)
         return self._describe(message, caller, of_query(request.scope.query_string))
@@ -155,10 +158,10 @@ class McpRoutes:
         result: dict[str, Any]
         match message.method, message.modern:
             case "tools/list", modern:
-                result = await tool_list.listed(self.calls.finder, message, caller, selection)
+                result = await tool_list.listed(self.calls, message, caller, selection)
                 result |= NOT_CACHED if modern else {}
             case "server/discover", True:
-                result = {"supportedVersions": [mcp.MODERN], "capabilities": _CAPABILITIES}
+                result = {"supportedVersions": [mcp.MODERN], "capabilities": _MODERN_CAPABILITIES}
                 result |= NOT_CACHED | await self._instructions(caller, selection)
             case "initialize", False:
                 asked = message.params.get("protocolVersion")

@@ -3,29 +3,30 @@
 from dataclasses import dataclass
 from typing import Any
 
-from cordis_harness.api import answers
-from cordis_harness.api.mcp import messages, revisions
-from cordis_harness.api.mcp.directory import Directory
+from cordis_harness.api import approval_tool
+from cordis_harness.api.mcp import messages
 from cordis_harness.api.mcp.exchange import Exchange
 from cordis_harness.api.mcp.rounds import Rounds
+from cordis_harness.api.mcp.tasks import Tasks
+from cordis_harness.api.mcp.tool_results import ToolResults
 from cordis_harness.core.call import Name, Reply
 from cordis_harness.core.target import Target
-from cordis_harness.toolset import mcp_cutting, mcp_format, wording
 from cordis_harness.toolset.search import mode
 from cordis_harness.toolset.search.finder import Finder
 from cordis_harness.toolset.selection import of_query
-from cordis_harness.toolset.tool import result_limit
 from cordis_harness.toolset.tools import Toolset
 from cordis_protocol import large_json, rpc
 from cordis_runtime.http import JSON_HEADERS, Response
 
-_WITH_URIS = ("resource", "resource_link")
+_OF_PROTOCOL = ("not_found", "invalid_request")  # any other failure is a result, for the model
 
 
 @dataclass
 class ToolCalls:
     rounds: Rounds
-    directory: Directory
+    tasks: Tasks
+    results: ToolResults
+    approval: approval_tool.ApprovalTool
     toolset: Toolset
     finder: Finder
 
@@ -48,45 +49,25 @@ class ToolCalls:
             return params
 
         answered = await mode.answer(self.finder, call, selection) if is_indirect else None
-        ended = answered or await self.rounds.call(exchange, call, adapt)
+        if call.request.name.text == approval_tool.NAME and self.approval.takes(caller):
+            answered, is_indirect = await self.approval.answer(call), True
+        maker = self.tasks if message.takes_tasks else self.rounds
+        ended = answered or await maker.call(exchange, call, adapt)
         if isinstance(ended, Response):
             return ended
-        result, target = self.toolset.result_of(ended), ended.target
-        own = answers.meta_of(exchange.last_call or call, result)
-        meta = own.pop("result_meta").copy() if "result_meta" in own else {}
-        meta["cordis/meta"] = own
-        answer: dict[str, Any]
-        if isinstance(result, Reply) and target is None:  # a search
-            answer = {"content": wording.blocks_of(result), "isError": False}
-        elif isinstance(result, Reply):
-            assert target
-            answer = mcp_format.success(target, result, message.revision)
-            if result.size >= large_json.LARGE:
-                await large_json.let_others_run()  # it is about to be encoded again
-        elif target is None and not is_indirect and result.kind in ("not_found", "invalid_request"):
-            # A fault of protocol. Any other failure is a result, which the model reads.
-            if result.kind == "not_found":
-                result = result.replace(code=rpc.INVALID_PARAMS, status=200)
-            return messages.error_response({"id": message.id}, result)
-        elif refusal := messages.missing_capability(message, result):
-            return refusal
-        else:
-            answer = mcp_format.error(target.method if target else None, result, message.revision)
-            meta |= result.data.get("result_meta", {})
-            meta["cordis/error"] = result.replace({"content": None, "result_meta": None}).as_error()
-        if limit := result_limit(caller, target):
-            answer = mcp_cutting.cut(answer, result, limit)
-        for block in answer["content"]:  # after the cut, which may make the blocks anew
+        result, target = ended.result, ended.target
+        if not isinstance(result, Reply):
+            if target is None and not is_indirect and result.kind in _OF_PROTOCOL:
+                if result.kind == "not_found":
+                    result = result.replace(code=rpc.INVALID_PARAMS, status=200)
+                return messages.error_response({"id": message.id}, result)
+            if refusal := messages.missing_capability(message, result):
+                return refusal
+        answer = self.results.of(exchange, exchange.last_call or call, ended)
+        if isinstance(result, Reply) and result.size >= large_json.LARGE:
+            await large_json.let_others_run()  # it is about to be encoded again
+        for block in answer["content"]:
             if block["type"] != "text":
-                answer["content"] = await self._shown(exchange, target, answer["content"])
+                await self.results.fit_blocks(exchange, target, answer)
                 break
-        answer["_meta"] = meta
         return Response(200, message.result(answer), JSON_HEADERS)
-
-    async def _shown(
-        self, exchange: Exchange, target: Target | None, blocks: list[Any]
-    ) -> list[Any]:
-        """The blocks as this client can take them."""
-        if target and any(block["type"] in _WITH_URIS for block in blocks):
-            blocks = await self.directory.with_shown_links(exchange, target.plugin, blocks)
-        return revisions.fitted(blocks, exchange.message.revision)

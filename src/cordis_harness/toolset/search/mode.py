@@ -28,7 +28,7 @@ async def _never_served(call: Call) -> Reply:
     raise Failure("internal_error", "The way in answers for this tool")
 
 
-def _tool(name: str, title: str, description: str, /, reads: bool, **properties: Any) -> Tool:
+def built_in(name: str, title: str, description: str, /, reads: bool, **properties: Any) -> Tool:
     """Its first param is required."""
     schema = {"type": "object", "properties": properties, "required": list(properties)[:1]}
     spec = MethodSpec(
@@ -41,7 +41,7 @@ def _tool(name: str, title: str, description: str, /, reads: bool, **properties:
     return Tool(name, Target(name, Method(spec), _never_served, reads, lists_output=False))
 
 
-_SEARCH = _tool(
+_SEARCH = built_in(
     SEARCH_TOOL,
     "Search tools",
     "Finds tools for a task, among many that are not listed. Gives the best matches first, each"
@@ -55,7 +55,7 @@ _SEARCH = _tool(
     },
     limit={"type": "integer", "minimum": 1, "maximum": MAX_LIMIT, "default": DEFAULT_LIMIT},
 )
-_CALL = _tool(
+_CALL = built_in(
     CALL_TOOL,
     "Call a tool",
     "Runs a tool that search_tools has found.",
@@ -75,7 +75,7 @@ async def answer(finder: Finder, call: Call, selection: Selection) -> Outcome | 
     try:
         if call.request.name.text == SEARCH_TOOL:
             return Outcome(await _search(finder, call, selection), None)
-        params = _checked(_CALL, call.request.params)
+        params = checked(_CALL, call.request.params)
     except Failure as failure:
         return Outcome(failure.detached(), None)
     call.amend(name=Name("tool", params["name"]), params=params.get("arguments", {}))
@@ -83,7 +83,7 @@ async def answer(finder: Finder, call: Call, selection: Selection) -> Outcome | 
 
 
 async def _search(finder: Finder, call: Call, selection: Selection) -> Reply:
-    params = _checked(_SEARCH, call.request.params)
+    params = checked(_SEARCH, call.request.params)
     query, limit = params["query"], int(params.get("limit", DEFAULT_LIMIT))
     found = await finder.find(call.caller, selection, query, limit, lambda tool: tool.view(_entry))
     room = call.caller.max_result_chars
@@ -93,7 +93,7 @@ async def _search(finder: Finder, call: Call, selection: Selection) -> Reply:
     return Reply({"tools": found} if found else {"tools": [], "note": _NONE_FOUND})
 
 
-def _checked(tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
+def checked(tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
     params = tool.listed.restore(arguments)
     if problem := tool.method.input.problem(params):
         raise invalid_params(problem)

@@ -1,0 +1,159 @@
+"""The tasks extension. A task is a stored run: a call that is long, or waits for approval."""
+
+import asyncio
+import itertools
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from cordis_harness.api.approval_tool import outcome_of
+from cordis_harness.api.mcp import messages
+from cordis_harness.api.mcp.exchange import Exchange
+from cordis_harness.api.mcp.request_state import LIFETIME_S
+from cordis_harness.api.mcp.rounds import Ended, Rounds, is_answer
+from cordis_harness.api.mcp.tool_results import ToolResults
+from cordis_harness.core.call import Call, Name
+from cordis_harness.core.failure import Delivery, Failure
+from cordis_harness.core.principal import Identity
+from cordis_harness.core.target import Adapt, Outcome
+from cordis_harness.runs.long_calls import LongCall
+from cordis_harness.runs.record import Run
+from cordis_harness.runs.runs import Runs
+from cordis_harness.runs.upkeep import timestamp
+from cordis_protocol import json_codec
+from cordis_runtime.http import JSON_HEADERS, Response
+
+_MIN_POLL_MS, _MAX_POLL_MS = 250, 5000
+
+
+@dataclass
+class _Questions:
+    """One round of a task's elicitation. Only the gateway that executes the task has it."""
+
+    asked_of: Identity
+    open: dict[str, tuple[str, Any]]  # by the task's key: the server's key, and the request
+    responses: dict[str, Any] = field(default_factory=dict)
+    answered: asyncio.Event = field(default_factory=asyncio.Event)
+    asked_at: float = field(default_factory=time.time)
+
+
+class Tasks:
+    def __init__(self, runs: Runs, rounds: Rounds, results: ToolResults) -> None:
+        self._runs, self._rounds, self._results = runs, rounds, results
+        self._questions: dict[str, _Questions] = {}  # by run
+
+    async def call(self, exchange: Exchange, call: Call, adapt: Adapt) -> Ended:
+        """In place of `Rounds.call`, for a client that has declared the extension."""
+        long_call = LongCall(self._runs, call, adapt)
+        ended = await long_call.make(lambda: self._all_rounds(exchange, call, long_call))
+        if not isinstance(ended, Run):
+            return ended
+        seed = _described(ended) | {"status": "working"}  # `tasks/get` has any result
+        return Response(200, exchange.message.result(seed, "task"), JSON_HEADERS)
+
+    async def answer(self, exchange: Exchange) -> Response:
+        """For `mcp.TASK_METHODS`. Raises Failure."""
+        message, caller = exchange.message, exchange.caller
+        if not message.takes_tasks:
+            return messages.needs_tasks(message)
+        task_id = message.params.get("taskId")
+        if type(task_id) is not str:
+            raise messages.bad_params("`taskId` must be the id of a task")
+        act = self._runs.cancel if message.method == "tasks/cancel" else self._runs.get
+        try:
+            run = await act(caller, task_id)
+        except Failure as failure:
+            if failure.kind == "not_found":
+                raise messages.bad_params("There is no such task, or it has expired") from None
+            raise
+        if message.method == "tasks/update":
+            self._take_responses(exchange, run)
+        result = await self._detailed(exchange, run) if message.method == "tasks/get" else {}
+        return Response(200, message.result(result), JSON_HEADERS)
+
+    async def _all_rounds(self, exchange: Exchange, call: Call, long_call: LongCall) -> Ended:
+        """Once the call is a task, the gateway repeats it with the answers, as its client would."""
+        asked = call.request
+        ended = await self._rounds.call(exchange, call, long_call.adapt)
+        for number in itertools.count(1):
+            if isinstance(ended, Outcome) or not await long_call.is_stored():
+                break
+            result = json_codec.decode_trusted(ended.body)["result"]
+            keyed = {f"{number}.{key}": (key, q) for key, q in result["inputRequests"].items()}
+            questions = _Questions(exchange.caller.principal({}).identity, keyed)
+            await self._ask(long_call.run_id, questions)
+            again = {"inputResponses": questions.responses, "requestState": result["requestState"]}
+            message = exchange.message
+            message = msgspec.structs.replace(message, params=message.params | again)
+            exchange = Exchange(message, exchange.request, exchange.caller)
+            call = exchange.new_call(asked.name, asked.params)
+            long_call.join(call)
+            ended = await self._rounds.call(exchange, call, long_call.adapt)
+        return ended
+
+    async def _ask(self, run_id: str, questions: _Questions) -> None:
+        self._questions[run_id] = questions
+        try:
+            await asyncio.wait_for(questions.answered.wait(), LIFETIME_S)
+        except TimeoutError:
+            message = f"The user did not answer within {LIFETIME_S} s"
+            raise Failure("timeout", message, delivery=Delivery.UNKNOWN) from None
+        finally:
+            del self._questions[run_id]
+
+    def _questions_for(self, exchange: Exchange, run: Run) -> _Questions | None:
+        """An approver sees the task, but is not its user."""
+        questions = self._questions.get(run.id)
+        is_own = questions and questions.asked_of == exchange.caller.principal({}).identity
+        return questions if questions and is_own and questions.open else None
+
+    def _take_responses(self, exchange: Exchange, run: Run) -> None:
+        responses = exchange.message.params.get("inputResponses")
+        if type(responses) is not dict:
+            raise messages.bad_params("`inputResponses` must be an object of results")
+        if questions := self._questions_for(exchange, run):
+            awaited = {key: responses[key] for key in questions.open if key in responses}
+            if not all(map(is_answer, awaited.values())):
+                raise messages.bad_params("Each response needs an `action`")
+            for key, response in awaited.items():
+                questions.responses[questions.open.pop(key)[0]] = response
+            if not questions.open:
+                questions.answered.set()
+
+    async def _detailed(self, exchange: Exchange, run: Run) -> dict[str, Any]:
+        task = _described(run)
+        if not run.has_ended:
+            if not (questions := self._questions_for(exchange, run)):
+                return task | {"status": "working"}
+            requests = {key: request for key, (_, request) in questions.open.items()}
+            task["lastUpdatedAt"] = timestamp(questions.asked_at)
+            return task | {"status": "input_required", "inputRequests": requests}
+        outcome = outcome_of(run, self._runs)
+        if isinstance(failure := outcome.result, Failure):
+            if run.status == "cancelled":
+                doubt = "; it may have changed something first" if failure.maybe_executed else ""
+                return task | {"status": "cancelled", "statusMessage": f"It was cancelled{doubt}"}
+            if refusal := messages.missing_capability(exchange.message, failure):
+                error = json_codec.decode_trusted(refusal.body)["error"]
+                return task | {"status": "failed", "statusMessage": failure.message, "error": error}
+        result = self._results.of(exchange, exchange.new_call(Name("tool", None), {}), outcome)
+        await self._results.fit_blocks(exchange, outcome.target, result)
+        result["_meta"]["cordis/meta"] |= run.meta
+        return task | {"status": "completed", "result": result | {"resultType": "complete"}}
+
+
+def _described(run: Run) -> dict[str, Any]:
+    age_ms = (time.time() - run.created_at) * 1000
+    task = {
+        "taskId": run.id,
+        "createdAt": timestamp(run.created_at),
+        "lastUpdatedAt": timestamp(run.ended_at or run.created_at),
+        "ttlMs": int((run.expires_at - run.created_at) * 1000) if run.has_ended else None,
+        # So that polling adds a tenth to the wait, at most.
+        "pollIntervalMs": int(min(max(age_ms / 10, _MIN_POLL_MS), _MAX_POLL_MS)),
+    }
+    if run.status == "waiting":
+        task["statusMessage"] = "Waiting for a person's approval"
+    return task
