@@ -13,18 +13,21 @@ from cordis_runtime.http import Request
 
 Send = Callable[[bytes], Awaitable[None]]
 
-_KEEP_ALIVE_S = 15
 _MAX_WAITING = 256
 
 
 class EventStream:
-    """Sends events from a task of its own, so that a slow reader never holds back their source."""
+    """Sends events from a task of its own, so that a slow reader never holds back their source.
+
+    Most never start, so the queue and the task are made with the first event.
+    """
+
+    _keep_alive_s = 15
+    _waiting: deque[tuple[bytes, bool]]  # with whether it may be dropped
+    _wake: asyncio.Event
 
     def __init__(self, request: Request) -> None:
         self._request = request
-        self._waiting: deque[bytes] = deque()
-        self._last_may_drop = False
-        self._wake = asyncio.Event()
         self._relay: asyncio.Task[None] | None = None
         self._send: Send | None = None
         self._is_closed = False
@@ -34,22 +37,22 @@ class EventStream:
         return self._send is not None
 
     def put(self, event: bytes, *, may_drop: bool = False) -> None:
-        """While the reader is far behind, an event that `may_drop` gives way to the next."""
+        """While the reader is far behind, it misses the oldest of the events that `may_drop`."""
         if self._is_closed:
             return
-        if self._last_may_drop and len(self._waiting) >= _MAX_WAITING:
-            self._waiting.pop()
-        self._waiting.append(event)
-        self._last_may_drop = may_drop
-        self._wake.set()
         if self._relay is None:
+            self._waiting, self._wake = deque(), asyncio.Event()
             self._relay = tasks.spawn(self._run(self._start()), expected=(RSGIProtocolClosed,))
+        self._waiting.append((event, may_drop))
+        if may_drop and len(self._waiting) > _MAX_WAITING:
+            self._waiting.remove(next(waiting for waiting in self._waiting if waiting[1]))
+        self._wake.set()
 
     async def finish(self) -> Send:
         """Sends what is waiting, and gives the way to write the last event."""
         self._is_closed = True
-        self._wake.set()
         if self._relay:
+            self._wake.set()
             await self._relay
         return self._start()
 
@@ -65,12 +68,12 @@ class EventStream:
     async def _run(self, send: Send) -> None:
         while True:
             while self._waiting:
-                await send(self._waiting.popleft())
+                await send(self._waiting.popleft()[0])
             if self._is_closed:
                 return
             self._wake.clear()
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_KEEP_ALIVE_S):
+                async with asyncio.timeout(self._keep_alive_s):
                     await self._wake.wait()
             if not self._wake.is_set():
                 await send(sse.KEEP_ALIVE)

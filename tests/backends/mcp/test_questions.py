@@ -151,7 +151,7 @@ async def test_a_flood_of_progress_drops_no_question():
     for step in range(2000):
         stream.report({"progress": step})
         if step == 10:
-            stream.send(b"a question")
-    await stream.finish(b"the answer")
+            stream.put(b"a question")
+    await stream.answer(b"the answer")
     assert (sent[0], len(sent)) == (b"a question", 257)
     assert (b'"progress":1999' in sent[-2], b"the answer" in sent[-1]) == (True, True)

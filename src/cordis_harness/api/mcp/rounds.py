@@ -182,13 +182,13 @@ class Rounds:
                     answer = asyncio.get_running_loop().create_future()
                     self._answers[session, own_id] = answer
                     request = mcp.notification(mcp.ELICIT, question) | {"id": own_id}
-                    stream.send(sse.encode(json_codec.encode(request)))
+                    stream.put(sse.encode(json_codec.encode(request)))
                     try:
                         responses[key] = await answer
                     finally:
                         del self._answers[session, own_id]
         except TimeoutError:
-            stream.send(event("notifications/cancelled", {"requestId": own_id}))
+            stream.put(event("notifications/cancelled", {"requestId": own_id}))
             raise _given_up("timeout", f"The user did not answer within {LIFETIME_S} s") from None
         return responses
 

@@ -138,12 +138,12 @@ class McpRoutes:
                 response = await answering
             if stream and stream.started:
                 if response:
-                    await stream.finish(response.body)
+                    await stream.answer(response.body)
                 return None
         except Failure as failure:
             if not (stream and stream.started):
                 raise
-            await stream.finish(
+            await stream.answer(
                 self._refuse({"id": message.id}, failure, request, exchange.caller).body
             )
             return None

@@ -2,49 +2,37 @@
 
 import asyncio
 import contextlib
-from collections import deque
-from collections.abc import Awaitable, Callable
 from typing import Any
 
 from granian.rsgi import RSGIProtocolClosed
 
 from cordis_protocol import json_codec, mcp, sse
 from cordis_protocol.names import shorten
-from cordis_runtime import tasks
+from cordis_runtime.event_stream import EventStream
 from cordis_runtime.http import Request
 
 _BEAT_S = 5
-_MAX_PROGRESS_QUEUED = 256
 
 
 def event(method: str, params: dict[str, Any]) -> bytes:
     return sse.encode(json_codec.encode(mcp.notification(method, params)))
 
 
-class CallStream:
-    """A call's answer as events. Only progress or a long wait starts it; else the answer is JSON.
+class CallStream(EventStream):
+    """A call's answer as events. Only progress or a long wait starts it; else it is JSON."""
 
-    A slow reader misses older reports, and never holds the call back.
-    """
+    _keep_alive_s = 2 * _BEAT_S
+    _has_waited = False  # through a beat
+    _last: Any = None
 
     def __init__(self, request: Request, token: str | int | None) -> None:
-        self._is_quiet = False  # nothing was sent since the last beat
-        self._request = request
+        super().__init__(request)
         self._token = token
-        self._last: Any = None
-        self._queued: deque[tuple[bytes, bool]] = deque()  # with whether it may be dropped
-        self._send: Callable[[bytes], Awaitable[None]] | None = None
-        self._flushing: asyncio.Task[None] | None = None
-        self._closed = False
-
-    @property
-    def started(self) -> bool:
-        return self._send is not None
 
     def report(self, update: dict[str, Any]) -> None:
         progress = update.get("progress", update.get("ended", 0))  # a pipeline counts its nodes
         # It must rise, also when a retry starts again from nothing.
-        if self._closed or (self._last is not None and progress <= self._last):
+        if self._last is not None and progress <= self._last:
             return
         self._last = progress
         params = {mcp.META_PROGRESS_TOKEN: self._token, "progress": progress}
@@ -52,42 +40,21 @@ class CallStream:
             params["total"] = update["total"]
         if "message" in update:
             params["message"] = shorten(update["message"], 2000)
-        self.send(event("notifications/progress", params), may_drop=True)
+        self.put(event("notifications/progress", params), may_drop=True)
 
     def beat(self) -> None:
-        if self._is_quiet and not self._closed:
-            self.send(sse.KEEP_ALIVE, may_drop=True)
-        else:
-            self._is_quiet = True
+        if self._has_waited and not self.started:
+            self.put(sse.KEEP_ALIVE)
+        self._has_waited = True
 
-    async def finish(self, answer: bytes) -> None:
-        self._closed = True
-        self.send(sse.encode(answer))
-        if self._flushing:
-            await self._flushing
-
-    def close(self) -> None:
-        self._closed = True
-        if self._flushing:
-            self._flushing.cancel()
-
-    def send(self, data: bytes, *, may_drop: bool = False) -> None:
-        self._is_quiet = False
-        self._queued.append((data, may_drop))
-        if may_drop and len(self._queued) > _MAX_PROGRESS_QUEUED:
-            self._queued.remove(next(queued for queued in self._queued if queued[1]))
-        self._send = self._send or self._request.stream(sse.HEADERS)
-        if self._flushing is None or self._flushing.done():
-            self._flushing = tasks.spawn(self._flush(self._send))
-
-    async def _flush(self, send: Callable[[bytes], Awaitable[None]]) -> None:
+    async def answer(self, body: bytes) -> None:
         with contextlib.suppress(RSGIProtocolClosed):
-            while self._queued:
-                await send(self._queued.popleft()[0])
+            send = await self.finish()
+            await send(sse.encode(body))
 
 
 class Heartbeat:
-    """Keeps proxies from cutting a long, silent call. One timer serves all calls."""
+    """Starts the stream of a long, silent call, lest a proxy cut it. One timer serves all calls."""
 
     def __init__(self) -> None:
         self._streams: set[CallStream] = set()
