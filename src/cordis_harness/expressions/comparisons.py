@@ -1,0 +1,90 @@
+"""Decides the usual rule, a few comparisons of names and whole numbers, without the CEL library.
+
+Getting values into the library costs a tenth of a call. It still decides every other case, and
+words every error.
+"""
+
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from cordis_harness.expressions.paths import ExpressionError, Scope
+from cordis_harness.expressions.source import Read
+from cordis_harness.expressions.syntax import Apply, Constant, Name, Tree
+
+Test = Callable[[Scope], bool | None]  # None leaves the case to the library
+_Operand = Callable[[Scope], Any]
+
+_EQUALITY = {"_==_": operator.eq, "_!=_": operator.ne}
+_ORDER = {"_<_": operator.lt, "_<=_": operator.le, "_>_": operator.gt, "_>=_": operator.ge}
+_INTEGERS = range(-(2**63), 2**63)
+_MAX_TEXT, _MAX_ITEMS = 1024, 256
+
+
+class _NoComparison(Exception):
+    pass
+
+
+def shortcut_for(tree: Tree, variables: Mapping[str, Read]) -> Test | None:
+    try:
+        return _test(tree, variables)
+    except _NoComparison:
+        return None
+
+
+def _test(tree: Tree, variables: Mapping[str, Read]) -> Test:
+    match tree:
+        case Apply("_&&_" | "_||_" as function, (left, right)):
+            first, second = _test(left, variables), _test(right, variables)
+            undecided = function == "_&&_"
+            return lambda scope: second(scope) if (one := first(scope)) is undecided else one
+        case Apply("!_", (negated,)):
+            test = _test(negated, variables)
+            return lambda scope: None if (verdict := test(scope)) is None else not verdict
+        case Apply(function, (left, right)) if function in (*_EQUALITY, *_ORDER, "@in"):
+            return _comparison(function, _operand(left, variables), _operand(right, variables))
+        case Name(name) if name in variables and variables[name].wanted == "presence":
+            return variables[name].get
+    raise _NoComparison
+
+
+def _comparison(function: str, left: _Operand, right: _Operand) -> Test:
+    compare, takes_text = _EQUALITY.get(function) or _ORDER.get(function), function in _EQUALITY
+
+    def test(scope: Scope) -> bool | None:
+        try:
+            one, other = left(scope), right(scope)
+        except ExpressionError:
+            return None
+        if compare is None:
+            is_list = type(other) is list and len(other) <= _MAX_ITEMS
+            return one in other if is_list and all(map(_is_name, (one, *other))) else None
+        if takes_text and _is_name(one) and _is_name(other):
+            return bool(compare(one, other))
+        if type(one) is int and type(other) is int and one in _INTEGERS and other in _INTEGERS:
+            return bool(compare(one, other))
+        return None
+
+    return test
+
+
+def _operand(tree: Tree, variables: Mapping[str, Read]) -> _Operand:
+    if isinstance(tree, Name) and (read := variables.get(tree.name)):
+        return read.path.read if read.wanted == "value" else read.get
+    value = _constant(tree)
+    return lambda scope: value
+
+
+def _constant(tree: Tree) -> Any:
+    match tree:
+        case Constant("string", text):
+            return text.decode()
+        case Constant("integer", value=int(value)):
+            return value
+        case Apply("[_]", items):
+            return list(map(_constant, items))
+    raise _NoComparison
+
+
+def _is_name(value: Any) -> bool:
+    return type(value) is str and len(value) <= _MAX_TEXT and value.isprintable()
