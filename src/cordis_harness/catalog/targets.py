@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, fields, replace
 
 import msgspec
 
+from cordis_harness.backends.accounts import Accounts
 from cordis_harness.catalog.attempt import Attempts
 from cordis_harness.catalog.chooser import ReplicaChooser
 from cordis_harness.catalog.curation import HAS_FAULT
@@ -42,6 +43,7 @@ class Generation:
 
     source: PluginSource
     complete: Callable[["PluginTarget"], "PluginTarget"]  # a copy with `attempts` as its service
+    accounts: Accounts | None = None
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
@@ -166,7 +168,7 @@ class TargetFactory:
             copy.attempts = attempts
             return copy
 
-        return Generation(plugin.source, complete)
+        return Generation(plugin.source, complete, plugin.pool.accounts)
 
 
 def _like(target: PluginTarget) -> Callable[[Method], Target]:

@@ -24,12 +24,12 @@ _NOTABLE_WAIT_S = 0.05
 
 
 def of_users(target: PluginTarget, inner: Service) -> Service:
-    accounts = target.owner.pool.accounts
+    accounts = target.generation.accounts
     return _authorizing(accounts, inner) if accounts and accounts.settings.is_personal else inner
 
 
 def of_gateway(target: PluginTarget, inner: Service) -> Service:
-    accounts = target.owner.pool.accounts
+    accounts = target.generation.accounts
     is_own = accounts and not accounts.settings.is_personal
     return _authorizing(accounts, inner) if accounts and is_own else inner
 
@@ -45,7 +45,7 @@ def _authorizing(accounts: Accounts, inner: Service) -> Service:
             if REFUSED_TOKEN not in failure.data:
                 raise
             refusal = failure.detached()
-        return await _sent_again(accounts, inner, call, refusal)
+        return await _sent_again(inner, call, refusal)
 
     def served(call: Call) -> Awaitable[Reply]:
         if call.dialogue and "url" in call.dialogue.modes:
@@ -55,9 +55,10 @@ def _authorizing(accounts: Accounts, inner: Service) -> Service:
     return served if accounts.settings.type == "per_user" else authorized
 
 
-async def _sent_again(accounts: Accounts, inner: Service, call: Call, refusal: Failure) -> Reply:
+async def _sent_again(inner: Service, call: Call, refusal: Failure) -> Reply:
     """Once with a new token; and once more if what was refused then was still an earlier one."""
     assert call.account
+    accounts = cast(Accounts, call.account.source)  # a reload may have changed them
     for _ in range(2):
         number = refusal.data[REFUSED_TOKEN]
         if refusal.sent or not await _in_time(call, accounts.renew(call.account, number)):

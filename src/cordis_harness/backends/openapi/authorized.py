@@ -31,7 +31,7 @@ class AuthorizedOpenApiBackend(OpenApiBackend):
     ) -> Reply:
         account = call.account
         if account is None or account.source is not self._accounts or account.has_ended:
-            account = await self._accounts.of(call)  # things have changed while the call waited
+            account = call.account = await self._accounts.of(call)  # it has waited through a change
         number, own = account.token_number, account.credentials
         if credentials.token:
             own = own.with_token(credentials.token)
