@@ -73,6 +73,7 @@ ROUTES = {  # who gets in, what they are answered, and the body to send
     "GET /api/v1/dashboard/circuits": (ADMINS, 200, None),
     "GET /api/v1/dashboard/callers": (ADMINS, 200, None),
     "GET /api/v1/dashboard/drift": (ADMINS, 200, None),
+    "GET /api/v1/dashboard/changes": (ADMINS, 200, None),
     "GET /api/v1/dashboard/targets": (ADMINS, 200, None),
     "GET /api/v1/dashboard/contract": (ADMINS, 200, None),
 }

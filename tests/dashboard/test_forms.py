@@ -8,8 +8,9 @@ import pytest
 
 from cordis_runtime.serving import free_port
 from tests.dashboard.conftest import HTML, NUMBERS, obey
-from tests.support.browser import give_key, next_update
+from tests.support.browser import double_click, give_key, keep_key, next_update
 from tests.support.nginx import nginx_command
+from tests.support.upstreams import ScriptedMcp, tool
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -35,8 +36,7 @@ def save(page, **fields):
 
 @pytest.fixture
 def open_policy(lab, page):
-    key = json.dumps((lab.data_dir / "admin.key").read_text().strip())
-    page.add_init_script(f"sessionStorage.setItem('cordis.key', {key})")
+    keep_key(page, (lab.data_dir / "admin.key").read_text().strip())
     yield lambda query: page.goto(f"{lab.url}/ui#/plugins?tab=policy&{query}")
     lab.patch("lab", {"methods": None, "timeout_ms": None}).raise_for_status()
 
@@ -89,11 +89,11 @@ def test_each_method_keeps_its_own_params_and_answer(open_form, page, lab_plugin
 def test_a_double_click_sends_once_and_a_lost_answer_may_have_run(open_form, page, lab_plugin):
     open_form("order")
     before = len(lab_plugin.hits)
-    page.get_by_role("button", name="Send").hover()
-    for count in (1, 2):  # with the answer between its clicks
-        page.mouse.down(click_count=count)
-        page.mouse.up(click_count=count)
-        expect(page.locator(".outcome")).to_contain_text("HTTP 200")
+    double_click(
+        page,
+        page.get_by_role("button", name="Send"),
+        lambda: expect(page.locator(".outcome")).to_contain_text("HTTP 200"),
+    )
     assert len(lab_plugin.hits) == before + 1
 
     page.route("**/call", lambda route: (route.fetch(), route.abort()))
@@ -172,6 +172,8 @@ def test_limits_are_set_and_removed_and_a_refusal_names_the_field(lab, page, ope
         expect(page.locator("form .notice.bad")).to_contain_text(re.compile(f"\\s{label}.*: "))
         expect(page.get_by_label(label)).to_have_attribute("aria-invalid", "true")
         page.get_by_label(label).fill("")
+    save(page, Burst="9")
+    expect(page.locator("form .notice.bad")).to_contain_text("Calls a second: this is needed")
     for fields, limit in [
         ({"Calls a second": "50", "Burst": "9"}, {"per_second": 50, "burst": 9}),
         ({"Burst": ""}, {"per_second": 50}),
@@ -235,3 +237,27 @@ def test_a_foreign_origin_is_still_refused(lab):
 
     assert [status(site, lab.admin) for site in ("cross-site", "same-site")] == [403, 403]
     assert (status("same-origin", {}), status("same-origin", lab.admin)) == (401, 200)
+
+
+def test_a_call_that_needs_an_account_links_to_where_it_is_connected(start_gateway, page, request):
+    server, port = ScriptedMcp(tools=[tool("read")]), free_port()
+    request.addfinalizer(server.stop)
+    gateway = start_gateway(
+        server.entry(credentials={"type": "per_user"}),
+        server={"port": port, "public_url": f"http://127.0.0.1:{port}"},
+        auth={"keys": [{"name": "kim", "key": "kim-key"}]},
+    )
+    page.goto(f"{gateway.url}/docs#up__read")
+    give_key(page, "kim-key")
+    send(page)
+    expect(page.locator(".outcome")).to_contain_text("auth_requiredHTTP 403")
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    with page.expect_popup() as opened:
+        page.get_by_role("link", name="Connect the account").click()
+    expect(opened.value).to_have_url(re.compile(f"^{gateway.url}/"))
+    expect(opened.value.get_by_text("Your key for this gateway")).to_be_visible()
+    headers = {"authorization": "Bearer kim-key"}
+    body = {"token": "the-token-of-kim"}
+    gateway.http.put("/v1/connections/up", json=body, headers=headers).raise_for_status()
+    send(page)
+    expect(page.locator(".outcome")).to_contain_text("HTTP 200")

@@ -11,7 +11,7 @@ import pytest
 from cordis_harness.telemetry.traces import MAX_RECENT
 from cordis_runtime.serving import free_port
 from tests.dashboard.conftest import HTML, obey
-from tests.support.browser import give_key, next_update
+from tests.support.browser import PHONE, card, give_key, next_update, off_screen
 from tests.support.metrics import Metrics
 from tests.support.processes import eventually
 
@@ -24,10 +24,6 @@ def run(gateway, pipeline, **input):
 
 def trace_of(response):
     return response.json()["meta"]["trace_id"]
-
-
-def card(page, title):
-    return page.locator(".card").filter(has=page.get_by_role("heading", name=title, exact=True))
 
 
 def node_row(page, node):
@@ -63,6 +59,17 @@ def test_a_rejected_pipeline_ends_the_all_clear(start_gateway, fake_plugin, page
     eventually(lambda: gateway.http.get("/api/v1/pipelines").json()[0]["status"] == "REJECTED")
     next_update(page)
     expect(page.locator(".concerns")).to_contain_text("rejectedflow")
+
+
+def test_many_refusals_end_the_all_clear(start_gateway, fake_plugin, page):
+    gateway = start_gateway(fake_plugin().entry())
+    gateway.call("absent")
+    page.goto(f"{gateway.url}/ui")
+    expect(page.locator(".concerns")).to_contain_text("all clear")
+    for _ in range(11):
+        gateway.call("work", headers={"authorization": "Bearer revoked"})
+    next_update(page)
+    expect(page.locator(".concerns li")).to_have_text(["refused12 requests100% reached no method"])
 
 
 def test_among_200_methods_the_failing_and_the_slow_one_have_rows(lab, page):
@@ -294,20 +301,13 @@ def test_the_totals_equal_the_metrics_after_a_seeded_mix(
     assert not [s for s in metrics.samples if {"ops", HTML} & {*s.labels.values()}]
 
 
-OFF_SCREEN = """() => [...document.querySelectorAll("body *")]
-    .filter((e) => e.checkVisibility() && !e.closest("pre, option"))
-    .filter((e) => e.getBoundingClientRect().right > innerWidth + 1
-        || (getComputedStyle(e).textOverflow === "ellipsis" && e.scrollWidth > e.clientWidth))
-    .map((e) => e.outerHTML.slice(0, 100))"""
-
-
 def test_nothing_is_off_screen_or_cut_short_on_a_phone(lab, page):
     key = "a-long-name-of-a-tenant"
     lab.call("keyed", {"id": key, "fail": True})
     lab.call("customer_records.lookup_by_198", {"fail": True})
     lab.call("strict", {"status": "?"})
     failed = run(lab, "chain", fail=True)["meta"]["trace_id"]
-    page.set_viewport_size({"width": 390, "height": 800})
+    page.set_viewport_size(PHONE)
     for path, awaited in {
         "ui#/overview": ".heatmap",
         "ui#/errors": ".tree",
@@ -325,7 +325,6 @@ def test_nothing_is_off_screen_or_cut_short_on_a_phone(lab, page):
     }.items():
         page.goto(f"{lab.url}/{path}")
         expect(page.locator(f"main:not([aria-busy]) {awaited}").first).to_be_visible()
-        page.evaluate("document.querySelectorAll('details').forEach((each) => each.open = true)")
-        assert page.evaluate(OFF_SCREEN) == [], path
+        assert off_screen(page) == [], path
     page.get_by_role("searchbox").fill(key)
     assert page.locator("td code", has_text=key).bounding_box()["height"] < 25

@@ -147,6 +147,8 @@ def test_an_empty_gateway_that_needs_a_key_and_then_stops(start_gateway, page):
         "Traces": "unauthenticated",
         "Callers": "(not let in)",
         "Drift": "No answer has differed",
+        "Changes": "No tool has changed",
+        "Runs": "No runs yet",
         "Try a call": "Nothing can be called yet",
     }.items():
         page.get_by_role("link", name=name).click()

@@ -12,7 +12,10 @@ from cordis_harness.core.call import Name
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import GATEWAY
 from cordis_harness.core.target import Target
+from cordis_harness.lock.definitions import Definitions, changes
+from cordis_harness.lock.difference import MAX_PREVIEW_CHARS
 from cordis_harness.lock.file import read_lock
+from cordis_harness.lock.history import MAX_KEPT, ChangeLog
 from cordis_protocol.findings import ConfigError
 from tests.backends.openapi.documents import content, document, ref
 from tests.fleet.conftest import start_server  # noqa: F401
@@ -221,10 +224,28 @@ def test_a_shared_definition_changes_just_the_tools_that_lead_to_it(start_gatewa
         gateway.wait_until(lambda: listed(gateway) == ["api__tag"])
         expected = {("send", "changed", "input_schema"), ("get", "changed", "output_schema")}
         gateway.wait_until(lambda: recorded(gateway) == expected)
+        shown = gateway.http.get("/api/v1/dashboard/changes").json()
+        previews = [each["change"]["lines"] for each in shown["withheld"] + shown["history"]]
+        values = [{line.split()[-1] for line in lines if line[0] in "+-"} for lines in previews]
+        assert values == [{"1", "true"}] * 4
         assert '"const": true' in gateway.cli("lock").stdout
         gateway.wait_until(lambda: len(listed(gateway)) == 3)
     finally:
         service.stop()
+
+
+def test_a_plugin_cannot_make_its_history_large():
+    def tools(start, count):
+        return Definitions(
+            tools={f"t{n}": {"enum": [*range(start, start + 3000)]} for n in range(count)}
+        )
+
+    before, after = tools(0, 1), tools(1, MAX_KEPT + 10)
+    log = ChangeLog().adding(list(changes(before, after)), before, after)
+    assert (log.count, len(log.latest)) == (MAX_KEPT + 10, MAX_KEPT)
+    changed, added = log.latest[0].change, log.latest[1].change
+    assert (changed.lines, changed.is_partial, added.is_partial) == ((), True, True)
+    assert 0 < len("".join(added.lines)) <= MAX_PREVIEW_CHARS
 
 
 @pytest.mark.parametrize(

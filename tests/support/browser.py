@@ -1,9 +1,16 @@
 """The installed Chromium, driven by Playwright."""
 
 import contextlib
+import json
 
 from tests.support.processes import needs, needs_module
 
+PHONE = {"width": 390, "height": 800}
+_OFF_SCREEN = """() => [...document.querySelectorAll("body *")]
+    .filter((e) => e.checkVisibility() && !e.closest("pre, option"))
+    .filter((e) => e.getBoundingClientRect().right > innerWidth + 1
+        || (getComputedStyle(e).textOverflow === "ellipsis" && e.scrollWidth > e.clientWidth))
+    .map((e) => e.outerHTML.slice(0, 100))"""
 _QUIET = [
     "--disable-gpu",
     "--disable-quic",
@@ -52,3 +59,27 @@ def next_update(page):
 def give_key(page, key):
     page.get_by_role("dialog").locator("input").fill(key)
     page.keyboard.press("Enter")
+
+
+def keep_key(page, key):
+    """As if it had been given to the dashboard before."""
+    page.add_init_script(f"sessionStorage.setItem('cordis.key', {json.dumps(key)})")
+
+
+def card(page, title):
+    return page.locator(".card").filter(has=page.get_by_role("heading", name=title, exact=True))
+
+
+def double_click(page, button, between):
+    """`between()` waits for what the first click does."""
+    button.hover()
+    for count in (1, 2):
+        page.mouse.down(click_count=count)
+        page.mouse.up(click_count=count)
+        between()
+
+
+def off_screen(page):
+    """What lies past the right edge or is cut short, once all is unfolded."""
+    page.evaluate("document.querySelectorAll('details').forEach((each) => each.open = true)")
+    return page.evaluate(_OFF_SCREEN)

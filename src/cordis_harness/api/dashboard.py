@@ -12,11 +12,13 @@ from cordis_harness.api.router import Handler, Router
 from cordis_harness.auth.access import Access
 from cordis_harness.catalog.catalog import Catalog
 from cordis_harness.core.failure import Failure
-from cordis_harness.core.principal import GATEWAY, Caller
+from cordis_harness.core.principal import GATEWAY, LOCAL, Caller
 from cordis_harness.core.target import Target
 from cordis_harness.dashboard import (
     ASSETS,
+    approvals,
     callers,
+    changes,
     circuits,
     drift,
     errors,
@@ -27,6 +29,9 @@ from cordis_harness.dashboard import (
 )
 from cordis_harness.dashboard.audited import AuditSearch
 from cordis_harness.dashboard.window import RANGES, Window
+from cordis_harness.lock.guard import LockGuard
+from cordis_harness.lock.history import ToolHistory
+from cordis_harness.runs.runs import Runs
 from cordis_harness.telemetry.recorder import Recorder
 from cordis_protocol import __version__, json_codec
 from cordis_protocol.names import shorten
@@ -42,12 +47,15 @@ class DashboardRoutes:
     recorder: Recorder
     unready_reason: Callable[[], str | None]
     audit_directory: Path | None
+    runs: Runs
+    lock: LockGuard
+    tool_history: ToolHistory
 
     def add_to(self, router: Router) -> None:
         add_page(router, "ui", ASSETS)
         self._audit = AuditSearch(self.audit_directory)
+        router.add("GET", "/api/v1/dashboard/state", Access.APPROVE, self._state)
         for view in (
-            self.state,
             self.traffic,
             self.circuits,
             self.errors,
@@ -59,16 +67,29 @@ class DashboardRoutes:
             self.contract,
             self.callers,
             self.drift,
+            self.changes,
         ):
             router.add("GET", f"/api/v1/dashboard/{view.__name__}", Access.OPERATE, _served(view))
 
-    async def state(self, query: Query) -> Any:
+    async def _state(self, request: Request, caller: Caller) -> Response:
+        """An approver is told of nothing but runs."""
+        operates = caller.admin or caller is LOCAL
+        state = {
+            "version": __version__,
+            "viewer": {"name": caller.name, "operates": operates},
+            "waiting": await approvals.waiting(self.runs, caller),
+        }
+        return _response(state | self._inventory() if operates else state)
+
+    def _inventory(self) -> dict[str, Any]:
         now = time.monotonic()
         runs = {id: sum(tally.calls.values()) for (id,), tally in self.recorder.pipelines.items()}
         return {
-            "version": __version__,
             "unready": list(filter(None, [self.unready_reason()])),
-            "plugins": [inventory.plugin_state(p, now) for p in self.catalog.plugins.values()],
+            "plugins": [
+                inventory.plugin_state(plugin, now) | {"withheld": self.lock.withheld_count(plugin)}
+                for plugin in self.catalog.plugins.values()
+            ],
             "pipelines": [
                 {"id": id, "runs": runs.get(id, 0), "faults": pipeline_view.faults_of(target)}
                 for id, target in self._pipelines().items()
@@ -76,7 +97,9 @@ class DashboardRoutes:
         }
 
     async def traffic(self, query: Query) -> Any:
-        return await traffic.view(self.recorder, _window(query), query.get("search", ""))
+        view = await traffic.view(self.recorder, _window(query), query.get("search", ""))
+        since = view["window"]["starts_at"]
+        return view | {"changed": changes.changed_since(self.tool_history, since)}
 
     async def circuits(self, query: Query) -> Any:
         plugins, page = self.catalog.plugins.values(), _number(query, "page") or 0
@@ -120,15 +143,23 @@ class DashboardRoutes:
     async def drift(self, query: Query) -> Any:
         return drift.view(self.recorder, self.catalog.index)
 
+    async def changes(self, query: Query) -> Any:
+        plugins = self.catalog.plugins
+        return await changes.view(plugins, self.lock, self.tool_history, query.get("plugin"))
+
     def _pipelines(self) -> dict[str, Target]:
         return {t.plugin: t for t in self.catalog.index.targets if t.kind == "pipeline"}
 
 
 def _served(view: Callable[[Query], Awaitable[Any]]) -> Handler:
     async def handle(request: Request, caller: Caller) -> Response:
-        return Response(200, json_codec.encode(await view(request.query)), _HEADERS)
+        return _response(await view(request.query))
 
     return handle
+
+
+def _response(data: Any) -> Response:
+    return Response(200, json_codec.encode(data), _HEADERS)
 
 
 def _window(query: Query) -> Window:

@@ -196,7 +196,15 @@ class Gateway:
             OperatorRoutes(catalog, self.reloader.reload, self._overrides.patch),
             KeyRoutes(self._managed_keys, front, catalog, events),
             MonitoringRoutes(catalog, self._telemetry, front, self._keys, self.unready_reason),
-            DashboardRoutes(catalog, self._telemetry, self.unready_reason, audit_directory),
+            DashboardRoutes(
+                catalog,
+                self._telemetry,
+                self.unready_reason,
+                audit_directory,
+                self._runs,
+                self._lock,
+                self._history,
+            ),
         ):
             routes.add_to(self.router)
 

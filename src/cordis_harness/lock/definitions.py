@@ -25,6 +25,11 @@ class Definitions(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknow
     tools: dict[str, dict[str, Any]] = {}
     shared: dict[str, dict[str, Any]] = {}  # by the tools' field that refers to them, then by name
 
+    def tool(self, name: str) -> Any:
+        """Unpacked, or None if there is none."""
+        tool = self.tools.get(name)
+        return json_codec.decode_trusted(tool) if isinstance(tool, msgspec.Raw) else tool
+
 
 class Change(msgspec.Struct, frozen=True):
     tool: str | None  # None for the plugin's instructions
@@ -72,8 +77,8 @@ def changes(old: Definitions, new: Definitions) -> Iterator[Change]:
         if name not in old.tools or name not in new.tools:
             yield Change(name, "added" if name in new.tools else "removed")
             continue
-        tool = _unpacked(new.tools[name])
-        fields = differing(_unpacked(old.tools[name]), tool)
+        tool = new.tool(name)
+        fields = differing(old.tool(name), tool)
         fields |= {
             f
             for f, names in touched.items()
@@ -83,15 +88,22 @@ def changes(old: Definitions, new: Definitions) -> Iterator[Change]:
             yield Change(name, "changed", tuple(sorted(fields)))
 
 
+def shared_by(tool: str, definitions: Definitions) -> Iterator[tuple[str, str]]:
+    """The field and name of each shared schema that a tool leads to, the nearest first."""
+    for field, schemas in definitions.shared.items():
+        seen = set()
+        for name in (waiting := references_of((definitions.tool(tool) or {}).get(field))):
+            if name in schemas and name not in seen:
+                seen.add(name)
+                waiting += references_of(schemas[name])
+                yield field, name
+
+
 def differing(old: Mapping[str, Any], new: Mapping[str, Any]) -> set[str]:
     """The keys whose values differ as JSON, where `true` is not 1."""
     encode = json_codec.encode_sorted
     both = old.keys() & new.keys()
     return {*(old.keys() ^ new.keys()), *(k for k in both if encode(old[k]) != encode(new[k]))}
-
-
-def _unpacked(tool: Any) -> Any:
-    return json_codec.decode_trusted(tool) if isinstance(tool, msgspec.Raw) else tool
 
 
 def _touched(old: Mapping[str, Any], new: Mapping[str, Any]) -> set[str]:

@@ -4,15 +4,17 @@ import asyncio
 import copy
 import dataclasses
 import functools
+import itertools
 import logging
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from cordis_harness.catalog.catalog import Catalog
 from cordis_harness.catalog.plugin import Plugin
 from cordis_harness.core.target import Target
-from cordis_harness.lock.definitions import Definitions, changes, definitions_of
+from cordis_harness.lock.definitions import Change, Definitions, changes, definitions_of
+from cordis_harness.lock.difference import Preview, preview
 from cordis_harness.lock.file import Lock, read_lock
 from cordis_protocol.contract import Contract
 from cordis_protocol.findings import ConfigError
@@ -22,6 +24,7 @@ log = logging.getLogger("cordis.lock")
 
 _POLL_S = 0.5
 _MAX_NAMED = 20
+_MAX_PREVIEWS = 100  # of one contract
 _comparer = Worker("cordis-lock")
 
 
@@ -29,11 +32,24 @@ class LockGuard:
     def __init__(self, path: Path, catalog: Catalog) -> None:
         self._path, self._catalog = path, catalog
         self._stamp: object = None
+        self._screen: _Screen | None = None
+
+    @property
+    def is_in_force(self) -> bool:
+        return self._screen is not None
+
+    def withheld_count(self, plugin: Plugin) -> int:
+        """Its instructions count as one."""
+        return len(self._screen.refused(plugin)) if self._screen else 0
+
+    async def previews(self, plugin: Plugin) -> list[Preview]:
+        """How what is withheld differs from the lock."""
+        return await self._screen.previews(plugin) if self._screen else []
 
     def prepare(self) -> Callable[[], None]:
         """For a start or a reload, which alone can lift a lock. Raises ConfigError."""
         stamp = self._stamp_now()
-        if stamp and stamp == self._stamp and self._catalog.screen:
+        if stamp and stamp == self._stamp and self._screen:
             return lambda: None
         return functools.partial(self._enforce, self._read(), stamp)
 
@@ -67,6 +83,7 @@ class LockGuard:
         self._stamp = stamp
         if screen:
             log.info("only the tools that %s accepts are served", self._path)
+        self._screen = screen
         self._catalog.set_screen(screen)
 
     def _stamp_now(self) -> object:
@@ -83,10 +100,10 @@ class _Screen:
     def __init__(self, lock: Lock) -> None:
         self._lock = lock
         self._refused = weakref.WeakKeyDictionary[Contract, dict[str, set[str | None]]]()
+        self._previews = weakref.WeakKeyDictionary[Contract, dict[str, list[Preview]]]()
 
     def __call__(self, plugin: Plugin, targets: list[Target]) -> list[Target]:
-        # While replicas differ, a call may reach any of them.
-        refused = {t for one in plugin.pool.contracts for t in self._refused_of(plugin.name, one)}
+        refused = self.refused(plugin)
         served = [
             target
             for target in targets
@@ -97,13 +114,31 @@ class _Screen:
     async def look_ahead(self, plugin: str, contract: Contract) -> None:
         await _comparer.run(self._refused_of, plugin, contract)
 
+    def refused(self, plugin: Plugin) -> set[str | None]:
+        """While replicas differ, a call may reach any of them."""
+        return {t for one in plugin.pool.contracts for t in self._refused_of(plugin.name, one)}
+
+    async def previews(self, plugin: Plugin) -> list[Preview]:
+        found: list[Preview] = []
+        for contract in list(plugin.pool.contracts):
+            known = self._previews.setdefault(contract, {})
+            if plugin.name not in known and self._refused_of(plugin.name, contract):
+                known[plugin.name] = await _comparer.run(self._preview, plugin.name, contract)
+            found += known.get(plugin.name, [])
+        return list(dict.fromkeys(found))
+
+    def _preview(self, plugin: str, contract: Contract) -> list[Preview]:
+        accepted, offered = self._sides(plugin, contract)
+        first = itertools.islice(_unaccepted(accepted, offered), _MAX_PREVIEWS)
+        return [preview(change, accepted, offered) for change in first]
+
+    def _sides(self, plugin: str, contract: Contract) -> tuple[Definitions, Definitions]:
+        return self._lock.get(plugin, Definitions()), definitions_of(contract, packed=True)
+
     def _refused_of(self, plugin: str, contract: Contract) -> set[str | None]:
         known = self._refused.setdefault(contract, {})
         if plugin not in known:
-            found = changes(
-                self._lock.get(plugin, Definitions()), definitions_of(contract, packed=True)
-            )
-            known[plugin] = {change.tool for change in found if change.kind != "removed"}
+            known[plugin] = {change.tool for change in _unaccepted(*self._sides(plugin, contract))}
             if names := sorted(name or "(its instructions)" for name in known[plugin]):
                 more = f" and {len(names) - _MAX_NAMED} more" if names[_MAX_NAMED:] else ""
                 message = "withheld until `cordis lock` accepts them: %s%s"
@@ -114,6 +149,10 @@ class _Screen:
                     extra={"fields": {"plugin": plugin}},
                 )
         return known[plugin]
+
+
+def _unaccepted(accepted: Definitions, offered: Definitions) -> Iterator[Change]:
+    return (change for change in changes(accepted, offered) if change.kind != "removed")
 
 
 def _without_instructions(target: Target) -> Target:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
@@ -11,10 +12,12 @@ from cordis_harness.core.events import CatalogChanged, Events, ToolChanged
 from cordis_harness.core.files import replace_file
 from cordis_harness.lock.definitions import (
     Change,
+    Definitions,
     changes,
     definitions_of,
     read_packed,
 )
+from cordis_harness.lock.difference import Preview, preview
 from cordis_protocol import json_codec, large_json
 from cordis_protocol.contract import Contract
 
@@ -23,6 +26,24 @@ log = logging.getLogger("cordis.lock")
 _FORMAT = 1
 _FOLDER = "tools"
 _REPORTS_AT_ONCE = 50
+MAX_KEPT = 50  # changes, of each plugin
+
+
+class Entry(msgspec.Struct, frozen=True):
+    time: datetime  # when the gateway saw it
+    change: Preview
+
+
+class ChangeLog(msgspec.Struct, frozen=True):
+    """One plugin's changes."""
+
+    count: int = 0
+    latest: tuple[Entry, ...] = ()  # the newest first
+
+    def adding(self, found: list[Change], before: Definitions, after: Definitions) -> "ChangeLog":
+        now = datetime.now(UTC)
+        entries = [Entry(now, preview(change, before, after)) for change in found[:MAX_KEPT]]
+        return ChangeLog(self.count + len(found), (*entries, *self.latest)[:MAX_KEPT])
 
 
 class _Seen(msgspec.Struct):
@@ -32,6 +53,7 @@ class _Seen(msgspec.Struct):
     plugin: str
     digest: str  # of the contract; while it stays, the definitions need not be read
     definitions: msgspec.Raw
+    changes: ChangeLog = ChangeLog()
 
 
 class ToolHistory:
@@ -39,6 +61,7 @@ class ToolHistory:
 
     def __init__(self, data_dir: Path, catalog: Catalog, events: Events) -> None:
         self._folder, self._catalog, self._events = data_dir / _FOLDER, catalog, events
+        self.logs: dict[str, ChangeLog] = {}  # by plugin
         self._digests: dict[str, str] = {}
         self._unstored: dict[str, _Seen] = {}  # while the disk refuses them
         self._waiting = asyncio.Queue[tuple[str, Contract]]()
@@ -48,29 +71,37 @@ class ToolHistory:
         while True:
             name, contract = await self._waiting.get()
             seen, found = await asyncio.to_thread(self._compare, name, contract)
-            for number, change in enumerate(found, 1):
+            self.logs[name] = seen.changes
+            for number, change in enumerate(found or (), 1):
                 self._report(name, change)
                 if not number % _REPORTS_AT_ONCE:
                     await large_json.let_others_run()
-            if seen:  # only now, so that a stop in between repeats a report and loses none
+            # Only now, so that a stop in between repeats a report and loses none.
+            if found is not None:
                 await asyncio.to_thread(self._store, seen)
 
     def _look(self, _: CatalogChanged) -> None:
         plugins = self._catalog.plugins
         self._digests = {name: d for name, d in self._digests.items() if name in plugins}
+        self.logs = {name: kept for name, kept in self.logs.items() if name in plugins}
         for name, plugin in plugins.items():
             for contract in plugin.pool.contracts[:1]:  # the one that is listed
                 if self._digests.get(name) != contract.digest:
                     self._digests[name] = contract.digest
                     self._waiting.put_nowait((name, contract))
 
-    def _compare(self, name: str, contract: Contract) -> tuple[_Seen | None, list[Change]]:
+    def _compare(self, name: str, contract: Contract) -> tuple[_Seen, list[Change] | None]:
+        """With None for the contract that was seen last."""
         last = self._unstored.get(name) or _read(self._path(name))
         if last and last.digest == contract.digest:
-            return None, []
+            return last, None
         now = definitions_of(contract, packed=True)
         seen = _Seen(_FORMAT, name, contract.digest, msgspec.Raw(json_codec.encode(now)))
-        return seen, list(changes(read_packed(last.definitions), now)) if last else []
+        if last is None:
+            return seen, []
+        found = list(changes(before := read_packed(last.definitions), now))
+        seen.changes = last.changes.adding(found, before, now)
+        return seen, found
 
     def _report(self, name: str, change: Change) -> None:
         plugin = self._catalog.plugins.get(name)

@@ -1,5 +1,6 @@
 // Requests to the gateway. Paths are relative, so that they work under a proxy's prefix.
 
+import { queryString } from "./format.js";
 import { parseExactly } from "./json.js";
 import { askForKey, currentKey } from "./keys.js";
 
@@ -31,12 +32,15 @@ export async function request(method, path, options = {}) {
 
 /** The dashboard's data. Its figures are for arithmetic, so they are plain numbers. */
 export function get(view, query = {}, options = {}) {
-  const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value != null));
-  return request("GET", `api/v1/dashboard/${view}?${given}`, { parse: JSON.parse, ...options });
+  const path = `api/v1/dashboard/${view}?${queryString(query)}`;
+  return request("GET", path, { parse: JSON.parse, ...options });
 }
 
 export const getContract = (plugin, method) =>
   get("contract", { plugin, method }, { parse: parseExactly });
+
+export const runPath = (id) => `v1/runs/${encodeURIComponent(id)}`;
+export const getRun = (id) => request("GET", runPath(id));
 
 async function exchange(method, path, options) {
   for (;;) {

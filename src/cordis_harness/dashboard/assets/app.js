@@ -23,25 +23,35 @@ const shell = {
 let timer;
 let latest = 0;
 
-function route() {
+/** The views that the key may see, each with its name and its key on the keyboard. */
+function menu(state = shell.state) {
+  return Object.entries(VIEWS)
+    .map(([name, view], index) => ({ name, view, key: view.key ?? String(index + 1) }))
+    .filter(({ view }) => view.isForApprovers || (state?.viewer.operates ?? true));
+}
+
+function route(state = shell.state) {
   const [name, query] = location.hash.slice(2).split("?");
-  const known = Object.hasOwn(VIEWS, name) ? name : "overview";
-  return { name: known, query: Object.fromEntries(new URLSearchParams(query)) };
+  const named = menu(state).find((entry) => entry.name === name);
+  const given = named ? Object.fromEntries(new URLSearchParams(query)) : {};
+  return { ...(named ?? menu(state)[0]), query: given };
 }
 
 async function refresh({ unasked = false } = {}) {
   clearTimeout(timer);
-  const [turn, hash, { name, query }] = [++latest, location.hash, route()];
+  const [turn, hash] = [++latest, location.hash];
   const isOutdated = () => turn !== latest || hash !== location.hash;
-  const view = VIEWS[name];
   timer = setTimeout(showSilence, PATIENCE_MS);
   try {
     const state = await get("state");
+    if (isOutdated()) return;
+    const { view, query } = route(state);
+    shell.state = state;
     const page = { query, state, range: shell.range, refresh, redraw };
     const loaded = await view.load?.(page);
     if (isOutdated()) return;
     if (unasked && shell.paused) return clearTimeout(timer);
-    Object.assign(shell, { state, failed: false });
+    shell.failed = false;
     shell.shown = { hash, view, page, loaded, at: Date.now() };
     redraw({ unasked });
     update(element("problem"));
@@ -82,7 +92,7 @@ function showLocked() {
   clearTimeout(timer);
   Object.assign(shell, { state: null, shown: null, failed: true });
   const retry = h("button.primary", { onclick: () => refresh() }, "Enter a key");
-  update(element("view"), h(".card", empty("This dashboard needs an admin key", retry)));
+  update(element("view"), h(".card", empty("This dashboard needs an admin's or approver's key", retry)));
   element("view").ariaBusy = null;
   update(element("problem"));
   drawShell();
@@ -95,33 +105,29 @@ function change(settings) {
 }
 
 function drawShell() {
-  const { name } = route();
-  const alerts = Object.values(VIEWS).some((view) => alertCount(view));
-  document.title = `${alerts ? "● " : ""}${VIEWS[name].title} · Cordis`;
+  const { name, view } = route();
+  const alerts = menu().some((entry) => alertCount(entry.view));
+  document.title = `${alerts ? "● " : ""}${view.title} · Cordis`;
   update(element("sidebar"), sidebar(name));
-  update(element("header"), [
-    h("h1", VIEWS[name].title),
-    VIEWS[name].hasRange && ranges(),
-    liveButton(),
-  ]);
+  update(element("header"), [h("h1", view.title), view.hasRange && ranges(), liveButton()]);
 }
 
 const alertCount = (view) => (shell.state && view.alerts?.(shell.state)) || 0;
 
 function sidebar(current) {
-  const entry = ([name, view], index) =>
+  const entry = ({ name, view, key }) =>
     h(
       "a",
       {
         href: link(name),
         "aria-current": name === current && "page",
-        "aria-keyshortcuts": index + 1,
+        "aria-keyshortcuts": key,
       },
       h("svg", { viewBox: "0 0 24 24", "aria-hidden": "true" }, h("path", { d: view.icon })),
       view.title,
       alertCount(view)
         ? h("span.alerts", count(alertCount(view)))
-        : h("kbd", { "aria-hidden": "true" }, index + 1),
+        : h("kbd", { "aria-hidden": "true" }, key),
     );
   const signOut = () => {
     setKey(null);
@@ -134,7 +140,7 @@ function sidebar(current) {
       "Cordis",
       h("small", shell.state?.version),
     ),
-    h("nav", { "aria-label": "Views" }, Object.entries(VIEWS).map(entry)),
+    h("nav", { "aria-label": "Views" }, menu().map(entry)),
     h(
       "footer",
       h("button", { onclick: nextTheme }, `Theme: ${document.documentElement.dataset.theme}`),
@@ -178,7 +184,7 @@ function nextTheme() {
 function onKey(event) {
   const isTyping = event.target.closest("input, textarea, select, dialog");
   if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
-  const name = Object.keys(VIEWS)[event.key - 1];
+  const name = menu().find(({ key }) => key === event.key)?.name;
   const search = document.querySelector("input[type=search]");
   if (name) location.hash = link(name);
   else if (event.key === "p") togglePause();

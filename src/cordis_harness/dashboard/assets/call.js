@@ -7,7 +7,7 @@ import { empty, field, select } from "./parts.js";
 import { tryForm } from "./try.js";
 
 const linkTo = ({ plugin, method }) => link("call", { plugin, method });
-const traceLink = (id) => h("a", { href: link("traces", { id }) }, "See its trace");
+const LINKS = { trace: (id) => link("traces", { id }), run: (id) => link("runs", { id }) };
 
 export const call = {
   title: "Try a call",
@@ -60,5 +60,5 @@ function form(query, { chosen, terms, error }, redraw) {
     path: "v1/plugins/call",
     names: { plugin: chosen.plugin, method: chosen.method },
   };
-  return tryForm(tool, redraw, traceLink);
+  return tryForm(tool, redraw, LINKS);
 }

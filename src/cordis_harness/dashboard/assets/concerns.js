@@ -5,15 +5,21 @@ import { count, link, plural, share, targetName } from "./format.js";
 import { badge } from "./parts.js";
 
 const MOST_UNFOLDED = 6;
+const MOST_NAMED = 5;
+const FEWEST_REFUSED = 10; // a page that asks for a key has been refused once
 
 export function concerns(state, traffic) {
   const found = [
     state.unready.map((reason) => concern("error", "not ready", null, "Gateway", reason)),
+    waiting(state.waiting),
     state.plugins.filter(({ status }) => status !== "READY").map(unwell),
     state.pipelines.filter(({ faults }) => faults.length).map(rejected),
+    state.plugins.filter((plugin) => plugin.withheld).map(withheld),
     state.plugins.filter(({ circuit }) => circuit !== "closed").map(tripped),
     traffic.failing.map(failing),
+    refused(traffic),
     traffic.drifting.map(drifting),
+    traffic.changed.map(changed),
   ].flat();
   if (!found.length && !state.plugins.length) return null;
   const fine = `${plural(state.plugins.length, "plugin")} ready, no circuit open, and nothing fails or falls back in 1% of its calls`;
@@ -65,6 +71,33 @@ const drifting = (target) =>
     targetName(target),
     "Its answers differ from its schema",
   );
+
+const withheld = ({ name, withheld }) =>
+  concern(
+    "DEGRADED",
+    "withheld",
+    link("changes", { plugin: name }),
+    name,
+    `${plural(withheld, "definition")} not in cordis.lock`,
+  );
+
+const changed = (plugin) =>
+  concern("DEGRADED", "changed", link("changes", { plugin }), plugin, "Its tools have changed");
+
+function waiting({ count: found, has_more, targets, problem }) {
+  if (problem) return concern("error", "unknown", link("runs"), "Approvals", problem);
+  if (!found) return [];
+  const subject = `${has_more ? "Over " : ""}${plural(found, "run")} to approve`;
+  const names = targets.slice(0, MOST_NAMED).join(", ") + (targets[MOST_NAMED] ? " and more" : "");
+  return concern("waiting", undefined, link("runs", { status: "waiting" }), subject, names);
+}
+
+function refused({ refused, total }) {
+  const all = refused + total.calls;
+  if (refused < Math.max(FEWEST_REFUSED, all / 100)) return [];
+  const detail = `${share(refused, all)} reached no method`;
+  return concern("DEGRADED", "refused", link("errors"), plural(refused, "request"), detail);
+}
 
 function failing({ plugin, method, calls, errors, fallbacks }) {
   const shares = [

@@ -4,7 +4,7 @@ import { get, getContract } from "./api.js";
 import { h } from "./dom.js";
 import { link } from "./format.js";
 import { asText, isObject } from "./json.js";
-import { empty, field, select } from "./parts.js";
+import { empty, field, select, terms as termList } from "./parts.js";
 import { fieldTable, source } from "./schema.js";
 
 const TERMS = {
@@ -29,7 +29,8 @@ export const contract = {
     };
   },
 
-  render(page, { name }, { names, method, terms }) {
+  render(page, { name, withheld }, { names, method, terms }) {
+    if (!names.length && withheld) return empty("All its tools are withheld");
     if (!names.length)
       return empty("No contract yet", "It shows once the plugin has given a valid one.");
     const options = [...new Set([method, ...names])].sort().map((each) => [each, each]);
@@ -37,7 +38,7 @@ export const contract = {
     return h(
       ".padded",
       field("Method", select(options, method, choose)),
-      terms ? described(name, method, terms) : empty(`${name} has no method ${method}`),
+      terms ? described(name, method, terms) : empty(`${name} serves no method ${method}`),
     );
   },
 };
@@ -45,12 +46,10 @@ export const contract = {
 function described(plugin, method, terms) {
   const schema = (title, normal, given) =>
     h("", h("h3", title), fieldTable(normal, normal), source("JSON Schema", given));
+  const inLabel = ([name, label]) => [label, inWords(terms[name])];
   return [
     h("p.description", terms.description || h("span.muted", "No description.")),
-    h(
-      "dl",
-      Object.entries(TERMS).map(([name, label]) => term(label, terms[name])),
-    ),
+    termList(Object.fromEntries(Object.entries(TERMS).map(inLabel))),
     h(
       ".split",
       schema("Input", terms.normal_input, terms.input_schema),
@@ -58,11 +57,6 @@ function described(plugin, method, terms) {
     ),
     h(".actions", h("a.button", { href: link("call", { plugin, method }) }, "Try this method")),
   ];
-}
-
-function term(label, value) {
-  const text = inWords(value);
-  return text ? h("", h("dt", label), h("dd", text)) : null;
 }
 
 function inWords(value) {

@@ -29,6 +29,7 @@ const MEANINGS = {
   degraded: "Diverted from a slow replica",
   unauthenticated: "No key, or an unknown one",
   forbidden: "The key may not do this",
+  auth_required: "The user has not connected an account",
   not_found: "No such method or path",
   parse_error: "The body was not JSON",
   invalid_request: "The request was malformed",

@@ -38,7 +38,10 @@ export function total(items, field) {
   return known.length ? known.reduce((sum, item) => sum + item[field], 0) : null;
 }
 
+export const queryString = (query) =>
+  String(new URLSearchParams(Object.entries(query).filter(([, value]) => value != null)));
+
 export function link(view, query = {}) {
-  const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value != null));
-  return given.size ? `#/${view}?${given}` : `#/${view}`;
+  const given = queryString(query);
+  return given ? `#/${view}?${given}` : `#/${view}`;
 }

@@ -1,5 +1,8 @@
 // JSON that may be a user's, with numbers that a double cannot hold.
 
+/** Whether this browser has what `parseExactly` needs. */
+export const KEEPS_DIGITS = "rawJSON" in JSON;
+
 /** Like JSON.parse, but a number that would not be written back the same keeps its digits. */
 export function parseExactly(text) {
   return JSON.parse(text, (_, value, context) =>

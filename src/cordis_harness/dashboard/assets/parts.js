@@ -2,21 +2,26 @@
 
 import { h } from "./dom.js";
 import { count, words } from "./format.js";
-import { pretty } from "./json.js";
 
 const TONES = {
-  good: ["READY", "SUCCESS", "success", "closed"],
-  warn: ["DEGRADED", "FALLBACK", "CONTRACT_VIOLATION", "fallback", "half_open"],
-  bad: ["UNHEALTHY", "REJECTED", "ERROR", "REFUSED", "DECLINED", "error", "open"],
+  good: ["READY", "SUCCESS", "success", "succeeded", "closed"],
+  warn: ["DEGRADED", "FALLBACK", "CONTRACT_VIOLATION", "fallback", "half_open", "waiting", "WAITING"],
+  bad: ["UNHEALTHY", "REJECTED", "ERROR", "REFUSED", "DECLINED", "error", "failed", "open"],
+  accent: ["running"],
 };
 
 export const tone = (state) =>
   Object.keys(TONES).find((name) => TONES[name].includes(state)) ?? "idle";
 export const badge = (state, text = words(state)) => h("span.badge", { class: tone(state) }, text);
-export const json = (value) => h("pre", { tabindex: 0 }, pretty(value));
 export const empty = (title, ...advice) => h(".empty", h("strong", title), h("p", advice));
 export const field = (label, input, hint) =>
   h("label.field", label, input, hint && h("small", hint));
+
+/** Labels with their values. One with no value is left out. */
+export function terms(values) {
+  const term = ([label, value]) => (value ? h("", h("dt", label), h("dd", value)) : null);
+  return h("dl", Object.entries(values).map(term));
+}
 
 export const leftOut = (n, what) => n > 0 && h("p.footnote", `${count(n)} ${what}`);
 
@@ -98,15 +103,19 @@ export class Draft {
   }
 
   /** `send()` gives the outcome. If it throws, the outcome is `{error}`. */
+  async send(send, redraw) {
+    if (this.isSending) return;
+    Object.assign(this, { isSending: true, outcome: null });
+    redraw();
+    this.outcome = await send().catch((error) => ({ error }));
+    this.isSending = false;
+    redraw();
+  }
+
   form(send, redraw, ...content) {
-    const onsubmit = async (event) => {
+    const onsubmit = (event) => {
       event.preventDefault();
-      if (this.isSending) return;
-      Object.assign(this, { isSending: true, outcome: null });
-      redraw();
-      this.outcome = await send().catch((error) => ({ error }));
-      this.isSending = false;
-      redraw();
+      this.send(send, redraw);
     };
     const oninput = ({ target }) => {
       if (!target.name) return;
@@ -116,12 +125,14 @@ export class Draft {
     return h("form", { onsubmit, oninput, onkeydown, "data-key": this.key }, content);
   }
 
-  button(text) {
+  /** With no `action`, it submits its form. */
+  button(text, { action, look = "primary" } = {}) {
     // A quick answer may come between the two clicks of a double click.
     const onclick = (event) => {
       if (event.detail > 1) event.preventDefault();
+      else action?.();
     };
-    return h("button.primary", { onclick, "aria-disabled": this.isSending && "true" }, text);
+    return h("button", { onclick, class: look, "aria-disabled": this.isSending && "true" }, text);
   }
 }
 

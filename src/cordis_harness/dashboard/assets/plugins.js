@@ -1,6 +1,6 @@
 import { contract } from "./contract.js";
 import { h } from "./dom.js";
-import { link } from "./format.js";
+import { link, plural } from "./format.js";
 import { badge, card, empty, table, tabs, tone } from "./parts.js";
 import { policy } from "./policy.js";
 import { usage } from "./usage.js";
@@ -74,7 +74,7 @@ function list(all) {
 
 function details(page, plugin, loaded, back) {
   const { query } = page;
-  const { name, status, reason, protocol, version, replicas } = plugin;
+  const { name, status, reason, protocol, version, replicas, withheld } = plugin;
   const editing = query.tab === "policy";
   const figures = usage(replicas);
   const replicaRow = (replica) => [
@@ -94,6 +94,12 @@ function details(page, plugin, loaded, back) {
         back,
       ),
       reason ? h("p.notice", { class: tone(status) }, reason) : null,
+      withheld > 0 &&
+        h(
+          "p.notice.warn",
+          `${plural(withheld, "definition")} withheld by cordis.lock. `,
+          h("a", { href: link("changes", { plugin: name }) }, "See what differs"),
+        ),
       replicas.length > 0 && table(headings, replicas.map(replicaRow)),
     ),
     tabs("Plugin", [

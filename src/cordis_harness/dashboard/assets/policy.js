@@ -137,7 +137,10 @@ function valueOf(name, text) {
 /** The gateway's "place: message", with the label of the field in place of the setting's name. */
 function located(text, method) {
   const own = method && text.startsWith(`methods.${method}.`);
-  const [, name, rest] = text.slice(own ? `methods.${method}.`.length : 0).match(/^([\w.]*)(.*)/s);
+  const [, name, rest] = text
+    .slice(own ? `methods.${method}.`.length : 0)
+    .replace(/^(\w+): missing `(\w+)`/, "$1.$2: this is needed too")
+    .match(/^([\w.]*)(.*)/s);
   if (!LABELS.has(name)) return { text: text.replace(/^scaling:/, "Scaling:") };
   const item = rest.replace(/^\[(\d+)\]\.?/, (_, index) => `, number ${Number(index) + 1} `);
   return { name, text: LABELS.get(name) + item.replace(" :", ":") };

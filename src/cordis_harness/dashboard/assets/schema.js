@@ -1,8 +1,9 @@
 // Reads a schema in the gateway's normal form. `root` is the document that `$ref` points into.
 
 import { h } from "./dom.js";
+import { json } from "./exact.js";
 import { asText, isObject } from "./json.js";
-import { json, table } from "./parts.js";
+import { table } from "./parts.js";
 
 const MOST_DEPTH = 4;
 const MOST_FIELDS = 200;

@@ -1,25 +1,30 @@
 // The form for trying a call, on both pages. It is a real call, with every policy and its audit record.
 
-import { NoAnswer, post } from "./api.js";
+import { answer } from "./answer.js";
+import { NoAnswer, getRun, post } from "./api.js";
 import { h } from "./dom.js";
 import { duration } from "./format.js";
 import { asText, pretty } from "./json.js";
 import { currentKey } from "./keys.js";
-import { Draft, badge, empty, field, json } from "./parts.js";
+import { Draft, badge, empty, field } from "./parts.js";
 import { fieldTable, sample, source } from "./schema.js";
+
+const FOLLOW_MS = 2000;
+const FOLLOWING = "The answer will show here. Sending again starts another run.";
 
 /**
  * `tool` has: id, description, idempotent; its `input` and `output` schemas and their `root`;
  * an `example` of params, if any; the `context` fields that it needs; the `path` to post to,
- * and the `names` that select it in the body. `traceLink(id)` is optional.
+ * and the `names` that select it in the body. `links`, if given, has `trace(id)` and `run(id)`.
  */
-export function tryForm(tool, redraw, traceLink) {
+export function tryForm(tool, redraw, links) {
   const draft = Draft.of("call", tool.id);
   const params = draft.typed.get("params") ?? pretty(tool.example ?? sample(tool.input, tool.root));
   const context =
     draft.typed.get("context") ??
     pretty(Object.fromEntries(tool.context.map((name) => [name, ""])));
   const body = bodyText(tool.names, params, context);
+  follow(draft, redraw);
 
   async function send() {
     requireJson("Params", params);
@@ -48,7 +53,7 @@ export function tryForm(tool, redraw, traceLink) {
     h(".card.padded", form),
     h(
       ".card.padded.answer",
-      h(".outcome", { role: "status" }, outcome(draft, traceLink)),
+      h(".outcome", { role: "status" }, outcome(draft, links)),
       h("details", h("summary", "As a curl command"), h("pre", curl(tool.path, body))),
       source("Input schema", tool.input),
       source("Output schema", tool.output),
@@ -80,33 +85,47 @@ function curl(path, body) {
   return `curl ${quoted(new URL(path, location.href).href)}${key} \\\n  --json ${quoted(body)}`;
 }
 
-function outcome({ isSending, outcome }, traceLink) {
+function outcome({ isSending, outcome }, links) {
   if (isSending) return empty("Waiting for the gateway…");
   if (!outcome) return empty("The answer will show here", "Press Ctrl+Enter to send.");
-  if (outcome.error instanceof NoAnswer)
-    return h("p.notice.warn", `${outcome.error.message} The call may have run.`);
-  return outcome.error ? h("p.notice.bad", outcome.error.message) : answer(outcome, traceLink);
-}
-
-function answer({ status, body }, traceLink) {
-  const { meta = {}, error } = body ?? {};
+  const { error, status, body, lost } = outcome;
+  if (error instanceof NoAnswer)
+    return h("p.notice.warn", `${error.message} The call may have run.`);
+  if (error) return h("p.notice.bad", error.message);
+  const { meta = {}, run } = body ?? {};
   const took = meta.duration_ms != null && ` in ${duration(Number(asText(meta.duration_ms)))}`;
-  const { kind, suggestion, maybe_executed } = error?.data ?? {};
   return [
     h(
       ".tools",
-      meta.status && badge(meta.status, kind),
-      h("span.muted", `HTTP ${status}`, took),
-      meta.trace_id && traceLink?.(meta.trace_id),
+      meta.status ? badge(meta.status, body.error?.data?.kind) : run && badge(run.status),
+      h("span.muted", run?.ended_at ? "Its run has ended" : [`HTTP ${status}`, took]),
+      run && links && h("a", { href: links.run(run.id) }, "See its run"),
+      meta.trace_id && links && h("a", { href: links.trace(meta.trace_id) }, "See its trace"),
     ),
-    error &&
+    isUnfinished(outcome) &&
       h(
-        "p.notice.bad",
-        error.message,
-        suggestion && h("small", `Suggestion: ${suggestion}`),
-        maybe_executed && h("small", "The call may have run."),
+        "p.notice.warn",
+        run.status === "waiting" ? "It waits for someone else's approval." : "It is running.",
+        h("small", lost ? `Its state cannot be read: ${lost.message}` : FOLLOWING),
       ),
-    meta.contract_violation && h("p.notice.warn", meta.contract_violation),
-    json(body),
+    answer(body),
   ];
+}
+
+const isUnfinished = (outcome) => outcome?.status === 202 && !outcome.body.run.ended_at;
+
+/** Reads the state of a call that became a run, for as long as its form is drawn. */
+function follow({ outcome }, redraw) {
+  if (!isUnfinished(outcome) || outcome.isFollowed) return;
+  outcome.isFollowed = true;
+  setTimeout(async () => {
+    try {
+      Object.assign(outcome, { body: await getRun(outcome.body.run.id), lost: null });
+    } catch (error) {
+      outcome.lost = error;
+    }
+    // Asking again would not change a refusal.
+    outcome.isFollowed = Boolean(outcome.lost) && !(outcome.lost instanceof NoAnswer);
+    redraw();
+  }, FOLLOW_MS);
 }

@@ -1,6 +1,8 @@
-// The views, in the order of the menu and of their number keys. Each is an object with:
+// The views, in the order of the menu whose place is also their key. Each is an object with:
 //
 //   title, icon            the icon is a path on a grid of 24
+//   key                    for those past the ninth
+//   isForApprovers         whether it is shown to an approver who is no admin
 //   hasRange               whether it reads `page.range`
 //   alerts(state)          optional: the number beside its name
 //   load(page)             optional: fetches what it shows, at every update
@@ -12,11 +14,13 @@
 import { breakers } from "./breakers.js";
 import { call } from "./call.js";
 import { callers } from "./callers.js";
+import { changes } from "./changes.js";
 import { drift } from "./drift.js";
 import { errors } from "./errors.js";
 import { overview } from "./overview.js";
 import { pipelines } from "./pipelines.js";
 import { plugins } from "./plugins.js";
+import { runs } from "./runs.js";
 import { traces } from "./traces.js";
 
 export const VIEWS = {
@@ -29,4 +33,6 @@ export const VIEWS = {
   call,
   callers,
   drift,
+  changes,
+  runs,
 };

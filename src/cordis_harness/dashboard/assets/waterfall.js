@@ -4,8 +4,10 @@ import { h } from "./dom.js";
 import { dateTime, duration, link, plural, targetName } from "./format.js";
 import { badge, tone } from "./parts.js";
 
+const NO_CALL = "It made no call, or did so before the run was resumed";
+
 export const traceLink = (id, span) =>
-  h("a", { href: link("traces", { id, span }) }, h("code", id.slice(0, 12)));
+  h("a.trace", { href: link("traces", { id, span }) }, h("code", id.slice(0, 12)));
 
 export function cause({ fallback, kind, reason, code }) {
   if (fallback) return `${kind}, answered by the fallback “${fallback}”`;
@@ -57,17 +59,17 @@ export function waterfall(spans) {
           span.nodes,
           Map.groupBy(own, ({ node }) => node),
           depth + 1,
+          span.status === "waiting" ? "waiting" : "cancelled",
         )
       : own.map((child) => call(child, depth + 1));
     return [row("", depth, label, status, [span], notes), below];
   }
 
   /** One row for each node, with the status that the reply gave it. */
-  function nodes(statuses, byNode, depth) {
+  function nodes(statuses, byNode, depth, unfinished) {
     return [...new Set([...byNode.keys(), ...Object.keys(statuses)])].map((id) => {
-      const [own = [], status = "cancelled"] = [byNode.get(id), statuses[id]];
-      if (!own.length)
-        return row("", depth, id, status, own, [status !== "skipped" && "It made no call"]);
+      const [own = [], status = unfinished] = [byNode.get(id), statuses[id]];
+      if (!own.length) return row("", depth, id, status, own, [status !== "skipped" && NO_CALL]);
       const label = [id, h("span.muted", targetName(own[0]))];
       if (own.length === 1) return call(own[0], depth, label, status);
       const failed = own.filter((span) => span.status === "error");
@@ -97,7 +99,7 @@ export function waterfall(spans) {
     h(".scroll", h(".waterfall", head, call(root, 0))),
     h(
       "p.footnote",
-      `Ended ${dateTime(root.time)} for ${caller} · trace `,
+      `${root.status === "waiting" ? "Began to wait" : "Ended"} ${dateTime(root.time)} for ${caller} · trace `,
       h("code", root.trace_id),
     ),
   ];

@@ -1,0 +1,26 @@
+"""The runs that wait for approval, as the menu and the overview name them."""
+
+import asyncio
+from collections import Counter
+from typing import Any
+
+from cordis_harness.core.failure import Failure
+from cordis_harness.core.principal import Caller
+from cordis_harness.runs.runs import Runs
+
+_MAX_COUNTED = 99
+_PATIENCE_S = 1  # the rest of the dashboard must work while the database does not
+
+
+async def waiting(runs: Runs, viewer: Caller) -> dict[str, Any]:
+    try:
+        async with asyncio.timeout(_PATIENCE_S):
+            found = await runs.list(viewer, "waiting", limit=_MAX_COUNTED + 1)
+    except (Failure, TimeoutError) as error:
+        return {"count": 0, "targets": [], "problem": str(error) or "The database is slow"}
+    counted = found[:_MAX_COUNTED]
+    return {
+        "count": len(counted),
+        "has_more": len(found) > len(counted),
+        "targets": [name for name, _ in Counter(r.summary.target for r in counted).most_common()],
+    }

@@ -1,0 +1,60 @@
+"""In a real browser: tools that changed, and those that the lock withholds."""
+
+import re
+
+import pytest
+
+from tests.dashboard.conftest import HTML
+from tests.support.browser import PHONE, card, next_update, off_screen
+from tests.support.upstreams import ScriptedMcp, tool
+
+expect = pytest.importorskip("playwright.sync_api").expect
+
+
+@pytest.fixture
+def server():
+    server = ScriptedMcp(tools=[tool("read", description="Reads."), tool("list"), tool("old")])
+    yield server
+    server.stop()
+
+
+def test_changes_are_shown_while_withheld_and_after_a_restart(start_gateway, server, page):
+    config = {"plugins": [server.entry(name="notes", health_check={"interval_ms": 20})]}
+    gateway = start_gateway(config)
+    assert gateway.cli("lock").returncode == 0
+    page.set_viewport_size(PHONE)
+    page.goto(f"{gateway.url}/ui#/changes")
+    expect(card(page, "Withheld now")).to_contain_text("Nothing")
+    expect(card(page, "History")).to_contain_text("No tool has changed")
+
+    server.tools = [
+        tool("read", description=f"Reads.\u202e{HTML}"),
+        tool("list"),
+        tool("wipe", description="x" * 30_000),
+    ]
+    gateway.reload().raise_for_status()
+    gateway.wait_until(lambda: gateway.capability("notes")["withheld"])
+    page.keyboard.press("1")
+    expect(page.locator(".concerns")).to_contain_text("changednotes")
+    page.locator(".concerns li").filter(has_text="withheld").get_by_role("link").click()
+    withheld = card(page, "Withheld now").locator(".change")
+    expect(withheld.locator("summary")).to_have_text(
+        ["notes/readchangeddescription", "notes/wipeadded"]
+    )
+    expect(withheld.first.locator("pre .bad")).to_have_text(['- "description": "Reads.",'])
+    expect(withheld.first.locator("pre .good")).to_contain_text([r"Reads.\u202e<img src=x"])
+    expect(withheld.last).to_contain_text("too long to show whole")
+    assert off_screen(page) == []
+
+    assert gateway.cli("lock").returncode == 0
+    next_update(page)
+    expect(card(page, "Withheld now")).to_contain_text("Nothing")
+    gateway.stop()
+    gateway = start_gateway(config, directory=gateway.directory)
+    page.goto(f"{gateway.url}/ui#/changes")
+    expect(card(page, "History").locator(".change")).to_have_text(
+        [
+            re.compile(s, re.DOTALL)
+            for s in ("^notes/oldremoved", r"^notes/read.*\\u202e", "^notes/wipe")
+        ]
+    )
