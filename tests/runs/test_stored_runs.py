@@ -4,6 +4,7 @@ import sqlite3
 from decimal import Decimal
 
 from cordis_protocol import json_codec
+from tests.support.audit_log import audit_records
 from tests.support.fake_plugin import Raw
 from tests.support.gateway import kind
 from tests.support.processes import at_once, eventually
@@ -207,3 +208,44 @@ def test_a_sqlite_file_that_cannot_be_opened(local_site):
     assert kind(gateway.call("write", {"tag": "x"}, headers=ASYNC)) == "unavailable"
     assert gateway.result("write", {"tag": "plain"})
     assert local_site.tags == ["plain"]
+
+
+def test_a_key_holds_for_streamed_answers_and_chat_tools(local_site):
+    site = local_site
+    site.pipeline("flow", [node("a")])
+    gateway = site.start()
+    headers = {"idempotency-key": "k", "accept": "text/event-stream"}
+    first, second = (gateway.call(target="flow", headers=headers).text for _ in range(2))
+    assert "event: node" in first
+    assert "event: result" in first
+    assert 'event: result\ndata: {"result":{"tag":"a"}' in second
+
+    def execute(*tags):
+        calls = [
+            {"id": tag, "function": {"name": "writer__write", "arguments": {"tag": tag}}}
+            for tag in tags
+        ]
+        return gateway.http.post("/v1/tools/execute", json={"tool_calls": calls}, headers=headers)
+
+    assert execute("x", "y").json()["messages"] == execute("x", "y").json()["messages"]
+    assert execute("z").json()["meta"]["calls"][0]["error"]["data"] == {
+        "kind": "idempotency_conflict"
+    }
+    assert site.tags == ["a", "x", "y"]
+
+
+def test_a_lost_database_does_not_use_up_a_plugins_slots(shared_site, postgres):
+    site = shared_site
+    site.pipeline("flow", [node("a", "reader"), node("b", after="a")])
+    site.set("writer", max_concurrency=1)
+    gateway = site.start()
+    site.hold("a")
+    run = submit(gateway, "flow")
+    site.wait_for("a")
+    with postgres.outage(site.database):
+        site.release("a")
+        eventually(lambda: audit_records(gateway.data_dir, node_id="a"))
+        assert gateway.result("write", {"tag": "plain"})
+    eventually(lambda: gateway.http.get(f"/v1/runs/{run}").status_code == 200)
+    reached(gateway, run, "succeeded")
+    assert site.tags == ["a", "b", "plain"]

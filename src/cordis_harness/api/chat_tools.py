@@ -15,6 +15,7 @@ from cordis_harness.api.envelope import (
     parse_body,
 )
 from cordis_harness.api.router import Router
+from cordis_harness.api.runs import call_once, key_of
 from cordis_harness.auth.access import Access
 from cordis_harness.catalog.dispatcher import Dispatcher
 from cordis_harness.core.call import Call, Name
@@ -22,6 +23,7 @@ from cordis_harness.core.failure import Failure, wrong_type
 from cordis_harness.core.principal import Caller
 from cordis_harness.core.target import Outcome, Target
 from cordis_harness.policies import intake
+from cordis_harness.runs.runs import Runs
 from cordis_harness.toolset import chat_format, cutting, wording
 from cordis_harness.toolset.chat_format import FORMATS, Answer, Format, ToolCall
 from cordis_harness.toolset.search import mode
@@ -47,6 +49,7 @@ class ChatRoutes:
     toolset: Toolset
     finder: Finder
     approval: approval_tool.ApprovalTool
+    runs: Runs
 
     def add_to(self, router: Router) -> None:
         router.add("GET", "/v1/tools", Access.CALL, self._list)
@@ -77,13 +80,17 @@ class ChatRoutes:
         selection = of_query(request.scope.query_string)
         shared = new_call(request, caller, "chat", Name("tool", None), None, fields.get("context"))
         intake.apply_bounds(shared, fields)
-        running = [self._answer(one, shared, format, selection) for one in wanted]
+        key = key_of(request)
+        running = [
+            self._answer(one, shared, format, selection, key and f"{key}\n{index}")
+            for index, one in enumerate(wanted)
+        ]
         done = [await running[0]] if len(running) == 1 else await tasks.gather(running)
         meta = {"trace_id": shared.request.trace_id, "calls": [answer.meta for answer in done]}
         return json_response({"messages": format.messages(done), "meta": meta})
 
     async def _answer(
-        self, wanted: ToolCall, shared: Call, format: Format, selection: Selection
+        self, wanted: ToolCall, shared: Call, format: Format, selection: Selection, key: str | None
     ) -> Answer:
         call = msgspec.structs.replace(shared, span_id=trace.new_span_id())
 
@@ -95,7 +102,7 @@ class ChatRoutes:
         except Failure as failure:
             outcome = self.dispatcher.refuse(call, failure.detached())
         else:
-            outcome = await self._outcome(call, selection)
+            outcome = await self._outcome(call, selection, key)
         result = self.toolset.result_of(outcome)
         meta = answers.meta_of(call, result)
         limit = result_limit(call.caller, outcome.target)
@@ -108,7 +115,7 @@ class ChatRoutes:
             await large_json.let_others_run()
         return Answer(wanted, cutting.cut(blocks, limit) if limit else blocks, False, meta)
 
-    async def _outcome(self, call: Call, selection: Selection) -> Outcome:
+    async def _outcome(self, call: Call, selection: Selection, key: str | None) -> Outcome:
         """Search's two tools need no `mode`, unless a real tool has their name."""
         name = call.request.name.text or ""
         is_indirect = name in mode.NAMES and (
@@ -123,6 +130,8 @@ class ChatRoutes:
             selection.require(call.request.name.text or "", target)
             return self.toolset.restore(target, arguments)
 
+        if key:
+            return await call_once(self.runs, call, adapt, key)
         return await self.dispatcher.call(call, adapt)
 
 

@@ -1,5 +1,6 @@
 """`/v1/runs`, and the headers that make a call a run."""
 
+import contextlib
 import functools
 import re
 import time
@@ -16,7 +17,7 @@ from cordis_harness.core.failure import Failure, wrong_type
 from cordis_harness.core.principal import GATEWAY, Caller
 from cordis_harness.core.target import Adapt, Outcome
 from cordis_harness.runs.record import PendingCall, Run, Status
-from cordis_harness.runs.runs import RUN_ID, Runs, sees_all
+from cordis_harness.runs.runs import RUN_ID, Runs, sees_all, waiting
 from cordis_harness.runs.upkeep import timestamp
 from cordis_protocol import json_codec
 from cordis_runtime.http import Request, Response, json_response
@@ -38,7 +39,10 @@ async def answer_as_run(
 ) -> Response | None:
     """For a request that `asks_for_run`."""
     detach = _prefers_async(request)
-    submitted = await runs.submit(call, adapt, key=_key_of(request), detach=detach)
+    key = key_of(request)
+    if key and not detach and streamed.wants_events(request):
+        return await streamed.with_progress(request, call, call_once(runs, call, adapt, key))
+    submitted = await runs.submit(call, adapt, key=key, detach=detach)
     if isinstance(submitted, Outcome):
         return await streamed.answer(request, call, submitted.result)
     run, is_repeat = submitted
@@ -51,6 +55,18 @@ async def answer_as_run(
         body["meta"] |= {"replayed": True} if is_repeat else {}
         response = answers.response_of(result, body)
     return Response(response.status, response.body, [*response.headers, *headers])
+
+
+async def call_once(runs: Runs, call: Call, adapt: Adapt | None, key: str) -> Outcome:
+    """As `Dispatcher.call`, but under an idempotency key."""
+    name = call.request.name
+    submitted = await runs.submit(call, adapt, key=key, detach=False)
+    if isinstance(submitted, Outcome):
+        return submitted
+    target = None
+    with contextlib.suppress(Failure):
+        target = runs.parts.dispatch.find(name, call.caller)
+    return Outcome(submitted.run.result or waiting(submitted.run), target)
 
 
 def body_of(run: Run, viewer: Caller) -> dict[str, Any]:
@@ -155,7 +171,7 @@ def _prefers_async(request: Request) -> bool:
     return bool(_RESPOND_ASYNC.search(request.headers.get("prefer") or ""))
 
 
-def _key_of(request: Request) -> str | None:
+def key_of(request: Request) -> str | None:
     if "idempotency-key" not in request.headers:
         return None
     if found := _KEY.fullmatch(request.headers.get("idempotency-key") or ""):

@@ -191,7 +191,7 @@ class Gateway:
             ConnectionRoutes(self.broker, catalog, events),
             ConnectPages(self.broker, catalog, front, events),
             McpRoutes(toolset, events, tool_calls, features, notices),
-            ChatRoutes(dispatcher, toolset, finder, approval),
+            ChatRoutes(dispatcher, toolset, finder, approval, self._runs),
             OpenApiRoutes(toolset),
             OperatorRoutes(catalog, self.reloader.reload, self._overrides.patch),
             KeyRoutes(self._managed_keys, front, catalog, events),

@@ -1,5 +1,6 @@
 """What a run has done so far, by step, so that it can go on without doing any of it again."""
 
+import asyncio
 import hashlib
 import time
 from collections import defaultdict
@@ -18,6 +19,7 @@ from cordis_harness.runs.storage import Checkpoints
 _BACKUP = ">"  # starts no node's id
 _WRITE = "write"  # true once it may have been sent; then false if it was not, or its failure
 _USED = "used_s"
+_MAX_INTENT_S = 5
 
 UNREADABLE: Entry = ((), _WRITE, True)  # stands for lost checkpoints: anything may have been sent
 
@@ -131,7 +133,7 @@ class JournalStep:
             await accept()
         is_stored = journal.checkpoints is None or await journal.checkpoints.flush()
         if journal.is_pausing or not is_stored:
-            raise Failure("waiting", "The run is paused, and will go on")
+            raise _paused()
         if call.caller.is_revoked:
             raise Failure("forbidden", "The key that made this call has been revoked")
         waited = time.monotonic() - began  # the database's time is not the plugin's
@@ -153,7 +155,7 @@ def intent_layer(target: Target, inner: Service) -> Service:
         step = step_of(call)
         step.note(_WRITE, True)
         try:
-            await step.settle(call)
+            await _settle_in_time(step, call)
             return await inner(call)
         except Failure as failure:
             step.note(_WRITE, failure.sent and msgspec.structs.asdict(failure.stored()))
@@ -167,6 +169,20 @@ def intent_layer(target: Target, inner: Service) -> Service:
         return inner(call) if call.step is None else recorded(call)
 
     return inner if target.idempotent else announced
+
+
+async def _settle_in_time(step: JournalStep, call: Call) -> None:
+    """A write waits in one of its plugin's slots, which a lost database must not use up."""
+    try:
+        async with asyncio.timeout(_MAX_INTENT_S):
+            await step.settle(call)
+    except TimeoutError:
+        step.journal.is_pausing = True
+        raise _paused() from None
+
+
+def _paused() -> Failure:
+    return Failure("waiting", "The run is paused, and will go on")
 
 
 def _may_have_written(write: Any) -> bool:

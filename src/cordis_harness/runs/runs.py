@@ -427,7 +427,8 @@ def sees_all(caller: Caller) -> bool:
 
 def waiting(run: Run) -> Failure:
     """The result of a call that waits for approval. `data["run"]` has the run's id and status."""
-    message = f"The call is waiting for a person's approval, as the run {run.id}"
+    state = "waiting for a person's approval" if run.status == "waiting" else "still running"
+    message = f"The call is {state}, as the run {run.id}"
     return Failure("waiting", message, run={"id": run.id, "status": run.status})
 
 
