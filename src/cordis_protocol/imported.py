@@ -10,10 +10,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from cordis_protocol import json_codec
+from cordis_protocol.drafts import normalise
 from cordis_protocol.repair import repaired
 from cordis_protocol.schema import Schema, compiled, decoded
 from cordis_protocol.subschemas import CONDITIONS, map_children
-from cordis_protocol.validator import SchemaError, Validator
+from cordis_protocol.validator import SchemaError, Validator, publishable
 
 _OUTLINE_BYTES = 64 << 10  # preparing to explain by so much takes about 15 ms
 _REFERENCE = re.compile(rb'"\$ref":"#/\$defs/([\w.-]+)')
@@ -88,7 +89,15 @@ class ImportedSchema(Schema):
 
     @property
     def normal(self) -> Any:
-        return self._validator.published
+        return self._validator.published if self._definitions else self._normal
+
+    @decoded
+    def _normal(self) -> Any:
+        try:
+            copy = json_codec.decode_trusted(json_codec.encode(self.source))
+            return publishable(_relaxed(normalise(copy)))
+        except SchemaError as error:
+            return self._unchecked(error)
 
     @property
     def notes(self) -> list[str]:
@@ -109,15 +118,14 @@ class ImportedSchema(Schema):
     def _validator(self) -> Validator:
         try:
             if self._definitions:
-                validator = self._with_definitions(self._definitions)
-            else:
-                validator = _lenient(_relaxed(_lenient(self.source).normal))
+                return self._with_definitions(self._definitions)
+            return _lenient(self._normal)
         except SchemaError as error:
-            self._notes = tuple(
-                dict.fromkeys((*self._notes, f"it is not checked, as it is {error}"))
-            )
-            validator = _lenient({"type": "object"} if self._is_input else {})
-        return validator
+            return _lenient(self._unchecked(error))
+
+    def _unchecked(self, error: SchemaError) -> Any:
+        self._notes = tuple(dict.fromkeys((*self._notes, f"it is not checked, as it is {error}")))
+        return {"type": "object"} if self._is_input else {}
 
     def _root(self) -> Any:
         source = self.as_given()[0]
@@ -173,14 +181,15 @@ def _repaired_alone(schema: Any) -> tuple[Any, list[str]]:
 
 
 def _relaxed(schema: Any) -> Any:
-    def relax(inner: Any) -> Any:
-        if not isinstance(inner, dict):
-            return inner
-        inner = map_children(inner, relax) | {k: inner[k] for k in CONDITIONS if k in inner}
-        if "oneOf" in inner and "anyOf" not in inner:
-            inner["anyOf"] = inner.pop("oneOf")
-        elif "oneOf" in inner:
-            inner["allOf"] = [{"anyOf": inner.pop("oneOf")}, {"allOf": inner.get("allOf", [{}])}]
-        return inner
+    return _relax(schema) if b'"oneOf"' in json_codec.encode(schema) else schema
 
-    return relax(schema) if b'"oneOf"' in json_codec.encode(schema) else schema
+
+def _relax(inner: Any) -> Any:
+    if not isinstance(inner, dict):
+        return inner
+    inner = map_children(inner, _relax) | {k: inner[k] for k in CONDITIONS if k in inner}
+    if "oneOf" in inner and "anyOf" not in inner:
+        inner["anyOf"] = inner.pop("oneOf")
+    elif "oneOf" in inner:
+        inner["allOf"] = [{"anyOf": inner.pop("oneOf")}, {"allOf": inner.get("allOf", [{}])}]
+    return inner

@@ -7,7 +7,7 @@ from cordis_protocol.drafts import respell
 from cordis_protocol.findings import Place, dotted
 from cordis_protocol.names import shorten
 from cordis_protocol.subschemas import CONDITIONS, children, referred, subschemas
-from cordis_protocol.validator import SchemaError, Validator
+from cordis_protocol.validator import SchemaError, publishable
 
 _MAX_REPAIRS = 200
 
@@ -18,7 +18,7 @@ def repaired(source: Any) -> tuple[Any, list[str]]:
     schema = source
     for _ in range(_MAX_REPAIRS):
         try:
-            return Validator(schema, asserts_formats=False).published, notes
+            return publishable(schema), notes
         except SchemaError as error:
             cause = str(error).removeprefix("not a valid JSON Schema: ")
             if not isinstance(schema, dict):

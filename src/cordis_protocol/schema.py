@@ -8,7 +8,7 @@ from cordis_protocol import json_codec, patterns
 from cordis_protocol.drafts import normalise
 from cordis_protocol.kept import Shelf
 from cordis_protocol.problems import Problem
-from cordis_protocol.validator import DRAFT_7, TOO_SLOW, SchemaError, Validator, is_only_draft_7
+from cordis_protocol.validator import DRAFT_7, TOO_SLOW, SchemaError, Validator, publishable
 
 __all__ = ["DRAFT_7", "Problem", "Schema", "SchemaError", "normal_form"]
 
@@ -29,7 +29,7 @@ class Schema:
     def __init__(self, source: Any) -> None:
         self.text = source if type(source) is bytes else json_codec.encode(source)
         checked = json_codec.decode(self.text)
-        self._is_draft_7 = is_only_draft_7(checked, self.text)
+        self._is_draft_7 = publishable(checked, self.text) is not checked
         self.digest = json_codec.digest(checked)
 
     @staticmethod

@@ -95,13 +95,14 @@ class Validator:
         return None
 
 
-def is_only_draft_7(source: Any, text: bytes) -> bool:
-    """Checks a schema as `Validator` does, given its JSON too. Raises SchemaError."""
+def publishable(source: Any, text: bytes | None = None) -> Any:
+    """`Validator.published`, mostly without compiling. `text` is its JSON. Raises SchemaError."""
+    text = text or json_codec.encode(source)
     # Of all faults, only bad references and patterns pass the metaschema, which is far quicker.
     is_simple = isinstance(source, dict) and b'"$' not in text and b'"pattern' not in text
     if is_simple and jsonschema_rs.meta.is_valid(source):
-        return False
-    return Validator(source).published is not source
+        return source
+    return Validator(source).published
 
 
 def _compile(source: Any, *, formats: bool, keywords: Any) -> jsonschema_rs.Validator:

@@ -77,6 +77,12 @@ def test_a_contract_changes_with_its_definitions():
     assert digest("v1") == digest("v1") != digest("v2")
 
 
+def test_reading_a_schema_keeps_no_validator():
+    schema = ImportedSchema({"properties": {"n": {"oneOf": [NUMBER]}, "odd": {"type": "str"}}})
+    assert schema.normal["properties"] == {"n": {"anyOf": [NUMBER]}, "odd": {}} and schema.notes
+    assert "_validator" not in vars(schema) and not schema.accepts({"n": "1"})
+
+
 def test_only_so_much_stays_compiled(monkeypatch):
     monkeypatch.setattr(COMPILED, "max_size", 1000)
     schemas = [ImportedSchema({"description": "x" * 400, "const": n}) for n in range(10)]
