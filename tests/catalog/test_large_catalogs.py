@@ -4,19 +4,24 @@ import asyncio
 import gc
 import itertools
 import json
+import threading
+from pathlib import Path
 
 import msgspec
 import pytest
 
+from cordis_harness.backends.native import NativeBackend
 from cordis_harness.catalog import stacks
 from cordis_harness.catalog.targets import unbuilt
 from cordis_harness.config.harness import PluginSource
+from cordis_harness.config.plugin import PluginConfig
 from cordis_harness.core.call import Reply
 from cordis_harness.core.failure import Blame, Failure
 from cordis_protocol import json_codec, schema
 from cordis_protocol.contract import Contract
 from cordis_protocol.findings import ConfigError
 from cordis_protocol.schema_lint import KEYWORDS
+from cordis_runtime import tasks
 from tests.support.in_process import Stack, make_call
 from tests.support.virtual_time import now, on_fake_clock
 
@@ -130,3 +135,20 @@ async def test_a_stack_built_after_a_reload_has_its_own_rules_and_sets_no_breake
     stack.catalog.stacks.build(earlier)
     assert isinstance(await earlier.service(make_call({"n": 1})), Reply)
     assert stack.plugin.breakers["m1"].rule.threshold == 77
+
+
+async def test_a_long_description_is_read_once_though_a_check_runs_out_of_time(
+    fake_plugin, monkeypatch
+):
+    plugin, reads, may_end = fake_plugin(**json.loads(described(500))), [], threading.Event()
+    read = Contract.from_json
+    monkeypatch.setattr(
+        Contract, "from_json", lambda text: reads.append(text) or (may_end.wait(60) and read(text))
+    )
+    source = PluginSource(msgspec.convert(plugin.entry(), PluginConfig), Path())
+    backend = NativeBackend(source, plugin.url, 1 << 20)
+    async with tasks.supervising(backend.describe), asyncio.timeout(60):
+        while not reads:
+            await asyncio.sleep(0.01)
+    may_end.set()
+    assert len((await backend.describe()).methods) == 500 and len(reads) == 1

@@ -239,6 +239,18 @@ def test_a_misspelt_method_that_is_disabled_closes_those_that_may_be_meant(gatew
     late.wait_until(lambda: "did you mean 'create'" in late.output)
 
 
+def test_so_does_a_patch_that_came_before_the_contract(start_gateway, fake_plugin):
+    plugin, given = fake_plugin(methods=METHODS), {"owner": "o", "title": "t"}
+    plugin.describe = Raw(503)
+    late = start_gateway(plugin.entry("git"))
+    assert late.patch("git", {"methods": {"craete": {"enabled": False}}}).status_code == 200
+    plugin.describe = None
+    late.wait_for("git")
+    assert kind(late.call("create", given)) == "unavailable"
+    assert late.patch("git", {"methods": {"craete": None}}).status_code == 200
+    assert late.result("create", given) == given
+
+
 @pytest.mark.parametrize("own", [{"fixed": {"owner": "acme"}}, {"enabled": False}])
 def test_a_plugin_that_was_never_up_hands_no_such_call_to_its_backup(gateway, start_gateway, own):
     down = {"name": "down", "endpoint": f"http://127.0.0.1:{free_port()}"}

@@ -33,18 +33,15 @@ class Tool:
         self.name = name
         self.target = target
         self._views: dict[int, Any] = {}
+        curation = target.curation
+        if not (curation.hide or curation.fixed) and curation.description is None:
+            self.method = target.method  # here, as `cached_property` would give each tool a dict
         if earlier and earlier.name == name and _look_alike(earlier.target, target):
             self._views = earlier._views
 
-    @property
+    @functools.cached_property
     def method(self) -> Method:
         """The contract as curated. It is for reading; calls are held to the target's."""
-        curation = self.target.curation
-        is_curated = curation.hide or curation.fixed or curation.description is not None
-        return self._curated if is_curated else self.target.method
-
-    @functools.cached_property
-    def _curated(self) -> Method:
         method, curation = self.target.method, self.target.curation
         unlisted = {*curation.hide, *curation.fixed}
         schema, spec = method.input, method.spec
