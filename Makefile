@@ -22,7 +22,7 @@ docs: $(INSTALLED)
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ARGS)
 
-chaos: $(INSTALLED)
+chaos: .venv/.test-tools
 	$(BIN)/python -m benchmarks.chaos $(ARGS)
 
 $(INSTALLED): pyproject.toml requirements/pins.txt

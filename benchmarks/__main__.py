@@ -10,6 +10,7 @@ from benchmarks import (
     doors,
     payloads,
     pipelines,
+    runs,
     scale,
     sdk,
     search,
@@ -23,6 +24,7 @@ USUAL = {
     "stdio": stdio.main,
     "sdk": sdk.main,
     "pipelines": pipelines.main,
+    "runs": runs.main,
 }
 LONGER = {
     "payloads": payloads.main,

@@ -14,7 +14,7 @@ from typing import Any
 
 import uvloop
 
-from benchmarks import contenders, rig, rude, users
+from benchmarks import contenders, crashes, rig, rude, users
 from benchmarks.backend import Backend, Workload
 from benchmarks.callers import Callers, Tally
 from benchmarks.load import print_table, quantile, read_timings
@@ -181,12 +181,15 @@ def main() -> None:
         "replicas": lambda: uvloop.run(scenarios()),
         "hanging": beside_a_hanging_plugin,
         "users": lambda: uvloop.run(users.scene()),
+        "crashes": lambda: uvloop.run(crashes.scene(options.runs, options.kills)),
         "rude": lambda: uvloop.run(rude.scene(options.seconds, options.only)),
     }
     parser = argparse.ArgumentParser(prog="make chaos ARGS=")
     parser.add_argument("scenes", nargs="*", help=f"any of {', '.join(scenes)}; by default, all")
     parser.add_argument("--seconds", type=float, default=rude.SECONDS, help="how long `rude` runs")
     parser.add_argument("--only", choices=rude.TROUBLES, default="", help="one of its troubles")
+    parser.add_argument("--runs", type=int, default=crashes.RUNS, help="for `crashes`")
+    parser.add_argument("--kills", type=int, default=crashes.KILLS, help="for `crashes`")
     options = parser.parse_args()
     if unknown := set(options.scenes) - set(scenes):
         parser.error(f"there is no scene {unknown.pop()}")

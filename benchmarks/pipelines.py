@@ -25,10 +25,10 @@ def main(calls: int = 20_000, rounds: int = 9) -> None:
 
 def _cpu_for_a_node(on: rig.Rig, calls: int, rounds: int) -> None:
     backend = Backend(on)
-    guarded = _chain(_CHAIN)
+    guarded = chain(_CHAIN)
     for number, node in enumerate(guarded[1:]):
         node["condition"] = f"$.n{number}.output.temperature > 0 && $.city.size() > 0"
-    pipelines = {"paths": _chain(_CHAIN), "conditions": guarded}
+    pipelines = {"paths": chain(_CHAIN), "conditions": guarded}
     gateway = _gateway(on, backend.plugin(), **pipelines)
     runs = [_run(name, gateway, backend.workload) for name in pipelines]
     direct = contenders.direct("direct", gateway, backend.workload)
@@ -57,7 +57,7 @@ def _side_by_side(on: rig.Rig) -> None:
 
 def _growth(on: rig.Rig) -> None:
     backend, sizes = Backend(on), (100, 300, 1000)
-    pipelines = {f"chain{size}": _chain(size) for size in sizes}
+    pipelines = {f"chain{size}": chain(size) for size in sizes}
     pipelines |= {f"fan{size}": _fan(size) for size in sizes}
     gateway = _gateway(on, backend.plugin(), **pipelines)
     rows = []
@@ -77,11 +77,11 @@ def _large_values() -> None:
         large = Workload.of(_LARGE, nested=field == "readings")
         sent = Workload(large.params, Workload.of().result)
         cases = {
-            "sent to each node in turn": (_chain(4, **{field: f"$.{field}"}), sent),
+            "sent to each node in turn": (chain(4, **{field: f"$.{field}"}), sent),
             "sent to all at once": (_fan(4, **{field: f"$.{field}"}), sent),
         }
         if field == "image":
-            relay = _chain(4, image="$.image")
+            relay = chain(4, image="$.image")
             for number, node in enumerate(relay[1:]):
                 node["input_mapping"]["image"] = f"$.n{number}.output.image"
             cases["sent and given back by each"] = (relay, large)
@@ -95,7 +95,7 @@ def _large_values() -> None:
     print_table("Pipelines: 30 MB through four nodes", ["", "ms", "added memory / size"], rows)
 
 
-def _chain(length: int, **more: str) -> list[dict[str, Any]]:
+def chain(length: int, **more: str) -> list[dict[str, Any]]:
     cities = ["$.city", *(f"$.n{number}.output.condition" for number in range(length - 1))]
     return [_node(number, city=city, **more) for number, city in enumerate(cities)]
 

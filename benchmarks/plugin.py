@@ -1,13 +1,15 @@
 """An SDK plugin: the benchmark's tool, and methods for the chaos run."""
 
 import asyncio
+import json
 import os
+import random
 import time
 from typing import Annotated, Any, Literal, TypedDict
 
 from msgspec import Meta
 
-from cordis_sdk import CordisPlugin
+from cordis_sdk import Context, CordisPlugin
 
 plugin = CordisPlugin("weather")
 JOURNAL = os.open(os.environ.get("JOURNAL", os.devnull), os.O_WRONLY | os.O_APPEND | os.O_CREAT)
@@ -48,6 +50,21 @@ async def write(serial: int) -> int:
     os.write(JOURNAL, b"%d\n" % serial)
     await asyncio.sleep(0.002)
     return serial
+
+
+@plugin.method(idempotent=True)
+async def read_node(serial: int, node: str, given: list[str], ctx: Context) -> str:
+    """Leaves a line in the journal each time that it runs, and never gives the same result."""
+    result = os.urandom(6).hex()
+    line = json.dumps([serial, node, given, result, ctx.idempotency_key])
+    os.write(JOURNAL, f"{line}\n".encode())
+    await asyncio.sleep(random.uniform(0.002, 0.03))
+    return result
+
+
+@plugin.method
+async def write_node(serial: int, node: str, given: list[str], ctx: Context) -> str:
+    return await read_node(serial, node, given, ctx)
 
 
 @plugin.method

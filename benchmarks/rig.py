@@ -183,12 +183,12 @@ class Rig(contextlib.ExitStack):
 
 def peers_python() -> Path:
     home = Path(os.environ.get("TOOLS", ROOT / ".tools")) / "peers"
-    if not (home / ".installed").exists():
+    requirements, installed = ROOT / "requirements/peers.txt", home / ".installed"
+    if not installed.exists() or installed.read_text() != requirements.read_text():
         print("Installing the peers...", flush=True)
         subprocess.run([sys.executable, "-m", "venv", home], check=True)
-        requirements = ROOT / "requirements/peers.txt"
         subprocess.run(
             [home / "bin/python", "-m", "pip", "install", "-q", "-r", requirements], check=True
         )
-        (home / ".installed").touch()
+        installed.write_text(requirements.read_text())
     return home / "bin/python"
