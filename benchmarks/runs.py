@@ -109,7 +109,7 @@ def _with_a_full_store(on: rig.Rig, backend: Backend, runs: int) -> None:
     for site in sites.values():
         site.run(_CALLERS)
     time.sleep(_SETTLE_S)
-    _fill(next(full.data_dir.glob("*.db")))
+    _fill(full.data_dir / "cordis.db")
     times: dict[str, list[tuple[float, ...]]] = {name: [] for name in sites}
     for _ in range(runs):
         for name, site in sites.items():
@@ -129,16 +129,16 @@ def _with_a_full_store(on: rig.Rig, backend: Backend, runs: int) -> None:
 def _fill(database: Path) -> None:
     """With copies of an ended run's row, under other ids and keys. Running them takes too long."""
     with contextlib.closing(sqlite3.connect(database, timeout=30)) as connection, connection:
-        names = [name for _, name, *_ in connection.execute("PRAGMA table_info(runs)")]
+        names = [name for _, name, *_ in connection.execute("PRAGMA table_info(cordis_runs)")]
         own = {
             "id": "printf('%014x', n) || hex(randomblob(9))",
             "key": "lower(hex(randomblob(16)))",
         }
         added = connection.execute(
-            f"""INSERT INTO runs WITH RECURSIVE
+            f"""INSERT INTO cordis_runs WITH RECURSIVE
             numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {_STORED})
             SELECT {", ".join(own.get(name, name) for name in names)}
-            FROM numbers, (SELECT * FROM runs ORDER BY due_at DESC LIMIT 1)"""
+            FROM numbers, (SELECT * FROM cordis_runs ORDER BY due_at DESC LIMIT 1)"""
         )
         assert added.rowcount == _STORED
 

@@ -12,8 +12,6 @@ import sys
 import tempfile
 import threading
 import time
-import urllib.error
-import urllib.request
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -21,15 +19,13 @@ import av
 from asr import audio
 from markdown_minutes import render
 
+from cordis_client import Client, GatewayError
 from cordis_runtime.logs import printable
 from cordis_runtime.serving import free_port
 
 HERE = Path(__file__).parent
 MAX_FILE = 47 << 20  # as base64, it still fits a request of 64 MiB
 START_S = 120
-
-# With no proxy, so that HTTP_PROXY never sees the recording.
-opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def main() -> None:
@@ -52,8 +48,8 @@ def main() -> None:
     hints = {"language": options.language, "max_speakers": options.max_speakers}
     given |= {name: value for name, value in hints.items() if value is not None}
     context = {"meeting_participants": options.participant}
-    with gateway() as url:
-        answer = run_pipeline(url, {"input": given, "context": context})
+    with gateway() as client:
+        answer = run_pipeline(client, given, context)
     # The last node's fallback covers any error before it, so "200" alone proves nothing.
     nodes = answer.get("nodes", {})
     for outcome in (answer, nodes.get("asr", {}), nodes.get("diarize", {})):
@@ -80,7 +76,8 @@ def small_enough(path: Path) -> bytes:
 
 
 @contextlib.contextmanager
-def gateway() -> Iterator[str]:
+def gateway() -> Iterator[Client]:
+    os.environ.pop("CORDIS_API_KEY", None)  # it is for some other gateway
     port = free_port()
     command = [sys.executable, "-m", "cordis_harness", "serve", "--config", HERE / "harness.yaml"]
     with tempfile.TemporaryDirectory() as data_dir:
@@ -94,12 +91,12 @@ def gateway() -> Iterator[str]:
         relay = threading.Thread(target=show_progress, args=[process.stdout], daemon=True)
         relay.start()
         try:
-            url, give_up = f"http://127.0.0.1:{port}", time.monotonic() + START_S
-            while not is_ready(url):
+            client, give_up = Client(f"http://127.0.0.1:{port}"), time.monotonic() + START_S
+            while not is_ready(client):
                 if process.poll() is not None or time.monotonic() > give_up:
                     sys.exit("error: the gateway did not start")
                 time.sleep(0.1)
-            yield url
+            yield client
         finally:
             process.terminate()
             try:
@@ -109,24 +106,22 @@ def gateway() -> Iterator[str]:
             relay.join(1)
 
 
-def is_ready(url: str) -> bool:
-    with contextlib.suppress(OSError), opener.open(f"{url}/ready"):
-        return True
+def is_ready(client: Client) -> bool:
+    with contextlib.suppress(GatewayError), client.stream("GET", "/ready") as answer:
+        return answer.status == 200
     return False
 
 
-def run_pipeline(url: str, body: dict) -> dict:
-    request = urllib.request.Request(
-        f"{url}/api/v1/pipelines/meeting_summary_v1/run",
-        json.dumps(body).encode(),
-        {"content-type": "application/json"},
-    )
+def run_pipeline(client: Client, given: dict, context: dict) -> dict:
+    """As a detached run, so that no connection has to stay open for hours."""
     try:
-        return json.load(opener.open(request))
-    except urllib.error.HTTPError as refusal:
-        return json.load(refusal)
-    except OSError:
-        sys.exit("error: the gateway stopped before it had answered")
+        run = client.start("meeting_summary_v1", given, context=context)
+        while not run.has_ended:
+            run = client.get_run(run.id, wait_s=20)
+    except GatewayError as error:
+        has_stopped = error.kind == "no_answer"
+        sys.exit(f"error: {'the gateway has stopped' if has_stopped else printable(str(error))}")
+    return run.body
 
 
 def show_progress(log: Iterable[str]) -> None:

@@ -11,6 +11,7 @@ import pytest
 from tests.support.processes import CORDIS, ROOT, cordis, environment, eventually, listens, needs
 
 SHOWN = ("invalid_params", "contract_violation", "circuit_open", "fallback", "pack: success")
+SHOWN += ("waiting: run", "kill -9", "order 2 has arrived")
 
 
 def test_the_demo_shows_each_ending_and_leaves_nothing(tmp_path):

@@ -5,7 +5,7 @@ idempotent: true
 timeout_ms: 43200000
 retry_count: 0
 resource_requirements: {cpu_cores: 1, mem_mb: 3500}
-data_retention_policy: none
+data_retention_policy: 24h # so that the gateway may store the run; the plugin keeps nothing
 input_schema:
   type: object
   required: [audio_blob]

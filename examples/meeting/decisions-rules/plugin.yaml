@@ -3,7 +3,7 @@ version: 1.0.0
 description: Finds a meeting's decisions and actions by their wording, in English and Chinese.
 idempotent: true
 required_output_format: decision_points_json
-data_retention_policy: none
+data_retention_policy: 24h # so that the gateway may store the run; the plugin keeps nothing
 input_schema:
   type: object
   required: [transcript]

@@ -2,7 +2,7 @@ name: speaker_diarization_v1
 version: 1.0.0
 description: Says who spoke each segment, by grouping the voices that sound alike.
 idempotent: true
-data_retention_policy: none
+data_retention_policy: 24h # so that the gateway may store the run; the plugin keeps nothing
 input_schema:
   type: object
   required: [segments]

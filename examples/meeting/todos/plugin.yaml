@@ -2,7 +2,7 @@ name: todo_classifier_v1
 version: 1.0.0
 description: Gives each action of a meeting a category, priority, owner and due date, in English and Chinese.
 idempotent: true
-data_retention_policy: none
+data_retention_policy: 24h # so that the gateway may store the run; the plugin keeps nothing
 audit_log_schema: [trace_id, user_id_hash, action_type]
 input_schema:
   type: object

@@ -18,22 +18,47 @@ from cordis_harness.processes.environment import inheritable
 from cordis_protocol import json_codec
 from cordis_protocol.findings import ConfigError
 from cordis_runtime.serving import free_port
-from cordis_runtime.transport import new_transport
+from cordis_runtime.transport import TRANSPORT_ERRORS, new_transport
 
 _START_S = 60
 
 
 @dataclass
 class Stage:
-    url: str
+    port: int
     directory: Path
     client: pyqwest.Client
+    _gateway: Child | None = None
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.port}"
+
+    async def start(self) -> None:
+        command = [sys.executable, "-m", "cordis_harness", "serve"]
+        env = inheritable(os.environ) | {"DEMO_PORT": str(self.port)}
+        gateway = self._gateway = await Child.start("gateway", command, self.directory, env)
+        for _ in range(_START_S * 20):
+            with contextlib.suppress(*TRANSPORT_ERRORS):
+                if (await self.get("/ready"))["status"] == "READY":
+                    return
+            if gateway.process.returncode is not None:
+                break
+            await asyncio.sleep(0.05)
+        raise ConfigError("the demo's gateway did not start")
+
+    async def stop(self, *, kill: bool = False) -> None:
+        gateway, self._gateway = self._gateway, None
+        if gateway:
+            if kill:
+                gateway.process.kill()
+            await gateway.stop()
 
     async def get(self, path: str) -> Any:
         return json_codec.decode((await self.client.get(self.url + path)).content)
 
-    async def post(self, path: str, body: Any) -> Any:
-        answer = await self.client.post(self.url + path, content=json_codec.encode(body))
+    async def post(self, path: str, body: Any, headers: dict[str, str] | None = None) -> Any:
+        answer = await self.client.post(self.url + path, headers, json_codec.encode(body))
         return json_codec.decode(answer.content)
 
     async def forecast(self, **params: Any) -> Any:
@@ -47,25 +72,10 @@ class Stage:
 @contextlib.asynccontextmanager
 async def running_gateway() -> AsyncIterator[Stage]:
     with tempfile.TemporaryDirectory(prefix="cordis-demo-") as name:
-        directory, port = Path(name), free_port()
-        shutil.copytree(Path(__file__).with_name("project"), directory, dirs_exist_ok=True)
-        command = [sys.executable, "-m", "cordis_harness", "serve"]
-        env = inheritable(os.environ) | {"DEMO_PORT": str(port)}
-        gateway = await Child.start("gateway", command, directory, env)
+        shutil.copytree(Path(__file__).with_name("project"), name, dirs_exist_ok=True)
+        stage = Stage(free_port(), Path(name), pyqwest.Client(new_transport()))
         try:
-            stage = Stage(f"http://127.0.0.1:{port}", directory, pyqwest.Client(new_transport()))
-            await _until_ready(stage, gateway)
+            await stage.start()
             yield stage
         finally:
-            await gateway.stop()
-
-
-async def _until_ready(stage: Stage, gateway: Child) -> None:
-    for _ in range(_START_S * 20):
-        with contextlib.suppress(ConnectionError):
-            if (await stage.get("/ready"))["status"] == "READY":
-                return
-        if gateway.process.returncode is not None:
-            break
-        await asyncio.sleep(0.05)
-    raise ConfigError("the demo's gateway did not start")
+            await stage.stop()

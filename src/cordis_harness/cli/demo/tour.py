@@ -45,6 +45,12 @@ async def tour(stage: Stage) -> None:
     print("\nThe plugin is killed: answers keep coming, marked, until it has been restarted")
     await _kill_and_recover(stage)
 
+    print("\nA costly order waits until someone else approves it")
+    await _wait_for_approval(stage)
+
+    print("\nThe gateway is killed in the middle of a run, which goes on without ordering twice")
+    await _outlive_the_gateway(stage)
+
 
 async def keep_calling(stage: Stage) -> None:
     """Gentle traffic with some faults, so that the dashboard has something to show."""
@@ -71,6 +77,38 @@ async def _kill_and_recover(stage: Stage) -> None:
     _show(f"{time.monotonic() - killed:.1f} s later", answer, "success")
 
 
+async def _wait_for_approval(stage: Stage) -> None:
+    call = {"method": "packing.order", "params": {"item": "a tent", "price": 250}}
+    run = (await stage.post("/v1/plugins/call", call))["run"]
+    _check("a tent, 250", run["status"], f"run {run['id']}", "waiting")
+    _check("orders", str(_orders(stage)), "nothing has been sent", "0")
+    key = (stage.directory / ".cordis" / "admin.key").read_text().strip()
+    await stage.post(f"/v1/runs/{run['id']}/approve", {}, {"authorization": f"Bearer {key}"})
+    _show("approved", await stage.get(f"/v1/runs/{run['id']}?wait_ms=30000"), "success")
+
+
+async def _outlive_the_gateway(stage: Stage) -> None:
+    body, detached = {"input": {"item": "a map", "price": 9}}, {"prefer": "respond-async"}
+    run = (await stage.post("/api/v1/pipelines/shop/run", body, detached))["run"]
+    _check("a map, 9", run["status"], f"run {run['id']}", "running")
+    async with asyncio.timeout(_RESTART_S):
+        while not (stage.directory / "packing" / "tracked").exists():
+            await asyncio.sleep(0.01)
+    await stage.stop(kill=True)
+    killed = time.monotonic()
+    print(f"  {'kill -9':<14}after the order, and before its delivery", flush=True)
+    await stage.start()
+    answer = await stage.get(f"/v1/runs/{run['id']}?wait_ms=30000")
+    _show(f"{time.monotonic() - killed:.1f} s later", answer, "success")
+    _check("orders", str(_orders(stage)), "one tent and one map", "2")
+
+
+def _orders(stage: Stage) -> int:
+    """As the plugin itself has counted them."""
+    file = stage.directory / "packing" / "orders.txt"
+    return len(file.read_text().splitlines()) if file.exists() else 0
+
+
 def _ending(answer: Any) -> str:
     return str(answer["error"]["data"]["kind"] if "error" in answer else answer["meta"]["status"])
 
@@ -83,6 +121,10 @@ def _show(label: str, answer: Any, expected: str) -> None:
         said = json_codec.encode(answer["result"]).decode()
     if fallback := answer["meta"].get("fallback"):
         said += f" (from the {fallback['strategy']})"
+    _check(label, ending, said, expected)
+
+
+def _check(label: str, ending: str, said: str, expected: str) -> None:
     print(f"  {label:<14}{ending}: {said}", flush=True)
     if ending != expected:
         raise ConfigError(f"the demo expected {expected} here")

@@ -7,4 +7,7 @@ plugins:
     fallback: [{cache: {max_age_s: 600}}]
   - name: packing-advise
     path: packing
-pipelines: [trip.yaml]
+    methods:
+      packing.order: {tool_name: order, approval: $.params.price > 100}
+      packing.track: {tool_name: track}
+pipelines: [trip.yaml, shop.yaml]
