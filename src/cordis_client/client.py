@@ -37,9 +37,6 @@ class Options(TypedDict, total=False):
     retry_count: int | None
     circuit_breaker_key: str | None
     traceparent: str | None
-
-
-class CallOptions(Options, total=False):
     idempotency_key: str | None
 
 
@@ -50,11 +47,11 @@ class _Request(NamedTuple):
     content: bytes | None
 
 
-def _call(target: str, params: Mapping[str, Any] | None, options: CallOptions) -> _Request:
+def _call(target: str, params: Mapping[str, Any] | None, options: Options) -> _Request:
     return _post("/v1/plugins/call", {"target": target, "params": dict(params or {})}, options)
 
 
-def _start(target: str, params: Mapping[str, Any] | None, options: CallOptions) -> _Request:
+def _start(target: str, params: Mapping[str, Any] | None, options: Options) -> _Request:
     request = _call(target, params, options)
     request.headers["prefer"] = "respond-async"
     return request
@@ -98,8 +95,6 @@ def _tools(format: Format, strict: bool) -> _Request:
 def _execute(tool_calls: Iterable[Any], format: Format, options: Options) -> _Request:
     # The vendors' own libraries give pydantic models.
     plain = [call.model_dump() if hasattr(call, "model_dump") else call for call in tool_calls]
-    if "idempotency_key" in options:
-        raise TypeError("`execute` takes no idempotency key")
     return _post(
         f"/v1/tools/execute?{urlencode({'format': format})}", {"tool_calls": plain}, options
     )
@@ -183,13 +178,13 @@ class Client(_Base):
     """A synchronous client, which threads may share. Every method raises GatewayError."""
 
     def call(
-        self, target: str, params: Mapping[str, Any] | None = None, **options: Unpack[CallOptions]
+        self, target: str, params: Mapping[str, Any] | None = None, **options: Unpack[Options]
     ) -> Result:
         """Calls `target`: a pipeline, a plugin with one method, a method or `plugin/method`."""
         return answers.result_of(self._send(_call(target, params, options), "result"))
 
     def start(
-        self, target: str, params: Mapping[str, Any] | None = None, **options: Unpack[CallOptions]
+        self, target: str, params: Mapping[str, Any] | None = None, **options: Unpack[Options]
     ) -> Run:
         """Makes the call as a stored run, which goes on without this client."""
         return run_of(self._send(_start(target, params, options), "run"))
@@ -298,12 +293,12 @@ class AsyncClient(_Base):
     """An asyncio client. Cancelling a call cancels it in the gateway and in the plugin."""
 
     async def call(
-        self, target: str, params: Mapping[str, Any] | None = None, **options: Unpack[CallOptions]
+        self, target: str, params: Mapping[str, Any] | None = None, **options: Unpack[Options]
     ) -> Result:
         return answers.result_of(await self._send(_call(target, params, options), "result"))
 
     async def start(
-        self, target: str, params: Mapping[str, Any] | None = None, **options: Unpack[CallOptions]
+        self, target: str, params: Mapping[str, Any] | None = None, **options: Unpack[Options]
     ) -> Run:
         return run_of(await self._send(_start(target, params, options), "run"))
 
