@@ -26,7 +26,7 @@ from tests.credentials.world import (
 )
 from tests.support.gateway import Gateway, kind
 from tests.support.postgres import sql
-from tests.support.processes import at_once, eventually
+from tests.support.processes import at_once, eventually, in_background
 
 PER_USER = {"type": "per_user"}
 LISTING = {"headers": {"Authorization": "Bearer pat-lister-0"}}
@@ -44,7 +44,8 @@ nodes:
 
 
 @pytest.fixture(scope="module")
-def config(vendor, postgres):
+def config(running_issuer, vendor, postgres):
+    at_the_issuer = {"issuer": running_issuer.url, "scopes": ["notes"]}
     guarded = {"circuit_breaker": {"failure_threshold": 2}, "idempotent": True}
     guarded["fallback"] = [{"cache": {"max_age_s": 600}}]
     plugins = [vendor.plugin(kind, PER_USER, **LISTING, **guarded) for kind in KINDS[:3]]
@@ -52,6 +53,7 @@ def config(vendor, postgres):
         vendor.plugin("api", PER_USER | CLIENT, **LISTING, **guarded),
         vendor.plugin("api", PER_USER, name="cached", fallback=guarded["fallback"], retry_count=0),
         STDIO,
+        STDIO | {"name": "signed", "credentials": STDIO["credentials"] | at_the_issuer},
     ]
     keys = [*KEYS, {"name": "piper", "key": "piper-key", "allow": ["me"]}]
     return {"database": postgres.new_database(), "auth": {"keys": keys}, "plugins": plugins}
@@ -91,7 +93,6 @@ def test_each_call_carries_its_own_users_token(gateways, plugin):
 
 
 def test_a_resource_is_read_as_its_user(gateway):
-    put(gateway, "legacy", "rita")
     headers = bearer("app-key") | {"cordis-caller-context": '{"user_id": "rita"}'}
     headers |= {"accept": "application/json, text/event-stream"}
 
@@ -99,6 +100,8 @@ def test_a_resource_is_read_as_its_user(gateway):
         body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
         return gateway.http.post("/mcp", json=body, headers=headers).json()["result"]
 
+    assert ask("resources/list")["resources"] == []
+    put(gateway, "legacy", "rita")
     (listed,) = ask("resources/list")["resources"]
     assert ask("resources/read", uri=listed["uri"])["contents"][0]["text"] == "rita"
 
@@ -244,6 +247,49 @@ def test_a_process_has_its_users_token_and_a_new_token_gets_a_new_process(gatewa
     eventually(lambda: not psutil.pid_exists(sam["pid"]))
     gateway.wait_until(lambda: "started with [redacted]" in gateway.output)
     assert_nowhere(tokens, gateway)
+
+
+def test_a_refreshed_token_gets_a_new_process(gateway, issuer):
+    issuer.control(ttl=2)
+    connect(gateway, "signed", "sid")
+    issuer.control(ttl=3600)
+    before, first = len(issuer.grants("refresh_token")), who(gateway, "signed", user="sid")["pid"]
+    eventually(lambda: who(gateway, "signed", user="sid")["pid"] != first)
+    eventually(lambda: not psutil.pid_exists(first))
+    assert len(issuer.grants("refresh_token")) == before + 1
+
+
+def test_a_call_whose_process_is_starting_ends_when_its_connection_is_deleted(gateway):
+    started = gateway.output.count("started with")
+    put(gateway, "stdio", "slow")
+    waiting = in_background(who, gateway, "stdio", user="slow")
+    gateway.wait_until(lambda: gateway.output.count("started with") > started)
+    delete(gateway, "stdio", "slow")
+    assert waiting.result() == "auth_required"
+
+
+def test_a_stored_run_carries_its_users_token(gateway):
+    put(gateway, "api", "ron")
+    headers = bearer("app-key") | {"prefer": "respond-async"}
+    accepted = gateway.call("whoami", plugin="api", context={"user_id": "ron"}, headers=headers)
+    ended = gateway.http.get(accepted.headers["location"], params={"wait_ms": 30_000})
+    assert ended.json()["result"] == "ron"
+
+
+def test_users_are_served_when_the_account_that_lists_the_tools_is_gone(vendor, start_gateway):
+    plugin = vendor.plugin("modern", PER_USER | {"list_as": "kim"})
+    config = {"auth": {"keys": KEYS}, "plugins": [plugin]}
+    first = start_gateway(config, key="ops-key")
+    token = put(first, "modern", "kim", key="kim-key")
+    first.wait_for("modern")
+    put(first, "modern", "ann")
+    first.stop()
+    vendor.revoke(token)
+    gateway = start_gateway(config, directory=first.directory, key="ops-key")
+    assert "with the key 'kim'" in gateway.wait_for("modern", "DEGRADED")["reason"]
+    assert who(gateway, "modern", user="ann") == "ann"
+    put(gateway, "modern", "kim", key="kim-key")
+    gateway.wait_for("modern")
 
 
 def test_no_token_comes_back_or_is_stored_in_clear(gateway, config, issuer):

@@ -56,6 +56,13 @@ class Accounts(ABC):
     def refusal(self, call: Call) -> Failure:
         """How a call ends whose token is refused for good."""
 
+    async def keep_listing(self, listing: bytes) -> None:  # noqa: B027
+        """For when the account that has listed a server's tools no longer can. Raises Failure."""
+
+    async def kept_listing(self) -> bytes | None:
+        """Raises Failure."""
+        return None
+
     async def problem(self) -> str | None:
         """For `cordis check`: why no one will get a token."""
         return None

@@ -17,7 +17,7 @@ from cordis_harness.credentials import oauth
 from cordis_harness.credentials.discovery import NotPublished, bare
 from cordis_harness.credentials.oauth import AuthServer, Client, OAuthError, Token, Unreachable
 from cordis_harness.credentials.renewal import MAX_ACCOUNTS, RenewedAccount, RenewingAccounts
-from cordis_harness.credentials.store import Connection, Row, Store
+from cordis_harness.credentials.store import Connection, Listing, Row, Store
 from cordis_harness.database.errors import DatabaseError
 
 if TYPE_CHECKING:
@@ -69,6 +69,16 @@ class PerUser(RenewingAccounts):
                 raise
             return None
 
+    async def keep_listing(self, listing: bytes) -> None:
+        if self.settings.list_as and self._broker.store:
+            await self._store.put_listing(self.plugin, Listing(self._addresses, listing))
+
+    async def kept_listing(self) -> bytes | None:
+        if not (self.settings.list_as and self._broker.store):
+            return None
+        kept = await self._store.listing(self.plugin)
+        return kept.text if kept and self._is_for_this_plugin(kept.addresses) else None
+
     def refusal(self, call: Call) -> Failure:
         message = f"{self.plugin} refuses the account that you have connected"
         return self._auth_required(call.request.principal.identity, message)
@@ -83,7 +93,7 @@ class PerUser(RenewingAccounts):
         client, token = connection.client, connection.token
         is_ours = not client or client.is_registered or client.id == self.settings.client_id
         is_live = token.refresh is not None or time.time() < token.expires_at
-        return is_ours and is_live and not set(connection.addresses).isdisjoint(self._addresses)
+        return is_ours and is_live and self._is_for_this_plugin(connection.addresses)
 
     async def connect(self, identity: Identity, token: Token, client: Client | None = None) -> None:
         """Raises DatabaseError."""
@@ -145,6 +155,9 @@ class PerUser(RenewingAccounts):
     def _store(self) -> Store:
         assert self._broker.store
         return self._broker.store
+
+    def _is_for_this_plugin(self, addresses: tuple[str, ...]) -> bool:
+        return not set(addresses).isdisjoint(self._addresses)
 
     async def _account_of(self, identity: Identity) -> _Connected:
         while True:

@@ -17,7 +17,7 @@ from cordis_harness.database.cipher import CannotDecrypt
 from cordis_harness.database.database import Database
 from cordis_harness.database.engine import insert
 from cordis_harness.database.tables import connection_flows as flows
-from cordis_harness.database.tables import connections, token_endpoints
+from cordis_harness.database.tables import connections, listings, token_endpoints
 
 T = TypeVar("T")
 
@@ -33,6 +33,11 @@ class Connection(msgspec.Struct, frozen=True):
     addresses: tuple[str, ...]  # the plugin's when it was made, which are those that it is for
     connected_at: float
     client: Client | None = None  # that can refresh it; a configured secret is left out
+
+
+class Listing(msgspec.Struct, frozen=True):
+    addresses: tuple[str, ...]
+    text: bytes
 
 
 class Row(msgspec.Struct, frozen=True):
@@ -116,6 +121,22 @@ class Store:
             )
 
         return await self._database.run(write)
+
+    async def put_listing(self, plugin: str, listing: Listing) -> None:
+        new = {"value": self._seal(listing, f"listings/{plugin}")}
+
+        def write(db: sa.Connection) -> None:
+            row = insert(db, listings).values(plugin=plugin, **new)
+            db.execute(row.on_conflict_do_update(index_elements=["plugin"], set_=new))
+
+        await self._database.run(write)
+
+    async def listing(self, plugin: str) -> Listing | None:
+        if not self._database.may_have_data:
+            return None
+        query = sa.select(listings.c.value).where(listings.c.plugin == plugin)
+        value = await self._database.read(lambda db: db.scalar(query))
+        return self._open(value, Listing, f"listings/{plugin}") if value else None
 
     async def put_flow(self, state: str, owner: str, flow: object, seconds: float) -> None:
         key, now = _hashed(state), time.time()

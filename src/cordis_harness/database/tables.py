@@ -116,3 +116,11 @@ token_endpoints = Table(
     Column("client_id", Text, primary_key=True),
     Column("url", Text, nullable=False),
 )
+
+# The tools that an MCP server last listed to the account of its `list_as`.
+listings = Table(
+    "cordis_listings",
+    metadata,
+    Column("plugin", Text, primary_key=True),
+    Column("value", LargeBinary, nullable=False),  # encrypted
+)

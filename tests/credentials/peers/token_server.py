@@ -3,15 +3,21 @@
 import json
 import os
 import sys
+import time
 
 token = os.environ["WORKSPACE"]
 print("started with", token, file=sys.stderr, flush=True)
+time.sleep(60 * ("-slow-" in token))
 RESULTS = {
     "initialize": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}},
     "tools/list": {"tools": [{"name": "whoami", "inputSchema": {"type": "object"}}]},
     "tools/call": {
         "content": [],
-        "structuredContent": {"name": token.split("-")[1], "token": token, "pid": os.getpid()},
+        "structuredContent": {
+            "name": token.partition("-")[2].partition("-")[0],
+            "token": token,
+            "pid": os.getpid(),
+        },
     },
 }
 for line in sys.stdin:

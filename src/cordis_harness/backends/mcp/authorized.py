@@ -1,7 +1,10 @@
 """The `mcp` backend of a plugin with `credentials`: each request carries an account's token."""
 
+import contextlib
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
+
+import msgspec
 
 from cordis_harness.backends.accounts import (
     REFUSED_TOKEN,
@@ -12,13 +15,14 @@ from cordis_harness.backends.accounts import (
 )
 from cordis_harness.backends.base import Health
 from cordis_harness.backends.mcp.backend import McpBackend
-from cordis_harness.backends.mcp.link import Link, Message
+from cordis_harness.backends.mcp.link import Link, Message, Session
 from cordis_harness.backends.mcp.tools import Tool
 from cordis_harness.backends.offer import Offer
 from cordis_harness.config.harness import PluginSource
 from cordis_harness.core.call import Call, Reply
 from cordis_harness.core.credentials import Account, Credentials
 from cordis_harness.core.failure import Failure
+from cordis_protocol import json_codec
 from cordis_protocol.contract import Method
 
 T = TypeVar("T")
@@ -44,6 +48,7 @@ class AuthorizedMcpBackend(McpBackend):
             }
         super().__init__(source, url, max_reply_bytes, environ)
         self._own_token = ""
+        self._kept: object = None
         accounts.on_end.append(self._sessions.end_those_of)
 
     async def call(
@@ -58,7 +63,7 @@ class AuthorizedMcpBackend(McpBackend):
         try:
             reply = await McpBackend.call(self, method, call, credentials, time_left_s)
         except Failure as failure:
-            if _is_refusal(failure):
+            if _is_refusal(failure) or (account.has_ended and failure.kind == "unavailable"):
                 # A handshake that it has joined may have begun with an earlier token.
                 number = failure.data.get(REFUSED_TOKEN, number)
                 raise token_refused(number, failure.delivery) from None
@@ -94,7 +99,21 @@ class AuthorizedMcpBackend(McpBackend):
         super()._relay(link, method, clean)
 
     async def _read_offer(self) -> Offer[Tool]:
-        return await self._as_gateway(super()._read_offer)
+        """The last list is stored, or a restart would make every user depend on one account."""
+        try:
+            offer = await self._as_gateway(super()._read_offer)
+        except _SignInNeeded:
+            if self._offer or not (kept := await self._accounts.kept_listing()):
+                raise
+            tools, greeting, schemes, is_modern = json_codec.decode_trusted(kept)
+            self._schemes.update(schemes)
+            return await self._offer_of(Session(is_modern, greeting=greeting), tools)
+        if self._listed and self._listed is not self._kept:
+            tools, *rest = listed = self._listed
+            with contextlib.suppress(Failure):
+                await self._accounts.keep_listing(json_codec.encode([msgspec.Raw(tools), *rest]))
+                self._kept = listed
+        return offer
 
     async def _list_tools(self, link: Link) -> tuple[list[Any], float]:
         tools, ttl_s = await super()._list_tools(link)
@@ -105,7 +124,7 @@ class AuthorizedMcpBackend(McpBackend):
         try:
             account = await self._accounts.of_gateway()
         except Failure:
-            if not (self._accounts.settings.is_personal and self._offer):
+            if not self._accounts.settings.is_personal:
                 raise
             account = None
         for is_last in (False, True):

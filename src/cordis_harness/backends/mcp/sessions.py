@@ -127,6 +127,11 @@ class Sessions:
             yield seat.link
         except Failure as failure:
             raise self._kept_to_its_user(failure, seat.link) from None
+        except asyncio.CancelledError:
+            task = asyncio.current_task()
+            if account and account.has_ended and task and not task.cancelling():
+                raise token_refused(account.token_number) from None  # its handshake was cut off
+            raise
         finally:
             self._release(seat)
 
