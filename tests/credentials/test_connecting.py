@@ -263,3 +263,47 @@ def test_on_its_own_machine_a_browser_needs_no_key(vendor, start_gateway):
     gateway.wait_until(
         lambda: "set `credentials.list_as`" in gateway.capability("modern")["reason"]
     )
+
+
+def test_users_sign_in_by_the_client_that_the_operator_has_registered(
+    company, vendor, start_gateway
+):
+    port = free_port()
+    gateway = start_gateway(
+        vendor.plugin("api", PER_USER | CLIENT),
+        server={"port": port, "public_url": f"http://127.0.0.1:{port}"},
+        auth={"oidc": [{"issuer": company.url, "allow": "*", "scopes": ["tools"], **CLIENT}]},
+    )
+    token, ida = company.token_of("ida", gateway.url), Visitor("ida")
+    at_the_issuer = ida.open(link(gateway, "api", key=token), "/auth")
+    assert at_the_issuer.params["client_id"] == "gateway"
+    ida.open(at_the_issuer)
+    assert who(gateway, "api", key=token) == "ida"
+
+
+def test_a_later_holder_of_a_managed_keys_name_gets_neither_its_link_nor_its_account(gateway):
+    def new_key():
+        return gateway.http.post("/api/v1/keys", json={"name": "temp"}).json()["key"]
+
+    first = new_key()
+    url = link(gateway, "api", key=first)
+    Visitor("first", first).open(url)
+    assert who(gateway, "api", key=first) == "first"
+    gateway.http.delete("/api/v1/keys/temp").raise_for_status()
+    second = new_key()
+    assert [Visitor("x", key).open(url).status_code for key in (first, second)] == [401, 403]
+    assert who(gateway, "api", key=second) == "auth_required"
+
+
+def test_behind_https_no_other_host_can_set_the_cookie(vendor, start_gateway):
+    public = "https://tools.test/cordis"  # never opened: its proxy is played here
+    plugin = vendor.plugin("api", PER_USER | {"header": "x-key"})
+    gateway = start_gateway(plugin, server={"public_url": public}, auth={"keys": KEYS})
+    page = gateway.http.get(link(gateway, "api", key="kim-key").removeprefix(public))
+    cookie, *attributes = page.headers["set-cookie"].split("; ")
+    assert cookie.startswith("__Host-")
+    assert set(attributes) == {"Path=/", "HttpOnly", "SameSite=Lax", "Secure"}
+    assert f'action="{public}/sign-in/callback"' in page.text
+    form = {"state": re.search('value="(.*?)"', page.text)[1], "secret": "kim-key"}
+    page = gateway.http.post("/sign-in/callback", data=form, headers={"cookie": f"a=b; {cookie}"})
+    assert "Your token for api" in page.text

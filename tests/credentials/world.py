@@ -1,9 +1,11 @@
 """An issuer, services that take its tokens, and people who use a browser."""
 
 import contextlib
+import json
 import re
 import secrets
 import sys
+from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import quote
 
@@ -129,9 +131,19 @@ class Visitor:
         return self.http.post(action, data={"state": state, "secret": secret})
 
 
-def call(gateway, plugin, method="whoami", params=None, *, key="app-key", user=None, **fields):
-    fields |= {"context": {"user_id": user}} if user else {}
-    return gateway.call(method, params, plugin=plugin, headers=bearer(key), **fields)
+def begin_call(gateway, plugin, method="whoami", params=None, *, key="app-key", user=None):
+    """On a connection of its own, as httpx's pool is not safe under so many threads."""
+    body = {"plugin": plugin, "method": method, "params": params or {}}
+    body |= {"context": {"user_id": user}} if user else {}
+    connection = HTTPConnection("127.0.0.1", gateway.port, timeout=60)
+    connection.request("POST", "/v1/plugins/call", json.dumps(body), bearer(key))
+    return contextlib.closing(connection)
+
+
+def call(*arguments, **options):
+    with begin_call(*arguments, **options) as connection:
+        answer = connection.getresponse()
+        return httpx.Response(answer.status, content=answer.read())
 
 
 def who(gateway, plugin, **options):

@@ -101,8 +101,10 @@ class FeatureCalls:
                     exchange, plugin, own, are_templates=request != RESOURCES
                 )
             listed += [item | {key: shown[name]} for name, item in own.items() if _fits(item)]
-        if failed and len(failed) == len(plugins):
-            return _error(message, failed[plugins[0]])
+        # A client lists as it starts, before its user could have connected an account.
+        outages = [failure for failure in failed.values() if failure.kind != "auth_required"]
+        if outages and len(outages) == len(plugins):
+            return _error(message, outages[0])
         result: dict[str, Any] = {LISTS[request]: listed, **(NOT_CACHED if message.modern else {})}
         if failed:
             result["_meta"] = {"cordis/unlisted": {p: f.message for p, f in failed.items()}}
