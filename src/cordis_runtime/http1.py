@@ -234,7 +234,8 @@ class _Connection(asyncio.Protocol):
         return False
 
     def more(self) -> asyncio.Future[None]:
-        self._resume()
+        if self._is_paused:
+            self._resume()
         self._waiter = self.loop.create_future()
         return self._waiter
 
@@ -267,7 +268,11 @@ class _Connection(asyncio.Protocol):
             return self.abort()
         except httptools.HttpParserError:
             return self._read_mended()
-        if self._headers is not None or self._body:
+        if self._headers is not None:
+            return self.abort() if self._since_body > _MAX_HEAD else None
+        if not self._waiter.done():
+            self._waiter.set_result(None)  # the reader of the body
+        if self._body:
             return self.abort() if self._since_body > _MAX_HEAD else None
         if self._transport.get_write_buffer_size():
             return self._end_upload()
@@ -321,7 +326,6 @@ class _Connection(asyncio.Protocol):
             if body.unread > _MAX_UNREAD and not self._is_paused:
                 self._is_paused = True
                 self._transport.pause_reading()
-            self._wake(None)
 
     def on_message_complete(self) -> None:
         if self._body:
@@ -353,13 +357,12 @@ class _Connection(asyncio.Protocol):
         body, self._body = self._body, None
         assert body
         body.connection = None
-        self._resume()
-        self._wake(None)
+        if self._is_paused:
+            self._resume()
 
     def _resume(self) -> None:
-        if self._is_paused:
-            self._is_paused = False
-            self._transport.resume_reading()
+        self._is_paused = False
+        self._transport.resume_reading()
 
     def _wake(self, value: object) -> None:
         if not self._waiter.done():

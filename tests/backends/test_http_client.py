@@ -74,6 +74,23 @@ async def test_an_operators_headers_cannot_misframe_a_request(scripted):
     )
 
 
+async def test_an_operator_can_ask_for_a_connection_a_request():
+    writers = []
+
+    async def serve(reader, writer):
+        writers.append(writer)
+        while await reader.read(4096):
+            writer.write(b"HTTP/1.1 204 No Content\r\n\r\n")
+        writer.close()
+
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        client = client_for(url, headers={"Connection": "Close"}, http_version="1.1")
+        for _ in range(3):
+            await client.send("GET", url)
+    assert len(writers) == 3
+
+
 def test_a_plugin_that_registers_needs_only_its_own_extra():
     code = "import sys, cordis_sdk.registration; print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
