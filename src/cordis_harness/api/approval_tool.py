@@ -67,7 +67,9 @@ class ApprovalTool:
         return Outcome(Failure("waiting", f"The call {state}", run=data), None)
 
     def _may_wait(self, target: Target) -> bool:
-        return bool(target.approval or (target.calls and self._runs.reach(target).has_approval))
+        return bool(
+            target.approval or (target.calls and self._runs.starter.reach(target).has_approval)
+        )
 
 
 def outcome_of(run: Run, runs: Runs) -> Outcome:

@@ -14,7 +14,8 @@ from cordis_harness.core.target import Adapt, Outcome, Target
 from cordis_harness.runs.executor import Execution, stopped, with_doubt
 from cordis_harness.runs.journal import UNREADABLE, Journal
 from cordis_harness.runs.record import Run, new_id
-from cordis_harness.runs.runs import Runs, is_waiting
+from cordis_harness.runs.runs import Runs
+from cordis_harness.runs.starter import is_waiting
 from cordis_harness.runs.storage import Checkpoints
 from cordis_runtime import memory, tasks
 
@@ -45,7 +46,9 @@ class LongCall:
     def adapt(self, target: Target, params: dict[str, Any]) -> dict[str, Any]:
         """For the dispatcher."""
         params = self._adapt(target, params)
-        self._draft = self._draft or self._runs.draft(self._journal, self._call, target, params)
+        self._draft = self._draft or self._runs.starter.draft(
+            self._journal, self._call, target, params
+        )
         return params
 
     async def is_stored(self) -> bool:
@@ -110,7 +113,7 @@ class LongCall:
         assert draft and draft.payload
         payload = msgspec.structs.replace(draft.payload, journal=[UNREADABLE])
         with contextlib.suppress(Failure):
-            run = self._execution.run = await self._runs.add(
+            run = self._execution.run = await self._runs.starter.add(
                 draft.replace(payload=payload, gateway=storage.gateway, has_checkpoints=True)
             )
             self._execution.is_attended = False
@@ -120,7 +123,9 @@ class LongCall:
     async def _put_aside(self, outcome: Outcome) -> Outcome:
         assert self._draft
         try:
-            self._execution.run = await self._runs.add_waiting(self._draft, self._journal, outcome)
+            self._execution.run = await self._runs.starter.add_waiting(
+                self._draft, self._journal, outcome
+            )
         except Failure as failure:
             return Outcome(self._doubted(failure.detached()), outcome.target)
         return outcome

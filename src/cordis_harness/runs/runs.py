@@ -2,42 +2,33 @@
 
 import asyncio
 import contextlib
-import hmac
-import math
 import re
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any, NamedTuple
 
 import msgspec
 
-from cordis_harness.core.call import Call, Name, Reply
-from cordis_harness.core.events import CatalogChanged, RunAction
+from cordis_harness.core.call import Call
+from cordis_harness.core.events import RunAction
 from cordis_harness.core.failure import Delivery, Failure
-from cordis_harness.core.principal import GATEWAY, LOCAL, Caller
-from cordis_harness.core.room import take_room
-from cordis_harness.core.target import Adapt, Outcome, Target
+from cordis_harness.core.principal import LOCAL, Caller
+from cordis_harness.core.target import Adapt, Outcome
+from cordis_harness.runs import upkeep
 from cordis_harness.runs.approval import APPROVED
 from cordis_harness.runs.executor import (
-    Execution,
     Executor,
     Parts,
     make_room_for,
     running_again,
-    stopped,
-    with_doubt,
 )
-from cordis_harness.runs.journal import Journal
-from cordis_harness.runs.reach import Reach, reach_of
-from cordis_harness.runs.record import NEVER, Payload, Run, Summary, new_id
-from cordis_harness.runs.storage import Checkpoints
-from cordis_harness.runs.upkeep import Takeover, Upkeep
-from cordis_protocol import json_codec
-from cordis_runtime import memory, tasks
+from cordis_harness.runs.hashes import Hashes
+from cordis_harness.runs.record import Run
+from cordis_harness.runs.starter import KeyIsTaken, Starter
+from cordis_runtime import tasks
 
 RUN_ID = re.compile(r"[0-9a-f]{32}")
 _FIRST_POLL_S, _MAX_POLL_S = 0.02, 0.5
-_LAST_WRITES_S = 3
 
 
 class Submitted(NamedTuple):
@@ -45,24 +36,17 @@ class Submitted(NamedTuple):
     is_repeat: bool = False  # an earlier request with the same key started it
 
 
-class _KeyIsTaken(Failure):
-    def __init__(self) -> None:
-        super().__init__("idempotency_conflict", "Another request has just taken this key")
-
-
 class Runs:
-    """Methods that are given a `Caller` raise Failure, and `not_found` for a run it may not see.
-
-    `hash_key` keeps principals and idempotency keys out of the database.
-    """
+    """Methods that take a `Caller` raise Failure: `not_found` for a run that it may not see."""
 
     def __init__(self, parts: Parts, hash_key: bytes, stopping: asyncio.Event) -> None:
         self.parts = parts
-        self._storage, self._hash_key, self._stopping = parts.storage, hash_key, stopping
+        self._storage, self._hashes, self._stopping = parts.storage, Hashes(hash_key), stopping
         self.executor = Executor(parts)
-        self._starting: dict[str, asyncio.Event] = {}  # by key
-        self._reaches: dict[tuple[str, str], Reach] = {}
-        parts.events.subscribe(CatalogChanged, self._follow_catalog)
+        self.starter = Starter(parts, self.executor, self._hashes)
+
+    def running(self, grace_s: Callable[[], float]) -> contextlib.AbstractAsyncContextManager[None]:
+        return upkeep.running(self.parts, self.executor, self._stopping, grace_s)
 
     async def submit(
         self, call: Call, adapt: Adapt | None = None, *, key: str | None = None, detach: bool = True
@@ -73,17 +57,19 @@ class Runs:
         run is stored; without, once it has ended or waits. The run goes on if this is cancelled.
         """
         request = call.request
-        hashed = key and self._hash(request.principal.identity, key)
-        fingerprint = key and self._hash(request.name, request.params, request.context)
+        hashed = key and self._hashes.of(request.principal.identity, key)
+        fingerprint = key and self._hashes.of(request.name, request.params, request.context)
         try:
             while True:
-                while hashed and (starting := self._starting.get(hashed)):
+                while hashed and (starting := self.starter.starting.get(hashed)):
                     await starting.wait()
                 if hashed and (first := await self._by_key(hashed)):
                     return await self._repeat(first, call, fingerprint, detach)
-                if hashed not in self._starting:
-                    started = await self._start(call, adapt, hashed, fingerprint, detach)
-                    if not (isinstance(started, Outcome) and type(started.result) is _KeyIsTaken):
+                if hashed not in self.starter.starting:
+                    started = await self.starter.start(call, adapt, hashed, fingerprint, detach)
+                    if isinstance(started, Run):
+                        return Submitted(await self._answered(started, call, detach))
+                    if type(started.result) is not KeyIsTaken:
                         return started
                     call.request = request
         except Failure as failure:
@@ -105,7 +91,7 @@ class Runs:
         """Newest first, and without payloads. `before` is a run's id."""
         if not self._storage.database.may_have_data:
             return []
-        owner = None if sees_all(caller) else self._owner(caller)
+        owner = None if sees_all(caller) else self._hashes.owner(caller)
         found: list[Run] = []
         while len(found) < limit:
             page = await self._storage.newest(owner, status, before, limit)
@@ -118,7 +104,7 @@ class Runs:
     async def cancel(self, caller: Caller, run_id: str) -> Run:
         """One that has ended stays as it is."""
         while not (run := await self._with_payload(await self._visible(caller, run_id))).has_ended:
-            if not (caller.admin or caller is LOCAL or run.owner == self._owner(caller)):
+            if not (caller.admin or caller is LOCAL or run.owner == self._hashes.owner(caller)):
                 raise Failure("forbidden", "Only its caller or an admin may cancel a run")
             failure = Failure("cancelled", "The run was cancelled")
             if ended := await _shielded(self.executor.end(run, failure, "cancelled")):
@@ -139,7 +125,9 @@ class Runs:
         if not caller.approver:
             raise Failure("forbidden", "This needs an admin or approver key")
         user = caller.principal({}).user
-        if run.owner == self._owner(caller) or (user and run.summary.user == self._hash(user)):
+        if run.owner == self._hashes.owner(caller) or (
+            user and run.summary.user == self._hashes.of(user)
+        ):
             raise Failure("forbidden", "No one may decide on their own call")
         run = await self._with_payload(run)
         if run.status != "waiting" or not run.payload or time.time() >= run.expires_at:
@@ -152,123 +140,6 @@ class Runs:
         if decided := await _shielded(work):
             return decided
         raise _conflict("Someone else has just decided on this run")
-
-    def may_wait(self, call: Call, target: Target) -> bool:
-        """For the dispatcher: whether an ordinary call could come to need approval."""
-        if call.caller is GATEWAY or target.kind == "feature":
-            return False
-        reach = self.reach(target)
-        return call.request.is_root and (reach.has_approval or not reach.is_whole)
-
-    async def attend(self, call: Call, target: Target) -> Outcome:
-        """For the dispatcher: makes such a call, which is stored only if it has to wait."""
-        journal = Journal(new_id(), self.parts.events)
-        draft = self.draft(journal, call, target, call.request.params)
-        call.step, journal.started = journal.root, call.started
-        outcome = await self.parts.dispatch.call(call)
-        call.step = None
-        if not is_waiting(outcome.result):
-            return outcome
-        try:
-            return Outcome(waiting(await self.add_waiting(draft, journal, outcome)), target)
-        except Failure as failure:
-            return Outcome(with_doubt(failure.detached(), journal), target)
-
-    @contextlib.asynccontextmanager
-    async def running(self, grace_s: Callable[[], float]) -> AsyncIterator[None]:
-        """Once the gateway is stopping, calls in flight have `grace_s()`, and their runs pause."""
-        executor, takeover = self.executor, Takeover(self.parts, self.executor)
-        give_up = math.inf
-
-        def pause() -> None:
-            nonlocal give_up
-            give_up, takeover.is_closed = min(give_up, time.monotonic() + grace_s()), True
-            for execution in executor.executions.values():
-                execution.journal.is_pausing |= not execution.is_attended
-
-        async def pause_when_stopping() -> None:
-            await self._stopping.wait()
-            pause()
-
-        async with tasks.supervising(
-            takeover.run, Upkeep(self.parts, executor).run, pause_when_stopping
-        ):
-            try:
-                yield
-            finally:
-                pause()
-                await self._drain(give_up - time.monotonic())
-                for execution in list(executor.executions.values()):
-                    executor.stop(execution)
-                await self._drain(_LAST_WRITES_S)
-                await takeover.leave()
-
-    async def _drain(self, timeout_s: float) -> None:
-        if left := [e.task for e in self.executor.executions.values() if e.task]:
-            await asyncio.wait(left, timeout=max(timeout_s, 0))
-
-    async def _start(
-        self,
-        call: Call,
-        adapt: Adapt | None,
-        key: str | None,
-        fingerprint: str | None,
-        detach: bool,
-    ) -> Submitted | Outcome:
-        execution = Execution(Journal(new_id(), self.parts.events), is_attended=not detach)
-        journal, accepted = execution.journal, asyncio.Event()
-        drafts: list[Run] = []
-        refusals: list[Outcome] = []
-        request_hold = memory.current().root
-        size = request_hold.size
-
-        def drafted(target: Target, params: dict[str, Any]) -> dict[str, Any]:
-            params = adapt(target, params) if adapt else params
-            drafts.append(self.draft(journal, call, target, params, key, fingerprint))
-            return params
-
-        async def accept() -> None:
-            draft = drafts[0].replace(gateway=self._storage.gateway, has_checkpoints=True)
-            execution.run = await self.add(draft)
-            journal.checkpoints = Checkpoints(self._storage, execution.run)
-            release_key()
-
-        def release_key(_: object = None) -> None:
-            if key and not accepted.is_set():
-                del self._starting[key]
-            accepted.set()
-
-        async def execute() -> None:
-            outcome = None
-            try:
-                memory.current().caller = call.caller.name
-                request_hold.add(-size)
-                take_room(size)
-                outcome = await self.parts.dispatch.call(call, drafted)
-                if not execution.run and is_waiting(outcome.result):
-                    execution.run = await self.add_waiting(drafts[0], journal, outcome)
-                    return
-            except Failure as failure:
-                outcome = Outcome(failure.detached(), None)
-            except asyncio.CancelledError:
-                outcome = Outcome(stopped(), None)
-            if execution.run:
-                await self.executor.conclude(execution, call, outcome.result)
-            else:
-                refusals.append(outcome)
-
-        call.step, journal.accept, journal.started = journal.root, accept, call.started
-        if key:
-            self._starting[key] = accepted
-        task = self.executor.spawn(execution, execute())
-        task.add_done_callback(release_key)
-        await accepted.wait()
-        if not execution.run:
-            return refusals[0] if refusals else Outcome(stopped(), None)
-        if detach:
-            return Submitted(execution.run)
-        await execution.has_answer.wait()
-        return Submitted(await self._answered(execution.run, call))
 
     async def _repeat(
         self, first: Run, call: Call, fingerprint: str | None, detach: bool
@@ -307,60 +178,6 @@ class Runs:
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(changed.wait(), min(poll_s, left_s))
 
-    def draft(
-        self,
-        journal: Journal,
-        call: Call,
-        target: Target,
-        params: dict[str, Any],
-        key: str | None = None,
-        fingerprint: str | None = None,
-    ) -> Run:
-        """With the request as it is before any layer, and a name that no new plugin can blur."""
-        request, reach, now = call.request, self.reach(target), time.time()
-        name = request.name
-        if target.kind == "pipeline":
-            name = Name("pipeline", target.id)
-        elif target.kind == "method":
-            name = Name("method", target.plugin, target.method.name)
-        user = request.principal.user
-        summary = Summary(
-            target=target.id,
-            caller=call.caller.name,
-            trace_id=request.trace_id,
-            reaches=reach.names,
-            user=None if user is None else self._hash(user),
-            fingerprint=fingerprint,
-            erase_by=min(now + reach.retention_s, NEVER),
-        )
-        stored = msgspec.structs.replace(request, name=name, params=params)
-        return Run(
-            id=journal.run_id,
-            owner=self._owner(call.caller),
-            status="running",
-            created_at=now,
-            due_at=summary.erase_by,
-            summary=summary,
-            key=key,
-            payload=Payload(request=stored, pipelines=reach.pipelines),
-        )
-
-    async def add(self, run: Run) -> Run:
-        if run.summary.erase_by <= time.time():
-            message = (
-                "This call cannot become a run, as a `data_retention_policy` forbids storing it"
-            )
-            raise Failure("invalid_request", message)
-        if added := await self.executor.add(run):
-            return added
-        raise _KeyIsTaken
-
-    async def add_waiting(self, draft: Run, journal: Journal, outcome: Outcome) -> Run:
-        changes = self.executor.suspension(draft, journal, outcome.result)
-        run = await self.add(draft.replace(**changes))
-        self.executor.has_work.set()
-        return run
-
     async def _approve(self, run: Run, approver: Caller) -> Run | None:
         assert run.payload
         grants = [(call.path, APPROVED, call.digest) for call in run.payload.pending]
@@ -391,7 +208,7 @@ class Runs:
             return False
         if sees_all(caller) and not any(caller.is_denied(*name) for name in run.summary.reaches):
             return True
-        return run.owner == self._owner(caller)
+        return run.owner == self._hashes.owner(caller)
 
     async def _by_key(self, key: str) -> Run | None:
         return await self._storage.read(lambda store, db: store.by_key(db, key))
@@ -402,38 +219,9 @@ class Runs:
             RunAction(action, run.id, caller.name, summary.trace_id, summary.target, user=user)
         )
 
-    def reach(self, target: Target) -> Reach:
-        name = target.plugin, target.method.name
-        if name not in self._reaches:
-            self._reaches[name] = reach_of(target, self.parts.catalog.index)
-        return self._reaches[name]
-
-    def _follow_catalog(self, _: CatalogChanged) -> None:
-        self._reaches = {}
-        has_approvals = any(target.approval for target in self.parts.catalog.index.targets)
-        self.parts.dispatch.approvals = self if has_approvals else None
-
-    def _owner(self, caller: Caller) -> str:
-        """A user that only the caller vouches for is left out: a GET names none."""
-        return self._hash(caller.principal({}).identity)
-
-    def _hash(self, *values: Any) -> str:
-        return hmac.digest(self._hash_key, json_codec.encode_sorted(values), "sha256")[:16].hex()
-
 
 def sees_all(caller: Caller) -> bool:
     return caller.approver or caller is LOCAL
-
-
-def waiting(run: Run) -> Failure:
-    """The result of a call that waits for approval. `data["run"]` has the run's id and status."""
-    state = "waiting for a person's approval" if run.status == "waiting" else "still running"
-    message = f"The call is {state}, as the run {run.id}"
-    return Failure("waiting", message, run={"id": run.id, "status": run.status})
-
-
-def is_waiting(result: Reply | Failure) -> bool:
-    return isinstance(result, Failure) and result.kind == "waiting"
 
 
 def _conflict(message: str) -> Failure:

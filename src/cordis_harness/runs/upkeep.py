@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 import itertools
 import logging
+import math
 import time
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -24,9 +25,45 @@ log = logging.getLogger("cordis.runs")
 _TICK_S = 1
 _DEAD_AFTER_S = 10
 _BLIND_AFTER_S = 5
-_MAX_RESUMED = 100  # in one tick, so that plugins do not get a dead gateway's calls all at once
+_MAX_RESUMED = 250  # in one tick, so that plugins do not get a dead gateway's calls all at once
 _MAX_DUE = 200
 _NOTIFY_AGAIN_S = 30
+_LAST_WRITES_S = 3
+
+
+@contextlib.asynccontextmanager
+async def running(
+    parts: Parts, executor: Executor, stopping: asyncio.Event, grace_s: Callable[[], float]
+) -> AsyncIterator[None]:
+    """Once the gateway is stopping, calls in flight have `grace_s()`, and their runs pause."""
+    takeover = Takeover(parts, executor)
+    give_up = math.inf
+
+    def pause() -> None:
+        nonlocal give_up
+        give_up, takeover.is_closed = min(give_up, time.monotonic() + grace_s()), True
+        for execution in executor.executions.values():
+            execution.journal.is_pausing |= not execution.is_attended
+
+    async def pause_when_stopping() -> None:
+        await stopping.wait()
+        pause()
+
+    async with tasks.supervising(takeover.run, Upkeep(parts, executor).run, pause_when_stopping):
+        try:
+            yield
+        finally:
+            pause()
+            await _drain(executor, give_up - time.monotonic())
+            for execution in list(executor.executions.values()):
+                executor.stop(execution)
+            await _drain(executor, _LAST_WRITES_S)
+            await takeover.leave()
+
+
+async def _drain(executor: Executor, timeout_s: float) -> None:
+    if left := [e.task for e in executor.executions.values() if e.task]:
+        await asyncio.wait(left, timeout=max(timeout_s, 0))
 
 
 class Takeover:
