@@ -159,7 +159,14 @@ def _ordinary_calls(on: rig.Rig, backend: Backend, rounds: int) -> None:
             began, flat_out = time.monotonic(), direct.run(32, 2)
             rate = len(ended) / (time.monotonic() - began)
             steady = direct.run(32, 2, calls_per_s=_STEADY_CALLS)
-        return flat_out.calls_per_s, flat_out.p99_ms, rate, steady.p50_ms, steady.p99_ms
+        return (
+            flat_out.calls_per_s,
+            flat_out.cpu_us,
+            flat_out.p99_ms,
+            rate,
+            steady.p50_ms,
+            steady.p99_ms,
+        )
 
     for site in (fresh, used):
         contenders.direct("direct", site.server, backend.workload).run(32, 1)
@@ -168,7 +175,8 @@ def _ordinary_calls(on: rig.Rig, backend: Backend, rounds: int) -> None:
     for name, own in zip(cases, zip(*samples, strict=True), strict=True):
         calls, *others = map(statistics.median, zip(*own, strict=True))
         rows.append([name, f"{calls:,.0f}", *(f"{figure:.1f}" for figure in others)])
-    heads = ["", "calls/s", "p99 ms", "runs/s", f"at {_STEADY_CALLS:,} calls/s: p50 ms", "p99 ms"]
+    heads = ["", "calls/s", "CPU µs/call", "p99 ms", "runs/s"]
+    heads += [f"at {_STEADY_CALLS:,} calls/s: p50 ms", "p99 ms"]
     print_table("Ordinary calls from 32 callers, on the core that the runs use", heads, rows)
 
 

@@ -70,6 +70,12 @@ def test_the_client(site, kind):
         with pytest.raises(ValueError, match="idempotency key"):
             app.call("writer", idempotency_key="")
 
+        function = {"name": "writer__write", "arguments": '{"tag": "chat"}'}
+        for _ in "12":
+            app.execute(
+                [{"id": "1", "type": "function", "function": function}], idempotency_key="c"
+            )
+
         asked = [error_of(app.call, "writer", {"tag": tag, "amount": 1}) for tag in "arc"]
         assert {(error.kind, error.maybe_executed) for error in asked} == {("waiting", False)}
         approved, rejected, cancelled = ids = [error.run_id for error in asked]
@@ -85,7 +91,7 @@ def test_the_client(site, kind):
         assert "too much" in error_of(app.wait, rejected).message
         assert error_of(app.wait, cancelled).kind == "cancelled"
         assert {error_of(app.wait, id).kind for id in ("", "..", "a/b")} == {"not_found"}
-    assert site.tags == ["a", "k", "slow"]
+    assert site.tags == ["a", "chat", "k", "slow"]
 
 
 def test_a_wait_outlasts_the_gateway(site):

@@ -154,6 +154,18 @@ async def test_run_in_async_code_points_to_serve():
         counter([]).run()
 
 
+async def test_a_handler_gets_the_idempotency_key():
+    plugin = CordisPlugin("keys")
+
+    @plugin.method
+    def key(ctx: Context) -> str | None:
+        return ctx.idempotency_key
+
+    async with PluginClient(plugin) as client:
+        assert await client.call("key") is None
+        assert await client.call("key", idempotency_key="k") == "k"
+
+
 async def test_the_test_client_keeps_the_contract_and_the_lifespan():
     events, reports = [], []
     async with PluginClient(counter(events)) as client:

@@ -60,6 +60,14 @@ def test_tools_prompts_and_reads_can_ask(gateway, era, server):
     assert ("elicitationId" in client.asked[-1]) == (era == "legacy")
 
 
+@pytest.mark.parametrize("server", ERAS)
+def test_a_client_that_takes_tasks_is_asked_as_any_other_in_a_quick_call(gateway, server):
+    client = Client(gateway, "modern", modes=BOTH)
+    client.call(f"{server}__seen")  # its session may be slow to start
+    client.capabilities |= {"extensions": {mcp.TASKS: {}}}
+    assert client.call(f"{server}__twice") == [ACCEPT, ACCEPT]
+
+
 @pytest.mark.parametrize("era", ERAS)
 def test_the_users_time_is_outside_the_deadline(gateway, era):
     client = Client(gateway, era, modes=BOTH)

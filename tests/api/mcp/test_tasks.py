@@ -93,6 +93,20 @@ def test_a_pipeline_that_was_stored_midway_repeats_no_finished_node_and_no_write
     assert site.tags == ["a", "b", "c", "c", "d", "write"]
 
 
+@pytest.mark.parametrize("first", [[], [node("a")]])
+def test_progress_ends_where_the_task_begins(site, first):
+    site.pipeline("steps", [*first, node("b"), node("c", after="b")])
+    gateway = site.start()
+    client = client_of(gateway)
+    site.hold("b")
+    request = client.request("tools/call", name="steps", _meta={"progressToken": 1})
+    text = gateway.http.post("/mcp", **request).text
+    site.release("b")
+    task = {"taskId": re.search(r'"taskId":"(\w+)"', text)[1]}
+    assert settled(client, task)["result"]["isError"] is False
+    assert [line for line in gateway.log_lines() if line["level"] == "ERROR"] == []
+
+
 def test_a_call_that_cannot_be_stored_is_answered_as_any_other(site):
     site.config["runs"]["max_unfinished"] = 1
     client = client_of(site.start())
@@ -234,6 +248,7 @@ def gateway(tmp_path_factory, request):
     return gateway
 
 
+# With the checks that fail; docs/mcp.md says why.
 SCENARIOS = {
     "tasks-lifecycle": {"sep-2663-tasks-get-status-failed"},
     "tasks-capability-negotiation": set(),
