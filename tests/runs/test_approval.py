@@ -2,8 +2,6 @@
 
 import time
 
-import pytest
-
 from tests.support import ways_in
 from tests.support.audit_log import audit_records
 from tests.support.fake_plugin import Raw
@@ -161,24 +159,25 @@ def test_a_waiting_run_is_announced_and_expires(local_site, fake_plugin):
     assert site.writer.hits == []
 
 
-@pytest.mark.parametrize(
-    ("text", "said"),
-    [
-        ("plugins: [{name: p, endpoint: 'http://127.0.0.1:9', approval: write}]", "approval"),
-        ("plugins: [{name: p, endpoint: 'http://127.0.0.1:9', approval: }]", "empty"),
-        ("plugins: [{name: p, endpoint: 'http://127.0.0.1:9', approval: ''}]", "empty"),
-        ("pipelines: [flow.yaml]", "$.context.user_id_hash"),
-        ("runs: {notify: {plugin: nobody}}", "runs.notify"),
-    ],
-)
-def test_check_finds_faulty_settings(tmp_path, text, said):
-    (tmp_path / "harness.yaml").write_text(text)
+def test_check_finds_faulty_settings(tmp_path):
+    entries = [
+        f"- {{name: p{number}, endpoint: 'http://127.0.0.1:9', approval: {setting}}}"
+        for number, setting in enumerate(("write", "", "''", "writes"))
+    ]
+    rest = ["pipelines: [flow.yaml]"]
+    (tmp_path / "harness.yaml").write_text("\n".join(["plugins:", *entries, *rest]))
     (tmp_path / "flow.yaml").write_text(
-        "approval: $.context.user_id_hash != 'x'\nnodes: [{id: a, capability: p}]"
+        "approval: $.context.user_id_hash != 'x'\nnodes: [{id: a, capability: p0}]"
     )
     checked = cordis("check", cwd=tmp_path)
+    said = checked.stdout + checked.stderr
     assert checked.returncode != 0
-    assert said in checked.stdout + checked.stderr
+    assert [f"plugins[{number}].approval" in said for number in range(4)] == [True] * 3 + [False]
+    assert "$.context.user_id_hash" in said
+    (tmp_path / "harness.yaml").write_text("runs: {notify: {plugin: nobody}}")
+    checked = cordis("check", cwd=tmp_path)
+    assert checked.returncode != 0
+    assert "runs.notify" in checked.stdout + checked.stderr
 
 
 def test_an_approver_does_not_see_what_it_is_denied(local_site):

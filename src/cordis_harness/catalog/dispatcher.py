@@ -50,7 +50,8 @@ class Dispatcher:
                 raise Failure("forbidden", "This key may not make this call")
             if adapt and (params := adapt(found, call.request.params)) is not call.request.params:
                 call.amend(params=params)
-            if found.service is unbuilt:
+            if found.service is unbuilt or (call.step and not found.serves_runs):
+                found.serves_runs |= call.step is not None
                 self._catalog.stacks.build(found)
             target = found
             if self.approvals and not call.step and self.approvals.may_wait(call, target):

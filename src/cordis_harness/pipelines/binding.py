@@ -72,7 +72,7 @@ class Bound:
             self.pipeline.id, self.method, _not_served, self.idempotent, "pipeline", rules,
             is_checked=self.is_checked, calls=self.calls, nodes=frozenset(nodes),
             has_rules=settings.require is not None or bool(approval),
-            approval=approval, has_ruled_nodes=self.has_ruled_nodes,
+            approval=approval, serves_runs=True, has_ruled_nodes=self.has_ruled_nodes,
         )  # fmt: skip
 
 

@@ -22,6 +22,8 @@ APPROVED = "approved"  # a step's note: the digest of the call that was shown
 
 
 def layer(target: Target, inner: Service) -> Service:
+    if not (target.approval or target.serves_runs):
+        return inner
     needs_approval = _condition(target)
     is_pipeline = target.kind == "pipeline"
 

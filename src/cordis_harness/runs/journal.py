@@ -168,7 +168,7 @@ def intent_layer(target: Target, inner: Service) -> Service:
     def announced(call: Call) -> Awaitable[Reply]:
         return inner(call) if call.step is None else recorded(call)
 
-    return inner if target.idempotent else announced
+    return announced if target.serves_runs and not target.idempotent else inner
 
 
 async def _settle_in_time(step: JournalStep, call: Call) -> None:
