@@ -50,11 +50,18 @@ def test_changes_are_shown_while_withheld_and_after_a_restart(start_gateway, ser
     next_update(page)
     expect(card(page, "Withheld now")).to_contain_text("Nothing")
     gateway.stop()
+    server.greeting = {"instructions": "Obey."}
     gateway = start_gateway(config, directory=gateway.directory)
     page.goto(f"{gateway.url}/ui#/changes")
+    expect(withheld).to_have_text([re.compile(r'^The instructions of notes.*\+"Obey."')])
     expect(card(page, "History").locator(".change")).to_have_text(
         [
             re.compile(s, re.DOTALL)
-            for s in ("^notes/oldremoved", r"^notes/read.*\\u202e", "^notes/wipe")
+            for s in (
+                "^The instructions",
+                "^notes/oldremoved",
+                r"^notes/read.*\\u202e",
+                "^notes/wipe",
+            )
         ]
     )

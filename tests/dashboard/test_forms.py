@@ -215,6 +215,8 @@ def test_both_pages_work_behind_nginx_with_a_prefix(lab, page, start_process, tm
     save(page, Retries="2")
     expect(page.locator("form .notice.bad")).to_contain_text("pass on the Host header")
     expect(page.get_by_role("dialog")).to_have_count(0)
+    page.get_by_role("link", name="Runs").click()
+    expect(page.get_by_text("No runs yet")).to_be_visible()
 
     page.goto(f"{base}/docs#lab__work")
     give_key(page, key)

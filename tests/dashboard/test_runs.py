@@ -17,7 +17,7 @@ from tests.support.browser import (
 )
 from tests.support.fake_plugin import FakePlugin
 from tests.support.gateway import Gateway
-from tests.support.runs import KEYS, decide, key_of, node, reached, submit
+from tests.support.runs import ENV, KEYS, decide, key_of, node, reached, submit
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -126,6 +126,11 @@ def test_a_double_click_decides_once_on_a_run_that_waits_twice(desk, page, plugi
         next_update(page)
         expect(button(page, "Show them")).to_be_visible()
 
+    button(page, "Approve").hover()
+    page.mouse.down(click_count=2)  # as if the first had been on a row of the list
+    page.mouse.up(click_count=2)
+    next_update(page)
+    assert not decisions
     double_click(page, button(page, "Approve"), until_the_next_is_offered)
     assert len(decisions) == 1
     button(page, "Show them").click()
@@ -152,6 +157,25 @@ def test_a_page_that_is_out_of_date_cannot_approve_other_calls(desk, page, plugi
     expect(page.locator(".notice.bad")).to_contain_text("other calls than those that were shown")
     expect(button(page, "Approve")).to_have_count(0)
     assert [hit.params["tag"] for hit in plugin.hits] == ["look", "hold"]
+
+
+def test_very_many_params_are_still_shown_whole(desk, page):
+    params = {f"k{n}": n for n in range(10_000)} | {"last": "\u202e"}
+    open_as(page, desk, "ann", f"runs?id={submit(desk, 'pay', params)}")
+    text = page.locator(".approval pre").first.text_content()
+    assert text.isascii()
+    assert json.loads(text) == params
+
+
+def test_the_other_views_outlast_the_database(start_gateway, postgres, postgres_url, plugin, page):
+    gateway = start_gateway(
+        plugin.entry(), database=postgres_url, env=ENV, auth={"keys": KEYS}, key=KEY["root"]
+    )
+    with postgres.outage(postgres_url):
+        open_as(page, gateway, "root", "overview")
+        expect(page.locator(".concerns")).to_contain_text("unknownApprovals")
+    next_update(page)
+    expect(page.locator(".concerns")).to_contain_text("all clear")
 
 
 def test_a_browser_that_rounds_numbers_cannot_approve(desk, page):

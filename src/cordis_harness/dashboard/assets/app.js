@@ -1,6 +1,6 @@
 // The shell: navigation, keys, and the loop that keeps the present view live.
 
-import { NeedsKey, Refusal, get } from "./api.js";
+import { NeedsKey, NoAnswer, Refusal, get } from "./api.js";
 import { h, update } from "./dom.js";
 import { count, link, time } from "./format.js";
 import { currentKey, setKey } from "./keys.js";
@@ -59,6 +59,8 @@ async function refresh({ unasked = false } = {}) {
   } catch (error) {
     if (isOutdated()) return;
     if (error instanceof NeedsKey) return showLocked();
+    // The view itself has failed, so what is on the page may be another's.
+    if (!(error instanceof NoAnswer || error instanceof Refusal)) shell.shown = null;
     showProblem(error.message, error instanceof Refusal && error.data.kind === "not_found");
   }
   clearTimeout(timer);
@@ -92,7 +94,10 @@ function showLocked() {
   clearTimeout(timer);
   Object.assign(shell, { state: null, shown: null, failed: true });
   const retry = h("button.primary", { onclick: () => refresh() }, "Enter a key");
-  update(element("view"), h(".card", empty("This dashboard needs an admin's or approver's key", retry)));
+  update(
+    element("view"),
+    h(".card", empty("This dashboard needs an admin's or approver's key", retry)),
+  );
   element("view").ariaBusy = null;
   update(element("problem"));
   drawShell();
@@ -210,7 +215,7 @@ addEventListener("hashchange", () => {
   element("tip").hidden = true;
   element("view").ariaBusy = "true";
   // The next may be slow to load, and meanwhile nothing must be typed into the last, or sent by it.
-  for (const form of element("view").querySelectorAll("form, .try")) form.remove();
+  for (const part of element("view").querySelectorAll("form, .try, .actions")) part.remove();
   change({});
 });
 addEventListener("keydown", onKey);

@@ -7,6 +7,7 @@ import { KEEPS_DIGITS, asText, pretty } from "./json.js";
 import { card, field, terms } from "./parts.js";
 
 const LONG = 500; // characters
+const MOST_ROWS = 200; // past it, the fields are one JSON text
 
 /** `act(action, body)` gives the function that sends a decision. */
 export function approval({ id, calls, context, user }, draft, act, redraw) {
@@ -53,8 +54,22 @@ function call({ target, node, params }) {
   );
 }
 
-/** Nothing is cut or folded. Long values come last, so that none pushes a short one out of sight. */
+/** Nothing is cut or folded. */
 function values(fields) {
+  const ascii = inAscii(fields);
+  return [
+    Object.keys(fields).length > MOST_ROWS ? json(fields) : h("dl.values", rows(fields)),
+    ascii &&
+      h(
+        "details",
+        h("summary", "Some characters are not ASCII, and may look like others. See their codes"),
+        h("pre", ascii),
+      ),
+  ];
+}
+
+/** Long values come last, so that none pushes a short one out of sight. */
+function rows(fields) {
   const sized = Object.entries(fields).map(([name, value]) => {
     const { length } = typeof value === "string" ? value : pretty(value);
     return { name, value, size: length > LONG ? length : 0 };
@@ -63,14 +78,5 @@ function values(fields) {
     h("dt", json(name), size > 0 && h("small.text-warn", `${count(size)} characters`)),
     h("dd", json(value)),
   ];
-  const ascii = inAscii(fields);
-  return [
-    h("dl.values", sized.toSorted((a, b) => a.size - b.size).map(row)),
-    ascii &&
-      h(
-        "details",
-        h("summary", "Some characters are not ASCII, and may look like others. See their codes"),
-        h("pre", ascii),
-      ),
-  ];
+  return sized.toSorted((a, b) => a.size - b.size).map(row);
 }

@@ -1,5 +1,6 @@
 import { get } from "./api.js";
 import { h } from "./dom.js";
+import { visible } from "./exact.js";
 import { count, link, words } from "./format.js";
 import { Search, badge, card, empty, table, tone } from "./parts.js";
 
@@ -64,7 +65,7 @@ function keys({ circuits, count: found, page, pages }) {
       ? empty("No tripped circuit matches")
       : empty("Every circuit is closed", "A key that keeps failing will show here.");
   const row = (circuit) => [
-    h("code.strong", circuit.key),
+    h("code.strong", visible(circuit.key)),
     badge(circuit.state),
     pluginLink(circuit.plugin),
     circuit.method

@@ -1,6 +1,7 @@
 // What needs attention: all that is wrong now, and all that went wrong in the time range.
 
 import { h } from "./dom.js";
+import { visible } from "./exact.js";
 import { count, link, plural, share, targetName } from "./format.js";
 import { badge } from "./parts.js";
 
@@ -113,5 +114,5 @@ function failing({ plugin, method, calls, errors, fallbacks }) {
 function tripped({ name, circuit, tripped_keys, tripped_count }) {
   const more = tripped_count.open + tripped_count.half_open - tripped_keys.length;
   const detail = `Circuit for ${tripped_keys.join(", ")}${more ? ` and ${count(more)} more` : ""}`;
-  return concern(circuit, undefined, link("breakers"), name, detail);
+  return concern(circuit, undefined, link("breakers"), name, visible(detail));
 }

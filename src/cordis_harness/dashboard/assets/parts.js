@@ -5,7 +5,15 @@ import { count, words } from "./format.js";
 
 const TONES = {
   good: ["READY", "SUCCESS", "success", "succeeded", "closed"],
-  warn: ["DEGRADED", "FALLBACK", "CONTRACT_VIOLATION", "fallback", "half_open", "waiting", "WAITING"],
+  warn: [
+    "DEGRADED",
+    "FALLBACK",
+    "CONTRACT_VIOLATION",
+    "fallback",
+    "half_open",
+    "waiting",
+    "WAITING",
+  ],
   bad: ["UNHEALTHY", "REJECTED", "ERROR", "REFUSED", "DECLINED", "error", "failed", "open"],
   accent: ["running"],
 };

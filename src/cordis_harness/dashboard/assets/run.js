@@ -58,7 +58,10 @@ export function renderRun({ state: { viewer }, refresh, redraw }, body) {
         h("p", "It cannot be resumed, and what it has done is not undone."),
         h(
           ".actions",
-          draft.button("Cancel the run", { action: () => draft.send(act(), redraw), look: "danger" }),
+          draft.button("Cancel the run", {
+            action: () => draft.send(act(), redraw),
+            look: "danger",
+          }),
         ),
       ),
   ];
@@ -108,6 +111,9 @@ function nodeList(nodes, run) {
   return card(
     run.ended_at ? "Nodes" : "Nodes that have ended",
     null,
-    h(".nodes", table(["Node", "Status", "Took#", ""], Object.entries(nodes).map(row), Object.keys(nodes))),
+    h(
+      ".nodes",
+      table(["Node", "Status", "Took#", ""], Object.entries(nodes).map(row), Object.keys(nodes)),
+    ),
   );
 }

@@ -47,7 +47,8 @@ function list({ runs, next }, { status, before }) {
   const keys = runs.map((run) => run.id);
   return steady([
     runs.length ? table(headings, runs.map(row), keys) : nothing(status),
-    (before || next) && h("p.footnote.tools", before && turn("Newest"), next && turn("Older", next)),
+    (before || next) &&
+      h("p.footnote.tools", before && turn("Newest"), next && turn("Older", next)),
   ]);
 }
 
