@@ -11,10 +11,11 @@ from typing import Any
 
 from cordis_protocol import json_codec
 from cordis_protocol.drafts import normalise
+from cordis_protocol.joint import Joints
 from cordis_protocol.repair import repaired
 from cordis_protocol.schema import Schema, compiled, decoded
 from cordis_protocol.subschemas import CONDITIONS, map_children
-from cordis_protocol.validator import SchemaError, Validator, publishable
+from cordis_protocol.validator import CheckedElsewhere, SchemaError, Validator, publishable
 
 _OUTLINE_BYTES = 64 << 10  # preparing to explain by so much takes about 15 ms
 _REFERENCE = re.compile(rb'"\$ref":"#/\$defs/([\w.-]+)')
@@ -30,6 +31,7 @@ class Definitions:
         self.digest = digest
         self.notes: dict[str, list[str]] = {}  # of those that were repaired
         self.given = schemas
+        self.joints = Joints()
         self._prepared: dict[str, tuple[Any, list[str]]] = {}
 
     def reached_from(self, schema: Any) -> dict[str, Any]:
@@ -138,9 +140,16 @@ class ImportedSchema(Schema):
             reached = definitions.reached_from(root)
             if not reached:
                 return _lenient(root)
-            # An answer's schema may reach most of its document.
-            outline = None if self._is_input else lambda: {**root, "$defs": _nearest(reached)}
-            return _lenient({**root, "$defs": reached}, outline=outline)
+            source = {**root, "$defs": reached}
+            if self._is_input:
+                return _lenient(source)
+
+            def outline() -> Any:  # an answer's schema may reach most of its document
+                return {**root, "$defs": _nearest(reached)}
+
+            if check := definitions.joints.check(self.digest, root, reached):
+                return CheckedElsewhere(source, check, outline, len(self.text) + _OUTLINE_BYTES)
+            return _lenient(source, outline=outline)
 
         root, own_notes = _relaxed(self._root()), list[str]()
         try:

@@ -21,20 +21,27 @@ class Shelf:
         self._entries: deque[tuple[weakref.ref[Any], str, int]] = deque()
         self._size = 0
         self._lock = threading.Lock()  # listings are made in threads
+        self._gone: list[object] = []  # owners that have died; a callback cannot take the lock
+        self._note_gone = self._gone.append
 
     def put(self, owner: object, name: str, value: object, size: int) -> None:
         with self._lock:
-            while self._entries and (
-                len(self._entries) >= self.max_count or self._size + size > self.max_size
-            ):
+            if self._gone and self._lacks_room(size):  # those must not push out what is in use
+                self._gone.clear()
+                self._entries = deque(entry for entry in self._entries if entry[0]() is not None)
+                self._size = sum(entry[2] for entry in self._entries)
+            while self._entries and self._lacks_room(size):
                 reference, its_name, freed = self._entries.popleft()
                 self._size -= freed
                 if oldest := reference():
                     with contextlib.suppress(AttributeError):  # two threads may both have made it
                         delattr(oldest, its_name)
             setattr(owner, name, value)  # `vars` would make a dict, for the collector to visit
-            self._entries.append((weakref.ref(owner), name, size))
+            self._entries.append((weakref.ref(owner, self._note_gone), name, size))
             self._size += size
+
+    def _lacks_room(self, size: int) -> bool:
+        return len(self._entries) >= self.max_count or self._size + size > self.max_size
 
     def keeps(self, size: Callable[[Any, Any], int]) -> Callable[[Callable[[Any], T]], "Kept[T]"]:
         """A decorator, like `cached_property`. `size` is given the object and the value."""

@@ -95,6 +95,19 @@ class Validator:
         return None
 
 
+class CheckedElsewhere(Validator):
+    """A valid schema for which `is_valid` is given, and quick. Only its outline may be compiled."""
+
+    def __init__(
+        self, source: Any, is_valid: Callable[[Any], bool], outline: Callable[[], Any], size: int
+    ) -> None:
+        self.published, self._outline, self.size = source, outline, size
+        self.is_valid = is_valid  # type: ignore[assignment]
+        self._is_plain = self._limits_keys = self.may_be_slow = False
+        keywords = {"uniqueItems": UniqueItems}
+        self._compile = functools.partial(_compile, formats=False, keywords=keywords)
+
+
 def publishable(source: Any, text: bytes | None = None) -> Any:
     """`Validator.published`, mostly without compiling. `text` is its JSON. Raises SchemaError."""
     text = text or json_codec.encode(source)

@@ -1,6 +1,6 @@
 import pytest
 
-from cordis_protocol import imported, json_codec
+from cordis_protocol import imported, json_codec, validator
 from cordis_protocol.contract import Contract, ContractSpec, MethodSpec
 from cordis_protocol.imported import Definitions, ImportedSchema
 from cordis_protocol.schema import COMPILED, DRAFT_7
@@ -135,3 +135,54 @@ def test_an_answer_is_checked_whole_and_explained_by_the_nearest(monkeypatch, is
     for _ in range(9):
         value = {"next": value}
     assert schema.problem(value).path == far_path
+
+
+def test_a_schema_that_is_gone_pushes_out_none_that_is_in_use(monkeypatch):
+    monkeypatch.setattr(COMPILED, "max_size", 1000)
+    kept = ImportedSchema({"description": "x" * 400})
+    assert kept.accepts(1)
+    for n in range(5):
+        assert ImportedSchema({"description": "x" * 400, "const": n}).accepts(n)
+    assert "_validator" in vars(kept)
+
+
+def ring(count, **changes):
+    """Large definitions that all lead to each other, and an answer's schema for each."""
+    given = {
+        f"d{n}": {
+            "description": "x" * 2000,
+            "properties": {"id": {"const": n}, "next": {"$ref": f"#/$defs/d{(n + 1) % count}"}},
+        }
+        for n in range(count)
+    }
+    definitions = Definitions(given | changes, "v1")
+    return [ImportedSchema({"$ref": f"#/$defs/{name}"}, definitions) for name in given | changes]
+
+
+def test_answers_that_lead_to_most_of_a_document_stay_compiled_together(monkeypatch):
+    monkeypatch.setattr(COMPILED, "max_size", 1 << 20)  # for five, if each were compiled alone
+    schemas, compiles, compile = ring(100)[:10], [], validator._compile
+    monkeypatch.setattr(
+        validator, "_compile", lambda *a, **k: compiles.append(1) or compile(*a, **k)
+    )
+    for _ in range(3):
+        compiles.clear()
+        for n, schema in enumerate(schemas):
+            assert [schema.accepts({"id": m}) for m in range(10)] == [m == n for m in range(10)]
+    assert not compiles
+    assert schemas[0].problem({"next": {"id": 0}}).path == "/next/id"
+    assert len(schemas[0].normal["$defs"]) == 100
+    far = {"id": "wrong"}
+    for _ in range(60):
+        far = {"next": far}
+    assert schemas[0].problem(far)
+
+
+@pytest.mark.parametrize("odd", [{"minimum": "0"}, {"pattern": r"^(?=a)(a+)+\1$"}])
+def test_an_odd_answer_costs_those_compiled_with_it_nothing(odd):
+    own = {"properties": {"odd": odd, "n": NUMBER, "next": {"$ref": "#/$defs/d0"}}}
+    first, *_, last = ring(40, own=own)
+    assert first.accepts({"id": 0})
+    assert last.accepts({"odd": -1}) and not last.accepts({"n": "1"})
+    assert not last.accepts({"next": {"id": 1}}) and bool(last.notes) == ("minimum" in odd)
+    assert first.accepts({"id": 0}) and not (first.accepts({"id": 1}) or first.notes)
