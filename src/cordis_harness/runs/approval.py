@@ -1,10 +1,11 @@
 """The layer at which a call whose input has passed becomes a run, or waits for approval."""
 
 import logging
+import weakref
 from collections.abc import Awaitable, Callable
 
-from cordis_harness.auth.rules import Rule, plugin_problems
-from cordis_harness.catalog.targets import PluginTarget
+from cordis_harness.auth.rules import Rule, plugin_problems, rules_of
+from cordis_harness.catalog.targets import Generation, PluginTarget
 from cordis_harness.core.call import Call, Reply, Service
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import GATEWAY
@@ -19,6 +20,7 @@ from cordis_protocol import json_codec
 log = logging.getLogger("cordis.runs")
 
 APPROVED = "approved"  # a step's note: the digest of the call that was shown
+_misspelt = weakref.WeakKeyDictionary[Generation, dict[str | None, str]]()
 
 
 def layer(target: Target, inner: Service) -> Service:
@@ -52,7 +54,7 @@ def layer(target: Target, inner: Service) -> Service:
 
 def _condition(target: Target) -> Callable[[Call], bool]:
     """Only a sound expression that gives false lets a call through."""
-    if isinstance(target.approval, bool) or _is_misspelt(target):
+    if _is_misspelt(target) or isinstance(target.approval, bool):
         return lambda call: bool(target.approval)
     rule = Rule(target.approval)
 
@@ -69,15 +71,22 @@ def _condition(target: Target) -> Callable[[Call], bool]:
 
 
 def _is_misspelt(target: Target) -> bool:
-    """A contract may come after the config was accepted, and show that."""
+    """A contract may come after the config was accepted, and show that.
+
+    It is settled with a generation's first stack, while the plugin still has the same contracts.
+    """
     if not isinstance(target, PluginTarget):
         return False
-    config, name = target.generation.source.config, target.method.name
+    generation, name = target.generation, target.method.name
+    config = generation.source.config
+    if generation not in _misspelt:
+        methods = target.owner.variants() if rules_of(config, "approval") else {}
+        _misspelt[generation] = dict(plugin_problems(config, methods, "approval"))
+        for key, problem in _misspelt[generation].items():
+            covered = f"{target.plugin}/{key}" if key else target.plugin
+            log.error("every call to %s waits until its `approval` is fixed: %s", covered, problem)
     has_own = name in config.methods and config.methods[name].approval is not None
-    problems = dict(plugin_problems(config, target.owner.variants(), "approval"))
-    if problem := problems.get(name if has_own else None):
-        log.error("every call to %s waits until its `approval` is fixed: %s", target.id, problem)
-    return bool(problem)
+    return (name if has_own else None) in _misspelt[generation]
 
 
 def _require_approval(target: Target, call: Call) -> None:
