@@ -12,6 +12,7 @@ import pytest
 
 from cordis_harness.backends.native import NativeBackend
 from cordis_harness.catalog import stacks
+from cordis_harness.catalog.index import not_found
 from cordis_harness.catalog.targets import unbuilt
 from cordis_harness.config.harness import PluginSource
 from cordis_harness.config.plugin import PluginConfig
@@ -135,6 +136,30 @@ async def test_a_stack_built_after_a_reload_has_its_own_rules_and_sets_no_breake
     stack.catalog.stacks.build(earlier)
     assert isinstance(await earlier.service(make_call({"n": 1})), Reply)
     assert stack.plugin.breakers["m1"].rule.threshold == 77
+
+
+@on_fake_clock
+async def test_a_misspelt_approval_is_told_at_once_and_holds_for_a_stack_built_later(caplog):
+    methods = {"m1": {"approval": "has($.params.amount)"}}
+    stack = await Stack(contract=Contract.from_json(described(2)), methods=methods)
+    assert caplog.text.count("every call to main/m1 waits") == 1
+    earlier = stack.plugin.targets[1]  # as a pipeline's run holds it
+    with_amount = {"type": "object", "properties": {"amount": {}}}
+    stack.backends[0].contract = Contract.from_json(described(2, input_schema=with_amount))
+    stack.plugin.pool.replicas["r0"].describe_soon()
+    await asyncio.sleep(60)
+    assert isinstance(await call(stack, 1), Reply)
+    stack.catalog.stacks.build(earlier)
+    with pytest.raises(Failure, match="needs approval"):
+        await earlier.service(make_call({"n": 1}))
+
+
+@pytest.mark.parametrize(
+    "asked", ["git__issues__craete", "git/issues/create", "git__isues__create"]
+)
+def test_a_near_name_is_suggested_however_many_come_before_it(asked):
+    known = [*(f"git__actions__update-{n}-state" for n in range(1000)), "git__issues__create"]
+    assert not_found("There is no tool", asked, known).data["near"][0] == "git__issues__create"
 
 
 async def test_a_long_description_is_read_once_though_a_check_runs_out_of_time(

@@ -1,7 +1,8 @@
 """Finds a target by the names that a caller gives, showing only what that caller may see."""
 
 import itertools
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Collection, Container, Iterable, Mapping
 from functools import cached_property
 
@@ -18,7 +19,9 @@ from cordis_harness.core.target import Target
 from cordis_protocol.names import near_names, shorten
 from cordis_protocol.pacing import paced
 
-_MAX_COMPARED = 200  # comparing is slow, and a caller chooses how often it happens
+_MAX_COMPARED = 100  # comparing is slow, and a caller chooses how often it happens
+_MAX_WORDS = 6  # of a name; those that share most of them are compared
+_WORD = re.compile(r"[A-Z]?[a-z0-9]{2,}")
 
 
 class Group:
@@ -225,8 +228,9 @@ def _forbidden(name: str) -> Failure:
 def not_found(what: str, name: str, known: Iterable[str]) -> Failure:
     candidates = list(known)
     if len(candidates) > _MAX_COMPARED:
-        start, end = name[:3], name[-3:]
-        candidates = [n for n in candidates if n.startswith(start) or n.endswith(end)]
-    near = near_names(name, candidates[:_MAX_COMPARED])
+        parts = dict.fromkeys((*_WORD.findall(shorten(name))[:_MAX_WORDS], name[:3], name[-3:]))
+        shared = Counter(one for part in parts for one in candidates if part in one)
+        candidates = [one for one, _ in shared.most_common(_MAX_COMPARED)]
+    near = near_names(name, candidates)
     suggestion = f"did you mean {' or '.join(map(repr, near))}?" if near else None
     return Failure("not_found", f"{what} {shorten(name)!r}", near=near, suggestion=suggestion)
