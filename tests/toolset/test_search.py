@@ -237,6 +237,15 @@ async def test_the_official_client_creates_a_github_issue_in_two_steps(github, m
     assert "/repos/acme/r/issues" in repr(sent) and json.loads(sent.body) == {"title": mode}
 
 
+@pytest.mark.parametrize("query", ["create a pull request", "propose a change"])
+def test_a_renamed_tool_is_found_first_by_its_first_sentence_or_new_name(github, query):
+    assert names(github[0], q=query)[0] == "propose_change"
+
+
+def test_a_renamed_tool_is_still_found_by_the_words_of_its_method(github):
+    assert names(github[0], q="octocat")[0] == "mascot"
+
+
 @pytest.fixture(scope="module")
 def github(tmp_path_factory):
     if not WELL_KNOWN["github"].exists():
@@ -244,7 +253,11 @@ def github(tmp_path_factory):
     stand_in = Scripted()
     entry = {"name": "github", "protocol": "openapi", "endpoint": stand_in.url}
     entry["spec"] = str(WELL_KNOWN["github"])
-    entry["methods"] = {"issues/create": {"fixed": {"owner": "acme"}}}
+    entry["methods"] = {
+        "issues/create": {"fixed": {"owner": "acme"}},
+        "pulls/create": {"tool_name": "propose_change"},
+        "meta/get-octocat": {"tool_name": "mascot", "description": "Draws a picture."},
+    }
     gateway = Gateway(tmp_path_factory.mktemp("github"), {"plugins": [entry]})
     yield gateway, stand_in
     gateway.stop()

@@ -1,4 +1,4 @@
-"""The text by which a tool is found. It holds nothing that curation keeps from models."""
+"""The text by which a tool is found. It has no param or description that curation replaces."""
 
 import re
 from collections.abc import Iterator
@@ -24,9 +24,10 @@ class Document(msgspec.Struct, frozen=True, gc=False):
 
 def document(tool: Tool) -> Document:
     target = tool.target
-    own = target.curation.tool_name or target.method.name
     title = target.method.spec.title or ""
-    names = dict.fromkeys((target.plugin, own, own if title in tool.description else title))
+    title = "" if title in tool.description else title
+    given = (target.plugin, target.curation.tool_name, target.method.name, title)
+    names = dict.fromkeys(filter(None, given))
     params, size = [], 0
     for text in _texts(tool.method.input.normal):
         params.append(text)

@@ -48,10 +48,12 @@ class Embedder:
             self._task = tasks.spawn(self._catch_up())
             self._waits_until = time.monotonic() + _WAITS_S
 
-    async def briefly_awaited(self) -> None:
-        """Searches wait only for the first seconds of a long job."""
+    async def briefly_awaited(self) -> bool:
+        """Searches wait only for the first seconds of a long job. Whether this one did."""
         if self._task and not self._task.done() and time.monotonic() < self._waits_until:
             await asyncio.wait([self._task], timeout=self._waits_until - time.monotonic())
+            return True
+        return False
 
     def stop(self) -> None:
         if self._task:

@@ -81,8 +81,8 @@ class Finder:
                 "invalid_request", f"A query is 1 to {MAX_QUERY_CHARS} characters of text"
             )
         await self._prepare()
-        if self._embedder:
-            await self._embedder.briefly_awaited()
+        if self._embedder and await self._embedder.briefly_awaited():
+            await self._prepare()  # a tool may have been disabled meanwhile
 
         def found() -> list[T]:
             tools = self._tools or {}
@@ -102,6 +102,8 @@ class Finder:
             rows = meaning.ranked(query, scores)
         else:
             rows = sorted(scores, key=scores.__getitem__, reverse=True)
+        if quoted := self._words.quoted(query) if scores else None:
+            rows.sort(key=quoted.__contains__, reverse=True)
         exact = [query.strip()] if query.strip() in self._tools else []
         names = (documents[row].tool for row in rows)
         return itertools.chain(exact, (name for name in names if name not in exact))

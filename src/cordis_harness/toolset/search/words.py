@@ -29,7 +29,8 @@ _STOP_WORDS = frozenset(
 # name and first sentence, those are also scored on their own.
 # Stemming also joins words that differ ("act", "acting"), so a word's own form counts for more.
 _FIELDS = ("name", "description", "params")
-_COLUMNS = {"tools": _FIELDS, "headings": ("heading",), "unstemmed": _FIELDS}
+_COLUMNS = {"tools": _FIELDS, "headings": ("heading",), "unstemmed": _FIELDS, "leads": ("lead",)}
+_END = "endoflead"  # the index can anchor a phrase only at its start
 _FEW_WORDS = 3  # these name a tool, and their form says nothing: "list issue"
 _SCORES = """
     WITH found AS MATERIALIZED (
@@ -82,11 +83,21 @@ class WordIndex:
         (found,) = self._db.execute(_SCORES, given).fetchone()
         return {int(row): score for row, score in json_codec.decode_trusted(found.encode()).items()}
 
+    def quoted(self, query: str) -> set[int]:
+        """The rows whose first sentence has just these words."""
+        phrase = " ".join([*terms(query), _END])
+        found = self._db.execute(
+            "SELECT json_group_array(rowid) FROM leads WHERE leads MATCH ?", [f'^"{phrase}"']
+        )
+        return set(json_codec.decode_trusted(found.fetchone()[0].encode()))
+
 
 def _texts(one: Document) -> dict[str, str]:
     texts = {"name": one.name, "description": one.description, "params": one.params}
-    texts["heading"] = f"{one.name} {first_sentence(one.description)}"
-    return {column: " ".join(terms(text)) for column, text in texts.items()}
+    lead = first_sentence(one.description)
+    texts["heading"] = f"{one.name} {lead}"
+    columns = {column: " ".join(terms(text)) for column, text in texts.items()}
+    return columns | {"lead": " ".join([*terms(lead), _END])}
 
 
 def terms(text: str) -> list[str]:
