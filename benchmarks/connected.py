@@ -19,7 +19,7 @@ from benchmarks.backend import Backend
 from benchmarks.load import print_table
 
 USERS, CALLERS, FLOOR = 10_000, 64, 0.85
-_ROUNDS, _CALLS = 5, 20_000
+_ROUNDS, _CALLS = 15, 5_000
 _GUARDED = {
     "credentials": {"type": "per_user"},
     "require": "$.params.city != '' && $.caller.name == 'bench'",
@@ -59,13 +59,15 @@ async def _compare(on: rig.Rig, protocol: str) -> tuple[list[str], float]:
     rates: dict[str, list[float]] = {name: [] for name in calls}
     costs: dict[str, list[float]] = {name: [] for name in calls}
     now = asyncio.get_running_loop().time
-    for is_measured in (False, *[True] * _ROUNDS):  # the first round reads each user's row
-        for name, requests in calls.items():
+    for requests in calls.values():  # reads each user's row
+        await _send(gateway, iter(requests), right)
+    endless = {name: itertools.cycle(requests) for name, requests in calls.items()}
+    for _ in range(_ROUNDS):
+        for name in calls:
             started, cpu_s = now(), gateway.cpu_s()
-            await _send(gateway, itertools.islice(itertools.cycle(requests), _CALLS), right)
-            if is_measured:
-                rates[name].append(_CALLS / (now() - started))
-                costs[name].append((gateway.cpu_s() - cpu_s) / _CALLS * 1e6)
+            await _send(gateway, itertools.islice(endless[name], _CALLS), right)
+            rates[name].append(_CALLS / (now() - started))
+            costs[name].append((gateway.cpu_s() - cpu_s) / _CALLS * 1e6)
     plain, owned = (statistics.median(one) for one in rates.values())
     figures = [*map(statistics.median, costs.values()), gateway.memory_mb()]
     gateway.stop()
