@@ -24,12 +24,13 @@ class Credentials(msgspec.Struct, frozen=True):
 class Account:
     """The gateway's or a principal's access to a backend. Its token is renewed in place."""
 
-    token = ""
-    token_number = 0  # unique, so that a refusal can name the token without quoting it
-    token_forms: tuple[bytes, ...] = ()  # how this token and the last would look in a JSON reply
-    credentials = Credentials()  # the operator's, with the token
-    has_ended = False  # its connection has been deleted or replaced
-
     def __init__(self, source: object, identity: Identity | None = None) -> None:
         self.source = source  # only the backends of this source may be sent the token
         self.identity = identity
+        self.token = ""
+        self.token_number = 0  # unique, so that a refusal can name the token without quoting it
+        self.token_forms: tuple[
+            bytes, ...
+        ] = ()  # this token and the last, as a JSON reply has them
+        self.credentials = Credentials()  # the operator's, with the token
+        self.has_ended = False  # its connection has been deleted or replaced

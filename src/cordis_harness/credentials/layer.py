@@ -1,6 +1,7 @@
 """The layer that gives a call its account, and sends it once more if its token is refused."""
 
 import asyncio
+import functools
 import time
 from collections.abc import Awaitable
 from typing import TYPE_CHECKING, TypeVar, cast
@@ -35,9 +36,12 @@ def of_gateway(target: PluginTarget, inner: Service) -> Service:
 
 
 def _authorizing(accounts: Accounts, inner: Service) -> Service:
-    at_hand = accounts.at_hand
+    at_hand, is_per_user = accounts.at_hand, accounts.settings.type == "per_user"
 
-    async def authorized(call: Call) -> Reply:
+    async def authorized(call: Call, may_ask: bool = is_per_user) -> Reply:
+        if call.dialogue and may_ask and "url" in call.dialogue.modes:
+            unasked = functools.partial(authorized, may_ask=False)
+            return await _asking(cast("PerUser", accounts), unasked, call, call.dialogue)
         call.account = at_hand(call) or await _in_time(call, accounts.of(call))
         try:
             return await inner(call)
@@ -47,12 +51,7 @@ def _authorizing(accounts: Accounts, inner: Service) -> Service:
             refusal = failure.detached()
         return await _sent_again(inner, call, refusal)
 
-    def served(call: Call) -> Awaitable[Reply]:
-        if call.dialogue and "url" in call.dialogue.modes:
-            return _asking(cast("PerUser", accounts), authorized, call, call.dialogue)
-        return authorized(call)
-
-    return served if accounts.settings.type == "per_user" else authorized
+    return authorized
 
 
 async def _sent_again(inner: Service, call: Call, refusal: Failure) -> Reply:

@@ -41,11 +41,24 @@ def _test(tree: Tree, variables: Mapping[str, Read]) -> Test:
         case Apply("!_", (negated,)):
             test = _test(negated, variables)
             return lambda scope: None if (verdict := test(scope)) is None else not verdict
+        case Apply(function, (Name() as left, Constant("string", text))) if function in _EQUALITY:
+            return _against_text(_operand(left, variables), text.decode(), function == "_==_")
         case Apply(function, (left, right)) if function in (*_EQUALITY, *_ORDER, "@in"):
             return _comparison(function, _operand(left, variables), _operand(right, variables))
         case Name(name) if name in variables and variables[name].wanted == "presence":
             return variables[name].get
     raise _NoComparison
+
+
+def _against_text(read: _Operand, text: str, when_equal: bool) -> Test:
+    def test(scope: Scope) -> bool | None:
+        try:
+            value = read(scope)
+        except ExpressionError:
+            return None
+        return (value == text) is when_equal if _is_name(value) else None
+
+    return test
 
 
 def _comparison(function: str, left: _Operand, right: _Operand) -> Test:
@@ -59,11 +72,11 @@ def _comparison(function: str, left: _Operand, right: _Operand) -> Test:
         if compare is None:
             is_list = type(other) is list and len(other) <= _MAX_ITEMS
             return one in other if is_list and all(map(_is_name, (one, *other))) else None
-        if takes_text and _is_name(one) and _is_name(other):
-            return bool(compare(one, other))
-        if type(one) is int and type(other) is int and one in _INTEGERS and other in _INTEGERS:
-            return bool(compare(one, other))
-        return None
+        if type(one) is int:
+            fits = type(other) is int and one in _INTEGERS and other in _INTEGERS
+        else:
+            fits = takes_text and _is_name(one) and _is_name(other)
+        return compare(one, other) if fits else None
 
     return test
 
