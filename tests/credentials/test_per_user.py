@@ -299,6 +299,8 @@ def test_no_token_comes_back_or_is_stored_in_clear(gateway, config, issuer):
             text = gateway.http.post("/v1/plugins/call", json=body, headers=streams).text
             assert ("[redacted]" in text, "pat-tom" in text) == (True, False)
             assert plugin == "api" or "using [redacted]" in text
+    headers = call(gateway, "api", user="tom").json()["meta"]["http"]["headers"]
+    assert headers == {"location": "/me?token=[redacted]"}
     file = call(gateway, "api", "file", user="tom").json()["result"]
     assert base64.b64decode(file["base64"]) == b"\x00\xffBearer [redacted]"
     hidden = [*tokens, *issuer.secrets()]

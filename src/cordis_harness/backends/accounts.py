@@ -75,6 +75,8 @@ def token_refused(number: int, delivery: Delivery = Delivery.NOT_RUN) -> Failure
 
 
 def without_token(reply: Reply, account: Account) -> Reply:
+    if 0 < reply.size < account.shortest_form:  # an HTTP answer's headers are redacted as read
+        return reply
     parts = [reply.value, reply.content, reply.http, reply.result_meta]
     encoded = json_codec.encode(parts)
     for form in account.token_forms:

@@ -24,6 +24,12 @@ class Credentials(msgspec.Struct, frozen=True):
 class Account:
     """The gateway's or a principal's access to a backend. Its token is renewed in place."""
 
+    # Each call reads another user's, so it is kept small.
+    __slots__ = (
+        "credentials", "has_ended", "identity", "shortest_form", "source", "token", "token_forms",
+        "token_number",
+    )  # fmt: skip
+
     def __init__(self, source: object, identity: Identity | None = None) -> None:
         self.source = source  # only the backends of this source may be sent the token
         self.identity = identity
@@ -32,5 +38,6 @@ class Account:
         self.token_forms: tuple[
             bytes, ...
         ] = ()  # this token and the last, as a JSON reply has them
+        self.shortest_form = 0  # the length of the shortest of those
         self.credentials = Credentials()  # the operator's, with the token
         self.has_ended = False  # its connection has been deleted or replaced

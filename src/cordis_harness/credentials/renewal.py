@@ -12,6 +12,7 @@ from cordis_harness.backends.accounts import Accounts
 from cordis_harness.config.harness import PluginSource
 from cordis_harness.core.credentials import Account, Credentials
 from cordis_harness.core.failure import Failure
+from cordis_harness.core.principal import Identity
 from cordis_harness.core.secrets import secrets_of_requests
 from cordis_harness.credentials.oauth import OAuthError, Token
 from cordis_harness.credentials.provider import Provider
@@ -31,11 +32,17 @@ _token_numbers = itertools.count(1)
 
 
 class RenewedAccount(Account):
-    renew_at = expires_at = 0.0  # Unix times
+    __slots__ = ("__dict__", "__weakref__", "renew_at")
+
+    expires_at = 0.0  # a Unix time, as is `renew_at`
     renewal: asyncio.Task[Failure | None] | None = None
     problem: Failure | None = None  # of the last renewal
     next_try_at = 0.0
     refused_until = 0.0  # a new token was refused too, so another would not help
+
+    def __init__(self, source: object, identity: Identity | None = None) -> None:
+        super().__init__(source, identity)
+        self.renew_at = 0.0
 
 
 class RenewingAccounts(Accounts):
@@ -119,5 +126,6 @@ class RenewingAccounts(Accounts):
         )
         account.token, account.token_number = token.access, next(_token_numbers)
         account.token_forms = tuple(json_codec.encode(form)[1:-1] for form in forms)
+        account.shortest_form = min(map(len, secrets))
         account.credentials = Credentials(self._headers | sent, (*forms, *self._secrets))
         account.renew_at, account.expires_at = token.renew_at, token.expires_at

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from cordis_harness.expressions.paths import ExpressionError, Scope
+from cordis_harness.expressions.paths import ExpressionError, Root, Scope
 from cordis_harness.expressions.source import Read
 from cordis_harness.expressions.syntax import Apply, Constant, Name, Tree
 
@@ -52,10 +52,7 @@ def _test(tree: Tree, variables: Mapping[str, Read]) -> Test:
 
 def _against_text(read: _Operand, text: str, when_equal: bool) -> Test:
     def test(scope: Scope) -> bool | None:
-        try:
-            value = read(scope)
-        except ExpressionError:
-            return None
+        value = read(scope)
         return (value == text) is when_equal if _is_name(value) else None
 
     return test
@@ -65,10 +62,7 @@ def _comparison(function: str, left: _Operand, right: _Operand) -> Test:
     compare, takes_text = _EQUALITY.get(function) or _ORDER.get(function), function in _EQUALITY
 
     def test(scope: Scope) -> bool | None:
-        try:
-            one, other = left(scope), right(scope)
-        except ExpressionError:
-            return None
+        one, other = left(scope), right(scope)
         if compare is None:
             is_list = type(other) is list and len(other) <= _MAX_ITEMS
             return one in other if is_list and all(map(_is_name, (one, *other))) else None
@@ -83,9 +77,28 @@ def _comparison(function: str, left: _Operand, right: _Operand) -> Test:
 
 def _operand(tree: Tree, variables: Mapping[str, Read]) -> _Operand:
     if isinstance(tree, Name) and (read := variables.get(tree.name)):
-        return read.path.read if read.wanted == "value" else read.get
+        return _reader(read)
     value = _constant(tree)
     return lambda scope: value
+
+
+def _reader(read: Read) -> _Operand:
+    """It gives None for what it cannot read, and no test decides on that."""
+    steps = read.path.steps
+
+    def field_of_input(scope: Scope) -> Any:
+        value: Any = scope.input
+        for step in steps:
+            value = value.get(step) if type(value) is dict else None
+        return value
+
+    def any_other(scope: Scope) -> Any:
+        try:
+            return read.get(scope)
+        except ExpressionError:
+            return None
+
+    return field_of_input if read.path.root is Root.INPUT and read.wanted == "value" else any_other
 
 
 def _constant(tree: Tree) -> Any:

@@ -80,12 +80,13 @@ Signed = Annotated[str | None, Security(OAuth2(flows=flows, auto_error=False), s
 
 
 @api.get("/whoami", operation_id="whoami")
-async def api_whoami(sent: Signed, x_key: Annotated[str, Header()] = "") -> str:
+async def api_whoami(sent: Signed, response: Response, x_key: Annotated[str, Header()] = "") -> str:
     token = x_key or (sent or "").removeprefix("Bearer ")
     if not (name := holder(token, "urn:api")):
         raise HTTPException(401, f"{token} is not valid")
     if Path("down").exists():
         raise HTTPException(500, f"it broke on {token}")
+    response.headers["location"] = f"/me?token={quote(token, safe='')}"
     return name
 
 
