@@ -15,7 +15,8 @@ from cordis_harness.backends.accounts import (
 )
 from cordis_harness.backends.base import Health
 from cordis_harness.backends.mcp.backend import McpBackend
-from cordis_harness.backends.mcp.link import Link, Message, Session
+from cordis_harness.backends.mcp.link import Link
+from cordis_harness.backends.mcp.messages import Message, Session
 from cordis_harness.backends.mcp.tools import Tool
 from cordis_harness.backends.offer import Offer
 from cordis_harness.config.harness import PluginSource

@@ -16,10 +16,12 @@ from cordis_harness.backends.existing import FETCH_TIMEOUT_S, ExistingBackend
 from cordis_harness.backends.http import HttpClient
 from cordis_harness.backends.mcp import elicitation, features
 from cordis_harness.backends.mcp.feature_requests import FeatureRequests, listed_schemes
-from cordis_harness.backends.mcp.link import CALL, LIST, Link, Message, Session
+from cordis_harness.backends.mcp.link import Link
+from cordis_harness.backends.mcp.messages import CALL, LIST, Message, Session
 from cordis_harness.backends.mcp.pace import Pace
 from cordis_harness.backends.mcp.paging import whole_list
 from cordis_harness.backends.mcp.results import reply_of
+from cordis_harness.backends.mcp.rounds import complete
 from cordis_harness.backends.mcp.sessions import Sessions
 from cordis_harness.backends.mcp.sse_link import SseFallbackLink
 from cordis_harness.backends.mcp.stdio_link import StdioLink
@@ -137,7 +139,7 @@ class McpBackend(ExistingBackend[Tool]):
         self, link: Link, tool: Tool, params: Message, headers: Mapping[str, str], call: Call
     ) -> Reply:
         try:
-            result, size = await link.complete(CALL, params, headers, call)
+            result, size = await complete(link, CALL, params, headers, call)
         except BaseException as error:
             if not isinstance(error, Failure) or error.blame is not Blame.REQUEST:
                 self._checks.hasten()

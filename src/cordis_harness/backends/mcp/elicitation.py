@@ -134,6 +134,7 @@ class CallsInFlight(dict[int, Call]):
     """Those of one link, by `id`."""
 
     def __init__(self) -> None:
+        self.unasked: set[int] = set()  # of them: a question found no one to answer it
         self._cancelled: dict[Identity, float] = {}  # when, for the last two principals
 
     def note_cancelled(self, call: Call) -> None:

@@ -9,9 +9,11 @@ from typing import Any
 from cordis_harness.backends.existing import require_short
 from cordis_harness.backends.loose import items_of, members
 from cordis_harness.backends.mcp import features
-from cordis_harness.backends.mcp.link import Link, Message
+from cordis_harness.backends.mcp.link import Link
+from cordis_harness.backends.mcp.messages import Message
 from cordis_harness.backends.mcp.paging import whole_list
 from cordis_harness.backends.mcp.results import own_meta
+from cordis_harness.backends.mcp.rounds import complete
 from cordis_harness.backends.mcp.sessions import Sessions
 from cordis_harness.core.call import Call, Reply
 from cordis_harness.core.failure import Failure, violation
@@ -45,7 +47,7 @@ class FeatureRequests:
             if key := mcp_features.LISTS.get(request):
                 return Reply(await self._list(request, key, call, meta, has_token))
             async with self.link_for(call.request.principal, call) as link:
-                result, size = await link.complete(request, params, headers, call)
+                result, size = await complete(link, request, params, headers, call)
         except ConfigError as error:
             raise violation(str(error)) from None
         except Failure as failure:

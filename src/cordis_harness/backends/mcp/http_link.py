@@ -8,13 +8,13 @@ from urllib.parse import urljoin, urlsplit
 from cordis_harness.backends import errors
 from cordis_harness.backends.http import HttpClient, HttpReply, connection_failure
 from cordis_harness.backends.loose import members
-from cordis_harness.backends.mcp.link import (
+from cordis_harness.backends.mcp.incoming import react
+from cordis_harness.backends.mcp.link import Link, briefly
+from cordis_harness.backends.mcp.messages import (
     Answer,
-    Link,
     Message,
     Session,
     SessionLostError,
-    briefly,
     id_of,
     identify,
     is_answer,
@@ -128,7 +128,7 @@ class HttpLink(Link):
                 return message, len(reply.body)
         raise violation("its answer is not a JSON-RPC response with the request's `id`")
 
-    async def _tell(self, session: Session, message: Message) -> None:
+    async def tell(self, session: Session, message: Message) -> None:
         headers = {**_POST_HEADERS, **_session_headers(session)}
         reply = await self._http.read(await self._send("POST", headers, json_codec.encode(message)))
         if not 200 <= reply.status < 300:
@@ -213,11 +213,11 @@ class HttpLink(Link):
                 async for chunk in response.content:
                     for message, size in messages_of(await room.events(parser, chunk)):
                         if "method" in message:
-                            await self._react(
-                                session, message, call.progress if call else None, call
+                            await react(
+                                self, session, message, call.progress if call else None, call
                             )
                         elif request_id and _answers(message, request_id):
-                            self._spawn(briefly(_finish(response)))
+                            self.spawn(briefly(_finish(response)))
                             return message, size
         except TRANSPORT_ERRORS:
             pass
@@ -243,7 +243,7 @@ class HttpLink(Link):
         # Many servers answer 400, and a 404 that names the request may be its tool's error. The
         # fault lies with the session, and not this request, if a harmless one fares no better.
         try:
-            await self._ask(session, session.listing, {})
+            await self.request(session.listing, {}, only_in=session)
         except Failure as failure:
             return isinstance(failure, SessionLostError)
         return False

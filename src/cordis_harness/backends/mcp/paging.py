@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from cordis_harness.backends.mcp.link import Link, Message
+from cordis_harness.backends.mcp.link import Link
+from cordis_harness.backends.mcp.messages import Message
 from cordis_harness.core.call import Call
 from cordis_protocol.findings import ConfigError
 

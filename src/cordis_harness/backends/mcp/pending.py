@@ -4,7 +4,7 @@ import asyncio
 from typing import NamedTuple
 
 from cordis_harness.backends.loose import members
-from cordis_harness.backends.mcp.link import Answer, Message
+from cordis_harness.backends.mcp.messages import Answer, Message
 from cordis_harness.backends.reading import SharedReading
 from cordis_harness.core.call import Call, Progress
 from cordis_harness.core.failure import Failure

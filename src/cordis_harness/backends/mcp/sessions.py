@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from cordis_harness.backends.accounts import token_refused
-from cordis_harness.backends.mcp.link import Link, Session
+from cordis_harness.backends.mcp.link import Link
+from cordis_harness.backends.mcp.messages import Session
 from cordis_harness.config.plugin import PluginConfig
 from cordis_harness.core import content
 from cordis_harness.core.call import Call, Reply

@@ -9,7 +9,8 @@ from urllib.parse import urljoin, urlsplit
 
 from cordis_harness.backends.http import connection_failure
 from cordis_harness.backends.mcp.http_link import HttpLink, messages_of
-from cordis_harness.backends.mcp.link import (
+from cordis_harness.backends.mcp.incoming import react
+from cordis_harness.backends.mcp.messages import (
     Answer,
     Message,
     Session,
@@ -86,7 +87,7 @@ class SseFallbackLink(HttpLink):
 
     async def _greet(self, stream: _Stream) -> Session:
         self._stream = stream
-        reading = stream.reading = self._spawn(self._read(stream))
+        reading = stream.reading = self.spawn(self._read(stream))
         self._is_sse = True
         try:
             return await self._initialize()
@@ -114,7 +115,7 @@ class SseFallbackLink(HttpLink):
     async def _receive(self, pending: Pending, message: Message, size: int) -> None:
         if "method" in message:
             session = self.session or Session(is_modern=False)
-            await self._react(session, message, pending.progress_for(message))
+            await react(self, session, message, pending.progress_for(message))
         elif is_answer(message) and (request_id := id_of(message)):
             pending.settle(request_id, (message, size))
 
@@ -144,8 +145,8 @@ class SseFallbackLink(HttpLink):
         finally:
             pending.pop(request["id"], None)
 
-    async def _tell(self, session: Session, message: Message) -> None:
-        await (self._post(message) if self._is_sse else super()._tell(session, message))
+    async def tell(self, session: Session, message: Message) -> None:
+        await (self._post(message) if self._is_sse else super().tell(session, message))
 
     async def _listen(self, session: Session) -> None:
         # The one stream brings the news too. This task ends with the session.

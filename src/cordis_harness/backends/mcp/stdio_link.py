@@ -7,9 +7,10 @@ import time
 from collections.abc import Callable, Mapping
 
 from cordis_harness.backends.loose import members
-from cordis_harness.backends.mcp.link import (
+from cordis_harness.backends.mcp.incoming import react
+from cordis_harness.backends.mcp.link import Link
+from cordis_harness.backends.mcp.messages import (
     Answer,
-    Link,
     Message,
     Session,
     id_of,
@@ -178,7 +179,7 @@ class StdioLink(Link):
         if "method" in message:
             self.has_new_tools = self.has_new_tools or message["method"] == mcp.LIST_CHANGED
             session = self.session or Session(is_modern=False)
-            await self._react(session, message, self._pending.progress_for(message))
+            await react(self, session, message, self._pending.progress_for(message))
             await output.slow_down(line)
         elif is_answer(message) and (request_id := id_of(message)):
             if request_id not in self._pending:
@@ -220,7 +221,7 @@ class StdioLink(Link):
             self._abandon(session, request)
             raise
 
-    async def _tell(self, session: Session, message: Message) -> None:
+    async def tell(self, session: Session, message: Message) -> None:
         self._stdin().write(json_codec.encode(message) + b"\n")
 
     def _stdin(self) -> asyncio.StreamWriter:

@@ -7,7 +7,7 @@ from typing import Any
 from cordis_harness.backends.existing import require_short
 from cordis_harness.backends.loose import items_of, members, text_of
 from cordis_harness.backends.mcp import features
-from cordis_harness.backends.mcp.link import Message
+from cordis_harness.backends.mcp.messages import Message
 from cordis_harness.backends.offer import Offer, OfferBuilder, UnusableError
 from cordis_harness.config.harness import PluginSource
 from cordis_protocol import hints, mcp
