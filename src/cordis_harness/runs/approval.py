@@ -24,9 +24,9 @@ _misspelt = weakref.WeakKeyDictionary[Generation, dict[str | None, str]]()
 
 
 def layer(target: Target, inner: Service) -> Service:
+    needs_approval = _condition(target)  # first, as any stack reviews its plugin's expressions
     if not (target.approval or target.serves_runs):
         return inner
-    needs_approval = _condition(target)
     is_pipeline = target.kind == "pipeline"
 
     async def in_run(call: Call) -> Reply:
