@@ -12,7 +12,7 @@ from cordis_harness.config.plugin import PluginConfig
 from cordis_harness.core.call import Call, Reply, Service
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.target import Target
-from cordis_harness.expressions import of_calls
+from cordis_harness.expressions import of_calls, verdicts
 from cordis_harness.expressions.expression import Expression
 from cordis_harness.expressions.functions import RESULT_TYPES
 from cordis_harness.expressions.paths import ExpressionError, Root, Step
@@ -37,7 +37,7 @@ class Rule:
         if not text.strip():
             raise ExpressionError(EMPTY)
         self._expression = expression = Expression(text, of_calls.NAMES)
-        self.evaluate = expression.evaluate
+        self.evaluate = verdicts.remembering(expression)
         paths = of_calls.paths_of(expression)
         self._params = [steps[1:] for steps in paths if steps[0] == "params"]
         self.reads_caller = any(steps[0] == "caller" for steps in paths)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
-from cordis_harness.expressions import chunks, comparisons, cost, habits, overloads, syntax, values
+from cordis_harness.expressions import chunks, cost, habits, overloads, syntax, values
 from cordis_harness.expressions.functions import (
     FUNCTIONS,
     MACROS,
@@ -53,7 +53,6 @@ class Computed:
         if self._estimate(cost.VALUE) > cost.LIMIT:
             raise ExpressionError("it would cost too much, whatever its input")
         self._cheap_when_small = self._estimate(_SMALL_WEIGHT) <= cost.LIMIT
-        self._shortcut = comparisons.shortcut_for(self.tree, variables)
         if (rewritten := chunks.in_chunks(source)) != source:
             try:
                 self._program = environment(with_bind=True).compile(rewritten, disable_check=True)
@@ -109,8 +108,6 @@ class Computed:
         return workable
 
     def evaluate(self, scope: Scope) -> Any:
-        if self._shortcut and (verdict := self._shortcut(scope)) is not None:
-            return verdict
         data, sizes, unreadable = {}, {}, {}
         needs_estimate, is_rounded = not self._cheap_when_small, self._has_long_fraction
         for name, read in self.variables.items():

@@ -14,7 +14,6 @@ _CONSTANT_TYPES = {1: "null", 2: "boolean", 3: "integer", 4: "integer", 5: "numb
 class Constant:
     type: str | None  # as JSON Schema names it
     text: bytes = b""  # of a whole number, only its sign if that is "-"
-    value: int | None = None  # of a whole number that is signed, and not negative
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,9 +76,7 @@ def _tree(message: bytes) -> Tree:
     match kind:
         case 3:
             number, (value,) = next(iter(own.items()))
-            bits = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(body[1:11]))
-            whole = bits if number == 3 and not value else None
-            return Constant(_CONSTANT_TYPES.get(number), value, whole)
+            return Constant(_CONSTANT_TYPES.get(number), value)
         case 4:
             return Name(text(1))
         case 5:
