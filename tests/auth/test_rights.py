@@ -450,24 +450,28 @@ def test_what_a_rule_has_read_is_not_coerced_further_on(start_gateway, fake_plug
         "inner": {"capability": "strict"},
         "untyped": {"capability": "inner"},
         "spare": {"capability": "broken", "fallback_strategy": [{"plugin": "strict"}]},
+        "open": {"capability": "alone", "fallback_strategy": [{"plugin": "strict"}]},
     }
     for name, node in flows.items():
         flow = {"nodes": [{"id": "a", "input_mapping": "$.input", **node}]}
-        if name != "inner":
+        if name == "open":
+            flow |= {"input_schema": {"type": "object"}}
+        elif name != "inner":
             flow |= {"require": rule, "input_schema": {"type": "object"}}
         (tmp_path / f"{name}.flow").write_text(json.dumps(flow))
     sturdy = {"retry_count": 0, "circuit_breaker": {"failure_threshold": 1000}}
     gateway = start_gateway(
         strict.entry("strict", coerce=True),
         broken.entry("broken", **sturdy),
+        broken.entry("alone", require=rule, **sturdy),
         broken.entry("ruled", require=rule, fallback=[{"plugin": "strict"}], **sturdy),
         pipelines=["*.flow"],
     )
-    for target in ("untyped", "spare", "ruled"):
+    for target in ("untyped", "spare", "ruled", "open"):
         for force in (True, "true", " true\n"):
             assert not gateway.call(target=target, params={"force": force}).is_success
         assert strict.hits == []
-    for target in ("untyped", "spare", "ruled"):
+    for target in ("untyped", "spare", "ruled", "open"):
         passed = gateway.result(target=target, params={"force": False, "n": "5"})
         assert passed == {"force": False, "n": 5}
     assert gateway.result(target="inner", params={"force": "true"}) == {"force": True}

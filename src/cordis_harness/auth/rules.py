@@ -59,8 +59,12 @@ class Rule:
                 break
         return next(filter(None, problems.values()), None)
 
-    def texts_read(self, params: Any) -> Iterator[str]:
-        """The strings in the params that it reads, if `coerce` might take them for other values."""
+    def mark_judged(self, call: Call) -> None:
+        """Keeps the strings that it reads from `coerce`, or "true" would pass `!= true`."""
+        if texts := set(self._texts_read(call.request.params)):
+            call.amend(judged=(*call.request.judged, *texts))
+
+    def _texts_read(self, params: Any) -> Iterator[str]:
         for steps in self._params:
             value = params
             for step in steps:
@@ -197,10 +201,9 @@ def _guarded(target: Target, rules: list[Rule], inner: Service) -> Service:
                 log.warning("a rule on %s failed, and so refused a call: %s", target.id, cause)
             raise _refusal()
         call.passed_rules = True
-        if hands_on:  # or "true" would pass `!= true`, and become true for a node or a backup
-            request = call.request
-            if texts := {text for rule in rules for text in rule.texts_read(request.params)}:
-                call.amend(judged=(*request.judged, *texts))
+        if hands_on or call.request.node:  # a node may have backups of its own
+            for rule in rules:
+                rule.mark_judged(call)
         return inner(call)
 
     return guarded

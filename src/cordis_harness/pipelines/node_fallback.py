@@ -33,8 +33,12 @@ class NodeFallbacks:
         failure: Failure,
         skips_backups: bool,
         run_step: Step | None,
+        judged: tuple[str, ...],
     ) -> Reply | None:
-        """Raises the Failure of a backup's write whose outcome is unknown."""
+        """Raises the Failure of a backup's write whose outcome is unknown.
+
+        `judged` is that of the node's failed call, whose target's rules may have added to it.
+        """
         if failure.kind in ("forbidden", "auth_required") or target.denies(self._call.caller):
             return None  # either would give what was refused
         if target.has_ruled_nodes:
@@ -49,6 +53,7 @@ class NodeFallbacks:
             return None
         carrier = self._carrier(node, params)
         carrier.step = run_step
+        carrier.amend(judged=judged or carrier.request.judged)
         reply = await self._chain(steps, target).answer(carrier, failure.kind)
         return _explained(reply, failure)
 

@@ -166,7 +166,8 @@ class NodeRunner:
             self.wrote |= failure.maybe_executed and not target.idempotent
             if (outcome.target or target).has_rules and not call.passed_rules:
                 raise failure  # a backup or the cache would give what a rule may refuse
-            return await self._after_failure(node, target, params, failure, step)
+            judged = call.request.judged
+            return await self._after_failure(node, target, params, failure, step, judged)
         self.wrote |= not target.idempotent
         if reply.size > _LARGE:
             _share_text(params, reply.value)
@@ -199,10 +200,13 @@ class NodeRunner:
         params: dict[str, Any],
         failure: Failure,
         step: Step | None,
+        judged: tuple[str, ...],
     ) -> Reply:
         is_uncertain_write = failure.maybe_executed and not target.idempotent
         skips_backups = is_uncertain_write and not node.settings.backup_after_uncertain_write
-        if reply := await self._backup_or_cache(node, target, params, failure, step, skips_backups):
+        if reply := await self._backup_or_cache(
+            node, target, params, failure, step, skips_backups, judged
+        ):
             return reply
         if skips_backups and any(map(is_backup, node.settings.fallback_strategy)):
             raise failure.replace({"note": _NO_BACKUP})
@@ -216,10 +220,11 @@ class NodeRunner:
         failure: Failure,
         step: Step | None,
         skips_backups: bool = False,
+        judged: tuple[str, ...] = (),
     ) -> Reply | None:
         try:
             reply = await self._fallbacks.backup_or_cache(
-                node, target, params, failure, skips_backups, step
+                node, target, params, failure, skips_backups, step, judged
             )
         except Failure as raised:  # a backup's write with an unknown outcome, or one that waits
             self.wrote |= raised.kind != "waiting"

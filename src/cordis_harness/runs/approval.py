@@ -59,11 +59,9 @@ def _condition(target: Target) -> Callable[[Call], bool]:
     rule = Rule(target.approval)
 
     def holds(call: Call) -> bool:
-        request = call.request
-        if texts := set(rule.texts_read(request.params)):  # as for `require`
-            call.amend(judged=(*request.judged, *texts))
+        rule.mark_judged(call)
         try:
-            return rule.evaluate(of_calls.scope_of(request, rule.reads_caller)) is not False
+            return rule.evaluate(of_calls.scope_of(call.request, rule.reads_caller)) is not False
         except ExpressionError:
             return True
 
