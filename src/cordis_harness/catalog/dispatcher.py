@@ -31,6 +31,7 @@ class Dispatcher:
         self._catalog = catalog
         self._events = events
         self._is_cut_off = False
+        self.calls = 0  # so far
 
     def find(self, name: Name, caller: Caller, within: Call | None = None) -> Target:
         pinned: Target | None = within.snapshot.find(name) if within and within.snapshot else None
@@ -42,6 +43,7 @@ class Dispatcher:
         Each outcome is recorded once: by the stack, or else here as a refusal.
         """
         target = None
+        self.calls += 1
         if call.step and (earlier := call.step.earlier_failure(call)):
             return Outcome(earlier, None)
         try:

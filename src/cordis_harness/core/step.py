@@ -30,5 +30,8 @@ class Step(Protocol):
     def note(self, what: str, value: Any) -> None:
         """It is stored before the run sends another call."""
 
+    async def give_way(self, call: "Call") -> None:
+        """Before each call that its pipeline makes. The wait does not use up the deadline."""
+
     def earlier_failure(self, call: "Call") -> Failure | None:
         """How its write ended, if that was sent before the run was resumed."""

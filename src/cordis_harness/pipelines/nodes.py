@@ -149,6 +149,8 @@ class NodeRunner:
                 name = ".".join(keys) or "input_mapping"
                 self.skip_reasons[node] = f"`{name}` comes from a node that was skipped"
                 return None
+        if self._call.step:
+            await self._call.step.give_way(self._call)
         pipeline_id, now = node.call_settings.pipeline_id, self._shared.clock()
         call = self._call.child(pipeline_id, node.capability, params, now, node.call_settings)
         call.step = step

@@ -21,6 +21,7 @@ from cordis_harness.core.room import wait_for_room
 from cordis_harness.database.errors import DatabaseError
 from cordis_harness.pipelines.registry import Registry
 from cordis_harness.runs.journal import UNREADABLE, Journal
+from cordis_harness.runs.pace import Pace, usage_now
 from cordis_harness.runs.reach import reach_of
 from cordis_harness.runs.record import NEVER, Payload, Run, Status
 from cordis_harness.runs.storage import Checkpoints, Storage
@@ -70,6 +71,7 @@ class Executor:
         self.executions: dict[str, Execution] = {}
         self.has_work = asyncio.Event()  # for upkeep
         self._parts, self._storage = parts, parts.storage
+        self.pace = Pace(lambda: usage_now(parts.dispatch.calls, parts.storage.checkpoints_s))
         self._started = time.monotonic()
         self._ending: Counter[str] = Counter()
         self._watchers: dict[str, set[asyncio.Event]] = {}
@@ -101,16 +103,23 @@ class Executor:
             memory.work_for(hold)
             await work
 
+        async def turn() -> None:
+            if execution.is_attended:
+                self.pace.pass_by()
+            else:
+                await self.pace.turn()
+
         def release(_: object) -> None:
             work.close()  # if it was cancelled before it began
             hold.close()
             if execution.journal.checkpoints:
                 execution.journal.checkpoints.close()
+            execution.journal.turn = None  # a cycle, which would keep its results
             del self.executions[run_id]
             execution.has_answer.set()
             self.announce(run_id)
 
-        self.executions[run_id] = execution
+        self.executions[run_id], execution.journal.turn = execution, turn
         task = execution.task = tasks.spawn(held())
         task.add_done_callback(release)
         return task
@@ -273,7 +282,7 @@ class Executor:
                     await self.end(run, failure)
             return
         assert run.payload
-        journal.is_pausing = execution.journal.is_pausing
+        journal.is_pausing, journal.turn = execution.journal.is_pausing, execution.journal.turn
         execution.run, execution.journal = run, journal
         journal.checkpoints = Checkpoints(self._storage, run)
         call.step, call.started = journal.root, journal.started

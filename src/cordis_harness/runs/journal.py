@@ -33,6 +33,9 @@ class Journal:
         self.run_id = run_id
         self.checkpoints: Checkpoints | None = None
         self.accept: Callable[[], Awaitable[None]] | None = None
+        self.turn: Callable[[], Awaitable[None]] | None = None  # see `Pace`
+        self.held_s = 0.0  # for how long any of its calls has waited for a turn
+        self._held_until = 0.0
         self.pending: list[PendingCall] = []
         self.is_pausing = False  # it is to send no further call
         self.started = time.monotonic()  # as if it had never waited
@@ -73,6 +76,15 @@ class Journal:
             checkpoints.add(entry)
         await checkpoints.flush()
 
+    async def take_turn(self) -> None:
+        if self.turn and self.checkpoints and not self.is_pausing:
+            began = time.monotonic()
+            await self.turn()
+            now = time.monotonic()
+            held_s, self._held_until = now - max(began, self._held_until), now
+            self.held_s += held_s
+            self.started += held_s
+
     def note_time(self) -> None:
         self.root.note(_USED, time.monotonic() - self.started)
 
@@ -80,10 +92,11 @@ class Journal:
 class JournalStep:
     """See `core.step.Step`."""
 
-    __slots__ = ("journal", "path")
+    __slots__ = ("_held_s", "journal", "path")
 
     def __init__(self, journal: Journal, path: Path) -> None:
         self.journal, self.path = journal, path
+        self._held_s = journal.held_s  # what its call's deadline already allows for
 
     @property
     def idempotency_key(self) -> str | None:
@@ -125,20 +138,38 @@ class JournalStep:
         self.journal._events.emit(action)
         return Failure("unavailable", _INTERRUPTED, delivery=Delivery.UNKNOWN)
 
+    async def give_way(self, call: Call) -> None:
+        await self.journal.take_turn()
+        held_s, self._held_s = self.journal.held_s - self._held_s, self.journal.held_s
+        call.started += held_s
+        call.deadline += held_s
+
     async def settle(self, call: Call) -> None:
-        """Returns once all that came before is stored. Raises Failure if no call may follow."""
+        """Returns once the run may make this call. Raises Failure if it may not."""
         journal, began = self.journal, time.monotonic()
         if accept := journal.accept:
             journal.accept = None
             await accept()
+            self._discount(call, began)
+        if not self.path:  # a node has had its turn
+            await self.give_way(call)
+        await self.flush(call)
+
+    async def flush(self, call: Call) -> None:
+        """Returns once all that came before is stored. Raises Failure if no call may follow."""
+        journal, began = self.journal, time.monotonic()
         is_stored = journal.checkpoints is None or await journal.checkpoints.flush()
         if journal.is_pausing or not is_stored:
             raise _paused()
         if call.caller.is_revoked:
             raise Failure("forbidden", "The key that made this call has been revoked")
-        waited = time.monotonic() - began  # the database's time is not the plugin's
+        self._discount(call, began)
+
+    def _discount(self, call: Call, began: float) -> None:
+        """The database's time is not the plugin's."""
+        waited = time.monotonic() - began
         if not self.path:
-            call.started = journal.started = journal.started + waited
+            call.started = self.journal.started = self.journal.started + waited
         if not (self.path and call.shortened):
             call.deadline += waited
 
@@ -155,7 +186,7 @@ def intent_layer(target: Target, inner: Service) -> Service:
         step = step_of(call)
         step.note(_WRITE, True)
         try:
-            await _settle_in_time(step, call)
+            await _flush_in_time(step, call)
             return await inner(call)
         except Failure as failure:
             step.note(_WRITE, failure.sent and msgspec.structs.asdict(failure.stored()))
@@ -171,11 +202,11 @@ def intent_layer(target: Target, inner: Service) -> Service:
     return announced if target.serves_runs and not target.idempotent else inner
 
 
-async def _settle_in_time(step: JournalStep, call: Call) -> None:
+async def _flush_in_time(step: JournalStep, call: Call) -> None:
     """A write waits in one of its plugin's slots, which a lost database must not use up."""
     try:
         async with asyncio.timeout(_MAX_INTENT_S):
-            await step.settle(call)
+            await step.flush(call)
     except TimeoutError:
         step.journal.is_pausing = True
         raise _paused() from None

@@ -29,6 +29,7 @@ from cordis_runtime import tasks
 
 RUN_ID = re.compile(r"[0-9a-f]{32}")
 _FIRST_POLL_S, _MAX_POLL_S = 0.02, 0.5
+_HERE_POLL_S = 10  # the executor announces its own runs
 
 
 class Submitted(NamedTuple):
@@ -174,9 +175,11 @@ class Runs:
                 is_here = self.executor.holds(run.id)
                 if is_awaited(run) or left_s <= 0 or (self._stopping.is_set() and not is_here):
                     return run
-                poll_s = _MAX_POLL_S if is_here else min(poll_s * 1.5, _MAX_POLL_S)
+                poll_s = min(poll_s * 1.5, _MAX_POLL_S)
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(changed.wait(), min(poll_s, left_s))
+                    await asyncio.wait_for(
+                        changed.wait(), min(_HERE_POLL_S if is_here else poll_s, left_s)
+                    )
 
     async def _approve(self, run: Run, approver: Caller) -> Run | None:
         assert run.payload

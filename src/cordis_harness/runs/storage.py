@@ -8,6 +8,7 @@ import logging
 import queue
 import secrets
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -37,6 +38,7 @@ class Storage:
     def __init__(self, database: Database) -> None:
         self.database = database
         self.gateway = secrets.token_hex(8)  # this process
+        self.checkpoints_s = 0.0  # the CPU time that storing them has taken
         self._launched: Workflows | None = None
         self._launching = threading.Lock()
 
@@ -87,6 +89,13 @@ class Storage:
     def record(self, run: Run, batches: Iterator[bytes], ended: Callable[[], None]) -> None:
         """Blocks until the execution ends. See `Workflows.record`."""
 
+        workflows, counted_s = self._workflows(), time.thread_time()
+
+        def count() -> None:
+            nonlocal counted_s
+            before_s, counted_s = counted_s, time.thread_time()
+            self.checkpoints_s += counted_s - before_s
+
         def sealed() -> Iterator[str]:
             # A gateway that took the run before this workflow existed could not cancel it.
             found = self.database.run_blocking(
@@ -95,8 +104,10 @@ class Storage:
             is_ours = found and (found.execution, found.status) == (run.execution, "running")
             for batch in batches if is_ours else ():
                 yield base64.b64encode(self.database.cipher.encrypt(batch, _place(run))).decode()
+                count()
 
-        self._workflows().record(_workflow_id(run, run.execution), sealed(), ended)
+        workflows.record(_workflow_id(run, run.execution), sealed(), ended)
+        count()
 
     @functools.cached_property
     def _store(self) -> "Store":
@@ -124,15 +135,17 @@ class Checkpoints:
         self._queue: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._writing: asyncio.Event | None = asyncio.Event()  # at first, the workflow itself
         self._next = asyncio.Event()
-        threading.Thread(target=self._record, args=(storage, run), daemon=True).start()
+        self._unstarted: tuple[Storage, Run] | None = storage, run
 
     def add(self, entry: Entry) -> None:
+        self._start()
         if not self._entries:  # soon, so that a result goes with the next node's intent
             self._loop.call_soon(self._write)
         self._entries.append(entry)
 
     async def flush(self) -> bool:
         """Whether all that was added is stored."""
+        self._start()
         if not self.has_ended and (done := self._next if self._entries else self._writing):
             await done.wait()
         return not self.has_ended
@@ -141,6 +154,12 @@ class Checkpoints:
         self._is_closed = True
         self._queue.put(None)
         self._end()
+
+    def _start(self) -> None:
+        """Only now, so that a run which waits for its first turn has no thread."""
+        if self._unstarted and not self.has_ended:
+            threading.Thread(target=self._record, args=self._unstarted, daemon=True).start()
+            self._unstarted = None
 
     def _end(self) -> None:
         self.has_ended = True

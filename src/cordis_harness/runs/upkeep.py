@@ -42,6 +42,7 @@ async def running(
     def pause() -> None:
         nonlocal give_up
         give_up, takeover.is_closed = min(give_up, time.monotonic() + grace_s()), True
+        executor.pace.is_off = True
         for execution in executor.executions.values():
             execution.journal.is_pausing |= not execution.is_attended
 

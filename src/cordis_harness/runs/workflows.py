@@ -55,7 +55,7 @@ class Workflows:
         self._writing = Turns(_SHARED_WRITERS if is_shared else 1)
         logger = logging.getLogger("dbos")
         logger.handlers = logging.getLogger("cordis").handlers or [logging.NullHandler()]
-        DBOS(
+        dbos = DBOS(
             config={
                 "name": "cordis",
                 "system_database_url": url,
@@ -75,6 +75,10 @@ class Workflows:
         except BaseException:
             DBOS.destroy()
             raise
+        # Its queues and timers are not used here, and would each poll the database every second.
+        for stop in dbos.background_thread_stop_events:
+            stop.set()
+        getattr(dbos, "_background_jobs_stop_event", threading.Event()).set()
 
     def record(self, workflow: str, batches: Iterator[str], ended: Callable[[], None]) -> None:
         """Asks for the first batch once the workflow exists, and for the next once that is stored.
