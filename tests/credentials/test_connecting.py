@@ -141,6 +141,22 @@ def test_a_key_proves_its_holder_and_a_page_takes_a_secret(gateway, browser):
     assert_nowhere([token, "kim-key"], gateway)
 
 
+def test_a_typo_can_be_mended_on_the_same_page_and_a_long_name_fits_a_phone(gateway, browser):
+    user = "firstname.middlename.lastname_contractor@subsidiary.example.com"
+    page = browser.new_page(viewport={"width": 390, "height": 700})
+    page.goto(link(gateway, "keyed", user=user))
+    for typo, said, right in (("app-ke", "not known", "app-key"), ("pat", "6 to", pat("lee"))):
+        page.locator("[name=secret]").fill(typo)
+        agree(page)
+        assert said in page.get_by_role("alert").inner_text()
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+        page.locator("[name=secret]").fill(right)
+        agree(page)
+    assert who(gateway, "keyed", user=user) == "lee"
+    page.reload()
+    assert page.locator("h1").inner_text() == "This step has expired"
+
+
 def test_another_sites_form_cannot_sign_a_browser_in_with_its_key(gateway):
     url = link(gateway, "api", user="eve")
     eve, victim = Visitor("eve"), Visitor("victim")

@@ -9,7 +9,7 @@ from cordis_harness.app.credentials import borrowed_broker
 from cordis_harness.backends.accounts import Published
 from cordis_harness.config.harness import Config
 from cordis_harness.credentials import discovery
-from cordis_harness.credentials.oauth import Client, OAuthError, OAuthHttp
+from cordis_harness.credentials.oauth import AuthServer, Client, OAuthError, OAuthHttp
 from tests.support.fake_plugin import Raw
 from tests.support.upstreams import Scripted
 
@@ -148,3 +148,38 @@ def test_a_backend_cannot_move_the_client_secret_to_another_endpoint(site, start
     accepted = entry(site, OWN | {"issuer": f"{site.url}/t1"})
     gateway.reload({"plugins": [accepted]}).raise_for_status()
     gateway.wait_until(lambda: any(seen.target == "/moved" for seen in site.seen))
+
+
+async def test_answers_in_githubs_manner_are_understood(site):
+    def answer(form):
+        kind = {"content-type": "application/x-www-form-urlencoded; charset=utf-8"}
+        site.pages["/token"] = Raw(200, form, headers=kind)
+        client = Client(f"{site.url}/token", "a", "s3cret-value", "client_secret_post")
+        return OAuthHttp(None).token(client, "refresh_token", refresh_token="the-last")
+
+    token = await answer(b"access_token=gho_123456&scope=repo%2Cgist&token_type=bearer")
+    assert (token.access, token.expires_at) == ("gho_123456", float("inf"))
+    for said, meant in (
+        (b"bad_refresh_token", "invalid_grant"),
+        (b"incorrect_client_credentials", "invalid_client"),
+    ):
+        with pytest.raises(OAuthError, match=said.decode()) as raised:
+            await answer(b"error=" + said)
+        assert raised.value.code == meant
+
+
+@pytest.mark.parametrize("takes_scopes", [True, False])
+async def test_a_client_registers_its_scopes_where_that_is_allowed(takes_scopes):
+    """A server on the official Python SDK grants no scope that was not registered."""
+
+    def register(seen):
+        scope = json.loads(seen.body).get("scope")
+        return Raw(400) if scope and not takes_scopes else {"client_id": f"for {scope}"}
+
+    site = Scripted(register)
+    try:
+        server = AuthServer(site.url, registration_url=site.url, scopes=("read", "write"))
+        client = await OAuthHttp(None).register(server, "https://gateway.test/back")
+    finally:
+        site.stop()
+    assert client.id == ("for read write" if takes_scopes else "for None")

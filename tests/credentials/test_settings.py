@@ -23,7 +23,7 @@ CLIENT = "client_id: a, client_secret: s3cret-value"
         ("endpoint: https://vendor.test", "type: per_user", "needs `protocol: mcp` or `openapi`"),
         (MCP, "type: oauth", "oauth"),
         (MCP, "type: per_user, scope: [a]", "did you mean 'scopes'"),
-        (MCP, "type: per_user, scopes: [a b]", "scopes"),
+        (MCP, "type: per_user, issuer: 'https://id.test/.well-known/openid'", "leave out the"),
         (MCP, "type: client_credentials, client_id: a", "needs `client_id` and `client_secret`"),
         (MCP, f"type: token_exchange, {CLIENT}", "needs callers who sign in"),
         (MCP, "type: per_user, client_secret: s3cret-value", "`client_id` is missing"),
@@ -51,6 +51,14 @@ def test_bad_credentials_are_refused_with_their_line(tmp_path, plugin, credentia
     assert (finding.file, finding.line in (2, 3)) == (file, True)
     assert said in finding.message
     assert "s3cret-value" not in str(raised.value)
+
+
+def test_values_are_read_as_they_are_pasted(tmp_path):
+    pasted = 'type: per_user, client_id: a, client_secret: "${SECRET}", scopes: repo gist'
+    file = tmp_path / "harness.yaml"
+    file.write_text(f"plugins:\n  - name: up\n    credentials: {{{pasted}}}\n    {API}\n")
+    own = Config(file, {"SECRET": "s3cret-value\n"}).plugins["up"].config.credentials
+    assert (own.client_secret, own.scopes) == ("s3cret-value", ("repo", "gist"))
 
 
 def test_client_secrets_go_to_the_kubernetes_secret(tmp_path):

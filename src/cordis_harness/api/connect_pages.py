@@ -41,7 +41,8 @@ _PAGE = """<!doctype html><html lang="en"><meta charset="utf-8"><title>{title}</
 <meta name="viewport" content="width=device-width"><meta name="color-scheme" content="light dark">
 <style>body {{font: 1rem/1.5 system-ui; max-width: 32rem; margin: 4rem auto; padding: 0 1rem}}
 input, button {{font: inherit; display: block; margin: .5rem 0; padding: .4rem .8rem}}
-input {{width: 100%; box-sizing: border-box}}</style><main><h1>{title}</h1>{body}</main></html>"""
+input {{width: 100%; box-sizing: border-box}} main {{overflow-wrap: anywhere}}</style>
+<main><h1>{title}</h1>{body}</main></html>"""
 _FORM = """<p>{text}</p><form method="post" action="{action}">
 <input type="hidden" name="state" value="{state}"><label>{label}
 <input type="password" name="secret" autocomplete="off" required autofocus></label>
@@ -119,7 +120,11 @@ class ConnectPages:
             self.events.emit(AdminAction(caller, "connect", step.plugin, succeeded=True))
             text = f"Calls by {who} now use your account at {plugin}. You can close this page."
             return _page(200, "Connected", f"<p>{text}</p>")
-        return _page(200, f"Connect {plugin}", _form(step, plugin, who))
+        status, body = 200, _form(step, plugin, who)
+        if problem := step.problem:
+            status = problem.status
+            body = f'<p role="alert"><strong>{escape(problem.message)}</strong></p>{body}'
+        return _page(status, f"Connect {plugin}", body)
 
 
 def _form(form: Form, plugin: str, who: str) -> str:
@@ -146,10 +151,9 @@ def _shown(identity: Identity) -> str:
 
 
 async def _refused(request: Request, _: Caller) -> Response:
-    text = (
-        "This step was begun in another browser, is over or has expired. Open your own link again."
-    )
-    return _error_page(Failure("forbidden", text))
+    """Reloading the page that says "Connected" leads here too."""
+    text = "It is over, or was begun in another browser. If you are not connected yet, open your "
+    return _page(403, "This step has expired", f"<p>{text}own link again.</p>")
 
 
 def _error_page(failure: Failure) -> Response:

@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, structs
 
-from cordis_harness.config.governance import Scope, Text, is_oauth_url
+from cordis_harness.config.governance import Text, is_oauth_url
 from cordis_protocol.contract import Settings
 
 _OWN_HEADERS = re.compile(r"host|connection|accept.*|(content|transfer|mcp)-.*", re.IGNORECASE)
@@ -27,7 +27,7 @@ class CredentialSettings(Settings, frozen=True, kw_only=True):
     """That client's secret, usually as `${VAR}`."""
     client_auth: Literal["basic", "post"] | None = None
     """How the secret is sent. Default: `basic`, unless the metadata offers only `post`."""
-    scopes: tuple[Scope, ...] | None = None
+    scopes: tuple[Text, ...] | None = None
     """What to ask for. Default: what an MCP server or an OpenAPI document says that it needs."""
     resource: str | None = None
     """The resource indicator (RFC 8707), or "" for none. Default: an MCP server's URL."""
@@ -46,6 +46,13 @@ class CredentialSettings(Settings, frozen=True, kw_only=True):
         for key in ("issuer", "token_url", "authorization_url"):
             if (url := getattr(self, key)) is not None and not is_oauth_url(url):
                 raise ValueError(f"`{key}` is an https URL, or one on loopback, with no login")
+        if "/.well-known/" in (self.issuer or ""):
+            raise ValueError("`issuer` is the issuer's own URL; leave out the /.well-known/ part")
+        if self.scopes:  # providers' manuals write them as one text
+            structs.force_setattr(self, "scopes", tuple(" ".join(self.scopes).split()))
+        for key in ("client_id", "client_secret"):  # a secret's file ends in a newline
+            if value := getattr(self, key):
+                structs.force_setattr(self, key, value.strip())
         if self.type != "per_user":
             for key in ("authorization_url", "env", "list_as"):
                 if getattr(self, key):

@@ -30,6 +30,7 @@ from cordis_runtime.cluster.access import read_pem
 log = logging.getLogger("cordis.credentials")
 
 _FLOW_S = 900
+_TRY_AGAIN = "To try again, open your link once more."
 _SOMEONE_ELSES = "This link was made for someone else. Nothing has been connected."
 
 
@@ -101,6 +102,15 @@ class Flows:
         path = callback_path(plugin) if plugin else SIGN_IN_PATH
         if not (flow and browser and flow.browser == _hash(browser) and flow.path == path):
             return None
+        try:
+            return await self._advance(flow, sent)
+        except Failure as failure:
+            is_typo = failure.kind in ("unauthenticated", "invalid_request")
+            if not (is_typo and flow.step in ("key", "secret")):
+                raise
+            return await self._form(flow, flow.step, failure.replace())
+
+    async def _advance(self, flow: Flow, sent: Mapping[str, str]) -> Step:
         accounts = self._accounts_at(flow.plugin)
         if flow.step == "secret":
             await accounts.connect_secret(flow.identity, sent.get("secret", ""))
@@ -156,9 +166,9 @@ class Flows:
                 return await self._redirect(flow, server, client)
         return await self._form(flow, "secret")
 
-    async def _form(self, flow: Flow, step: str) -> Form:
+    async def _form(self, flow: Flow, step: str, problem: Failure | None = None) -> Form:
         state, flow = await self._keep(flow, step=step)
-        return Form(flow.plugin, flow.identity, step == "key", self._url(flow), state)
+        return Form(flow.plugin, flow.identity, step == "key", self._url(flow), state, problem)
 
     async def _redirect(self, flow: Flow, server: AuthServer, client: Client) -> Redirect:
         if not server.authorization_url:
@@ -176,9 +186,11 @@ class Flows:
         ):
             raise Failure("forbidden", "The answer comes from another issuer than was asked.")
         if not sent.get("code"):
-            raise Failure(
-                "forbidden", f"Access was not granted ({shorten(sent.get('error', '?'))})."
-            )
+            why = shorten(sent.get("error", "?"))
+            if why != "access_denied":  # such as `invalid_scope`, which only the operator can mend
+                said = shorten(sent.get("error_description", ""), 300)
+                _warn(flow.plugin, f"the issuer answered {why!r}: {said!r}")
+            raise Failure("forbidden", f"Access was not granted ({why}). {_TRY_AGAIN}")
         with _reported(flow.plugin):
             return await http.token(
                 flow.client, "authorization_code",
@@ -224,8 +236,12 @@ def _reported(plugin: str) -> Iterator[None]:
     try:
         yield
     except OAuthError as error:
-        log.warning("a user cannot connect: %s", error, extra={"fields": {"plugin": plugin}})
+        _warn(plugin, str(error))
         raise Failure("unavailable", f"Connecting does not work now: {error}") from None
+
+
+def _warn(plugin: str, why: str) -> None:
+    log.warning("a user cannot connect: %s", why, extra={"fields": {"plugin": plugin}})
 
 
 def _hash(text: str) -> bytes:

@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 import msgspec
 import pyqwest
@@ -27,9 +27,15 @@ MAX_TOKEN = 8192
 BASIC, POST, PUBLIC = "client_secret_basic", "client_secret_post", "none"
 _MAX_ANSWER = 1024 * 1024
 _REGISTRATION_S = 3600
-_FORM = {"content-type": "application/x-www-form-urlencoded"}
+_FORM_TYPE = "application/x-www-form-urlencoded"
+_FORM = {"content-type": _FORM_TYPE}
 _SECRET_FIELDS = ("code", "code_verifier", "refresh_token", "subject_token")
-_GRANT_IS_GONE = ("invalid_grant", "invalid_refresh_token", "bad_refresh_token")
+_STANDARD_CODES = {  # for those of GitHub and Slack
+    "bad_refresh_token": "invalid_grant",
+    "invalid_refresh_token": "invalid_grant",
+    "incorrect_client_credentials": "invalid_client",
+    "bad_client_secret": "invalid_client",
+}
 
 
 class OAuthError(Exception):
@@ -41,7 +47,7 @@ class OAuthError(Exception):
 
     @property
     def is_grant_gone(self) -> bool:
-        return self.code in _GRANT_IS_GONE
+        return self.code == "invalid_grant"
 
 
 class Unreachable(OAuthError):
@@ -118,7 +124,7 @@ class OAuthHttp:
     def __init__(self, ca_cert: bytes | None) -> None:
         self._ca_cert = ca_cert
         self._transports: dict[bool, pyqwest.HTTPTransport] = {}
-        self._registered: dict[tuple[str, str], tuple[Client, float]] = {}
+        self._registered: dict[tuple[str, str, str], tuple[Client, float]] = {}
 
     async def get(self, url: str) -> dict[str, Any] | None:
         """None unless a JSON object is there."""
@@ -148,7 +154,8 @@ class OAuthHttp:
     async def register(self, server: AuthServer, redirect_uri: str) -> Client:
         """By RFC 7591. A server may forget a client, so only an hour's users share one."""
         assert server.registration_url
-        key, offered = (server.registration_url, redirect_uri), server.auth_methods
+        scope, offered = " ".join(server.scopes), server.auth_methods
+        key = server.registration_url, redirect_uri, scope
         client, until = self._registered.get(key, (None, 0.0))
         if client and time.monotonic() < until and client.token_url == server.token_url:
             return msgspec.structs.replace(client, resource=server.resource)
@@ -163,7 +170,11 @@ class OAuthHttp:
             "token_endpoint_auth_method": method,
         }
         headers = {"content-type": "application/json"}
-        status, answer = await self._send("POST", key[0], headers, json_codec.encode(about))
+        # Some servers grant only registered scopes, and others refuse to register any.
+        for asked in (about | {"scope": scope}, about) if scope else (about,):
+            status, answer = await self._send("POST", key[0], headers, json_codec.encode(asked))
+            if status in (200, 201):
+                break
         if status not in (200, 201) or not text_of(answer.get("client_id")):
             raise _refusal("the registration endpoint", status, answer, [])
         secret = text_of(answer.get("client_secret")) or None
@@ -200,7 +211,10 @@ class OAuthHttp:
         try:
             return response.status, members(json_codec.decode(data, exact=False))
         except json_codec.JsonError:
-            return response.status, {}
+            is_form = response.headers.get("content-type", "").startswith(_FORM_TYPE)
+            return response.status, dict(
+                parse_qsl(data.decode(errors="replace") if is_form else "")
+            )
 
     def _transport(self, is_direct: bool) -> pyqwest.HTTPTransport:
         if is_direct not in self._transports:
@@ -230,4 +244,4 @@ def _refusal(who: str, status: int, answer: dict[str, Any], sent: Sequence[str])
     redactor = Redactor(sent)
     code, said = (redactor.text(text_of(answer.get(k))) for k in ("error", "error_description"))
     told = ": ".join(filter(None, (shorten(code), shorten(said, 300)))) or f"HTTP {status}"
-    return OAuthError(f"{who} answered {told}", shorten(code) or None)
+    return OAuthError(f"{who} answered {told}", _STANDARD_CODES.get(code, shorten(code) or None))

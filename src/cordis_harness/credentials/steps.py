@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import Identity
 
 
@@ -19,6 +20,7 @@ class Form:
     asks_for_key: bool
     url: str
     state: str
+    problem: Failure | None = None  # with what was typed before
 
 
 @dataclass(frozen=True)

@@ -181,6 +181,7 @@ def _row(key: dict[str, Any]) -> list[str]:
     if allow is None:
         allow = () if key["metrics"] and not key["admin"] else ("*",)
     roles = [role for role in ("admin", "approver", "metrics") if key.get(role)]
+    roles += ["no-acts-for-users"] if key.get("acts_for_users") is False else []
     lists = [" ".join(words) for words in (allow, deny, roles)]
     return [
         key["name"],
