@@ -6,6 +6,7 @@ from tests.support import ways_in
 from tests.support.audit_log import audit_records
 from tests.support.fake_plugin import Raw
 from tests.support.gateway import kind
+from tests.support.metrics import Metrics
 from tests.support.processes import at_once, cordis, eventually
 from tests.support.runs import KEYS, decide, key_of, node, reached, submit
 
@@ -157,6 +158,8 @@ def test_a_waiting_run_is_announced_and_expires(local_site, fake_plugin):
     assert (notice.params["run_id"], notice.params["target"]) == (run, "writer/write")
     assert decide(gateway, run).status_code == 409
     assert site.writer.hits == []
+    gateway.http.headers.update(key_of("root"))
+    assert Metrics(gateway)("stored_runs_ended_total", outcome="expired") == 1
 
 
 def test_check_finds_faulty_settings(tmp_path):

@@ -9,6 +9,7 @@ from cordis_harness.auth.access import Access
 from cordis_harness.auth.keys import Keys
 from cordis_harness.catalog.catalog import Catalog
 from cordis_harness.core.principal import Caller
+from cordis_harness.runs.runs import Runs
 from cordis_harness.telemetry.recorder import Recorder
 from cordis_runtime.http import Request, Response, json_response
 
@@ -20,6 +21,7 @@ class MonitoringRoutes:
     front: FrontDoor
     keys: Keys
     unready_reason: Callable[[], str | None]
+    runs: Runs
 
     def add_to(self, router: Router) -> None:
         router.add("GET", "/health", Access.OPEN, self._health)
@@ -41,8 +43,9 @@ class MonitoringRoutes:
     async def _metrics(self, request: Request, caller: Caller) -> Response:
         from cordis_harness.telemetry import metrics  # its library would slow the start
 
+        runs = await self.runs.parts.storage.unfinished(), self.runs.executor.ended
         plugins = list(self.catalog.plugins.values())
         text = await metrics.exposition(
-            self.recorder, plugins, self.front.in_flight, self.front.admission.budget.held
+            self.recorder, plugins, self.front.in_flight, self.front.admission.budget.held, *runs
         )
         return Response(200, text, [("content-type", metrics.CONTENT_TYPE)])

@@ -195,7 +195,9 @@ class Gateway:
             OpenApiRoutes(toolset),
             OperatorRoutes(catalog, self.reloader.reload, self._overrides.patch),
             KeyRoutes(self._managed_keys, front, catalog, events),
-            MonitoringRoutes(catalog, self._telemetry, front, self._keys, self.unready_reason),
+            MonitoringRoutes(
+                catalog, self._telemetry, front, self._keys, self.unready_reason, self._runs
+            ),
             DashboardRoutes(
                 catalog,
                 self._telemetry,

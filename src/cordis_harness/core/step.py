@@ -7,6 +7,8 @@ from cordis_harness.core.failure import Failure
 if TYPE_CHECKING:
     from cordis_harness.core.call import Call
 
+ENDED = "ended"  # the note after which nothing is recalled of the steps within that one
+
 
 class Step(Protocol):
     """It is named by its path, so it is the same after a restart, in whatever order calls end."""
@@ -22,7 +24,7 @@ class Step(Protocol):
         """That of a call that stands in for this one."""
 
     def known_children(self) -> set[str]:
-        """The names of those that had begun before the run was resumed."""
+        """The names of those that have begun, as before the run was resumed."""
 
     def recall(self, what: str) -> Any:
         """What was noted before the run was resumed, as plain JSON; or None."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import quote
 
 from cordis_harness.database.cipher import Cipher
-from cordis_harness.database.errors import DatabaseError
+from cordis_harness.database.errors import DatabaseError, Unanswered, WrongDatabase
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection, Engine
@@ -78,6 +78,16 @@ class Database:
         """Makes or checks the tables. Do so before `url` is given to a library."""
         await self._in_thread(self._writers, self._opened)
 
+    async def scrub(self) -> bool:
+        """Removes what has been deleted from SQLite's log too. False if a reader is in the way."""
+
+        def scrub() -> bool:
+            from cordis_harness.database.engine import empty_log
+
+            return empty_log(self._opened())
+
+        return self.is_shared or await self._in_thread(self._writers, scrub)
+
     async def aclose(self) -> None:
         for threads in (self._writers, self._readers):
             threads.shutdown(wait=False, cancel_futures=True)
@@ -103,12 +113,13 @@ class Database:
         future = asyncio.get_running_loop().run_in_executor(threads, work)
         try:
             if not (await asyncio.wait([future], timeout=_TIMEOUT_S))[0]:
-                raise DatabaseError(f"it has not answered for {_TIMEOUT_S} s")
+                raise Unanswered(f"it has not answered for {_TIMEOUT_S} s")
             result = future.result()
         except DatabaseError as error:
-            if self._failing.get(threads) is not type(error):
+            kind = WrongDatabase if isinstance(error, WrongDatabase) else DatabaseError
+            if self._failing.get(threads) is not kind:
                 log.error("the database cannot be %s: %s", use, error.reason)
-            self._failing[threads] = type(error)
+            self._failing[threads] = kind
             raise
         finally:
             future.cancel()

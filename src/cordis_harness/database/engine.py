@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import os
 import socket
+import sqlite3
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +14,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from cordis_harness.database import tables
-from cordis_harness.database.errors import DatabaseError, WrongDatabase
+from cordis_harness.database.errors import DatabaseError, Unanswered, WrongDatabase
 
 _BUSY_TIMEOUT_S = 10
 _CREATION_LOCK = int.from_bytes(b"cordis")
@@ -27,9 +28,18 @@ _LIBPQ_DEFAULTS = {
 _sockets = weakref.WeakKeyDictionary[Any, sa.Engine]()  # by psycopg's connections
 
 
+class ErasingConnection(sqlite3.Connection):
+    """It overwrites what it deletes, which only some builds of SQLite do by default."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.execute("PRAGMA secure_delete=ON")
+
+
 def open_sqlite(url: str, path: Path, connections: int, master_key_id: str) -> sa.Engine:
     """Raises DatabaseError."""
-    arguments = {"timeout": _BUSY_TIMEOUT_S, "isolation_level": None}  # see `transaction`
+    # For the isolation level, see `transaction`.
+    arguments = {"timeout": _BUSY_TIMEOUT_S, "isolation_level": None, "factory": ErasingConnection}
     engine = sa.create_engine(
         url, connect_args=arguments, pool_size=connections, hide_parameters=True
     )
@@ -61,6 +71,16 @@ def open_postgres(url: str, connections: int, master_key_id: str) -> sa.Engine:
         connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_CREATION_LOCK)))
         _prepare(connection, master_key_id)
     return engine
+
+
+def empty_log(engine: sa.Engine) -> bool:
+    """SQLite's. Writers wait meanwhile, so it gives up on a long reader. Raises DatabaseError."""
+    with _translated(engine), engine.connect() as connection:
+        connection.exec_driver_sql("PRAGMA busy_timeout=100")
+        try:
+            return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
+        finally:
+            connection.exec_driver_sql(f"PRAGMA busy_timeout={_BUSY_TIMEOUT_S * 1000}")
 
 
 def close(engine: sa.Engine) -> None:
@@ -120,7 +140,7 @@ def _translated(engine: sa.Engine) -> Iterator[None]:
         reason = str(error.orig).partition("\n")[0]  # later lines quote the statement
         for password in (engine.url.password, *engine.url.normalized_query.get("password", ())):
             reason = reason.replace(password, "***") if password else reason
-        raise DatabaseError(reason) from None
+        raise (Unanswered if error.connection_invalidated else DatabaseError)(reason) from None
 
 
 @contextlib.contextmanager

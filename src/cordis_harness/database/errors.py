@@ -16,3 +16,7 @@ class DatabaseError(Failure):
 
 class WrongDatabase(DatabaseError):
     """It is not one that this gateway may use, so waiting will not help."""
+
+
+class Unanswered(DatabaseError):
+    """The connection was lost, or the time ran out: a transaction may have committed."""

@@ -8,7 +8,7 @@ import msgspec
 from cordis_harness.core.call import Call, Reply
 from cordis_harness.core.failure import Failure, StoredFailure
 from cordis_harness.core.principal import GATEWAY
-from cordis_harness.core.step import Step
+from cordis_harness.core.step import ENDED, Step
 from cordis_harness.core.target import Target
 from cordis_harness.expressions.expression import LeftOutError, Template, but_for_items, fill
 from cordis_harness.expressions.paths import ExpressionError, NoOutputError, Scope, json_type
@@ -110,7 +110,7 @@ class NodeRunner:
         self, node: Node, step: Step, work: Callable[[], Awaitable[Reply | None]]
     ) -> Reply | None:
         """Does the work once in the life of a stored run, however often that is resumed."""
-        if (stored := step.recall("ended")) is not None:
+        if (stored := step.recall(ENDED)) is not None:
             ended = msgspec.convert(stored, _Checkpoint)
             self.wrote |= ended.wrote
             if ended.called:
@@ -128,7 +128,7 @@ class NodeRunner:
                 ended.failure = failure.replace(nodes=None).stored()
             ended.wrote, ended.called = self.wrote, node in self.called
             ended.skip_reason = self.skip_reasons.get(node)
-            step.note("ended", ended)
+            step.note(ENDED, ended)
         if ended.failure:
             raise ended.failure.restored()
         return ended.reply

@@ -7,7 +7,9 @@ import time
 from collections import Counter
 from collections.abc import Callable, Coroutine, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import msgspec
 
 from cordis_harness.auth.callers import KnownCaller
 from cordis_harness.catalog.catalog import Catalog
@@ -23,14 +25,9 @@ from cordis_harness.pipelines.registry import Registry
 from cordis_harness.runs.journal import UNREADABLE, Journal
 from cordis_harness.runs.pace import Pace, usage_now
 from cordis_harness.runs.reach import reach_of
-from cordis_harness.runs.record import NEVER, Payload, Run, Status
+from cordis_harness.runs.record import NEVER, Payload, Run, Status, Summary
 from cordis_harness.runs.storage import Checkpoints, Storage
 from cordis_runtime import memory, tasks
-
-if TYPE_CHECKING:
-    from sqlalchemy import Connection
-
-    from cordis_harness.runs.store import Store
 
 _MAX_INTERRUPTIONS = 100  # in a row: the run itself may be what ends its gateways
 _PLUGINS_START_S = 30
@@ -71,6 +68,7 @@ class Executor:
         self.executions: dict[str, Execution] = {}
         self.has_work = asyncio.Event()  # for upkeep
         self._parts, self._storage = parts, parts.storage
+        self.ended = dict.fromkeys(("succeeded", "failed", "cancelled", "rejected", "expired"), 0)
         self.pace = Pace(lambda: usage_now(parts.dispatch.calls, parts.storage.checkpoints_s))
         self._started = time.monotonic()
         self._ending: Counter[str] = Counter()
@@ -148,17 +146,28 @@ class Executor:
             changes = self._ending_of(run, journal, result, call.attempts)
         while True:
             try:
-                execution.run = await self._storage.change(run, **changes) or run
+                changed = await self._storage.change(run, **changes)
                 break
             except DatabaseError:
                 if execution.is_stopped:
                     return
                 if "ended_at" in changes:  # its caller need not wait for the database
-                    execution.run = run.replace(**changes)
+                    execution.run = self._unstored(run, journal, result, call.attempts)
                     execution.has_answer.set()
                 await asyncio.sleep(_RETRY_S)
-        if execution.run.status == "waiting":
+        # Whoever waits gets the answer, even if a contract has come that has it erased by now.
+        execution.run = changed.replace(summary=run.summary) if changed else run
+        if execution.run.has_ended:
+            self.ended[execution.run.status] += 1
+        elif execution.run.status == "waiting":
             self.has_work.set()
+
+    def _unstored(self, run: Run, journal: Journal, result: Reply | Failure, attempts: int) -> Run:
+        """Until its end is stored, a crash would have it go on: no failure is safe to repeat."""
+        if isinstance(result, Failure):
+            result = result.replace(delivery=Delivery.UNKNOWN, retry_after_s=None)
+        changes = self._ending_of(run, journal, result, attempts)
+        return run.replace(**changes | {"summary": run.summary})
 
     def suspension(self, run: Run, journal: Journal, result: Reply | Failure) -> dict[str, Any]:
         """The changes that put a run aside, with all that it needs to go on."""
@@ -173,17 +182,17 @@ class Executor:
             pending=journal.pending if is_waiting else [],
             nodes=result.nodes,
         )
-        changes: dict[str, Any] = {"payload": payload, "gateway": None}
+        summary = self._summary_now(run)
+        changes: dict[str, Any] = {"payload": payload, "gateway": None, "summary": summary}
+        changes["due_at"] = summary.erase_by
         if is_waiting:
             now, settings = time.time(), self._parts.settings
-            expires_at = min(now + settings.approval_timeout_s, run.summary.erase_by)
+            expires_at = min(now + settings.approval_timeout_s, summary.erase_by)
             due_at = now if settings.notify else expires_at
             changes |= {"status": "waiting", "expires_at": expires_at, "due_at": due_at}
         return changes
 
-    async def end(
-        self, run: Run, failure: Failure, status: Status = "failed", *, keeps_key: bool = True
-    ) -> Run | None:
+    async def end(self, run: Run, failure: Failure, status: Status = "failed") -> Run | None:
         """Ends an unfinished run, wherever it executes. None if it is no longer as it was read."""
         with self._holding(run.id):
             claimed = await self._claim(run) if run.status == "running" else run
@@ -195,36 +204,10 @@ class Executor:
             journal = await self._journal_of(claimed)
             failure = failure.replace(nodes=run.payload and run.payload.nodes)
             changes = self._ending_of(claimed, journal, failure, 0)
-            changes |= {"key": run.key} if keeps_key else {}
-            return await self._storage.change(claimed, **changes | {"status": status})
-
-    async def add(self, run: Run) -> Run | None:
-        """Stores a new run. None if another has its key. Raises Failure."""
-        limits = self._parts.settings
-        verdicts: dict[str, str] = {}  # whichever thread comes first decides
-
-        def add(store: "Store", connection: "Connection") -> Run | None:
-            added = store.add(connection, run, limits)
-            if verdicts.setdefault("first", "commit") != "commit":
-                raise DatabaseError("it answered too late")
-            return added
-
-        try:
-            return await self._storage.write(add)
-        except DatabaseError:
-            if verdicts.setdefault("first", "refuse") == "commit":
-                tasks.spawn(self._withdraw(run.id))
-            raise
-
-    async def _withdraw(self, run_id: str) -> None:
-        """Its commit went unanswered, so it may be stored, though its caller was refused."""
-        with self._holding(run_id):
-            while True:
-                await asyncio.sleep(_RETRY_S)
-                with contextlib.suppress(DatabaseError):
-                    if (run := await self._storage.get(run_id)) and not run.has_ended:
-                        await self.end(run, DatabaseError(""), keeps_key=False)
-                    return
+            changes |= {"key": run.key, "status": status}
+            if ended := await self._storage.change(claimed, **changes):
+                self.ended[_outcome_of(failure, status)] += 1
+            return ended
 
     @contextlib.contextmanager
     def _holding(self, run_id: str) -> Iterator[None]:
@@ -250,7 +233,23 @@ class Executor:
             if not result.sent:  # nothing has happened, so the request may be tried again
                 changes["key"] = None
         expires_at = now + self._parts.settings.retention_s
+        changes["summary"] = self._summary_now(run)
         return changes | {"payload": payload, "expires_at": expires_at, "due_at": now}
+
+    def _summary_now(self, run: Run) -> Summary:
+        """A contract that has come since the run began may keep its payloads for less long."""
+        summary, index = run.summary, self._parts.catalog.index
+        if not (run.payload and run.payload.request):
+            return summary
+        try:
+            reach = reach_of(index.lookup(run.payload.request.name, GATEWAY), index)
+        except Failure:
+            return summary
+        return msgspec.structs.replace(
+            summary,
+            erase_by=min(summary.erase_by, run.created_at + reach.retention_s),
+            reaches=sorted({*summary.reaches, *reach.names}),
+        )
 
     async def _claim(self, run: Run) -> Run | None:
         return await self._storage.change(
@@ -340,6 +339,13 @@ def stopped() -> Failure:
     if task := asyncio.current_task():
         task.uncancel()
     return Failure("unavailable", "The gateway has stopped")
+
+
+def _outcome_of(failure: Failure, status: Status) -> str:
+    """For a run that has been ended from outside."""
+    if failure.data.get("rejected"):
+        return "rejected"
+    return "expired" if failure.kind == "timeout" else status
 
 
 def with_doubt(failure: Failure, journal: Journal) -> Failure:

@@ -12,6 +12,7 @@ import msgspec
 from cordis_harness.core.call import Call, Reply, Service
 from cordis_harness.core.events import Events, RunAction
 from cordis_harness.core.failure import Delivery, Failure, StoredFailure
+from cordis_harness.core.step import ENDED
 from cordis_harness.core.target import Target
 from cordis_harness.runs.record import Entry, Path, PendingCall
 from cordis_harness.runs.storage import Checkpoints
@@ -40,15 +41,17 @@ class Journal:
         self.is_pausing = False  # it is to send no further call
         self.started = time.monotonic()  # as if it had never waited
         self._events = events
-        self._notes = {(tuple(path), what): value for path, what, value in earlier}
-        self._earlier = self._notes.copy()
+        self._notes: defaultdict[Path, dict[str, Any]] = defaultdict(dict)
         self._children: defaultdict[Path, set[str]] = defaultdict(set)
-        self._stood_in_for: set[Path] = set()  # those with a backup that may have written
-        for (path, what), value in self._earlier.items():
-            for depth, name in enumerate(path):
-                self._children[path[:depth]].add(name)
-                if name.startswith(_BACKUP) and what == _WRITE and _may_have_written(value):
-                    self._stood_in_for.add(path[:depth])
+        for path, what, value in earlier:
+            self._keep(tuple(path), what, value)
+        self._earlier = {(path, what): value for path, what, value in self.entries}
+        self._stood_in_for = {  # those with a backup that may have written
+            path[:depth]
+            for path, notes in self._notes.items()
+            for depth, name in enumerate(path)
+            if name.startswith(_BACKUP) and _may_have_written(notes.get(_WRITE))
+        }
 
     @property
     def root(self) -> "JournalStep":
@@ -56,20 +59,20 @@ class Journal:
 
     @property
     def entries(self) -> list[Entry]:
-        return [(path, what, value) for (path, what), value in self._notes.items()]
+        return [(path, *note) for path, notes in self._notes.items() for note in notes.items()]
 
     @property
     def used_s(self) -> float:
         """How long it had run at its last checkpoint."""
-        return float(self._notes.get(((), _USED), 0))
+        return float(self._notes[()].get(_USED, 0))
 
     @property
     def has_written(self) -> bool:
-        return any(_may_have_written(v) for (_, what), v in self._notes.items() if what == _WRITE)
+        return any(_may_have_written(notes.get(_WRITE)) for notes in self._notes.values())
 
     async def begin_storing(self, checkpoints: Checkpoints) -> None:
         """For a run that is under way. All so far is one checkpoint, over `UNREADABLE`."""
-        self._notes.setdefault(((), _WRITE), False)
+        self._notes[()].setdefault(_WRITE, False)
         self.note_time()
         self.checkpoints = checkpoints
         for entry in self.entries:
@@ -87,6 +90,26 @@ class Journal:
 
     def note_time(self) -> None:
         self.root.note(_USED, time.monotonic() - self.started)
+
+    def _keep(self, path: Path, what: str, value: Any) -> None:
+        if path not in self._notes:
+            for depth, name in enumerate(path):
+                self._children[path[:depth]].add(name)
+        self._notes[path][what] = value
+        if what == ENDED and self._forget_within(path):
+            self._notes[path][_WRITE] = True
+
+    def _forget_within(self, path: Path) -> bool:
+        """Whether any of those steps may have written.
+
+        The memory budget no longer counts their results, such as a nested pipeline's nodes'.
+        """
+        has_written = False
+        for name in self._children.pop(path, ()):
+            child = (*path, name)
+            has_written |= _may_have_written(self._notes.pop(child, {}).get(_WRITE))
+            has_written |= self._forget_within(child)
+        return has_written
 
 
 class JournalStep:
@@ -118,7 +141,7 @@ class JournalStep:
 
     def note(self, what: str, value: Any) -> None:
         journal = self.journal
-        journal._notes[self.path, what] = value
+        journal._keep(self.path, what, value)
         if journal.checkpoints:
             journal.checkpoints.add((self.path, what, value))
             if what != _USED:

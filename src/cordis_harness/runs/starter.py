@@ -167,7 +167,7 @@ class Starter:
                 "This call cannot become a run, as a `data_retention_policy` forbids storing it"
             )
             raise Failure("invalid_request", message)
-        if added := await self._executor.add(run):
+        if added := await self._storage.add(run, self._parts.settings):
             return added
         raise KeyIsTaken
 

@@ -9,13 +9,16 @@ import queue
 import secrets
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from cordis_harness.config.runs import RunSettings
+from cordis_harness.core.failure import Delivery
 from cordis_harness.database.cipher import CannotDecrypt
 from cordis_harness.database.database import Database
-from cordis_harness.database.errors import DatabaseError
-from cordis_harness.runs.record import Entry, Run
+from cordis_harness.database.errors import DatabaseError, Unanswered
+from cordis_harness.runs.record import UNFINISHED, Entry, Run
 from cordis_protocol import json_codec
 
 if TYPE_CHECKING:
@@ -39,6 +42,7 @@ class Storage:
         self.database = database
         self.gateway = secrets.token_hex(8)  # this process
         self.checkpoints_s = 0.0  # the CPU time that storing them has taken
+        self.checkpointed: Counter[str] = Counter()  # bytes, by owner, of the runs executing here
         self._launched: Workflows | None = None
         self._launching = threading.Lock()
 
@@ -62,6 +66,35 @@ class Storage:
         self, owner: str | None, status: str | None, before: str | None, limit: int
     ) -> list[Run]:
         return await self.read(lambda store, db: store.newest(db, owner, status, before, limit))
+
+    async def add(self, run: Run, limits: RunSettings) -> Run | None:
+        """None if another run has its key. Raises Failure, in doubt if it may have been stored."""
+        checkpointed = self.checkpointed[run.owner], self.checkpointed.total()
+        verdicts: dict[str, str] = {}  # whichever thread comes first decides
+
+        def add(store: "Store", connection: "Connection") -> Run | None:
+            added = store.add(connection, run, limits, checkpointed)
+            if verdicts.setdefault("first", "commit") != "commit":
+                raise DatabaseError("it answered too late")
+            return added
+
+        try:
+            return await self.write(add)
+        except Unanswered as error:
+            if verdicts.setdefault("first", "refuse") == "refuse":
+                raise
+            # If it is stored, any gateway may take it up before this one could withdraw it.
+            doubt = {"run_id": run.id}
+            raise error.replace(doubt, delivery=Delivery.UNKNOWN, retry_after_s=None) from None
+
+    async def unfinished(self) -> dict[str, int]:
+        """How many runs have each such status, on all gateways. Empty if that is not known soon."""
+        if not self.database.may_have_data:
+            return dict.fromkeys(UNFINISHED, 0)
+        try:
+            return await asyncio.wait_for(self.read(lambda store, db: store.unfinished(db)), 1)
+        except (DatabaseError, TimeoutError):
+            return {}
 
     async def change(self, run: Run, **changes: Any) -> Run | None:
         """None if the run is no longer as it was read."""
@@ -136,6 +169,7 @@ class Checkpoints:
         self._writing: asyncio.Event | None = asyncio.Event()  # at first, the workflow itself
         self._next = asyncio.Event()
         self._unstarted: tuple[Storage, Run] | None = storage, run
+        self._totals, self._owner, self._size = storage.checkpointed, run.owner, 0
 
     def add(self, entry: Entry) -> None:
         self._start()
@@ -153,6 +187,7 @@ class Checkpoints:
     def close(self) -> None:
         self._is_closed = True
         self._queue.put(None)
+        self._totals -= Counter({self._owner: self._size})
         self._end()
 
     def _start(self) -> None:
@@ -169,7 +204,9 @@ class Checkpoints:
 
     def _write(self) -> None:
         if self._entries and not (self._writing or self.has_ended):
-            self._queue.put(json_codec.encode(self._entries))
+            self._queue.put(batch := json_codec.encode(self._entries))
+            self._size += (size := len(batch) * 4 // 3)  # as base64
+            self._totals[self._owner] += size
             self._entries, self._writing, self._next = [], self._next, asyncio.Event()
 
     def _written(self) -> None:

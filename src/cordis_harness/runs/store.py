@@ -1,7 +1,7 @@
 """The table of runs. It imports SQLAlchemy, and each method is one transaction's work."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, TypeVar
 
 import msgspec
@@ -12,7 +12,7 @@ from cordis_harness.core.failure import Failure
 from cordis_harness.database.cipher import CannotDecrypt, Cipher
 from cordis_harness.database.engine import insert
 from cordis_harness.database.tables import run_heartbeats, run_usage, runs
-from cordis_harness.runs.record import Payload, Run, Summary
+from cordis_harness.runs.record import UNFINISHED, Payload, Run, Summary
 from cordis_protocol import json_codec
 
 T = TypeVar("T")
@@ -46,6 +46,11 @@ _RUNNING = (
     .where(runs.c.status == "running")
     .order_by(runs.c.id)
 )
+_UNFINISHED = (
+    sa.select(runs.c.status, sa.func.count())
+    .where(runs.c.status.in_(UNFINISHED))
+    .group_by(runs.c.status)
+)
 _DUE = sa.select(*_LIGHT).where(runs.c.due_at <= sa.bindparam("now")).order_by(runs.c.due_at)
 
 
@@ -55,10 +60,18 @@ class Store:
     def __init__(self, cipher: Cipher) -> None:
         self._cipher = cipher
 
-    def add(self, connection: sa.Connection, run: Run, limits: RunSettings) -> Run | None:
-        """None if another run has its key. Raises Failure past a limit."""
-        values = self._values(run, with_payload=True)
-        values["summary"] = self._sealed(run.id, "summary", run.summary)
+    def add(
+        self,
+        connection: sa.Connection,
+        run: Run,
+        limits: RunSettings,
+        checkpointed: tuple[int, int] = (0, 0),
+    ) -> Run | None:
+        """None if another run has its key. Raises Failure past a limit.
+
+        `checkpointed`: further bytes that count against the limits, of its owner and of everyone.
+        """
+        values = self._values(run, ("summary", "payload"))
         if run.key is None:
             connection.execute(_INSERT, values)
         else:
@@ -66,13 +79,14 @@ class Store:
             if not connection.execute(statement.returning(runs.c.id), values).first():
                 return None
         for owner, unfinished, size in _count(connection, run.owner, 1, values["size"]):
-            _check_limits(limits, owner == _EVERYONE, unfinished, size)
+            of_all = owner == _EVERYONE
+            _check_limits(limits, of_all, unfinished, size + checkpointed[of_all])
         return run.replace(size=values["size"])
 
     def change(self, connection: sa.Connection, old: Run, changes: dict[str, Any]) -> Run | None:
         """None if it has changed meanwhile."""
         new = old.replace(**changes)
-        values = self._values(new, with_payload="payload" in changes)
+        values = self._values(new, changes)
         written = {name: values[name] for name in (*changes, "size")}
         if not connection.execute(_UPDATE, written | _as_read(old)).rowcount:
             return None
@@ -91,8 +105,11 @@ class Store:
             unused = run_usage.c.owner == run.owner, run_usage.c.bytes == 0
             connection.execute(run_usage.delete().where(*unused))
 
-    def retire(self, connection: sa.Connection, ended: list[Run]) -> None:
-        """Erases or deletes each if its time has come. Their checkpoints have been deleted."""
+    def retire(self, connection: sa.Connection, ended: list[Run]) -> bool:
+        """Erases or deletes each if its time has come, and tells whether any's had.
+
+        Their checkpoints have been deleted.
+        """
         now = time.time()
         # Every run before any total, as in all other changes, or two could wait on each other.
         ids = [run.id for run in ended]
@@ -107,6 +124,7 @@ class Store:
             else:
                 due_at = min(run.summary.erase_by, run.expires_at)
                 self.change(connection, run, {"has_checkpoints": False, "due_at": due_at})
+        return any(min(run.expires_at, run.summary.erase_by) <= now for run in ended)
 
     def get(self, connection: sa.Connection, run_id: str, with_payload: bool) -> Run | None:
         row = connection.execute(_WHOLE_BY_ID if with_payload else _BY_ID, {"run": run_id}).first()
@@ -134,6 +152,11 @@ class Store:
         """Each one's id, execution and gateway, with that gateway's last heartbeat."""
         return connection.execute(_RUNNING).all()
 
+    def unfinished(self, connection: sa.Connection) -> dict[str, int]:
+        """How many there are, by status."""
+        rows = connection.execute(_UNFINISHED).tuples().all()
+        return dict.fromkeys(UNFINISHED, 0) | dict(rows)
+
     def due(self, connection: sa.Connection, limit: int) -> list[Run]:
         return [
             self._run(row) for row in connection.execute(_DUE.limit(limit), {"now": time.time()})
@@ -145,9 +168,12 @@ class Store:
         if beat is not None:
             connection.execute(run_heartbeats.insert(), {"gateway": gateway, "beat": beat})
 
-    def _values(self, run: Run, *, with_payload: bool) -> dict[str, Any]:
+    def _values(self, run: Run, wanted: Container[str]) -> dict[str, Any]:
+        """The plain columns, and those encrypted ones that are wanted."""
         values = {name: getattr(run, name) for name in _PLAIN}
-        if with_payload:
+        if "summary" in wanted:
+            values["summary"] = self._sealed(run.id, "summary", run.summary)
+        if "payload" in wanted:
             sealed = self._sealed(run.id, "payload", run.payload) if run.payload else None
             values |= {"payload": sealed, "size": _ROW_BYTES + len(sealed or b"")}
         return values

@@ -29,6 +29,7 @@ _MAX_RESUMED = 250  # in one tick, so that plugins do not get a dead gateway's c
 _MAX_DUE = 200
 _NOTIFY_AGAIN_S = 30
 _LAST_WRITES_S = 3
+_SCRUB_EVERY_S = 5
 
 
 @contextlib.asynccontextmanager
@@ -139,6 +140,8 @@ class Upkeep:
 
     def __init__(self, parts: Parts, executor: Executor) -> None:
         self._parts, self._storage, self._executor = parts, parts.storage, executor
+        self._has_erased = True  # a crash may have come first
+        self._scrubbed_at = -math.inf
 
     async def run(self) -> None:
         has_work = self._executor.has_work
@@ -147,6 +150,7 @@ class Upkeep:
             if self._storage.database.may_have_data:
                 with contextlib.suppress(DatabaseError):  # it has been logged
                     await self._do_what_is_due()
+                    await self._scrub()
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(has_work.wait(), _TICK_S)
 
@@ -159,9 +163,14 @@ class Upkeep:
                 await self._expire(run)
         if ended := [run for run in due if run.has_ended]:
             await self._storage.delete_checkpoints(run for run in ended if run.has_checkpoints)
-            await self._storage.write(lambda store, db: store.retire(db, ended))
+            self._has_erased |= await self._storage.write(lambda store, db: store.retire(db, ended))
         if len(due) == _MAX_DUE:
             self._executor.has_work.set()
+
+    async def _scrub(self) -> None:
+        if self._has_erased and time.monotonic() > self._scrubbed_at + _SCRUB_EVERY_S:
+            self._scrubbed_at = time.monotonic()
+            self._has_erased = not await self._storage.database.scrub()
 
     async def _expire(self, due: Run) -> None:
         run = await self._storage.get(due.id)

@@ -13,6 +13,7 @@ from typing import Any
 
 from dbos import DBOS, Serializer, SetWorkflowID
 
+from cordis_harness.database.engine import ErasingConnection
 from cordis_harness.runs.turns import Turns
 
 _VERSION = "cordis-runs-1"  # or DBOS derives one from the source
@@ -55,6 +56,7 @@ class Workflows:
         self._writing = Turns(_SHARED_WRITERS if is_shared else 1)
         logger = logging.getLogger("dbos")
         logger.handlers = logging.getLogger("cordis").handlers or [logging.NullHandler()]
+        sqlite_options = {"connect_args": {"factory": ErasingConnection}}
         dbos = DBOS(
             config={
                 "name": "cordis",
@@ -66,6 +68,7 @@ class Workflows:
                 "use_listen_notify": False,
                 "notification_listener_polling_interval_sec": 60,
                 "log_level": "ERROR",
+                "db_engine_kwargs": {} if is_shared else sqlite_options,
                 "sys_db_pool_size": 2 * _SHARED_WRITERS,
                 "sys_db_idle_transaction_timeout_sec": _IDLE_TRANSACTION_S,
             }

@@ -51,6 +51,8 @@ _FAMILIES = {
     "pipeline_duration_seconds": ("pipeline", "Time of a run."),
     "pipeline_node_runs_total": ("pipeline node status", "Runs of a node, by how they ended."),
     "pipeline_node_duration_seconds": ("pipeline node", "Time of a node that was not skipped."),
+    "stored_runs": ("status", "Unfinished runs in the database, of all gateways that share it."),
+    "stored_runs_ended_total": ("outcome", "Stored runs whose end this gateway has stored."),
     "refused_requests_total": ("kind", "Requests turned away before they reached any method."),
     "requests_in_flight": ("", "Requests that the gateway is serving."),
     "bytes_in_flight": ("", "Memory that those requests hold, as the budget counts it."),
@@ -74,14 +76,24 @@ _DETAILS = {
 
 
 async def exposition(
-    recorder: Recorder, plugins: Sequence[Plugin], in_flight: Sized, held_bytes: int
+    recorder: Recorder,
+    plugins: Sequence[Plugin],
+    in_flight: Sized,
+    held_bytes: int,
+    unfinished_runs: Mapping[str, int],
+    ended_runs: Mapping[str, int],
 ) -> bytes:
     scrape = _Scrape(recorder)
     now = time.monotonic()
     for plugin in plugins:
         scrape.read_plugin(plugin, now)
-    for kind, count in recorder.refused.items():
-        scrape.add("refused_requests_total", count, kind)
+    for name, counts in (
+        ("refused_requests_total", recorder.refused),
+        ("stored_runs", unfinished_runs),
+        ("stored_runs_ended_total", ended_runs),
+    ):
+        for label, count in counts.items():
+            scrape.add(name, count, label)
     scrape.add("requests_in_flight", len(in_flight))
     scrape.add("bytes_in_flight", held_bytes)
     scrape.add("tasks", len(asyncio.all_tasks()))
