@@ -45,6 +45,7 @@ def config(company, vendor, postgres):
     oidc = [{"issuer": company.url, "grants": [{"claim": "scope", "value": "tools", "allow": "*"}]}]
     keys = [*KEYS, {"name": "chat", "key": "chat-key"}]
     confirm_urls = {"chat": "http://127.0.0.1:9/confirm?tenant=1"}  # never opened
+    confirm_urls["later"] = confirm_urls["chat"]
     return {
         "server": {"port": port, "public_url": f"http://127.0.0.1:{port}"},
         "database": postgres.new_database(),
@@ -203,6 +204,12 @@ def test_a_link_names_no_one_and_fits_only_its_plugin(gateway):
     assert "someone" not in url
     for changed in (url.replace("/api?", "/modern?"), url[:-4], url.partition("?")[0], url + "é"):
         assert Visitor("x").open(changed).status_code == 400
+
+
+def test_an_application_with_a_managed_key_is_asked_too(gateway):
+    key = gateway.http.post("/api/v1/keys", json={"name": "later"}).json()["key"]
+    asked = Visitor("fay").open(link(gateway, "api", key=key, user="fay"), "/confirm")
+    assert asked.params["plugin"] == "api"
 
 
 def test_an_application_vouches_for_its_user(gateway):

@@ -17,8 +17,8 @@ from cordis_harness.auth.sign_in import scopes_of
 from cordis_harness.catalog.catalog import Catalog
 from cordis_harness.core.events import AdminAction, Events
 from cordis_harness.core.failure import Failure
-from cordis_harness.core.principal import Caller, Identity
-from cordis_harness.credentials.broker import SIGN_IN_PATH, Broker, accounts_at, name_in
+from cordis_harness.core.principal import Caller, Identity, name_in
+from cordis_harness.credentials.broker import SIGN_IN_PATH, Broker, accounts_at
 from cordis_harness.credentials.steps import Connected, Form, Redirect, Step
 from cordis_runtime.http import Request, Response
 

@@ -111,15 +111,7 @@ class Gate:
             if scheme.lower() != "bearer":
                 raise _needs_key()
             key = key.strip()
-            digest = hash_key(key)
-            caller = self._callers.get(digest) or self._managed_holder(key, digest)
-            if caller is None:
-                if self._issuers is None or key.count(".") != 2:
-                    raise Failure("unauthenticated", "The key is not known")
-                return await self._issuers.bearer_of(key)
-            if caller.has_expired:
-                raise Failure("unauthenticated", "The key has expired")
-            return caller
+            return self._holder_of(key) or await self._issuers_for(key).bearer_of(key)
         except Failure as failure:
             if failure.kind == "unauthenticated":
                 self.challenge(request, had_token=bool(credentials))
@@ -132,12 +124,7 @@ class Gate:
 
     async def bearer_of(self, key: str) -> Caller:
         """The holder of a key or an access token that a person has shown. Raises Failure."""
-        caller = self._callers.get(digest := hash_key(key)) or self._managed_holder(key, digest)
-        if caller is None and self._issuers and key.count(".") == 2:
-            return await self._issuers.bearer_of(key)
-        if caller is None or caller.has_expired:
-            raise Failure("unauthenticated", "The key is not known, or has expired")
-        return caller
+        return self._holder_of(key) or await self._issuers_for(key).bearer_of(key)
 
     def caller_of(self, principal: Principal) -> Caller:
         """The present rights of a principal that was stored, as for a run that resumes.
@@ -164,6 +151,17 @@ class Gate:
             return list(self._callers.values())
         self._managed.require_current()
         return [h for h in self._managed.holders.values() if h.name == principal.caller]
+
+    def _holder_of(self, key: str) -> KnownCaller | None:
+        holder = self._callers.get(digest := hash_key(key)) or self._managed_holder(key, digest)
+        if holder and holder.has_expired:
+            raise Failure("unauthenticated", "The key has expired")
+        return holder
+
+    def _issuers_for(self, token: str) -> "Issuers":
+        if self._issuers is None or token.count(".") != 2:
+            raise Failure("unauthenticated", "The key is not known")
+        return self._issuers
 
     def _managed_holder(self, key: str, digest: str) -> KnownCaller | None:
         if not key.startswith(KEY_PREFIX):

@@ -121,6 +121,7 @@ class Issuers:
             [*issuer.deny, *(pattern for grant in granted for pattern in grant.deny)],
             admin=any(grant.admin for grant in granted),
             approver=any(grant.approver for grant in granted),
+            account=f"iss:{hash_key(issuer.issuer)[-16:]}",  # a subject is unique only there
             bucket=self._bucket_of(name, issuer.rate_limit),
             claims=claims,
             user=None if acts_for_users else claims.get("sub") or subject,

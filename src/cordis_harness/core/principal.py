@@ -25,7 +25,7 @@ class Principal(msgspec.Struct, frozen=True):
     caller: str
     user: Any = None  # the token's subject; else `context.user_id`, on the caller's word
     claims: dict[str, Any] = {}  # of the caller's own token, verified
-    account: str | None = None  # a managed key's: its name may be another's before and after it
+    account: str | None = None  # `KIND:ID`, of a managed key or an issuer: names pass to others
 
     @property
     def owner(self) -> str:
@@ -39,6 +39,12 @@ class Principal(msgspec.Struct, frozen=True):
         if user is None or (type(user) is str and len(user) <= _MAX_KEPT_ID):
             return self.owner, user
         return self.owner, json_codec.digest(user).encode()
+
+
+def name_in(identity: Identity) -> str:
+    """The caller's, without its account."""
+    owner = identity[0]
+    return owner.split(":", 3)[3] if owner.startswith(":") else owner
 
 
 class Patterns:

@@ -161,12 +161,6 @@ def takes_no_connections(plugin: str) -> Failure:
     return Failure("not_found", f"No plugin named {shorten(plugin)!r} takes connections")
 
 
-def name_in(identity: Identity) -> str:
-    """The caller's, without the account of a managed key."""
-    owner = identity[0]
-    return owner.split(":", 2)[2] if owner.startswith(":") else owner
-
-
 def callback_path(plugin: str) -> str:
     """Each plugin has its own, so that one's issuer cannot pass off another's answer."""
     return f"/connect/{_in_path(plugin)}/callback"

@@ -18,9 +18,9 @@ import msgspec
 
 from cordis_harness.config.governance import OidcIssuer, is_oauth_url
 from cordis_harness.core.failure import Failure
-from cordis_harness.core.principal import Caller, Identity
+from cordis_harness.core.principal import Caller, Identity, name_in
 from cordis_harness.credentials import discovery, oauth
-from cordis_harness.credentials.broker import SIGN_IN_PATH, Broker, callback_path, name_in
+from cordis_harness.credentials.broker import SIGN_IN_PATH, Broker, callback_path
 from cordis_harness.credentials.oauth import AuthServer, Client, OAuthError, OAuthHttp, Token
 from cordis_harness.credentials.per_user import PerUser
 from cordis_harness.credentials.steps import Connected, Form, Redirect, Step
@@ -209,7 +209,7 @@ class Flows:
     def _issuer_of(self, identity: Identity) -> OidcIssuer | None:
         auth = self._broker.config().settings.auth
         issuers = auth.oidc if auth else ()
-        return next((one for one in issuers if identity[0].startswith(f"{one.name}:")), None)
+        return next((one for one in issuers if name_in(identity).startswith(f"{one.name}:")), None)
 
     def _http_for(self, issuer: OidcIssuer) -> OAuthHttp:
         pem = read_pem(issuer.ca_cert)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _EXCHANGE = "urn:ietf:params:oauth:grant-type:token-exchange"
 _ACCESS_TOKEN = "urn:ietf:params:oauth:token-type:access_token"
 _ABOUT_THE_SUBJECT = ("invalid_grant", "invalid_request", "invalid_token", "access_denied")
+_KEPT_PAST_EXPIRY_S = 600  # for a pipeline's later nodes
 
 
 class ClientCredentials(RenewingAccounts):
@@ -55,6 +56,7 @@ class ClientCredentials(RenewingAccounts):
 
 class _Exchanged(RenewedAccount):
     subject_token: str
+    subject_expires_at: float
     issuer: str
 
 
@@ -74,15 +76,25 @@ class TokenExchange(RenewingAccounts):
             message = f"{self.plugin} takes only calls that come with a user's access token"
             raise Failure("auth_required", message, suggestion="sign in, in place of using a key")
         if not (account := self._accounts.get(token)):
-            account = self._accounts[token] = _Exchanged(self)
-            account.subject_token, account.issuer = token, call.caller.claims["iss"]
-            if len(self._accounts) > MAX_ACCOUNTS:
-                self._accounts.popitem(last=False)
+            self._make_room()
+            account, claims = _Exchanged(self), call.caller.claims
+            account.subject_token, account.issuer = token, claims["iss"]
+            account.subject_expires_at = int(claims["exp"])
+            self._accounts[token] = account
         await self._make_usable(account)
         return account
 
     def refusal(self, call: Call) -> Failure:
         return Failure("auth_required", f"{self.plugin} refuses the token made from yours")
+
+    def _make_room(self) -> None:
+        """Callers' tokens are short-lived, so dead ones would soon fill all of it."""
+        accounts, long_ago = self._accounts, time.time() - _KEPT_PAST_EXPIRY_S
+        while accounts and (
+            len(accounts) >= MAX_ACCOUNTS
+            or next(iter(accounts.values())).subject_expires_at < long_ago
+        ):
+            accounts.popitem(last=False)
 
     async def _obtain(self, account: RenewedAccount) -> None:
         assert isinstance(account, _Exchanged)

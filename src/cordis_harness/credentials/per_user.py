@@ -167,11 +167,11 @@ class PerUser(RenewingAccounts):
             if not (account := self._by_owner.get(owner)):
                 account = self._by_owner[owner] = _Connected(self, identity)
                 account.owner = owner
+            self._recent[identity] = account  # even if it fails, or its pause would be forgotten
+            if len(self._recent) > MAX_ACCOUNTS:
+                self._recent.popitem(last=False)
             await self._make_usable(account)
             if not account.has_ended:
-                self._recent[identity] = account
-                if len(self._recent) > MAX_ACCOUNTS:
-                    self._recent.popitem(last=False)
                 return account
 
     async def _obtain(self, account: RenewedAccount) -> None:
@@ -194,16 +194,26 @@ class PerUser(RenewingAccounts):
                 return
             if token.refresh is None:
                 return
+            client = await self._client_for(account, row.connection)
             if await self._store.lease(row, _LEASE_S):
-                await self._refresh(account, row)
+                await self._refresh(account, row, client)
                 return
             await asyncio.sleep(_LEASE_POLL_S)
 
-    async def _refresh(self, account: _Connected, row: Row) -> None:
-        connection, client = row.connection, row.connection.client
-        assert client
-        if not client.is_registered:
-            client = msgspec.structs.replace(client, secret=self.settings.client_secret)
+    async def _client_for(self, account: _Connected, connection: Connection) -> Client:
+        """The secret is for today's token endpoint, and the refresh token for the stored one."""
+        stored = connection.client
+        assert stored
+        if stored.is_registered:
+            return stored
+        server = await self.provider.server(self.published)
+        if server.token_url != stored.token_url:
+            message = f"Your connection to {self.plugin} was made at an issuer that it has left"
+            raise self._auth_required(account.identity, message)
+        return msgspec.structs.replace(self.provider.client(server), resource=stored.resource)
+
+    async def _refresh(self, account: _Connected, row: Row, client: Client) -> None:
+        connection = row.connection
         try:
             token = await self.provider.http.token(
                 client, "refresh_token", refresh_token=connection.token.refresh

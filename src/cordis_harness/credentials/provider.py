@@ -11,6 +11,8 @@ from cordis_harness.backends.http import HttpClient
 from cordis_harness.config.harness import PluginSource
 from cordis_harness.credentials import discovery, oauth
 from cordis_harness.credentials.oauth import AuthServer, Client, OAuthError, OAuthHttp, Unreachable
+from cordis_harness.database.errors import DatabaseError
+from cordis_runtime import tasks
 
 if TYPE_CHECKING:
     from cordis_harness.credentials.broker import Broker
@@ -24,26 +26,40 @@ class Provider:
         assert source.config.credentials
         self._source, self._broker, self._settings = source, broker, source.config.credentials
         self.http = OAuthHttp(source.issuer_ca_cert)
-        self._finding = asyncio.Lock()
+        self._finding: dict[str | None, asyncio.Task[AuthServer]] = {}
         self._known: dict[str | None, tuple[AuthServer, float]] = {}  # by the issuer asked for
 
     async def server(self, published: Published | None, issuer: str | None = None) -> AuthServer:
         """`issuer` is used if the settings name none. Raises OAuthError, or DatabaseError."""
-        async with self._finding:
-            server, until = self._known.get(issuer, (None, 0.0))
-            if server is None or time.monotonic() >= until:
-                try:
-                    server = self._as_set(await self._find(published, issuer))
-                except Unreachable:
-                    if server is None:
-                        raise
-                self._known[issuer] = server, time.monotonic() + _KEEP_S
+        server, until = self._known.get(issuer, (None, 0.0))
+        if server and time.monotonic() < until:
             return server
+        finding = self._finding.get(issuer)
+        if finding is None or finding.done():  # one search, and its failure, serves all who wait
+            finding = self._finding[issuer] = tasks.spawn(
+                self._learn(published, issuer, server), expected=(OAuthError, DatabaseError)
+            )
+        try:
+            return await asyncio.shield(finding)
+        except DatabaseError as error:
+            raise error.replace() from None
 
     def client(self, server: AuthServer) -> Client:
         own = self._settings
         assert own.client_id
         return oauth.known_client(server, own.client_id, own.client_secret, own.client_auth)
+
+    async def _learn(
+        self, published: Published | None, issuer: str | None, earlier: AuthServer | None
+    ) -> AuthServer:
+        try:
+            server = self._as_set(await self._find(published, issuer))
+        except (Unreachable, DatabaseError):
+            if earlier is None:
+                raise
+            server = earlier
+        self._known[issuer] = server, time.monotonic() + _KEEP_S
+        return server
 
     async def _find(self, published: Published | None, issuer: str | None) -> AuthServer:
         own, config = self._settings, self._source.config

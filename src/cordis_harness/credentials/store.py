@@ -181,7 +181,8 @@ class Store:
 
 def _stored(owner: str, plugin: str | None) -> list[sa.ColumnElement[bool]]:
     c = connections.c
-    return [c.owner == owner, c.value.is_not(None), *([c.plugin == plugin] if plugin else [])]
+    of_plugin = [] if plugin is None else [c.plugin == plugin]
+    return [c.owner == owner, c.value.is_not(None), *of_plugin]
 
 
 def _same(row: Row) -> list[sa.ColumnElement[bool]]:
