@@ -303,3 +303,26 @@ async def test_keys_and_a_linked_config_are_hidden_also_once_the_link_moves(conf
         while await seen() != b"\n":
             await asyncio.sleep(0.05)
     await child.stop()
+
+
+async def test_the_lock_file_is_read_only_also_once_it_is_replaced(confined, tmp_path):
+    (lock := tmp_path / "cordis.lock").write_text("first\n")
+    script = """while read _; do
+        if [ -w cordis.lock ]; then echo open; continue; fi
+        echo own >own; { cp own cordis.lock; mv own cordis.lock; rm cordis.lock; } 2>/dev/null
+        cat cordis.lock
+    done"""
+    child = await confined("sh", "-c", script, hidden=Hidden(tmp_path / "hidden", tmp_path / "a"))
+
+    async def seen():
+        child.process.stdin.write(b"\n")
+        return await child.process.stdout.readline()
+
+    assert await seen() == b"first\n"
+    (tmp_path / "new").write_text("second\n")
+    (tmp_path / "new").rename(lock)  # as `cordis lock` does
+    async with asyncio.timeout(30):
+        while (line := await seen()) == b"open\n":
+            await asyncio.sleep(0.05)
+    assert line == lock.read_bytes() == b"second\n"
+    await child.stop()

@@ -1,4 +1,4 @@
-"""What a plugin's processes must not read."""
+"""What a plugin's processes must not read, or not change."""
 
 import contextlib
 import os
@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+LOCK_FILE = "cordis.lock"
 _ENV_FILE = r"\.env(?!\.(?:example|sample|template)$)(?:\..+)?|.+\.env"
 
 
@@ -29,3 +30,8 @@ class Hidden:
                     paths += (Path(folder, n) for n in os.listdir(folder) if secret.fullmatch(n))
         spared = set(map(os.path.realpath, self.spared))
         return sorted({os.path.realpath(p) for p in paths if os.path.isfile(p)} - spared)
+
+    def read_only(self, folders: list[str]) -> list[str]:
+        """As `files`. With the lock file open to it, a server could accept its own new tools."""
+        paths = (os.path.realpath(Path(folder, LOCK_FILE)) for folder in folders)
+        return sorted(set(filter(os.path.isfile, paths)))

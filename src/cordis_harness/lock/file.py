@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from cordis_harness.config.harness import ConfigFile
+from cordis_harness.config.hidden import LOCK_FILE
 from cordis_harness.core.files import replace_file
 from cordis_harness.lock.definitions import Definitions, read_packed
 from cordis_protocol import json_codec
@@ -32,7 +33,7 @@ class _Outer(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def lock_path(config: ConfigFile) -> Path:
-    return config.directory / "cordis.lock"
+    return config.directory / LOCK_FILE
 
 
 def read_lock(path: Path, *, packed: bool = False) -> Lock | None:

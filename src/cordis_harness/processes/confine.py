@@ -3,6 +3,7 @@
     python -I -S confine.py DESCRIPTOR PATH... -- [COMMAND...]
     python -I -S confine.py again FILE... -- PID...
 
+A path with `ro:` before it is a file that stays readable, and cannot be changed or removed.
 The second form covers files anew for commands that are running, and prints why it failed.
 The first writes why it failed to DESCRIPTOR, which closes when the command starts. It is a
 process of its own because the gateway has threads, and imports little as every child waits for it.
@@ -21,6 +22,7 @@ _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
 _MS_RDONLY, _MS_REC, _MS_SLAVE = 0x1, 0x4000, 0x80000
 _MS_NOSUID, _MS_NODEV, _MS_NOEXEC, _MS_REMOUNT, _MS_BIND = 0x2, 0x4, 0x8, 0x20, 0x1000
 _PR_CAPBSET_DROP, _CAP_SYS_ADMIN = 24, 21
+READ_ONLY = "ro:"
 _SIGPIPE, _SIGXFSZ = 13, 25  # Python ignores these, and the command would inherit that
 
 
@@ -70,14 +72,25 @@ def _enter_namespaces() -> None:
         raise OSError(0, "ids cannot be mapped in a user namespace")
 
 
+def is_exposed(file: str, root: str = "") -> bool:
+    """Whether it is there, and not covered yet. `root` is that of another process."""
+    path = root + file.removeprefix(READ_ONLY)
+    try:
+        is_shut = file.startswith(READ_ONLY) and os.statvfs(path).f_flag & os.ST_RDONLY
+    except OSError:
+        return False
+    return not is_shut and os.path.isfile(path)
+
+
 def _cover(paths: tuple[str, ...]) -> None:
-    """Skips what has gone, or is covered already."""
-    for path in map(os.fsencode, paths):
+    for given in paths:
+        path = os.fsencode(given.removeprefix(READ_ONLY))
         if os.path.isdir(path):
             _call("mount", b"cordis", path, b"tmpfs", _MS_RDONLY, b"mode=555")
-        elif os.path.isfile(path):
+        elif is_exposed(given):
             shut = _MS_RDONLY | _MS_NOSUID | _MS_NODEV | _MS_NOEXEC
-            _call("mount", b"/dev/null", path, None, _MS_BIND, None)
+            cover = path if given.startswith(READ_ONLY) else b"/dev/null"
+            _call("mount", cover, path, None, _MS_BIND, None)
             _call("mount", None, path, None, _MS_REMOUNT | _MS_BIND | shut, None)
 
 

@@ -10,7 +10,8 @@ import os
 import time
 from subprocess import DEVNULL, PIPE
 
-from cordis_harness.config.hidden import Hidden
+from cordis_harness.config.hidden import LOCK_FILE, Hidden
+from cordis_harness.processes.confine import is_exposed
 from cordis_harness.processes.isolation import files_of, recovering
 from cordis_runtime.tasks import spawn
 
@@ -61,15 +62,15 @@ class _Watch:
     def _changes(self) -> list[float]:
         """When each file last changed, and the list of names beside the config."""
         config = self._hidden.config
-        paths = (*self._hidden.keys, *((config, config.parent) if config else ()))
-        return list(map(_changed_at, paths))
+        beside = (config, config.with_name(LOCK_FILE), config.parent) if config else ()
+        return list(map(_changed_at, (*self._hidden.keys, *beside)))
 
     async def _cover(self) -> None:
         files = files_of(self._hidden)
         exposed = [
             str(process.pid)
             for process in self._processes
-            if any(os.path.isfile(f"/proc/{process.pid}/root{file}") for file in files)
+            if any(is_exposed(file, f"/proc/{process.pid}/root") for file in files)
         ]
         if not exposed:
             return

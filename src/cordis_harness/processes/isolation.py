@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 from cordis_harness.config.hidden import Hidden
+from cordis_harness.processes.confine import READ_ONLY
 
 log = logging.getLogger("cordis.gateway")
 
@@ -30,7 +31,9 @@ def confinement(hidden: Hidden | None, cwd: Path, descriptor: int) -> list[str]:
 
 
 def files_of(hidden: Hidden) -> list[str]:
-    return hidden.files(_places_of(hidden.config.parent) if hidden.config else [])
+    """As `confine.py` takes them."""
+    folders = _places_of(hidden.config.parent) if hidden.config else []
+    return [*hidden.files(folders), *(READ_ONLY + file for file in hidden.read_only(folders))]
 
 
 def recovering(pids: list[str], files: list[str]) -> list[str]:
