@@ -2,6 +2,7 @@ from types import SimpleNamespace
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from cordis_harness.auth.access import Access, Gate
 from cordis_harness.auth.callers import new_buckets
@@ -62,10 +63,11 @@ def test_a_stored_token_has_the_rights_that_its_claims_give_now(gate_of):
     gate = gate_of("""auth: {oidc: [{issuer: "https://id.example", audience: [a],
         grants: [{claim: groups, value: leads, allow: [one], approver: true}]}]}""")
     claims = {"iss": "https://id.example", "sub": "ann", "groups": ["leads"], "exp": 1}
-    ann = gate.caller_of(Principal("oidc:ann", "ann", claims))
+    stored = gate._issuers.caller_with(claims).principal({})
+    ann = gate.caller_of(stored)
     assert (ann.may("one"), ann.may("two"), ann.approver, ann.admin) == (True, False, True, False)
     with pytest.raises(Failure, match="no longer works"):
-        gate.caller_of(Principal("oidc:ann", "ann", claims | {"iss": "https://other.example"}))
+        gate.caller_of(replace(stored, claims=claims | {"iss": "https://other.example"}))
 
 
 async def test_a_name_that_is_added_again_is_another_principal(gate_of, managed):

@@ -40,7 +40,6 @@ class Rule:
         self.evaluate = verdicts.remembering(expression)
         paths = of_calls.paths_of(expression)
         self._params = [steps[1:] for steps in paths if steps[0] == "params"]
-        self.reads_caller = any(steps[0] == "caller" for steps in paths)
         if self._result_type() not in (None, "boolean"):
             raise ExpressionError("it must give true or false")
 
@@ -181,16 +180,14 @@ class RuleLayer:
 
 
 def _guarded(target: Target, rules: list[Rule], inner: Service) -> Service:
-    reads_caller = any(rule.reads_caller for rule in rules)
     hands_on = target.kind == "pipeline" or bool(target.calls)
     has_warned = False
 
     def guarded(call: Call) -> Awaitable[Reply]:
         nonlocal has_warned
-        scope = of_calls.scope_of(call.request, reads_caller)
         for rule in rules:
             try:
-                verdict = rule.evaluate(scope)
+                verdict = rule.evaluate(call.request)
                 if verdict is True:
                     continue
                 cause = None if verdict is False else "it gives neither true nor false"

@@ -21,11 +21,9 @@ def paths_of(expression: Expression) -> list[tuple[Step, ...]]:
     return paths
 
 
-def scope_of(request: CallRequest, with_caller: bool = True) -> Scope:
-    names: dict[str, Any] = {"params": request.params, "context": request.context}
-    if with_caller:
-        principal = request.principal
-        names["caller"] = {"name": principal.caller, "claims": principal.claims}
-        if principal.user is not None:  # or a null param would equal a missing user
-            names["caller"]["user"] = principal.user
-    return Scope(names, {})
+def scope_of(request: CallRequest) -> Scope:
+    principal = request.principal
+    caller: dict[str, Any] = {"name": principal.caller, "claims": principal.claims}
+    if principal.user is not None:  # or a null param would equal a missing user
+        caller["user"] = principal.user
+    return Scope({"params": request.params, "context": request.context, "caller": caller}, {})

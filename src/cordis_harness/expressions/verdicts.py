@@ -2,43 +2,69 @@
 
 import itertools
 import marshal
+import operator
 from collections.abc import Callable
 from typing import Any
 
+from cordis_harness.core.call import CallRequest
 from cordis_harness.expressions.expression import Expression
-from cordis_harness.expressions.paths import ExpressionError, Root, Scope
+from cordis_harness.expressions.of_calls import scope_of
+from cordis_harness.expressions.paths import ExpressionError, Root
+from cordis_harness.expressions.source import Read
 
 MAX_KEPT, MAX_KEY_BYTES = 32_768, 512
 _WITHOUT_SHARING = 2  # later versions of `marshal` write equal values in several ways
+_NO_VALUE = ...  # CEL is given none, whatever the cause
 
 _kept: dict[bytes, bool] = {}  # of all rules together
 _numbers = itertools.count()
 
 
-def remembering(expression: Expression) -> Callable[[Scope], Any]:
-    """Its `evaluate`. Only true and false are kept, so every error is met and worded anew."""
-    evaluate, number = expression.evaluate, next(_numbers)
+def remembering(expression: Expression) -> Callable[[CallRequest], Any]:
+    """What it gives for a call. Only true and false are kept, so every error is met anew."""
+
+    def evaluate(request: CallRequest) -> Any:
+        return expression.evaluate(scope_of(request))
+
     if expression.path or any(read.path.root is Root.NOW for read in expression.reads):
         return evaluate
-    readers = [read.path.read if read.wanted == "value" else read.get for read in expression.reads]
+    number, readers = next(_numbers), list(map(_reader, expression.reads))
 
-    def verdict_on(scope: Scope) -> Any:
-        values: list[Any] = [number]
+    def verdict_on(request: CallRequest) -> Any:
+        values = [number]
         for read in readers:
-            try:
-                values.append(read(scope))
-            except ExpressionError:
-                values.append(...)  # CEL is given no value, whatever the cause
+            values.append(read(request))
         try:
             key = marshal.dumps(values, _WITHOUT_SHARING)  # unlike ==, it tells 1, 1.0 and true
         except ValueError:  # a Decimal
-            return evaluate(scope)
+            return evaluate(request)
         if len(key) > MAX_KEY_BYTES:
-            return evaluate(scope)
-        if (verdict := _kept.get(key)) is None and type(verdict := evaluate(scope)) is bool:
+            return evaluate(request)
+        if (verdict := _kept.get(key)) is None and type(verdict := evaluate(request)) is bool:
             if len(_kept) >= MAX_KEPT:
                 _kept.clear()
             _kept[key] = verdict
         return verdict
 
     return verdict_on
+
+
+def _reader(read: Read) -> Callable[[CallRequest], Any]:
+    """The usual fields are taken from the request, as making a scope would cost the most."""
+    match read.wanted, *read.path.steps:
+        case "value", "params", str(name):
+            return lambda request: request.params.get(name, _NO_VALUE)
+        case "value", "caller", "claims", str(name):
+            return lambda request: request.principal.claims.get(name, _NO_VALUE)
+        case "value", "caller", "name":
+            return operator.attrgetter("principal.caller")
+        case "value", "caller", "user":
+            return operator.attrgetter("principal.user")
+
+    def any_other(request: CallRequest) -> Any:
+        try:
+            return read.get(scope_of(request))
+        except ExpressionError:
+            return _NO_VALUE
+
+    return any_other

@@ -10,7 +10,6 @@ from cordis_harness.core.call import Call, Reply, Service
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import GATEWAY
 from cordis_harness.core.target import Target
-from cordis_harness.expressions import of_calls
 from cordis_harness.expressions.paths import ExpressionError
 from cordis_harness.pipelines.registry import check_input
 from cordis_harness.runs.journal import step_of
@@ -61,7 +60,7 @@ def _condition(target: Target) -> Callable[[Call], bool]:
     def holds(call: Call) -> bool:
         rule.mark_judged(call)
         try:
-            return rule.evaluate(of_calls.scope_of(call.request, rule.reads_caller)) is not False
+            return rule.evaluate(call.request) is not False
         except ExpressionError:
             return True
 
