@@ -85,7 +85,8 @@ def idempotency_header(key: object) -> dict[str, str]:
         return {}
     if not (isinstance(key, str) and 0 < len(key) <= 255 and key.isascii() and key.isprintable()):
         raise ValueError("an idempotency key is a string of 1 to 255 printable ASCII characters")
-    return {"idempotency-key": f'"{key}"'}
+    escaped = key.replace("\\", "\\\\").replace('"', '\\"')
+    return {"idempotency-key": f'"{escaped}"'}
 
 
 def _tools(format: Format, strict: bool) -> _Request:
@@ -215,7 +216,7 @@ class Client(_Base):
         return [run_of({"run": run}) for run in listed["runs"]]
 
     def approve(self, run_id: str, *, approval_id: str | None = None) -> Run:
-        """With `approval_id`, only if the run still waits for the calls that were shown."""
+        """Approves the wait that `approval_id` names; without it, the run's first."""
         return run_of(self._send(_decide(run_id, "approve", approval_id, None), "run"))
 
     def reject(

@@ -1,13 +1,18 @@
 """Calls that wait for a person."""
 
+import contextlib
+import sqlite3
 import time
+
+import httpx
+import pytest
 
 from tests.support import ways_in
 from tests.support.audit_log import audit_records
 from tests.support.fake_plugin import Raw
 from tests.support.gateway import kind
 from tests.support.metrics import Metrics
-from tests.support.processes import at_once, cordis, eventually
+from tests.support.processes import at_once, cordis, eventually, needs
 from tests.support.runs import KEYS, decide, key_of, node, reached, submit
 
 
@@ -41,6 +46,48 @@ def test_a_waiting_call_survives_a_restart_and_runs_once(site):
     winner, name = racers[answers.index(200)]
     [record] = eventually(lambda: audit_records(winner.data_dir, action_type="approve"))
     assert (record["caller"], record["method"], record["detail"]) == (name, "write", {"run": run})
+
+
+def test_an_approval_is_audited_before_it_is_stored(local_site):
+    site = local_site
+    site.set("writer", approval=True)
+    gateway = site.start()
+    run = submit(gateway, "writer", headers={})
+    with contextlib.closing(sqlite3.connect(gateway.data_dir / "cordis.db")) as database:
+        database.execute("BEGIN IMMEDIATE")
+        with pytest.raises(httpx.ReadTimeout):
+            gateway.http.post(f"/v1/runs/{run}/approve", headers=key_of("ann"), timeout=0.3)
+        [record] = eventually(lambda: audit_records(gateway.data_dir, action_type="intent"))
+        gateway.kill()
+    assert (record["caller"], record["detail"]) == ("ann", {"run": run, "action": "approve"})
+
+
+def test_one_person_can_approve_on_a_gateway_with_no_keys(local_site, start_gateway):
+    site = local_site
+    site.set("writer", approval=True)
+    gateway = start_gateway({"plugins": site.config["plugins"]})
+    run = gateway.cli("call", "writer", "tag=mine", "--detach").stdout.strip()
+    assert gateway.cli("runs", "approve", run).stdout == "approved\n"
+    site.wait_for("mine")
+
+
+def test_resources_and_prompts_cannot_wait_and_are_refused(start_gateway):
+    server = {"protocol": "mcp", "command": [needs("mcp-server-everything")]}
+    settings = {"all": True, "some": "writes"}
+    plugins = [{"name": name, "approval": value, **server} for name, value in settings.items()]
+    gateway = start_gateway({"plugins": plugins})
+
+    def ask(method, **params):
+        message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+        return gateway.http.post("/mcp", json=message).json()
+
+    for name in settings:
+        read = ask("resources/read", uri=f"cordis://{name}/demo://resource/dynamic/text/1")
+        for answer in (read, ask("prompts/get", name=f"{name}__simple-prompt")):
+            if name == "all":
+                assert "needs approval" in answer["error"]["message"]
+            else:
+                assert "result" in answer
 
 
 def test_no_way_in_runs_it_unapproved(local_site):
@@ -101,9 +148,13 @@ def test_nodes_and_items_wait_while_the_rest_goes_on(local_site):
     assert site.tags == ["beside", "first", "free"]
 
     assert decide(gateway, run, approval_id=first["id"]).status_code == 200
-    assert [call["node"] for call in shown(gateway, run)["calls"]] == ["ask_last"]
+    second = shown(gateway, run)
+    assert [call["node"] for call in second["calls"]] == ["ask_last"]
     assert decide(gateway, run, approval_id=first["id"]).status_code == 409
-    decide(gateway, run)
+    assert decide(gateway, run).status_code == 409  # it may be a repeat of the first
+    unseen = gateway.cli("runs", "approve", run, "--yes", env={"CORDIS_API_KEY": KEYS[2]["key"]})
+    assert (unseen.returncode, "approval_id" in unseen.stderr) == (1, True)
+    assert decide(gateway, run, approval_id=second["id"]).status_code == 200
     assert reached(gateway, run)["meta"]["status"] == "success"
     assert site.tags == ["ask1", "ask2", "ask_last", "beside", "first", "free"]
 

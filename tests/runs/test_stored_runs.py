@@ -3,7 +3,9 @@
 import sqlite3
 from decimal import Decimal
 
+from cordis_client.client import idempotency_header
 from cordis_protocol import json_codec
+from tests.support import ways_in
 from tests.support.audit_log import audit_records
 from tests.support.fake_plugin import Raw
 from tests.support.gateway import kind
@@ -215,10 +217,12 @@ def test_a_key_holds_for_streamed_answers_and_chat_tools(local_site):
     site.pipeline("flow", [node("a")])
     gateway = site.start()
     headers = {"idempotency-key": "k", "accept": "text/event-stream"}
-    first, second = (gateway.call(target="flow", headers=headers).text for _ in range(2))
-    assert "event: node" in first
-    assert "event: result" in first
-    assert 'event: result\ndata: {"result":{"tag":"a"}' in second
+    first, second = (gateway.call(target="flow", headers=headers) for _ in range(2))
+    assert "event: node" in first.text
+    assert "event: result" in first.text
+    assert 'event: result\ndata: {"result":{"tag":"a"}' in second.text
+    assert ['"replayed":true' in answer.text for answer in (first, second)] == [False, True]
+    assert ["idempotent-replayed" in one.headers for one in (first, second)] == [False, True]
 
     def execute(*tags):
         calls = [
@@ -227,11 +231,57 @@ def test_a_key_holds_for_streamed_answers_and_chat_tools(local_site):
         ]
         return gateway.http.post("/v1/tools/execute", json={"tool_calls": calls}, headers=headers)
 
-    assert execute("x", "y").json()["messages"] == execute("x", "y").json()["messages"]
-    assert execute("z").json()["meta"]["calls"][0]["error"]["data"] == {
-        "kind": "idempotency_conflict"
-    }
+    first, second = execute("x", "y"), execute("x", "y")
+    assert first.json()["messages"] == second.json()["messages"]
+    for answer, mark in ((first, None), (second, True)):
+        assert [meta.get("replayed") for meta in answer.json()["meta"]["calls"]] == [mark] * 2
+        assert answer.headers.get("idempotent-replayed") == (mark and "true")
+    for others in ("z", "x", "xyz"):
+        assert kind(execute(*others)) == "idempotency_conflict"
     assert site.tags == ["a", "x", "y"]
+
+
+def test_a_key_holds_over_mcp(local_site):
+    gateway = local_site.start()
+
+    def call(tag, meta=None, headers=None):
+        return ways_in.mcp_legacy(gateway, "writer__write", {"tag": tag}, meta, headers)
+
+    header, own = {"idempotency-key": '"k"'}, "cordis/idempotency_key"
+    assert "replayed" not in call("a", headers=header).meta
+    assert call("a", headers=header).meta["replayed"]
+    assert call("a", {own: "k"}).meta["replayed"]
+    assert call("b", headers=header).kind == "idempotency_conflict"
+    assert call("c", {own: "other"}, header).kind is None
+    assert call("d", {own: 5}).kind == "invalid_request"
+    assert local_site.tags == ["a", "c"]
+
+
+def test_a_quoted_key_is_the_text_within_its_quotes(local_site):
+    gateway = local_site.start()
+
+    def call(key):
+        return gateway.call(target="writer", headers={"idempotency-key": key})
+
+    assert kind(call('""')) == "invalid_request"
+    assert "replayed" not in call('a"b\\').json()["meta"]
+    assert call(r'"a\"b\\"').json()["meta"]["replayed"]
+    assert call(idempotency_header('a"b\\')["idempotency-key"]).json()["meta"]["replayed"]
+
+
+def test_a_revoked_key_stops_its_run(local_site):
+    site = local_site
+    site.pipeline("flow", [node("a"), node("b", after="a")])
+    gateway, root = site.start(), key_of("root")
+    key = gateway.http.post("/api/v1/keys", json={"name": "brief"}, headers=root).json()["key"]
+    site.hold("a")
+    run = submit(gateway, "flow", headers=ASYNC | {"authorization": f"Bearer {key}"})
+    site.wait_for("a")
+    assert gateway.http.delete("/api/v1/keys/brief", headers=root).status_code == 200
+    site.release("a")
+    error = reached(gateway, run, "failed", who="root")["error"]["data"]
+    assert (error["kind"], error["maybe_executed"]) == ("forbidden", True)
+    assert site.tags == ["a"]
 
 
 def test_a_lost_database_does_not_use_up_a_plugins_slots(shared_site, postgres):

@@ -15,7 +15,7 @@ from cordis_harness.api.envelope import (
     parse_body,
 )
 from cordis_harness.api.router import Router
-from cordis_harness.api.runs import call_once, key_of
+from cordis_harness.api.runs import KeyedCall, key_of
 from cordis_harness.auth.access import Access
 from cordis_harness.catalog.dispatcher import Dispatcher
 from cordis_harness.core.call import Call, Name
@@ -23,7 +23,7 @@ from cordis_harness.core.failure import Failure, wrong_type
 from cordis_harness.core.principal import Caller
 from cordis_harness.core.target import Outcome, Target
 from cordis_harness.policies import intake
-from cordis_harness.runs.runs import Runs
+from cordis_harness.runs.runs import Key, Runs
 from cordis_harness.toolset import chat_format, cutting, wording
 from cordis_harness.toolset.chat_format import FORMATS, Answer, Format, ToolCall
 from cordis_harness.toolset.search import mode
@@ -31,7 +31,7 @@ from cordis_harness.toolset.search.finder import DEFAULT_LIMIT, MAX_LIMIT, Finde
 from cordis_harness.toolset.selection import Selection, of_query
 from cordis_harness.toolset.tool import result_limit
 from cordis_harness.toolset.tools import Toolset
-from cordis_protocol import large_json, trace
+from cordis_protocol import json_codec, large_json, trace
 from cordis_protocol.names import did_you_mean, shorten
 from cordis_runtime import tasks
 from cordis_runtime.http import Request, Response, json_response
@@ -81,16 +81,31 @@ class ChatRoutes:
         shared = new_call(request, caller, "chat", Name("tool", None), None, fields.get("context"))
         intake.apply_bounds(shared, fields)
         key = key_of(request)
+        keyed = await self._keyed(request, key, shared, wanted) if key else None
         running = [
-            self._answer(one, shared, format, selection, key and f"{key}\n{index}")
+            self._answer(one, shared, format, selection, keyed[index] if keyed else None)
             for index, one in enumerate(wanted)
         ]
         done = [await running[0]] if len(running) == 1 else await tasks.gather(running)
         meta = {"trace_id": shared.request.trace_id, "calls": [answer.meta for answer in done]}
         return json_response({"messages": format.messages(done), "meta": meta})
 
+    async def _keyed(
+        self, request: Request, key: Key, shared: Call, wanted: list[ToolCall]
+    ) -> list[KeyedCall]:
+        """Each call is a run of its own. A model's ids are no part of what is asked."""
+        batch = json_codec.digest([(one.name, one.arguments) for one in wanted])
+        keys = [Key(f"{key.text}\n{index}", batch) for index in range(len(wanted))]
+        await self.runs.check_keys(shared, keys)
+        return [KeyedCall(self.runs, request, one) for one in keys]
+
     async def _answer(
-        self, wanted: ToolCall, shared: Call, format: Format, selection: Selection, key: str | None
+        self,
+        wanted: ToolCall,
+        shared: Call,
+        format: Format,
+        selection: Selection,
+        keyed: KeyedCall | None,
     ) -> Answer:
         call = msgspec.structs.replace(shared, span_id=trace.new_span_id())
 
@@ -102,9 +117,11 @@ class ChatRoutes:
         except Failure as failure:
             outcome = self.dispatcher.refuse(call, failure.detached())
         else:
-            outcome = await self._outcome(call, selection, key)
+            outcome = await self._outcome(call, selection, keyed)
         result = self.toolset.result_of(outcome)
         meta = answers.meta_of(call, result)
+        if keyed:
+            meta |= keyed.meta
         limit = result_limit(call.caller, outcome.target)
         if isinstance(result, Failure):
             blocks = wording.failure_blocks(result)
@@ -115,7 +132,7 @@ class ChatRoutes:
             await large_json.let_others_run()
         return Answer(wanted, cutting.cut(blocks, limit) if limit else blocks, False, meta)
 
-    async def _outcome(self, call: Call, selection: Selection, key: str | None) -> Outcome:
+    async def _outcome(self, call: Call, selection: Selection, keyed: KeyedCall | None) -> Outcome:
         """Search's two tools need no `mode`, unless a real tool has their name."""
         name = call.request.name.text or ""
         is_indirect = name in mode.NAMES and (
@@ -130,8 +147,8 @@ class ChatRoutes:
             selection.require(call.request.name.text or "", target)
             return self.toolset.restore(target, arguments)
 
-        if key:
-            return await call_once(self.runs, call, adapt, key)
+        if keyed:
+            return await keyed.make(call, adapt)
         return await self.dispatcher.call(call, adapt)
 
 

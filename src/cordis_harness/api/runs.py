@@ -5,7 +5,7 @@ import functools
 import re
 import time
 import typing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from cordis_harness.api import answers, streamed
@@ -17,7 +17,7 @@ from cordis_harness.core.failure import Failure, wrong_type
 from cordis_harness.core.principal import GATEWAY, Caller
 from cordis_harness.core.target import Adapt, Outcome
 from cordis_harness.runs.record import PendingCall, Run, Status
-from cordis_harness.runs.runs import RUN_ID, Runs, sees_all
+from cordis_harness.runs.runs import RUN_ID, Key, Runs, sees_all
 from cordis_harness.runs.starter import waiting
 from cordis_harness.runs.upkeep import timestamp
 from cordis_protocol import json_codec
@@ -26,7 +26,9 @@ from cordis_runtime.http import Request, Response, json_response
 MAX_WAIT_MS = 300_000
 _MAX_LISTED = 500
 _MAX_REASON = 1000
-_KEY = re.compile(r'"([ -~]{1,255})"|([ -~]{1,255})')
+_KEY = re.compile(r"[ -~]{1,255}")
+_QUOTED = re.compile(r'"((?:[^"\\]|\\["\\])*)"')  # a string of RFC 8941
+_REPLAYED = ("idempotent-replayed", "true")
 _RESPOND_ASYNC = re.compile(r"(^|,)\s*respond-async\s*([,;]|$)", re.IGNORECASE)
 
 
@@ -42,12 +44,13 @@ async def answer_as_run(
     detach = _prefers_async(request)
     key = key_of(request)
     if key and not detach and streamed.wants_events(request):
-        return await streamed.with_progress(request, call, call_once(runs, call, adapt, key))
+        keyed = KeyedCall(runs, request, key)
+        return await streamed.with_progress(request, call, keyed.make(call, adapt), keyed.meta)
     submitted = await runs.submit(call, adapt, key=key, detach=detach)
     if isinstance(submitted, Outcome):
         return await streamed.answer(request, call, submitted.result)
     run, is_repeat = submitted
-    headers = [("idempotent-replayed", "true")] if is_repeat else []
+    headers = [_REPLAYED] if is_repeat else []
     if detach or (result := run.result) is None:
         headers += [("preference-applied", "respond-async")] if detach else []
         response = answers.accepted({"id": run.id, "status": run.status})
@@ -58,16 +61,31 @@ async def answer_as_run(
     return Response(response.status, response.body, [*response.headers, *headers])
 
 
-async def call_once(runs: Runs, call: Call, adapt: Adapt | None, key: str) -> Outcome:
-    """As `Dispatcher.call`, but under an idempotency key."""
-    name = call.request.name
-    submitted = await runs.submit(call, adapt, key=key, detach=False)
-    if isinstance(submitted, Outcome):
-        return submitted
-    target = None
-    with contextlib.suppress(Failure):
-        target = runs.parts.dispatch.find(name, call.caller)
-    return Outcome(submitted.run.result or waiting(submitted.run), target)
+@dataclass
+class KeyedCall:
+    """A call under an idempotency key, for a way in that words its own answer."""
+
+    runs: Runs
+    request: Request
+    key: Key
+    run: Run | None = None
+    meta: dict[str, Any] = field(default_factory=dict)  # for the answer's, if it is a replay
+
+    async def make(self, call: Call, adapt: Adapt | None) -> Outcome:
+        """In place of `Dispatcher.call`."""
+        name = call.request.name
+        submitted = await self.runs.submit(call, adapt, key=self.key, detach=False)
+        if isinstance(submitted, Outcome):
+            return submitted
+        run = self.run = submitted.run
+        if submitted.is_repeat:
+            self.meta.update(run.meta, replayed=True)
+            if _REPLAYED not in (headers := self.request.reply_headers or []):
+                self.request.reply_headers = [*headers, _REPLAYED]
+        target = None
+        with contextlib.suppress(Failure):
+            target = self.runs.parts.dispatch.find(name, call.caller)
+        return Outcome(run.result or waiting(run), target)
 
 
 def body_of(run: Run, viewer: Caller) -> dict[str, Any]:
@@ -172,9 +190,15 @@ def _prefers_async(request: Request) -> bool:
     return bool(_RESPOND_ASYNC.search(request.headers.get("prefer") or ""))
 
 
-def key_of(request: Request) -> str | None:
+def key_of(request: Request) -> Key | None:
     if "idempotency-key" not in request.headers:
         return None
-    if found := _KEY.fullmatch(request.headers.get("idempotency-key") or ""):
-        return found[1] or found[2]
+    text = request.headers.get("idempotency-key") or ""
+    quoted = _QUOTED.fullmatch(text)
+    return as_key(re.sub(r"\\(.)", r"\1", quoted[1]) if quoted else text)
+
+
+def as_key(text: Any) -> Key:
+    if type(text) is str and _KEY.fullmatch(text):
+        return Key(text)
     raise Failure("invalid_request", "An Idempotency-Key is 1 to 255 characters of ASCII")

@@ -23,8 +23,10 @@ def wants_events(request: Request) -> bool:
     return sse.CONTENT_TYPE in request.headers.get("accept", "")
 
 
-async def answer(request: Request, call: Call, result: Reply | Failure) -> Response | None:
-    body = answers.body_of(call, result)
+async def answer(
+    request: Request, call: Call, result: Reply | Failure, meta: dict[str, Any] | None = None
+) -> Response | None:
+    body = _body_of(call, result, meta)
     if not _is_large(body):
         return answers.response_of(result, body)
     head = answers.response_of(result, None)
@@ -33,11 +35,12 @@ async def answer(request: Request, call: Call, result: Reply | Failure) -> Respo
 
 
 async def with_progress(
-    request: Request, call: Call, running: Awaitable[Outcome]
+    request: Request, call: Call, running: Awaitable[Outcome], meta: dict[str, Any] | None = None
 ) -> Response | None:
     """A call that fails before its first event gets an ordinary answer, with its status.
 
-    So does one that succeeds with none, if the caller accepts JSON too.
+    So does one that succeeds with none, if the caller accepts JSON too. `meta` joins the
+    answer's, as it is once `running` has ended.
     """
     with (
         contextlib.closing(EventStream(request)) as stream,
@@ -53,12 +56,19 @@ async def with_progress(
         succeeded = isinstance(result, Reply)
         takes_json = "application/json" in request.headers.get("accept", "")
         if not stream.started and (takes_json or not succeeded):
-            return await answer(request, call, result)
+            return await answer(request, call, result, meta)
         send = await stream.finish()
         await send(b"event: %b\ndata: " % (b"result" if succeeded else b"error"))
-        await _send_json(send, answers.body_of(call, result))
+        await _send_json(send, _body_of(call, result, meta))
         await send(b"\n\n")
     return None
+
+
+def _body_of(call: Call, result: Reply | Failure, meta: dict[str, Any] | None) -> dict[str, Any]:
+    body = answers.body_of(call, result)
+    if meta:
+        body["meta"] |= meta
+    return body
 
 
 def _is_large(body: dict[str, Any]) -> bool:

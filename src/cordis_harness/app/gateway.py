@@ -180,7 +180,7 @@ class Gateway:
         notices = Notices(toolset, approval, directory, dispatcher, events, front, self.stopping)
         rounds = Rounds(dispatcher, Sealer(self._keys.derive("request-state")), notices.expect_url)
         mcp_tasks = Tasks(self._runs, rounds, results)
-        tool_calls = ToolCalls(rounds, mcp_tasks, results, approval, toolset, finder)
+        tool_calls = ToolCalls(rounds, mcp_tasks, results, approval, toolset, finder, self._runs)
         features = FeatureCalls(dispatcher, directory, rounds, notices)
         audit_directory = self._audit.directory if self._audit else None
         for routes in (

@@ -219,6 +219,9 @@ class AuditRecorder:
             maybe_executed=is_lost_write,
             detail={"run": action.run_id},
         )
+        if action.is_intent:
+            record.action_type, record.status = "intent", "STARTED"
+            record.detail = {"run": action.run_id, "action": action.action}
         self._writer.append(record)
 
     def _administered(self, action: AdminAction) -> None:

@@ -21,6 +21,8 @@ from cordis_protocol.findings import ConfigError
 from cordis_runtime.http import is_loopback, url_of
 from cordis_runtime.yaml_file import YamlFile
 
+_PROBE, _PROBE_S = "/v1/runs?limit=1", 5
+
 UrlOption = Annotated[
     str | None,
     typer.Option("--url", envvar="CORDIS_URL", help="The gateway. Default: from the config."),
@@ -55,11 +57,21 @@ class Remote:
         if not self.key and (self.url == own_url or is_loopback(urlsplit(self.url).hostname or "")):
             with contextlib.suppress(OSError):
                 self.key = (data_dir / "admin.key").read_text("utf-8-sig", "replace")
+        self._is_key_found = bool(self.key) and not os.environ.get("CORDIS_API_KEY")
         source = "CORDIS_API_KEY" if os.environ.get("CORDIS_API_KEY") else "admin.key"
         try:
             self.client = Client(self.url, self.key)
         except (OSError, ValueError, RuntimeError) as error:
             raise ConfigError(f"{source} or CORDIS_CA_CERT is not usable: {error}") from None
+
+    def for_calls(self) -> "Remote":
+        """Drops the admin key if calls need none. It could not approve a call of its own."""
+        if self._is_key_found:
+            keyless = Client(self.url, timeout_s=_PROBE_S)
+            with contextlib.suppress(GatewayError), keyless.stream("GET", _PROBE) as response:
+                if response.status == 200:
+                    self.key, self.client = None, Client(self.url)
+        return self
 
     @contextlib.contextmanager
     def stream(

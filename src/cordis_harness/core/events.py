@@ -73,6 +73,7 @@ class RunAction:
     target: str
     node: str | None = None
     user: Any = None
+    is_intent: bool = False  # it is about to be stored, and another's may come first
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from cordis_harness.core.target import Target
 from cordis_harness.expressions.paths import ExpressionError
 from cordis_harness.pipelines.registry import check_input
 from cordis_harness.runs.journal import step_of
-from cordis_harness.runs.record import PendingCall
+from cordis_harness.runs.record import Payload, PendingCall
 from cordis_protocol import json_codec
 
 log = logging.getLogger("cordis.runs")
@@ -49,6 +49,11 @@ def layer(target: Target, inner: Service) -> Service:
         return inner(call)
 
     return guarded if target.approval else plain
+
+
+def was_approved(payload: Payload) -> bool:
+    """Whether the run has waited before."""
+    return any(what == APPROVED for _, what, _ in payload.journal)
 
 
 def _condition(target: Target) -> Callable[[Call], bool]:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import re
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, NamedTuple
 
 import msgspec
@@ -15,7 +15,7 @@ from cordis_harness.core.failure import Delivery, Failure
 from cordis_harness.core.principal import LOCAL, Caller
 from cordis_harness.core.target import Adapt, Outcome
 from cordis_harness.runs import upkeep
-from cordis_harness.runs.approval import APPROVED
+from cordis_harness.runs.approval import APPROVED, was_approved
 from cordis_harness.runs.executor import (
     Executor,
     Parts,
@@ -30,6 +30,13 @@ from cordis_runtime import tasks
 RUN_ID = re.compile(r"[0-9a-f]{32}")
 _FIRST_POLL_S, _MAX_POLL_S = 0.02, 0.5
 _HERE_POLL_S = 10  # the executor announces its own runs
+
+
+class Key(NamedTuple):
+    """An idempotency key."""
+
+    text: str
+    batch: str | None = None  # a digest of the whole request, if that makes several calls
 
 
 class Submitted(NamedTuple):
@@ -50,7 +57,7 @@ class Runs:
         return upkeep.running(self.parts, self.executor, self._stopping, grace_s)
 
     async def submit(
-        self, call: Call, adapt: Adapt | None = None, *, key: str | None = None, detach: bool = True
+        self, call: Call, adapt: Adapt | None = None, *, key: Key | None = None, detach: bool = True
     ) -> Submitted | Outcome:
         """Makes the call as a stored run, in place of `Dispatcher.call`.
 
@@ -58,8 +65,7 @@ class Runs:
         run is stored; without, once it has ended or waits. The run goes on if this is cancelled.
         """
         request = call.request
-        hashed = key and self._hashes.of(request.principal.identity, key)
-        fingerprint = key and self._hashes.of(request.name, request.params, request.context)
+        hashed, fingerprint = self._hashed(call, key) if key else (None, None)
         try:
             while True:
                 while hashed and (starting := self.starter.starting.get(hashed)):
@@ -75,6 +81,13 @@ class Runs:
                     call.request = request
         except Failure as failure:
             return self.parts.dispatch.refuse(call, failure.detached())
+
+    async def check_keys(self, call: Call, keys: Iterable[Key]) -> None:
+        """Raises Failure if any was used for another request, before any call of a batch runs."""
+        expected = dict(self._hashed(call, key) for key in keys)
+        for run in await self._storage.read(lambda s, db: [s.by_key(db, key) for key in expected]):
+            if run and run.key:
+                _require_same(run, expected[run.key])
 
     async def get(self, caller: Caller, run_id: str, wait_s: float = 0) -> Run:
         """With its payload, unless it is running. `wait_s`: until it ends, or begins to wait."""
@@ -121,7 +134,10 @@ class Runs:
         approval_id: str | None = None,
         reason: str | None = None,
     ) -> Run:
-        """Approves or rejects all that the run waits for, if that is still `approval_id`."""
+        """Approves or rejects all that the run waits for, if that is still `approval_id`.
+
+        An approval without one is for the run's first wait, so its repeat cannot pass a later one.
+        """
         run = await self._visible(caller, run_id)
         if not caller.approver:
             raise Failure("forbidden", "This needs an admin or approver key")
@@ -129,12 +145,20 @@ class Runs:
         if run.owner == self._hashes.owner(caller) or (
             user and run.summary.user == self._hashes.of(user)
         ):
-            raise Failure("forbidden", "No one may decide on their own call")
+            advice = "use another key that has `approver: true`; or cancel the run"
+            raise Failure("forbidden", "No one may decide on their own call", suggestion=advice)
         run = await self._with_payload(run)
         if run.status != "waiting" or not run.payload or time.time() >= run.expires_at:
             raise _conflict("The run is not waiting for approval")
         if approval_id not in (None, run.approval_id):
             raise _conflict("The run now waits for other calls than those that were shown")
+        if approves and approval_id is None and was_approved(run.payload):
+            raise _conflict(
+                "The run has been approved before, and now waits for other calls",
+                suggestion="read the run, and send its `approval.id` as `approval_id`",
+            )
+        # First, so that no crash can leave a decision without a record of who made it.
+        self._audit("approve" if approves else "reject", run, caller, is_intent=True)
         if blockage := self.parts.audit_blockage():
             raise Failure("unavailable", blockage, retry_after_s=1)
         work = self._approve(run, caller) if approves else self._reject(run, caller, reason)
@@ -142,12 +166,17 @@ class Runs:
             return decided
         raise _conflict("Someone else has just decided on this run")
 
+    def _hashed(self, call: Call, key: Key) -> tuple[str, str]:
+        """The key, and the fingerprint of its request."""
+        request = call.request
+        asked = (key.batch,) if key.batch else (request.name, request.params)
+        hashed = self._hashes.of(request.principal.identity, key.text)
+        return hashed, self._hashes.of(*asked, request.context)
+
     async def _repeat(
         self, first: Run, call: Call, fingerprint: str | None, detach: bool
     ) -> Submitted:
-        if first.summary.fingerprint != fingerprint:
-            message = "This Idempotency-Key was used for a different request"
-            raise Failure("idempotency_conflict", message)
+        _require_same(first, fingerprint)
         self._audit("repeat", first, call.caller)
         return Submitted(await self._answered(first, call, detach), True)
 
@@ -216,19 +245,28 @@ class Runs:
     async def _by_key(self, key: str) -> Run | None:
         return await self._storage.read(lambda store, db: store.by_key(db, key))
 
-    def _audit(self, action: str, run: Run, caller: Caller) -> None:
+    def _audit(self, action: str, run: Run, caller: Caller, *, is_intent: bool = False) -> None:
         summary, user = run.summary, caller.principal({}).user
         self.parts.events.emit(
-            RunAction(action, run.id, caller.name, summary.trace_id, summary.target, user=user)
-        )
+            RunAction(
+                action, run.id, caller.name, summary.trace_id, summary.target,
+                user=user, is_intent=is_intent,
+            )
+        )  # fmt: skip
 
 
 def sees_all(caller: Caller) -> bool:
     return caller.approver or caller is LOCAL
 
 
-def _conflict(message: str) -> Failure:
-    return Failure("invalid_request", message, status=409)
+def _require_same(first: Run, fingerprint: str | None) -> None:
+    if first.summary.fingerprint != fingerprint:
+        message = "This Idempotency-Key was used for a different request"
+        raise Failure("idempotency_conflict", message)
+
+
+def _conflict(message: str, **data: Any) -> Failure:
+    return Failure("invalid_request", message, status=409, **data)
 
 
 async def _shielded(work: Coroutine[Any, Any, Run | None]) -> Run | None:

@@ -48,10 +48,7 @@ class Tasks:
         """In place of `Rounds.call`, for a client that has declared the extension."""
         long_call = LongCall(self._runs, call, adapt)
         ended = await long_call.make(lambda: self._all_rounds(exchange, call, long_call))
-        if not isinstance(ended, Run):
-            return ended
-        seed = _described(ended) | {"status": "working"}  # `tasks/get` has any result
-        return Response(200, exchange.message.result(seed, "task"), JSON_HEADERS)
+        return as_task(exchange, ended) if isinstance(ended, Run) else ended
 
     async def answer(self, exchange: Exchange) -> Response:
         """For `mcp.TASK_METHODS`. Raises Failure."""
@@ -142,6 +139,11 @@ class Tasks:
         await self._results.fit_blocks(exchange, outcome.target, result)
         result["_meta"]["cordis/meta"] |= run.meta
         return task | {"status": "completed", "result": result | {"resultType": "complete"}}
+
+
+def as_task(exchange: Exchange, run: Run) -> Response:
+    seed = _described(run) | {"status": "working"}  # `tasks/get` has any result
+    return Response(200, exchange.message.result(seed, "task"), JSON_HEADERS)
 
 
 def _described(run: Run) -> dict[str, Any]:

@@ -6,11 +6,13 @@ from typing import Any
 from cordis_harness.api import approval_tool
 from cordis_harness.api.mcp import messages
 from cordis_harness.api.mcp.exchange import Exchange
-from cordis_harness.api.mcp.rounds import Rounds
-from cordis_harness.api.mcp.tasks import Tasks
+from cordis_harness.api.mcp.rounds import Ended, Rounds
+from cordis_harness.api.mcp.tasks import Tasks, as_task
 from cordis_harness.api.mcp.tool_results import ToolResults
+from cordis_harness.api.runs import KeyedCall, as_key, key_of
 from cordis_harness.core.call import Name, Reply
 from cordis_harness.core.target import Target
+from cordis_harness.runs.runs import Key, Runs
 from cordis_harness.toolset.search import mode
 from cordis_harness.toolset.search.finder import Finder
 from cordis_harness.toolset.selection import of_query
@@ -18,6 +20,7 @@ from cordis_harness.toolset.tools import Toolset
 from cordis_protocol import large_json, rpc
 from cordis_runtime.http import JSON_HEADERS, Response
 
+_KEY = "cordis/idempotency_key"
 _OF_PROTOCOL = ("not_found", "invalid_request")  # any other failure is a result, for the model
 
 
@@ -29,6 +32,7 @@ class ToolCalls:
     approval: approval_tool.ApprovalTool
     toolset: Toolset
     finder: Finder
+    runs: Runs
 
     async def answer(self, exchange: Exchange) -> Response:
         """Raises Failure for a message that makes no call."""
@@ -51,8 +55,17 @@ class ToolCalls:
         answered = await mode.answer(self.finder, call, selection) if is_indirect else None
         if call.request.name.text == approval_tool.NAME and self.approval.takes(caller):
             answered, is_indirect = await self.approval.answer(call), True
-        maker = self.tasks if message.takes_tasks else self.rounds
-        ended = answered or await maker.call(exchange, call, adapt)
+        keyed = None
+        if answered:
+            ended: Ended = answered
+        elif _KEY in message.meta or "idempotency-key" in request.headers:
+            keyed = KeyedCall(self.runs, request, _key_of(exchange))
+            ended = await keyed.make(call, adapt)
+            if message.takes_tasks and keyed.run and not keyed.run.has_ended:
+                return as_task(exchange, keyed.run)
+        else:
+            maker = self.tasks if message.takes_tasks else self.rounds
+            ended = await maker.call(exchange, call, adapt)
         if isinstance(ended, Response):
             return ended
         result, target = ended.result, ended.target
@@ -64,6 +77,8 @@ class ToolCalls:
             if refusal := messages.missing_capability(message, result):
                 return refusal
         answer = self.results.of(exchange, exchange.last_call or call, ended)
+        if keyed:
+            answer["_meta"]["cordis/meta"] |= keyed.meta
         if isinstance(result, Reply) and result.size >= large_json.LARGE:
             await large_json.let_others_run()  # it is about to be encoded again
         for block in answer["content"]:
@@ -71,3 +86,9 @@ class ToolCalls:
                 await self.results.fit_blocks(exchange, target, answer)
                 break
         return Response(200, message.result(answer), JSON_HEADERS)
+
+
+def _key_of(exchange: Exchange) -> Key:
+    """The call's own outranks the header, which a client may send with every request."""
+    own = exchange.message.meta.get(_KEY)
+    return (own is None and key_of(exchange.request)) or as_key(own)

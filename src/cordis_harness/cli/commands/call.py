@@ -53,7 +53,7 @@ def call(
         target += "/" + arguments.pop(0)  # PLUGIN METHOD
     body, headers = form("params", arguments, params, context, target=target, timeout_ms=timeout_ms)
     headers |= _run_headers(detach, idempotency_key)
-    remote = Remote(url, config)
+    remote = Remote(url, config).for_calls()
     _, answer = remote.json("POST", "/v1/plugins/call", body, headers)
     _conclude(remote, answer, detach=detach, as_json=as_json)
 
@@ -73,7 +73,7 @@ def run(
     """Run a pipeline: its nodes on stderr as they go, its result on stdout. Exits 1 on an error."""
     body, headers = form("input", arguments, params, context, timeout_ms=timeout_ms)
     headers |= _run_headers(detach, idempotency_key)
-    remote = Remote(url, config)
+    remote = Remote(url, config).for_calls()
     path = f"/api/v1/pipelines/{quote(pipeline, safe='')}/run"
     with remote.stream("POST", path, body, headers | {"accept": sse.CONTENT_TYPE}) as response:
         is_stream = response.headers.get("content-type", "").startswith(sse.CONTENT_TYPE)

@@ -20,7 +20,7 @@ def mcp(
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Serve a running gateway's tools over MCP on standard input and output."""
-    remote = Remote(url, config)
+    remote = Remote(url, config).for_calls()
     path = f"/mcp?{urlencode(selection_query(include, mode))}".removesuffix("?")
     client = BridgeClient(remote.url, remote.key)
     bridge = Bridge(client, context_of(context), sys.stdout.buffer, path)

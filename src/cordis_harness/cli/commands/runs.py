@@ -90,7 +90,8 @@ def approve(
     run_id: RunId,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask on a terminal.")] = False,
     approval_id: Annotated[
-        str | None, typer.Option(help="Only if it still waits for what `show` gave this id.")
+        str | None,
+        typer.Option(help="What `show` gave. Without a terminal, a later wait needs it."),
     ] = None,
     url: UrlOption = None,
     config: ConfigOption = DEFAULT_CONFIG,
@@ -104,7 +105,8 @@ def approve(
         _describe(run)
         if sys.stdin.isatty() and not yes:
             typer.confirm("Approve?", abort=True, err=True)
-        client.approve(run_id, approval_id=approval_id or run.approval["id"])
+            approval_id = approval_id or run.approval["id"]
+        client.approve(run_id, approval_id=approval_id)
     print("approved")
 
 
@@ -137,6 +139,8 @@ def _describe(run: Run) -> None:
     lines = [f"{name:<12}{printable(fields[name])}" for name in _FIELDS if name in fields]
     if approval := run.approval:
         lines.append(f"{'approval_id':<12}{printable(approval['id'])}")
+        if approval.get("user") is not None:
+            lines.append(f"{'user':<12}{printable_json(approval['user'])}")
         if approval.get("context"):
             lines.append(f"{'context':<12}{printable_json(approval['context'])}")
         for call in approval["calls"]:
