@@ -159,6 +159,19 @@ def test_nodes_and_items_wait_while_the_rest_goes_on(local_site):
     assert site.tags == ["ask1", "ask2", "ask_last", "beside", "first", "free"]
 
 
+def test_a_repeated_approval_passes_nothing_after_a_nested_pipeline(local_site):
+    site = local_site
+    site.set("writer", approval=True)
+    site.pipeline("inner", [node("a")])
+    site.pipeline("outer", [node("in", "inner", input_mapping={}), node("b", after="in")])
+    gateway = site.start()
+    run = submit(gateway, "outer", headers={})
+    assert decide(gateway, run).status_code == 200
+    assert [call["node"] for call in shown(gateway, run)["calls"]] == ["b"]
+    assert decide(gateway, run).status_code == 409
+    assert site.tags == ["a"]
+
+
 def test_a_backup_waits_too(local_site):
     site = local_site
     site.reader.answer = lambda _: Raw(500)

@@ -4,6 +4,8 @@ import logging
 import weakref
 from collections.abc import Awaitable, Callable
 
+import msgspec
+
 from cordis_harness.auth.rules import Rule, plugin_problems, rules_of
 from cordis_harness.catalog.targets import Generation, PluginTarget
 from cordis_harness.core.call import Call, Reply, Service
@@ -13,12 +15,13 @@ from cordis_harness.core.target import Target
 from cordis_harness.expressions.paths import ExpressionError
 from cordis_harness.pipelines.registry import check_input
 from cordis_harness.runs.journal import step_of
-from cordis_harness.runs.record import Payload, PendingCall
+from cordis_harness.runs.record import Entry, Payload, PendingCall
 from cordis_protocol import json_codec
 
 log = logging.getLogger("cordis.runs")
 
-APPROVED = "approved"  # a step's note: the digest of the call that was shown
+_APPROVED = "approved"  # a step's note: the digest of the call that was shown
+_WAS_APPROVED = "was_approved"  # the root's, as a nested pipeline's notes go when it ends
 _misspelt = weakref.WeakKeyDictionary[Generation, dict[str | None, str]]()
 
 
@@ -53,7 +56,14 @@ def layer(target: Target, inner: Service) -> Service:
 
 def was_approved(payload: Payload) -> bool:
     """Whether the run has waited before."""
-    return any(what == APPROVED for _, what, _ in payload.journal)
+    return any(what == _WAS_APPROVED for _, what, _ in payload.journal)
+
+
+def approved(payload: Payload) -> Payload:
+    """With leave for each call that waits."""
+    grants: list[Entry] = [(call.path, _APPROVED, call.digest) for call in payload.pending]
+    journal = [*payload.journal, *grants, ((), _WAS_APPROVED, True)]
+    return msgspec.structs.replace(payload, journal=journal, pending=[])
 
 
 def _condition(target: Target) -> Callable[[Call], bool]:
@@ -98,7 +108,7 @@ def _require_approval(target: Target, call: Call) -> None:
         raise Failure("unavailable", "The plugin is not up", retry_after_s=1)
     step, request = step_of(call), call.request
     digest = json_codec.digest([target.id, request.params])
-    if step.recall(APPROVED) != digest:
+    if step.recall(_APPROVED) != digest:
         pending = PendingCall(
             path=step.path,
             digest=digest,

@@ -7,15 +7,13 @@ import time
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, NamedTuple
 
-import msgspec
-
 from cordis_harness.core.call import Call
 from cordis_harness.core.events import RunAction
 from cordis_harness.core.failure import Delivery, Failure
 from cordis_harness.core.principal import LOCAL, Caller
 from cordis_harness.core.target import Adapt, Outcome
 from cordis_harness.runs import upkeep
-from cordis_harness.runs.approval import APPROVED, was_approved
+from cordis_harness.runs.approval import approved, was_approved
 from cordis_harness.runs.executor import (
     Executor,
     Parts,
@@ -212,14 +210,12 @@ class Runs:
 
     async def _approve(self, run: Run, approver: Caller) -> Run | None:
         assert run.payload
-        grants = [(call.path, APPROVED, call.digest) for call in run.payload.pending]
-        journal = [*run.payload.journal, *grants]
-        payload = msgspec.structs.replace(run.payload, journal=journal, pending=[])
-        if approved := await self._storage.change(run, payload=payload, **running_again(run)):
+        payload = approved(run.payload)
+        if changed := await self._storage.change(run, payload=payload, **running_again(run)):
             self._audit("approve", run, approver)
             if not self._stopping.is_set():
                 self.executor.resume(run.id, run.execution)
-        return approved
+        return changed
 
     async def _reject(self, run: Run, approver: Caller, reason: str | None) -> Run | None:
         message = f"An approver rejected the call{f': {reason}' if reason else ''}"
