@@ -27,6 +27,7 @@ _CALLERS = 8
 _STORED = 100_000
 _SETTLE_S = 1.5  # for the work that follows a run's end, such as deleting its checkpoints
 _STEADY_CALLS, _STEADY_RUNS = 2000, 10  # a second
+_FLAT_OUT_S = 8  # runs that give way take seconds to end
 _TEMPORAL = "temporalio-cli=1.7.0"
 
 
@@ -156,7 +157,7 @@ def _ordinary_calls(on: rig.Rig, backend: Backend, rounds: int) -> None:
     def measure(site: Site, callers: int, runs_per_s: float) -> tuple[float, ...]:
         direct = contenders.direct("direct", site.server, backend.workload)
         with _busy(site, callers, runs_per_s) as ended:
-            began, flat_out = time.monotonic(), direct.run(32, 2)
+            began, flat_out = time.monotonic(), direct.run(32, _FLAT_OUT_S)
             rate = len(ended) / (time.monotonic() - began)
             steady = direct.run(32, 2, calls_per_s=_STEADY_CALLS)
         return (

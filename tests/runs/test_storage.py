@@ -45,11 +45,12 @@ async def test_a_refusal_is_in_doubt_exactly_if_the_run_may_be_stored(
     await database.aclose()
 
 
-def test_a_failure_that_cannot_be_stored_is_not_safe_to_repeat(shared_site, postgres):
+@pytest.mark.parametrize("refused", [{"a"}, set()], ids=["it fails", "it is paused"])
+def test_a_keyed_call_that_loses_its_database_is_answered_in_doubt(shared_site, postgres, refused):
     site = shared_site
-    site.pipeline("flow", [node("a", "reader")])
+    site.pipeline("flow", [node("a", "reader"), node("b", after="a")])
     gateway, usual, outage = site.start(), site.reader.answer, contextlib.ExitStack()
-    site.refused.add("a")
+    site.refused = refused
 
     def answer(params):
         outage.enter_context(postgres.outage(site.database))

@@ -63,7 +63,7 @@ from cordis_harness.policies.admission import Admission
 from cordis_harness.policies.cache import ResultCache
 from cordis_harness.policies.fallback import FallbackContext
 from cordis_harness.registry.stores import new_store
-from cordis_harness.runs.executor import Parts
+from cordis_harness.runs.parts import Parts
 from cordis_harness.runs.runs import Runs
 from cordis_harness.runs.storage import Storage
 from cordis_harness.telemetry.recorder import Recorder

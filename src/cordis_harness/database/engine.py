@@ -17,6 +17,7 @@ from cordis_harness.database import tables
 from cordis_harness.database.errors import DatabaseError, Unanswered, WrongDatabase
 
 _BUSY_TIMEOUT_S = 10
+_KEPT_LOG_BYTES = 16 << 20  # or it stays as large as the largest transaction
 _CREATION_LOCK = int.from_bytes(b"cordis")
 # The URL's own parameters outrank these.
 _LIBPQ_DEFAULTS = {
@@ -34,6 +35,7 @@ class ErasingConnection(sqlite3.Connection):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.execute("PRAGMA secure_delete=ON")
+        self.execute(f"PRAGMA journal_size_limit={_KEPT_LOG_BYTES}")
 
 
 def open_sqlite(url: str, path: Path, connections: int, master_key_id: str) -> sa.Engine:

@@ -5,49 +5,29 @@ import contextlib
 import copy
 import time
 from collections import Counter
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Coroutine, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-import msgspec
-
 from cordis_harness.auth.callers import KnownCaller
-from cordis_harness.catalog.catalog import Catalog
-from cordis_harness.catalog.dispatcher import Dispatcher
-from cordis_harness.config.runs import RunSettings
 from cordis_harness.core.call import Call, CallRequest, Reply
-from cordis_harness.core.events import Events
-from cordis_harness.core.failure import Delivery, Failure
-from cordis_harness.core.principal import GATEWAY, Caller, Principal
+from cordis_harness.core.failure import Failure
+from cordis_harness.core.principal import GATEWAY
 from cordis_harness.core.room import wait_for_room
 from cordis_harness.database.errors import DatabaseError
-from cordis_harness.pipelines.registry import Registry
+from cordis_harness.runs import transitions
 from cordis_harness.runs.journal import UNREADABLE, Journal
 from cordis_harness.runs.pace import Pace, usage_now
+from cordis_harness.runs.parts import Parts
 from cordis_harness.runs.reach import reach_of
-from cordis_harness.runs.record import NEVER, Payload, Run, Status, Summary
-from cordis_harness.runs.storage import Checkpoints, Storage
+from cordis_harness.runs.record import Payload, Run, Status
+from cordis_harness.runs.storage import Checkpoints
 from cordis_runtime import memory, tasks
 
 _MAX_INTERRUPTIONS = 100  # in a row: the run itself may be what ends its gateways
 _PLUGINS_START_S = 30
 _RETRY_S = 0.5
 _WEIGHT = 4  # of a payload in memory, against its stored size
-
-
-@dataclass
-class Parts:
-    """What runs use of the gateway."""
-
-    storage: Storage
-    dispatch: Dispatcher
-    catalog: Catalog
-    pipelines: Registry
-    events: Events
-    budget: memory.Budget
-    caller_of: Callable[[Principal], Caller]
-    audit_blockage: Callable[[], str | None]
-    settings: RunSettings = field(default_factory=RunSettings)
 
 
 @dataclass
@@ -141,9 +121,9 @@ class Executor:
         execution.is_concluding = True
         is_unfinished = isinstance(result, Failure) and result.kind == "waiting"
         if is_unfinished or (execution.is_stopped and isinstance(result, Failure)):
-            changes = self.suspension(run, journal, result)
+            changes = transitions.suspension(self._parts, run, journal, result)
         else:
-            changes = self._ending_of(run, journal, result, call.attempts)
+            changes = transitions.ending(self._parts, run, journal, result, call.attempts)
         while True:
             try:
                 changed = await self._storage.change(run, **changes)
@@ -151,9 +131,11 @@ class Executor:
             except DatabaseError:
                 if execution.is_stopped:
                     return
-                if "ended_at" in changes:  # its caller need not wait for the database
-                    execution.run = self._unstored(run, journal, result, call.attempts)
-                    execution.has_answer.set()
+                if "ended_at" in changes:
+                    execution.run = transitions.with_unstored_end(
+                        self._parts, run, journal, result, call.attempts
+                    )
+                execution.has_answer.set()  # its caller need not wait for the database
                 await asyncio.sleep(_RETRY_S)
         # Whoever waits gets the answer, even if a contract has come that has it erased by now.
         execution.run = changed.replace(summary=run.summary) if changed else run
@@ -161,36 +143,6 @@ class Executor:
             self.ended[execution.run.status] += 1
         elif execution.run.status == "waiting":
             self.has_work.set()
-
-    def _unstored(self, run: Run, journal: Journal, result: Reply | Failure, attempts: int) -> Run:
-        """Until its end is stored, a crash would have it go on: no failure is safe to repeat."""
-        if isinstance(result, Failure):
-            result = result.replace(delivery=Delivery.UNKNOWN, retry_after_s=None)
-        changes = self._ending_of(run, journal, result, attempts)
-        return run.replace(**changes | {"summary": run.summary})
-
-    def suspension(self, run: Run, journal: Journal, result: Reply | Failure) -> dict[str, Any]:
-        """The changes that put a run aside, with all that it needs to go on."""
-        assert run.payload
-        journal.note_time()
-        is_waiting = bool(journal.pending) and not journal.is_pausing
-        payload = Payload(
-            request=run.payload.request,
-            pipelines=run.payload.pipelines,
-            journal=journal.entries,
-            first_execution=run.execution + 1,
-            pending=journal.pending if is_waiting else [],
-            nodes=result.nodes,
-        )
-        summary = self._summary_now(run)
-        changes: dict[str, Any] = {"payload": payload, "gateway": None, "summary": summary}
-        changes["due_at"] = summary.erase_by
-        if is_waiting:
-            now, settings = time.time(), self._parts.settings
-            expires_at = min(now + settings.approval_timeout_s, summary.erase_by)
-            due_at = now if settings.notify else expires_at
-            changes |= {"status": "waiting", "expires_at": expires_at, "due_at": due_at}
-        return changes
 
     async def end(self, run: Run, failure: Failure, status: Status = "failed") -> Run | None:
         """Ends an unfinished run, wherever it executes. None if it is no longer as it was read."""
@@ -203,7 +155,7 @@ class Executor:
                 self.stop(execution)
             journal = await self._journal_of(claimed)
             failure = failure.replace(nodes=run.payload and run.payload.nodes)
-            changes = self._ending_of(claimed, journal, failure, 0)
+            changes = transitions.ending(self._parts, claimed, journal, failure, 0)
             changes |= {"key": run.key, "status": status}
             if ended := await self._storage.change(claimed, **changes):
                 self.ended[_outcome_of(failure, status)] += 1
@@ -218,38 +170,6 @@ class Executor:
         finally:
             self._ending -= Counter([run_id])
             self.announce(run_id)
-
-    def _ending_of(
-        self, run: Run, journal: Journal, result: Reply | Failure, attempts: int
-    ) -> dict[str, Any]:
-        now, duration_ms = time.time(), round((time.monotonic() - journal.started) * 1000, 3)
-        changes: dict[str, Any] = {"status": "succeeded", "gateway": None, "ended_at": now}
-        if isinstance(result, Reply):
-            payload = Payload(reply=result, attempts=attempts, duration_ms=duration_ms)
-        else:
-            result = with_doubt(result, journal)
-            payload = Payload(failure=result.stored(), attempts=attempts, duration_ms=duration_ms)
-            changes["status"] = "failed"
-            if not result.sent:  # nothing has happened, so the request may be tried again
-                changes["key"] = None
-        expires_at = now + self._parts.settings.retention_s
-        changes["summary"] = self._summary_now(run)
-        return changes | {"payload": payload, "expires_at": expires_at, "due_at": now}
-
-    def _summary_now(self, run: Run) -> Summary:
-        """A contract that has come since the run began may keep its payloads for less long."""
-        summary, index = run.summary, self._parts.catalog.index
-        if not (run.payload and run.payload.request):
-            return summary
-        try:
-            reach = reach_of(index.lookup(run.payload.request.name, GATEWAY), index)
-        except Failure:
-            return summary
-        return msgspec.structs.replace(
-            summary,
-            erase_by=min(summary.erase_by, run.created_at + reach.retention_s),
-            reaches=sorted({*summary.reaches, *reach.names}),
-        )
 
     async def _claim(self, run: Run) -> Run | None:
         return await self._storage.change(
@@ -329,11 +249,6 @@ async def make_room_for(run: Run) -> None:
     await wait_for_room(run.size * _WEIGHT)
 
 
-def running_again(run: Run) -> dict[str, Any]:
-    """The changes for a run that waits no longer."""
-    return {"status": "running", "expires_at": NEVER, "due_at": run.summary.erase_by}
-
-
 def stopped() -> Failure:
     """What stands for the result of calls that `Executor.stop` has cancelled."""
     if task := asyncio.current_task():
@@ -346,10 +261,3 @@ def _outcome_of(failure: Failure, status: Status) -> str:
     if failure.data.get("rejected"):
         return "rejected"
     return "expired" if failure.kind == "timeout" else status
-
-
-def with_doubt(failure: Failure, journal: Journal) -> Failure:
-    """Once a run has written, nothing may take it for one that is safe to repeat."""
-    if journal.has_written:
-        return failure.replace(delivery=Delivery.UNKNOWN, retry_after_s=None)
-    return failure

@@ -20,7 +20,8 @@ from cordis_harness.runs.storage import Checkpoints
 _BACKUP = ">"  # starts no node's id
 _WRITE = "write"  # true once it may have been sent; then false if it was not, or its failure
 _USED = "used_s"
-_MAX_INTENT_S = 5
+_MAX_FLUSH_S = 60  # DBOS waits for a lost database without end
+_MAX_INTENT_S = 5  # a write waits in one of its plugin's slots
 
 UNREADABLE: Entry = ((), _WRITE, True)  # stands for lost checkpoints: anything may have been sent
 
@@ -176,14 +177,18 @@ class JournalStep:
             self._discount(call, began)
         if not self.path:  # a node has had its turn
             await self.give_way(call)
-        await self.flush(call)
+        await self.flush(call, _MAX_FLUSH_S)
 
-    async def flush(self, call: Call) -> None:
+    async def flush(self, call: Call, timeout_s: float) -> None:
         """Returns once all that came before is stored. Raises Failure if no call may follow."""
         journal, began = self.journal, time.monotonic()
-        is_stored = journal.checkpoints is None or await journal.checkpoints.flush()
+        try:
+            async with asyncio.timeout(timeout_s if journal.checkpoints else None):
+                is_stored = journal.checkpoints is None or await journal.checkpoints.flush()
+        except TimeoutError:
+            is_stored, journal.is_pausing = False, True
         if journal.is_pausing or not is_stored:
-            raise _paused()
+            raise Failure("waiting", "The run is paused, and will go on")
         if call.caller.is_revoked:
             raise Failure("forbidden", "The key that made this call has been revoked")
         self._discount(call, began)
@@ -209,7 +214,7 @@ def intent_layer(target: Target, inner: Service) -> Service:
         step = step_of(call)
         step.note(_WRITE, True)
         try:
-            await _flush_in_time(step, call)
+            await step.flush(call, _MAX_INTENT_S)
             return await inner(call)
         except Failure as failure:
             step.note(_WRITE, failure.sent and msgspec.structs.asdict(failure.stored()))
@@ -223,20 +228,6 @@ def intent_layer(target: Target, inner: Service) -> Service:
         return inner(call) if call.step is None else recorded(call)
 
     return announced if target.serves_runs and not target.idempotent else inner
-
-
-async def _flush_in_time(step: JournalStep, call: Call) -> None:
-    """A write waits in one of its plugin's slots, which a lost database must not use up."""
-    try:
-        async with asyncio.timeout(_MAX_INTENT_S):
-            await step.flush(call)
-    except TimeoutError:
-        step.journal.is_pausing = True
-        raise _paused() from None
-
-
-def _paused() -> Failure:
-    return Failure("waiting", "The run is paused, and will go on")
 
 
 def _may_have_written(write: Any) -> bool:

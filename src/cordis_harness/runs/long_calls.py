@@ -11,12 +11,13 @@ from cordis_harness.core.call import Call
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.room import take_room
 from cordis_harness.core.target import Adapt, Outcome, Target
-from cordis_harness.runs.executor import Execution, stopped, with_doubt
+from cordis_harness.runs.executor import Execution, stopped
 from cordis_harness.runs.journal import UNREADABLE, Journal
 from cordis_harness.runs.record import Run, new_id
 from cordis_harness.runs.runs import Runs
 from cordis_harness.runs.starter import is_waiting
 from cordis_harness.runs.storage import Checkpoints
+from cordis_harness.runs.transitions import with_doubt
 from cordis_runtime import memory, tasks
 
 T = TypeVar("T")

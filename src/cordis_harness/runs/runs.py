@@ -14,15 +14,12 @@ from cordis_harness.core.principal import LOCAL, Caller
 from cordis_harness.core.target import Adapt, Outcome
 from cordis_harness.runs import upkeep
 from cordis_harness.runs.approval import approved, was_approved
-from cordis_harness.runs.executor import (
-    Executor,
-    Parts,
-    make_room_for,
-    running_again,
-)
+from cordis_harness.runs.executor import Executor, make_room_for
 from cordis_harness.runs.hashes import Hashes
+from cordis_harness.runs.parts import Parts
 from cordis_harness.runs.record import Run
 from cordis_harness.runs.starter import KeyIsTaken, Starter
+from cordis_harness.runs.transitions import running_again
 from cordis_runtime import tasks
 
 RUN_ID = re.compile(r"[0-9a-f]{32}")

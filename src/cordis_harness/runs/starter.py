@@ -12,18 +12,14 @@ from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import GATEWAY
 from cordis_harness.core.room import take_room
 from cordis_harness.core.target import Adapt, Outcome, Target
-from cordis_harness.runs.executor import (
-    Execution,
-    Executor,
-    Parts,
-    stopped,
-    with_doubt,
-)
+from cordis_harness.runs.executor import Execution, Executor, stopped
 from cordis_harness.runs.hashes import Hashes
 from cordis_harness.runs.journal import Journal
+from cordis_harness.runs.parts import Parts
 from cordis_harness.runs.reach import Reach, reach_of
 from cordis_harness.runs.record import NEVER, Payload, Run, Summary, new_id
 from cordis_harness.runs.storage import Checkpoints
+from cordis_harness.runs.transitions import suspension, with_doubt
 from cordis_runtime import memory
 
 
@@ -172,7 +168,7 @@ class Starter:
         raise KeyIsTaken
 
     async def add_waiting(self, draft: Run, journal: Journal, outcome: Outcome) -> Run:
-        changes = self._executor.suspension(draft, journal, outcome.result)
+        changes = suspension(self._parts, draft, journal, outcome.result)
         run = await self.add(draft.replace(**changes))
         self._executor.has_work.set()
         return run

@@ -16,7 +16,8 @@ from cordis_harness.core.events import RunAction
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import GATEWAY
 from cordis_harness.database.errors import DatabaseError
-from cordis_harness.runs.executor import Executor, Parts
+from cordis_harness.runs.executor import Executor
+from cordis_harness.runs.parts import Parts
 from cordis_harness.runs.record import Run
 from cordis_runtime import tasks
 
