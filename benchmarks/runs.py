@@ -27,7 +27,7 @@ _CALLERS = 8
 _STORED = 100_000
 _SETTLE_S = 1.5  # for the work that follows a run's end, such as deleting its checkpoints
 _STEADY_CALLS, _STEADY_RUNS = 2000, 10  # a second
-_FLAT_OUT_S = 8  # runs that give way take seconds to end
+_FLAT_OUT_S = 6  # runs that give way take seconds to end
 _TEMPORAL = "temporalio-cli=1.7.0"
 
 

@@ -70,6 +70,8 @@ def _summary_now(parts: Parts, run: Run) -> Summary:
         reach = reach_of(index.lookup(run.payload.request.name, GATEWAY), index)
     except Failure:
         return summary
+    if any(reach.pipelines.get(name, data) != data for name, data in run.payload.pipelines.items()):
+        return summary  # an edited pipeline may reach what this run does not
     return msgspec.structs.replace(
         summary,
         erase_by=min(summary.erase_by, run.created_at + reach.retention_s),
