@@ -183,3 +183,10 @@ async def test_a_client_registers_its_scopes_where_that_is_allowed(takes_scopes)
     finally:
         site.stop()
     assert client.id == ("for read write" if takes_scopes else "for None")
+
+
+@pytest.mark.parametrize("host", ["", "https://elsewhere.test"])
+async def test_a_revocation_endpoint_counts_only_beside_the_token_endpoint(site, host):
+    site.metadata["revocation_endpoint"] = f"{host or site.url}/revoke"
+    server = await discovery.of_issuer(OAuthHttp(None), f"{site.url}/t1")
+    assert server.revocation_url == (None if host else f"{site.url}/revoke")

@@ -1,12 +1,15 @@
 """`client_credentials` and `token_exchange`, at an issuer and services that others wrote."""
 
+import re
 import time
 
 import pytest
 
 from tests.credentials.world import CLIENT, KEYS, assert_nowhere, call, who
+from tests.support.fake_plugin import Raw
 from tests.support.gateway import Gateway
 from tests.support.processes import at_once, eventually
+from tests.support.upstreams import Scripted
 
 OWN = {"type": "client_credentials", **CLIENT}
 EXCHANGED = {"type": "token_exchange", **CLIENT, "scopes": ["notes"]}
@@ -103,3 +106,28 @@ def test_no_token_or_client_secret_is_shown(gateway, issuer):
             assert "[redacted]" in text
             assert "eyJ" not in text
     assert_nowhere([*issuer.secrets(), CLIENT["client_secret"]], gateway)
+
+
+def test_a_document_and_a_health_path_get_the_token_if_they_ask(start_gateway, issuer, vendor):
+    private = {"spec": f"{vendor.urls[2]}/private.json"}
+    health = {"path": "/private.json", "interval_ms": 100}
+    own = OWN | {"issuer": issuer.url}
+    elsewhere = Scripted(lambda seen: Raw(401))
+    plugins = [
+        vendor.plugin("api", own, health_check=health, **private),
+        vendor.plugin("api", own, name="elsewhere", spec=f"{elsewhere.url}/openapi.json"),
+    ]
+    try:
+        gateway = start_gateway(
+            {"auth": {"keys": KEYS}, "plugins": plugins}, key="ops-key", ready=False
+        )
+        gateway.wait_for("api")
+        gateway.wait_until(lambda: "401" in (gateway.capability("elsewhere")["reason"] or ""))
+    finally:
+        elsewhere.stop()
+    assert not [seen for seen in elsewhere.seen if "authorization" in seen.headers]
+    start = len(vendor.output)
+    for grant in issuer.grants("client_credentials"):
+        vendor.revoke(grant["answer"].get("access_token"))
+    refused_then_let_in = r'(?s)private.json HTTP/1.1" 401.*private.json HTTP/1.1" 200'
+    eventually(lambda: re.search(refused_then_let_in, vendor.output[start:]))

@@ -1,5 +1,11 @@
-"""`/v1/connections`: a principal's own credentials for backends. None is ever shown."""
+"""`/v1/connections`: a principal's own credentials for backends. None is ever shown.
 
+An admin can remove anyone's, and can neither list nor make them.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
@@ -17,9 +23,11 @@ from cordis_harness.credentials.broker import Broker, accounts_at, takes_no_conn
 from cordis_runtime.http import Request, Response, json_response
 
 if TYPE_CHECKING:
-    from cordis_harness.credentials.store import Row
+    from cordis_harness.credentials.store import Deleted, Row
 
 _ALL, _ONE = "/v1/connections", "/v1/connections/{plugin}"
+_WHOSE = ("caller", "user_id", "plugin")
+_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,19}")
 
 
 @dataclass
@@ -35,6 +43,16 @@ class ConnectionRoutes:
         router.add("POST", f"{_ONE}/confirm", Access.CALL, self._confirm)
         router.add("DELETE", _ALL, Access.CALL, self._delete)
         router.add("DELETE", _ONE, Access.CALL, self._delete)
+        router.add("DELETE", "/api/v1/connections", Access.CHANGE, self._delete_others)
+
+    async def delete_named(
+        self, by: Caller, name: str, users: Sequence[Any] = (), plugin: str | None = None
+    ) -> Counter[str]:
+        """Gives their number at each plugin. Raises DatabaseError."""
+        assert self.broker.store
+        return await self._finish(
+            by, await self.broker.store.delete_named(name, users, plugin), name
+        )
 
     async def _list(self, request: Request, caller: Caller) -> Response:
         identity, listed = _identity(request, caller), []
@@ -71,12 +89,39 @@ class ConnectionRoutes:
         if await request.body():
             raise Failure("invalid_request", "DELETE takes no body; name a user with `?user_id=`")
         plugin = request.path_params.get("plugin")
-        deleted = await self.broker.disconnect(_identity(request, caller), plugin)
-        for name in deleted:
-            self.events.emit(AdminAction(caller, "disconnect", name, succeeded=True))
+        identity = _identity(request, caller)
+        request.survives_disconnect = True  # a change is never left unrecorded
+        assert self.broker.store
+        deleted = await self._finish(
+            caller, await self.broker.store.delete_own(identity, plugin), None
+        )
         if plugin and not deleted:
             accounts_at(self.catalog, self._plugin(request, caller))
         return json_response({"deleted": sorted(deleted)})
+
+    async def _delete_others(self, request: Request, caller: Caller) -> Response:
+        """A slip must not widen it, so an empty or unknown parameter is refused."""
+        given = parse_qsl(request.scope.query_string, keep_blank_values=True)
+        query = {key: value for key, value in given if value and key in _WHOSE}
+        if len(query) != len(given) or "caller" not in query or await request.body():
+            message = "The query takes `caller`, and may narrow that by `user_id` and `plugin`"
+            raise Failure("invalid_request", message)
+        request.survives_disconnect = True
+        users: list[Any] = [query["user_id"]] if "user_id" in query else []
+        if users and _NUMBER.fullmatch(users[0]):  # a query has no types
+            users.append(int(users[0]))
+        deleted = await self.delete_named(caller, query["caller"], users, query.get("plugin"))
+        return json_response({"deleted": dict(sorted(deleted.items()))})
+
+    async def _finish(self, by: Caller, deleted: "list[Deleted]", of: str | None) -> Counter[str]:
+        from cordis_harness.credentials.removal import finish  # it is slow to import
+
+        counts = Counter(plugin for plugin, _ in deleted)
+        for plugin, count in counts.items():
+            detail = {"of": of, "connections": count} if of else None
+            self.events.emit(AdminAction(by, "disconnect", plugin, True, detail))
+        await finish(self.broker, self.catalog, deleted)
+        return counts
 
     def _plugin(self, request: Request, caller: Caller) -> str:
         if not self._reaches(caller, name := request.path_params["plugin"]):

@@ -1,6 +1,8 @@
 """Adding, listing and revoking managed keys."""
 
+import logging
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,10 +21,13 @@ from cordis_harness.config.patch import converted
 from cordis_harness.core.events import AdminAction, Events
 from cordis_harness.core.failure import Failure, wrong_type
 from cordis_harness.core.principal import Caller
+from cordis_harness.database.errors import DatabaseError
 from cordis_protocol import json_codec
 from cordis_protocol.findings import ConfigError
 from cordis_protocol.names import did_you_mean, shorten
 from cordis_runtime.http import JSON_HEADERS, Request, Response, json_response
+
+log = logging.getLogger("cordis.auth")
 
 _SETTINGS = tuple(name for name in ApiKey.__struct_fields__ if name not in ("key", "key_hash"))
 _MAX_NAME = 255
@@ -35,6 +40,7 @@ class KeyRoutes:
     front: FrontDoor
     catalog: Catalog
     events: Events
+    disconnect: Callable[[Caller, str], Awaitable[object]]  # the accounts of a name
 
     def add_to(self, router: Router) -> None:
         router.add("GET", "/api/v1/keys", Access.CHANGE, self._list)
@@ -72,6 +78,13 @@ class KeyRoutes:
             raise
         for id, name in revoked:
             self.events.emit(AdminAction(caller, "key_revoke", name, True, {"id": id}))
+        name = revoked[0][1]  # what was given may be an id
+        try:
+            in_use = {key.name for key in await self.managed.listed()}
+            if name not in in_use and name not in self.front.gate.names:
+                await self.disconnect(caller, name)
+        except DatabaseError:
+            log.warning("a revoked key's connections stay stored, though no one can use them")
         return json_response({"revoked": [{"id": id, "name": name} for id, name in revoked]})
 
     def _review(self, key: ApiKey) -> list[str]:

@@ -183,18 +183,19 @@ class Gateway:
         tool_calls = ToolCalls(rounds, mcp_tasks, results, approval, toolset, finder, self._runs)
         features = FeatureCalls(dispatcher, directory, rounds, notices)
         audit_directory = self._audit.directory if self._audit else None
+        connections = ConnectionRoutes(self.broker, catalog, events)
         for routes in (
             CallRoutes(dispatcher, self._runs),
             RunRoutes(self._runs),
             PipelineRoutes(dispatcher, self._runs, catalog),
             SignInRoutes(front),
-            ConnectionRoutes(self.broker, catalog, events),
+            connections,
             ConnectPages(self.broker, catalog, front, events),
             McpRoutes(toolset, events, tool_calls, features, notices),
             ChatRoutes(dispatcher, toolset, finder, approval, self._runs),
             OpenApiRoutes(toolset),
             OperatorRoutes(catalog, self.reloader.reload, self._overrides.patch),
-            KeyRoutes(self._managed_keys, front, catalog, events),
+            KeyRoutes(self._managed_keys, front, catalog, events, connections.delete_named),
             MonitoringRoutes(
                 catalog, self._telemetry, front, self._keys, self.unready_reason, self._runs
             ),

@@ -21,6 +21,8 @@ class CredentialSettings(Settings, frozen=True, kw_only=True):
     """The token endpoint, in place of discovery."""
     authorization_url: str | None = None
     """`per_user` only: the authorization endpoint, in place of discovery."""
+    revocation_url: str | None = None
+    """With `authorization_url`: where the tokens of a deleted connection are revoked (RFC 7009)."""
     client_id: Text | None = None
     """The gateway's client there. For `per_user` without one, it registers itself if it can."""
     client_secret: Text | None = None
@@ -43,7 +45,7 @@ class CredentialSettings(Settings, frozen=True, kw_only=True):
     """A PEM file of further authorities to trust for the authorization server."""
 
     def __post_init__(self) -> None:
-        for key in ("issuer", "token_url", "authorization_url"):
+        for key in ("issuer", "token_url", "authorization_url", "revocation_url"):
             if (url := getattr(self, key)) is not None and not is_oauth_url(url):
                 raise ValueError(f"`{key}` is an https URL, or one on loopback, with no login")
         if "/.well-known/" in (self.issuer or ""):
@@ -61,6 +63,10 @@ class CredentialSettings(Settings, frozen=True, kw_only=True):
                 raise ValueError(f"`{self.type}` needs `client_id` and `client_secret`")
         elif bool(self.token_url) != bool(self.authorization_url):
             raise ValueError("`token_url` and `authorization_url` go together")
+        if self.revocation_url and not self.authorization_url:
+            raise ValueError(
+                "`revocation_url` needs `authorization_url`; otherwise it is discovered"
+            )
         if (self.client_secret or self.token_url) and not self.client_id:
             raise ValueError("`client_id` is missing")
         if self.client_auth and not self.client_secret:

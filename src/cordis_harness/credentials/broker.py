@@ -115,14 +115,6 @@ class Broker:
         task.add_done_callback(self._unfinished.discard)
         return task
 
-    async def disconnect(self, identity: Identity, plugin: str | None) -> list[str]:
-        """From one plugin or all. Gives those that it had. Raises DatabaseError."""
-        if not (self._database.may_have_data and self.store):
-            return []
-        deleted = await self.store.delete(self.store.owner_of(identity), plugin)
-        await self.catch_up()
-        return deleted
-
     async def catch_up(self) -> None:
         """Learns of every change so far. Raises DatabaseError."""
         await self._changes.catch_up(self.watch)

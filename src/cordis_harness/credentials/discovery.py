@@ -135,8 +135,12 @@ def _server_in(metadata: dict[str, Any], issuer: str) -> AuthServer:
     def optional(key: str) -> str | None:
         return _checked(metadata[key], issuer, key) if metadata.get(key) else None
 
+    token_url = _checked(metadata.get("token_endpoint"), issuer, "token_endpoint")
+    # It gets the client's secret, and only the token endpoint is watched for a change.
+    revocation_url = text_of(metadata.get("revocation_endpoint"))
+    is_beside = is_oauth_url(revocation_url) and origin_of(revocation_url) == origin_of(token_url)
     return AuthServer(
-        _checked(metadata.get("token_endpoint"), issuer, "token_endpoint"),
+        token_url,
         optional("authorization_endpoint"),
         metadata["issuer"],
         optional("registration_endpoint"),
@@ -144,6 +148,7 @@ def _server_in(metadata: dict[str, Any], issuer: str) -> AuthServer:
         _words(metadata, "scopes_supported"),
         has_pkce="S256" in _words(metadata, "code_challenge_methods_supported"),
         names_itself=metadata.get("authorization_response_iss_parameter_supported") is True,
+        revocation_url=revocation_url if is_beside else None,
     )
 
 

@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import msgspec
 import pyqwest
@@ -29,7 +29,7 @@ _MAX_ANSWER = 1024 * 1024
 _REGISTRATION_S = 3600
 _FORM_TYPE = "application/x-www-form-urlencoded"
 _FORM = {"content-type": _FORM_TYPE}
-_SECRET_FIELDS = ("code", "code_verifier", "refresh_token", "subject_token")
+_SECRET_FIELDS = ("code", "code_verifier", "refresh_token", "subject_token", "token")
 _STANDARD_CODES = {  # for those of GitHub and Slack
     "bad_refresh_token": "invalid_grant",
     "invalid_refresh_token": "invalid_grant",
@@ -68,6 +68,7 @@ class AuthServer(msgspec.Struct, frozen=True):
     scopes: tuple[str, ...] = ()
     resource: str | None = None
     audience: str | None = None
+    revocation_url: str | None = None
 
 
 class Client(msgspec.Struct, frozen=True):
@@ -79,6 +80,7 @@ class Client(msgspec.Struct, frozen=True):
     auth_method: str
     resource: str | None = None
     is_registered: bool = False  # by the gateway itself
+    revocation_url: str | None = None
 
 
 class Token(msgspec.Struct, frozen=True):
@@ -101,7 +103,15 @@ def known_client(server: AuthServer, id: str, secret: str | None, auth: str | No
     offered = server.auth_methods
     uses_post = auth == "post" or (auth is None and POST in offered and BASIC not in offered)
     method = PUBLIC if secret is None else POST if uses_post else BASIC
-    return Client(server.token_url, id, secret, method, server.resource)
+    return _client_at(server, id, secret, method, is_registered=False)
+
+
+def _client_at(
+    server: AuthServer, id: str, secret: str | None, method: str, *, is_registered: bool
+) -> Client:
+    return Client(
+        server.token_url, id, secret, method, server.resource, is_registered, server.revocation_url
+    )
 
 
 def authorization_url(
@@ -133,23 +143,21 @@ class OAuthHttp:
 
     async def token(self, client: Client, grant_type: str, **fields: Any) -> Token:
         body = prepare_token_request(grant_type, resource=client.resource, **fields)
-        auth = ClientAuth(client.id, client.secret, client.auth_method)
-        url, headers, body = auth.prepare("POST", client.token_url, dict(_FORM), body)
         asked_at = time.time()
-        status, answer = await self._send("POST", url, headers, body.encode())
-        if status != 200 or answer.get("error"):
-            login = headers.get("Authorization", "").removeprefix("Basic ")
-            sent = [client.secret, login, *map(fields.get, _SECRET_FIELDS)]
-            refusal = _refusal("the token endpoint", status, answer, [s for s in sent if s])
-            if refusal.code == "invalid_client":
-                self._registered.clear()
-            raise refusal
+        answer = await self._post_as(client, "the token endpoint", client.token_url, body)
         if not is_sendable(answer.get("access_token")):
             raise OAuthError("the token endpoint gave no usable `access_token`")
         if text_of(answer.get("token_type")).lower() == "dpop":
             raise OAuthError("the token endpoint gave a DPoP token, and not a bearer token")
         refresh = text_of(answer.get("refresh_token")) or fields.get("refresh_token")
         return Token(answer["access_token"], refresh, *_times(asked_at, answer.get("expires_in")))
+
+    async def revoke(self, client: Client, token: Token) -> None:
+        """By RFC 7009, in which a refresh token takes its access tokens with it."""
+        assert client.revocation_url
+        kind = "refresh_token" if token.refresh else "access_token"
+        body = urlencode({"token": token.refresh or token.access, "token_type_hint": kind})
+        await self._post_as(client, "the revocation endpoint", client.revocation_url, body)
 
     async def register(self, server: AuthServer, redirect_uri: str) -> Client:
         """By RFC 7591. A server may forget a client, so only an hour's users share one."""
@@ -180,11 +188,22 @@ class OAuthHttp:
         secret = text_of(answer.get("client_secret")) or None
         given = answer.get("token_endpoint_auth_method", method)
         method = PUBLIC if not secret else given if given in (PUBLIC, POST) else BASIC
-        client = Client(
-            server.token_url, answer["client_id"], secret, method, server.resource, True
-        )
+        client = _client_at(server, answer["client_id"], secret, method, is_registered=True)
         self._registered[key] = client, time.monotonic() + _REGISTRATION_S
         return client
+
+    async def _post_as(self, client: Client, who: str, url: str, form: str) -> dict[str, Any]:
+        auth = ClientAuth(client.id, client.secret, client.auth_method)
+        url, headers, body = auth.prepare("POST", url, dict(_FORM), form)
+        status, answer = await self._send("POST", url, headers, body.encode())
+        if status in (200, 204) and not answer.get("error"):
+            return answer
+        login = headers.get("Authorization", "").removeprefix("Basic ")
+        sent = [client.secret, login, *map(dict(parse_qsl(form)).get, _SECRET_FIELDS)]
+        refusal = _refusal(who, status, answer, [secret for secret in sent if secret])
+        if refusal.code == "invalid_client":
+            self._registered.clear()
+        raise refusal
 
     async def _send(
         self, verb: str, url: str, headers: Mapping[str, str], body: bytes | None

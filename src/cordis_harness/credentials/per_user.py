@@ -95,6 +95,21 @@ class PerUser(RenewingAccounts):
         is_live = token.refresh is not None or time.time() < token.expires_at
         return is_ours and is_live and self._is_for_this_plugin(connection.addresses)
 
+    async def client_of(self, connection: Connection) -> Client | None:
+        """The one that can refresh and revoke its token. Raises OAuthError or DatabaseError.
+
+        The secret is for today's token endpoint, and the refresh token for the stored one.
+        """
+        stored = connection.client
+        if not stored or stored.is_registered:
+            return stored
+        if stored.id != self.settings.client_id:
+            return None
+        server = await self.provider.server(self.published)
+        if server.token_url != stored.token_url:
+            return None
+        return msgspec.structs.replace(self.provider.client(server), resource=stored.resource)
+
     async def connect(self, identity: Identity, token: Token, client: Client | None = None) -> None:
         """Raises DatabaseError."""
         if client and not client.is_registered:
@@ -102,7 +117,7 @@ class PerUser(RenewingAccounts):
         if token.refresh is None:
             token = msgspec.structs.replace(token, renew_at=token.expires_at)
         connection = Connection(token, self._addresses, time.time(), client)
-        await self._store.put(self._store.owner_of(identity), self.plugin, connection)
+        await self._store.put(identity, self.plugin, connection)
         await self.catch_up()
 
     async def connect_secret(self, identity: Identity, typed: str) -> None:
@@ -194,23 +209,13 @@ class PerUser(RenewingAccounts):
                 return
             if token.refresh is None:
                 return
-            client = await self._client_for(account, row.connection)
+            if not (client := await self.client_of(row.connection)):
+                message = f"Your connection to {self.plugin} was made at an issuer that it has left"
+                raise self._auth_required(account.identity, message)
             if await self._store.lease(row, _LEASE_S):
                 await self._refresh(account, row, client)
                 return
             await asyncio.sleep(_LEASE_POLL_S)
-
-    async def _client_for(self, account: _Connected, connection: Connection) -> Client:
-        """The secret is for today's token endpoint, and the refresh token for the stored one."""
-        stored = connection.client
-        assert stored
-        if stored.is_registered:
-            return stored
-        server = await self.provider.server(self.published)
-        if server.token_url != stored.token_url:
-            message = f"Your connection to {self.plugin} was made at an issuer that it has left"
-            raise self._auth_required(account.identity, message)
-        return msgspec.structs.replace(self.provider.client(server), resource=stored.resource)
 
     async def _refresh(self, account: _Connected, row: Row, client: Client) -> None:
         connection = row.connection
@@ -221,7 +226,7 @@ class PerUser(RenewingAccounts):
         except OAuthError as error:
             is_clients_fault = error.code == "invalid_client"
             if error.is_grant_gone or (is_clients_fault and client.is_registered):
-                await self._store.delete(row.owner, row.plugin, only=row)
+                await self._store.delete(row)
                 self._end(account)
                 return
             await self._store.release(row, None)

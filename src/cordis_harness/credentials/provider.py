@@ -64,7 +64,9 @@ class Provider:
     async def _find(self, published: Published | None, issuer: str | None) -> AuthServer:
         own, config = self._settings, self._source.config
         if own.token_url:
-            return AuthServer(own.token_url, own.authorization_url)
+            return AuthServer(
+                own.token_url, own.authorization_url, revocation_url=own.revocation_url
+            )
         if issuer := own.issuer or issuer:
             return await discovery.of_issuer(self.http, issuer)
         if config.command:

@@ -4,12 +4,13 @@ import hashlib
 import hmac
 import logging
 import time
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import msgspec
 import sqlalchemy as sa
 
-from cordis_harness.core.principal import Identity
+from cordis_harness.core.principal import Identity, Principal, name_in
 from cordis_harness.credentials.broker import TOPIC
 from cordis_harness.credentials.oauth import Client, Token
 from cordis_harness.database.changes import announce
@@ -48,6 +49,9 @@ class Row(msgspec.Struct, frozen=True):
     connection: Connection
 
 
+Deleted = tuple[str, Connection | None]  # with its plugin; None if it was damaged
+
+
 class Store:
     """Each method raises DatabaseError."""
 
@@ -61,33 +65,53 @@ class Store:
     async def read(self, owner: str, plugin: str | None = None) -> list[Row]:
         if not self._database.may_have_data:
             return []
-        query = connections.select().where(*_stored(owner, plugin)).order_by(connections.c.plugin)
+        query = connections.select().where(*_stored(connections.c.owner == owner, plugin))
+        query = query.order_by(connections.c.plugin)
         found = await self._database.read(lambda db: db.execute(query).all())
         return [
             Row(row.plugin, owner, row.change, row.revision, value)
             for row in found
-            if (value := self._open(row.value, Connection, f"connections/{row.plugin}/{owner}"))
+            if (value := self._connection_in(row))
         ]
 
-    async def put(self, owner: str, plugin: str, connection: Connection) -> None:
+    async def put(self, identity: Identity, plugin: str, connection: Connection) -> None:
+        owner, name = self.owner_of(identity), name_in(identity)
+        names = {"caller": self.owner_of((name, None)), "named": self.owner_of((name, identity[1]))}
         value = self._seal(connection, f"connections/{plugin}/{owner}")
 
         def write(db: sa.Connection) -> None:
             new = {"change": announce(db, TOPIC), "revision": 0, "leased_until": 0, "value": value}
-            row = insert(db, connections).values(owner=owner, plugin=plugin, **new)
+            row = insert(db, connections).values(owner=owner, plugin=plugin, **names, **new)
             db.execute(row.on_conflict_do_update(index_elements=["owner", "plugin"], set_=new))
 
         await self._database.run(write)
 
-    async def delete(self, owner: str, plugin: str | None, only: Row | None = None) -> list[str]:
-        """Gives the plugins. The row stays, empty, so that every gateway learns of it."""
+    async def delete(self, row: Row) -> None:
+        """Unless it has changed."""
+        await self._delete(_same(row))
+
+    async def delete_own(self, identity: Identity, plugin: str | None) -> list[Deleted]:
+        return await self._delete(_stored(connections.c.owner == self.owner_of(identity), plugin))
+
+    async def delete_named(
+        self, caller: str, users: Sequence[Any], plugin: str | None
+    ) -> list[Deleted]:
+        """Of whoever has had that name. With no `users`: its own, and those of all its users."""
+        c = connections.c
+        where = _stored(c.caller == self.owner_of((caller, None)), plugin)
+        named = [self.owner_of(Principal(caller, user).identity) for user in users]
+        return await self._delete([*where, c.named.in_(named)] if named else where)
+
+    async def _delete(self, where: list[sa.ColumnElement[bool]]) -> list[Deleted]:
+        """A row stays, empty, so that every gateway learns of it."""
         if not self._database.may_have_data:
             return []
 
-        def write(db: sa.Connection) -> list[str]:
-            update = connections.update().where(*(_same(only) if only else _stored(owner, plugin)))
-            update = update.values(change=announce(db, TOPIC), value=None)
-            return list(db.scalars(update.returning(connections.c.plugin)))
+        def write(db: sa.Connection) -> list[Deleted]:
+            change = announce(db, TOPIC)
+            found = db.execute(connections.select().where(*where).with_for_update()).all()
+            db.execute(connections.update().where(*where).values(change=change, value=None))
+            return [(row.plugin, self._connection_in(row)) for row in found]
 
         return await self._database.run(write)
 
@@ -167,6 +191,9 @@ class Store:
     async def _changes(self, statement: sa.Update | sa.Delete) -> bool:
         return await self._database.run(lambda db: db.execute(statement).rowcount > 0)
 
+    def _connection_in(self, row: sa.Row[Any]) -> Connection | None:
+        return self._open(row.value, Connection, f"connections/{row.plugin}/{row.owner}")
+
     def _seal(self, value: object, place: str) -> bytes:
         return self._database.cipher.encrypt(msgspec.msgpack.encode(value), place.encode())
 
@@ -179,15 +206,19 @@ class Store:
         return msgspec.msgpack.decode(plain, type=kind)
 
 
-def _stored(owner: str, plugin: str | None) -> list[sa.ColumnElement[bool]]:
+def _stored(whose: sa.ColumnElement[bool], plugin: str | None) -> list[sa.ColumnElement[bool]]:
     c = connections.c
     of_plugin = [] if plugin is None else [c.plugin == plugin]
-    return [c.owner == owner, c.value.is_not(None), *of_plugin]
+    return [whose, c.value.is_not(None), *of_plugin]
 
 
 def _same(row: Row) -> list[sa.ColumnElement[bool]]:
     c = connections.c
-    return [*_stored(row.owner, row.plugin), c.change == row.change, c.revision == row.revision]
+    return [
+        *_stored(c.owner == row.owner, row.plugin),
+        c.change == row.change,
+        c.revision == row.revision,
+    ]
 
 
 def _hashed(state: str) -> str:

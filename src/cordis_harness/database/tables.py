@@ -91,6 +91,8 @@ connections = Table(
     "cordis_connections",
     metadata,
     Column("owner", Text, primary_key=True),  # a keyed hash of the principal
+    Column("caller", Text, nullable=False, index=True),  # and of its caller's name
+    Column("named", Text, nullable=False),  # and of that name with its user
     Column("plugin", Text, primary_key=True),
     Column("change", BigInteger, nullable=False, index=True),  # that made or deleted it
     Column("revision", BigInteger, nullable=False),  # counts its refreshes

@@ -90,6 +90,13 @@ async def api_whoami(sent: Signed, response: Response, x_key: Annotated[str, Hea
     return name
 
 
+@api.get("/private.json", include_in_schema=False)
+async def api_private(sent: Signed) -> Any:
+    if not holder((sent or "").removeprefix("Bearer "), "urn:api"):
+        raise HTTPException(401)
+    return api.openapi()
+
+
 @api.get("/echo", operation_id="echo")
 async def api_echo(sent: Signed, response: Response, fails: bool = False) -> Any:
     if Path("down").exists() or fails:

@@ -3,7 +3,7 @@
 import base64
 
 from cordis_harness.backends.accounts import Accounts, Published, token_refused, without_token
-from cordis_harness.backends.http import HttpReply
+from cordis_harness.backends.http import HttpClient, HttpReply
 from cordis_harness.backends.loose import items_of, members
 from cordis_harness.backends.offer import Offer
 from cordis_harness.backends.openapi.backend import OpenApiBackend
@@ -25,6 +25,7 @@ class AuthorizedOpenApiBackend(OpenApiBackend):
     ) -> None:
         super().__init__(source, url, max_reply_bytes)
         self._accounts = accounts
+        self._guarded: set[str] = set()  # the URLs of its own requests that have asked for a token
 
     async def call(
         self, method: Method, call: Call, credentials: Credentials, time_left_s: float
@@ -44,6 +45,26 @@ class AuthorizedOpenApiBackend(OpenApiBackend):
         if type(reply.value) is dict and "base64" in reply.value and "media_type" in reply.value:
             reply = _file_without_token(reply, account)
         return without_token(reply, account)
+
+    async def _get(self, http: HttpClient, url: str, headers: dict[str, str]) -> HttpReply:
+        """With a token only where one is asked for, as the document may say where to get it."""
+        accounts, own = self._accounts, self._accounts.settings
+        if url not in self._guarded:
+            reply = await super()._get(http, url, headers)
+            has_issuer = accounts.published or own.issuer or own.token_url
+            if reply.status not in (401, 403) or own.is_personal or not has_issuer:
+                return reply
+            self._guarded.add(url)
+        account = await accounts.of_gateway()
+        assert account
+        number = account.token_number
+        reply = await http.send("GET", url, headers, None, account.credentials)
+        if reply.status == 401 and await accounts.renew(account, number):
+            number = account.token_number
+            reply = await http.send("GET", url, headers, None, account.credentials)
+            if reply.status == 401:
+                accounts.note_refused(account, number)
+        return reply
 
     def _failure(
         self, operation: Operation, answer: HttpReply, credentials: Credentials

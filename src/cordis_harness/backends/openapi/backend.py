@@ -15,7 +15,7 @@ from cordis_harness.backends.openapi.media import JSON
 from cordis_harness.backends.openapi.methods import Methods
 from cordis_harness.backends.openapi.operation import Operation
 from cordis_harness.backends.openapi.servers import origin_of
-from cordis_harness.backends.openapi.source import DocumentSource
+from cordis_harness.backends.openapi.source import DocumentSource, plain_get
 from cordis_harness.config.harness import PluginSource
 from cordis_harness.core.call import Call, Reply
 from cordis_harness.core.credentials import Credentials
@@ -36,7 +36,7 @@ class OpenApiBackend(ExistingBackend[Operation]):
             self.address = spec.netloc.rpartition("@")[2]
         self._http = HttpClient(source, url, max_reply_bytes)
         self.credentials = self._http.credentials
-        self._document = DocumentSource(source, self._http, max_reply_bytes)
+        self._document = DocumentSource(source, self._http, max_reply_bytes, self._get)
         self._digest = ""
         self._outcome: Offer[Operation] | ConfigError = ConfigError()  # of the text last read
         self._last_good: Offer[Operation] | None = None
@@ -49,7 +49,7 @@ class OpenApiBackend(ExistingBackend[Operation]):
             self._http.connect()
         if path := self._source.config.health_check.path:
             self._was_left_waiting = True  # stays so if this fails or is cut off
-            status = (await self._http.send("GET", self._http.url_for(path))).status
+            status = (await self._get(self._http, self._http.url_for(path), {})).status
             self._was_left_waiting = False
             return Health(None if 200 <= status < 300 else f"{path} answered HTTP {status}")
         _, host, port = origin_of(self._http.url)
@@ -81,6 +81,10 @@ class OpenApiBackend(ExistingBackend[Operation]):
         if self.warning and operation.needs_gateways_key is not False:
             self.warning = None
         return operation.responses.reply(answer, credentials)
+
+    async def _get(self, http: HttpClient, url: str, headers: dict[str, str]) -> HttpReply:
+        """A request of the gateway's own to the service: for its document, or its health."""
+        return await plain_get(http, url, headers)
 
     def _failure(
         self, operation: Operation, answer: HttpReply, credentials: Credentials

@@ -3,11 +3,12 @@
 import asyncio
 import dataclasses
 import os
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from cordis_harness.backends.existing import FETCH_TIMEOUT_S
-from cordis_harness.backends.http import HttpClient
+from cordis_harness.backends.http import HttpClient, HttpReply
 from cordis_harness.backends.openapi.document import Document
 from cordis_harness.backends.openapi.servers import Servers, origin_of
 from cordis_harness.config.harness import PluginSource
@@ -19,13 +20,22 @@ from cordis_protocol.findings import ConfigError, read_file
 _ACCEPT = {"accept": "application/json, application/yaml;q=0.9, */*;q=0.1"}
 _VALIDATORS = {"etag": "if-none-match", "last-modified": "if-modified-since"}
 
+Get = Callable[[HttpClient, str, dict[str, str]], Awaitable[HttpReply]]
+
+
+async def plain_get(http: HttpClient, url: str, headers: dict[str, str]) -> HttpReply:
+    return await http.send("GET", url, headers)
+
 
 class DocumentSource:
-    """`service` speaks to the endpoint, or else to the origin of the document's URL."""
+    """`service` speaks to the endpoint, or else to the origin of the document's URL.
 
-    def __init__(self, source: PluginSource, service: HttpClient, max_bytes: int) -> None:
+    `get` asks for the document if that is at the service, and no other host sees its credentials.
+    """
+
+    def __init__(self, source: PluginSource, service: HttpClient, max_bytes: int, get: Get) -> None:
         config = self._config = source.config
-        self._service = service
+        self._service, self._get = service, get
         self._origins = {origin_of(url) for url in (*config.urls, service.url)}
         self._location = config.spec or service.url_for("/openapi.json")
         self._unless_changed: dict[str, str] = {}
@@ -50,7 +60,8 @@ class DocumentSource:
         self._http = None  # stays so if this fails, so that the next connection is a new one
         try:
             async with asyncio.timeout(FETCH_TIMEOUT_S):
-                reply = await http.send("GET", http.url, _ACCEPT | self._unless_changed)
+                get = self._get if self._is_at_service else plain_get
+                reply = await get(http, http.url, _ACCEPT | self._unless_changed)
         except TimeoutError:
             raise Failure("timeout", "Its OpenAPI document does not arrive in time") from None
         self._http = http

@@ -5,7 +5,7 @@ import math
 import os
 import sys
 from typing import Annotated, Any
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import typer
 
@@ -109,7 +109,7 @@ def revoke(
     url: UrlOption = None,
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
-    """Stop a key that was added, on every gateway."""
+    """Stop a key that was added, on every gateway. A name's last takes its connections along."""
     if name.startswith(KEY_PREFIX) and len(name) == len(new_api_key()):
         raise ConfigError("that is a key itself; give its name or id, from `cordis keys list`")
     answer = Remote(url, config).expect("DELETE", f"{_PATH}/{quote(name, safe='')}")
@@ -117,6 +117,29 @@ def revoke(
         print_json(answer)
     else:
         print_lines("\n".join(f"revoked {k['id']} of {k['name']}" for k in answer["revoked"]))
+
+
+@app.command()
+def disconnect(
+    caller: Annotated[str, typer.Argument(help="A key's name, or a user's such as oidc:ann.")],
+    user: Annotated[
+        str | None, typer.Option(help="Only this `user_id` of an application. Default: all.")
+    ] = None,
+    plugin: Annotated[str | None, typer.Option(help="Only at this plugin. Default: all.")] = None,
+    as_json: JsonOption = False,
+    url: UrlOption = None,
+    config: ConfigOption = DEFAULT_CONFIG,
+) -> None:
+    """Remove the accounts that a caller has connected, as for someone who has left."""
+    whose = {"caller": caller, "user_id": user, "plugin": plugin}
+    query = urlencode({key: value for key, value in whose.items() if value is not None})
+    answer = Remote(url, config).expect("DELETE", f"/api/v1/connections?{query}")
+    if as_json:
+        print_json(answer)
+    elif not answer["deleted"]:  # a misspelt name must not look like a success
+        raise ConfigError("there is no such connection; name a user who signs in like oidc:ann")
+    else:
+        print_lines("\n".join(f"removed {n} at {at}" for at, n in answer["deleted"].items()))
 
 
 @app.command()
