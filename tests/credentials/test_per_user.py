@@ -52,6 +52,7 @@ def config(running_issuer, vendor, postgres):
     plugins += [
         vendor.plugin("api", PER_USER | CLIENT, **LISTING, **guarded),
         vendor.plugin("api", PER_USER, name="cached", fallback=guarded["fallback"], retry_count=0),
+        vendor.plugin("api", PER_USER, name="bare", retry_count=0),
         STDIO,
         STDIO | {"name": "signed", "credentials": STDIO["credentials"] | at_the_issuer},
     ]
@@ -65,7 +66,8 @@ def gateways(config, tmp_path_factory):
 
     def start(directory):
         (directory / "me.yaml").write_text(PIPELINE)
-        gateway = Gateway(directory, config | {"pipelines": ["me.yaml"]}, env=env, key="ops-key")
+        (directory / "mine.yaml").write_text(PIPELINE.replace("api/", "bare/"))
+        gateway = Gateway(directory, config | {"pipelines": ["m*.yaml"]}, env=env, key="ops-key")
         for plugin in config["plugins"]:
             gateway.wait_for(plugin["name"])
         return gateway
@@ -197,6 +199,21 @@ def test_a_cached_fallback_is_its_users_own_and_holds_no_token(gateway, vendor):
         "fallback",
         "Bearer [redacted]",
     )
+
+
+@pytest.mark.parametrize("target", ["cached/whoami", "mine"])
+def test_a_cached_answer_does_not_outlast_its_connection(gateway, vendor, target):
+    def answer():
+        body = {"target": target, "context": {"user_id": "sam"}}
+        return gateway.http.post("/v1/plugins/call", json=body, headers=bearer("app-key")).text
+
+    plugin = "bare" if target == "mine" else "cached"
+    put(gateway, plugin, "sam", pat("employer"))
+    assert "employer" in answer()
+    with vendor.down():
+        assert "employer" in answer()
+        put(gateway, plugin, "sam", pat("private"))
+        assert "employer" not in answer()
 
 
 def test_a_pipeline_passes_the_link_on_and_runs_as_its_user(gateway):

@@ -49,7 +49,7 @@ class Dispatcher:
         try:
             found = self._find_now(call) or await self._wait_for(call)
             if call.caller.deny and not call.request.is_root and found.denies(call.caller):
-                raise Failure("forbidden", "This key may not make this call")
+                raise Failure("forbidden", "This caller may not make this call")
             if adapt and (params := adapt(found, call.request.params)) is not call.request.params:
                 call.amend(params=params)
             if found.service is unbuilt or (call.step and not found.serves_runs):

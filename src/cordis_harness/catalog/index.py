@@ -153,7 +153,7 @@ class Index:
         if not (
             caller.may(plugin, method) or (method is None and any(t.allows(caller) for t in own))
         ):
-            raise _forbidden(plugin)
+            raise _forbidden(f"{plugin}/{method}" if method else plugin)
         if method is not None or not own:
             self._refuse_withheld(plugin, method, caller)
         if own and own[0].kind == "unknown":
@@ -222,7 +222,7 @@ class Index:
 
 
 def _forbidden(name: str) -> Failure:
-    return Failure("forbidden", f"This key may not call {shorten(name)!r}")
+    return Failure("forbidden", f"This caller may not call {shorten(name)!r}")
 
 
 def not_found(what: str, name: str, known: Iterable[str]) -> Failure:

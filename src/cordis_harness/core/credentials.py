@@ -26,18 +26,17 @@ class Account:
 
     # Each call reads another user's, so it is kept small.
     __slots__ = (
-        "credentials", "has_ended", "identity", "shortest_form", "source", "token", "token_forms",
-        "token_number",
+        "change", "credentials", "has_ended", "identity", "shortest_form", "source", "token",
+        "token_forms", "token_number",
     )  # fmt: skip
 
     def __init__(self, source: object, identity: Identity | None = None) -> None:
         self.source = source  # only the backends of this source may be sent the token
         self.identity = identity
+        self.change = 0  # the number of the change that stored its connection, if it has one
         self.token = ""
         self.token_number = 0  # unique, so that a refusal can name the token without quoting it
-        self.token_forms: tuple[
-            bytes, ...
-        ] = ()  # this token and the last, as a JSON reply has them
+        self.token_forms: tuple[bytes, ...] = ()  # this token and the last, as JSON has them
         self.shortest_form = 0  # the length of the shortest of those
         self.credentials = Credentials()  # the operator's, with the token
         self.has_ended = False  # its connection has been deleted or replaced

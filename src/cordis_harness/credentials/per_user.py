@@ -32,7 +32,6 @@ _SAVE_TRIES = 300
 class _Connected(RenewedAccount):
     identity: Identity
     owner: str
-    change = 0  # of its row, once that has been read
     revision = -1
     latest_change = 0  # that has been announced for its row
 

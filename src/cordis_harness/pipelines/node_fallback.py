@@ -21,9 +21,11 @@ class NodeFallbacks:
         self._call = call
         self._shared = shared
 
-    def remember(self, node: Node, target: Target, params: dict[str, Any], reply: Reply) -> None:
+    def remember(
+        self, node: Node, target: Target, params: dict[str, Any], reply: Reply, made: Call
+    ) -> None:
         chain = self._chain(node.settings.fallback_strategy, target)
-        chain.remember(self._carrier(node, params), reply)
+        chain.remember(self._carrier(node, params, made), reply)
 
     async def backup_or_cache(
         self,
@@ -33,12 +35,9 @@ class NodeFallbacks:
         failure: Failure,
         skips_backups: bool,
         run_step: Step | None,
-        judged: tuple[str, ...],
+        made: Call | None,
     ) -> Reply | None:
-        """Raises the Failure of a backup's write whose outcome is unknown.
-
-        `judged` is that of the node's failed call, whose target's rules may have added to it.
-        """
+        """Raises the Failure of a backup's write whose outcome is unknown."""
         if failure.kind in ("forbidden", "auth_required") or target.denies(self._call.caller):
             return None  # either would give what was refused
         if target.has_ruled_nodes:
@@ -51,9 +50,8 @@ class NodeFallbacks:
                 steps.append(step)
         if not steps:
             return None
-        carrier = self._carrier(node, params)
+        carrier = self._carrier(node, params, made)
         carrier.step = run_step
-        carrier.amend(judged=judged or carrier.request.judged)
         reply = await self._chain(steps, target).answer(carrier, failure.kind)
         return _explained(reply, failure)
 
@@ -64,11 +62,17 @@ class NodeFallbacks:
         reply = await self._chain(steps, pipeline).answer(self._call, failure.kind)
         return _explained(reply, failure)
 
-    def _carrier(self, node: Node, params: dict[str, Any]) -> Call:
-        """The run's call with a node's params, so that a backup gets a deadline of its own."""
+    def _carrier(self, node: Node, params: dict[str, Any], made: Call | None) -> Call:
+        """The run's call with a node's params, so that a backup gets a deadline of its own.
+
+        `made` is the node's own call, if it came to that.
+        """
         call = copy.copy(self._call)
         path = (*call.request.intent_trace, node.call_settings.pipeline_id)
         call.amend(name=node.capability, params=params, node=node.call_settings, intent_trace=path)
+        if made:
+            call.account = made.account
+            call.amend(judged=made.request.judged)
         return call
 
     def _chain(self, steps: Any, target: Target) -> FallbackChain:

@@ -168,13 +168,12 @@ class NodeRunner:
             self.wrote |= failure.maybe_executed and not target.idempotent
             if (outcome.target or target).has_rules and not call.passed_rules:
                 raise failure  # a backup or the cache would give what a rule may refuse
-            judged = call.request.judged
-            return await self._after_failure(node, target, params, failure, step, judged)
+            return await self._after_failure(node, target, params, failure, step, call)
         self.wrote |= not target.idempotent
         if reply.size > _LARGE:
             _share_text(params, reply.value)
         if node.settings.fallback_strategy:
-            self._fallbacks.remember(node, target, params, reply)
+            self._fallbacks.remember(node, target, params, reply, call)
         return reply
 
     async def _call_for_each(self, node: Node, for_each: Template) -> Reply | None:
@@ -202,12 +201,12 @@ class NodeRunner:
         params: dict[str, Any],
         failure: Failure,
         step: Step | None,
-        judged: tuple[str, ...],
+        made: Call,
     ) -> Reply:
         is_uncertain_write = failure.maybe_executed and not target.idempotent
         skips_backups = is_uncertain_write and not node.settings.backup_after_uncertain_write
         if reply := await self._backup_or_cache(
-            node, target, params, failure, step, skips_backups, judged
+            node, target, params, failure, step, skips_backups, made
         ):
             return reply
         if skips_backups and any(map(is_backup, node.settings.fallback_strategy)):
@@ -222,11 +221,11 @@ class NodeRunner:
         failure: Failure,
         step: Step | None,
         skips_backups: bool = False,
-        judged: tuple[str, ...] = (),
+        made: Call | None = None,
     ) -> Reply | None:
         try:
             reply = await self._fallbacks.backup_or_cache(
-                node, target, params, failure, skips_backups, step, judged
+                node, target, params, failure, skips_backups, step, made
             )
         except Failure as raised:  # a backup's write with an unknown outcome, or one that waits
             self.wrote |= raised.kind != "waiting"

@@ -105,7 +105,7 @@ class Registry:
         if start is None:  # they are only its backups
             yield
         elif not start.allows(call.caller):
-            raise Failure("forbidden", "This key may no longer make this call")
+            raise Failure("forbidden", "This caller may no longer make this call")
         else:
             with self._catalog.snapshot_with(targets.values(), start) as call.snapshot:
                 yield

@@ -146,7 +146,7 @@ class FallbackChain:
 
     def _cache_key(self, call: Call) -> str:
         request = call.request
-        who = [request.principal.owner, request.context]
+        who = [request.principal.owner, request.context, call.account.change if call.account else 0]
         return json_codec.digest([self.target.id, self._contract_digest, request.params, who])
 
 
