@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import json
 import time
 from types import SimpleNamespace
@@ -69,12 +70,14 @@ async def test_a_new_issuers_secret_never_goes_to_the_old_one(accounts_with):
 
 async def test_a_failed_first_refresh_is_not_tried_again_by_each_call(accounts_with, monkeypatch):
     monkeypatch.setattr("cordis_harness.credentials.renewal._PAUSE_AFTER_FAILURE_S", 600)
+    monkeypatch.setattr("cordis_harness.credentials.renewal.log.disabled", True)  # holds frames
     accounts_with.site.pages["/token"] = Raw(503)
     await connect_expired(accounts := accounts_with(per_user(f"{accounts_with.site.url}/token")))
     for _ in range(5):
         with contextlib.suppress(Failure):
             await accounts.of(CALL)
         await asyncio.sleep(0)
+        gc.collect()  # the pause must not hang on garbage
     assert len(token_requests(accounts_with.site)) == 1
 
 
