@@ -172,6 +172,22 @@ def test_a_repeated_approval_passes_nothing_after_a_nested_pipeline(local_site):
     assert site.tags == ["a"]
 
 
+def test_the_time_in_a_call_is_the_one_that_was_shown(local_site):
+    site = local_site
+    site.set("writer", approval=True, methods={"write": {"fixed": {"amount": "$.now"}}})
+    stamped = {"input_mapping": {"tag": "string($.now)"}}
+    each = {"for_each": ["x"], "input_mapping": {"tag": "$.item + string($.now)"}}
+    site.pipeline("flow", [node("a", **stamped), node("b", **each)])
+    gateway = site.start()
+    for target in ("writer", "flow"):
+        run = submit(gateway, target, headers={})
+        calls = [call["params"] for call in shown(gateway, run)["calls"]]
+        decide(gateway, run)
+        assert reached(gateway, run, "succeeded", "waiting")["run"]["status"] == "succeeded"
+        sent = [hit.params for hit in site.writer.hits[-len(calls) :]]
+        assert sorted(map(str, sent)) == sorted(map(str, calls))
+
+
 def test_a_backup_waits_too(local_site):
     site = local_site
     site.reader.answer = lambda _: Raw(500)

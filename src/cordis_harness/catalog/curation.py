@@ -117,6 +117,7 @@ def _compiled(
 def _evaluated(templates: dict[str, Template], call: Call) -> Any:
     """An expression that fails refuses the call: left out, the param would mean something else."""
     scope, filled = of_calls.scope_of(call.request), {}
+    scope.now = call.step.now if call.step else None
     for name, template in templates.items():
         try:
             filled[name] = fill(template, scope, _never_absent, [])

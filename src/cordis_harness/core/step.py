@@ -32,6 +32,9 @@ class Step(Protocol):
     def note(self, what: str, value: Any) -> None:
         """It is stored before the run sends another call."""
 
+    def now(self) -> str:
+        """Its `$.now`: the time when that was first read, also once the run has been resumed."""
+
     async def give_way(self, call: "Call") -> None:
         """Before each call that its pipeline makes. The wait does not use up the deadline."""
 

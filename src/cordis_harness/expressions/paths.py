@@ -2,7 +2,7 @@
 
 import datetime
 import enum
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -60,7 +60,12 @@ class Scope:
     http: dict[str, Any] = field(default_factory=dict)  # of the nodes that an HTTP service answered
     item: Any = None
     claims: dict[str, Any] | None = None
+    now: Callable[[], str] | None = None  # in place of the clock
     spent: int = 0  # by expressions on large values, in the units of `cost`
+
+
+def current_time() -> str:
+    return datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,7 +127,7 @@ class Path:
                 raise NoOutputError(self.node)
             value = scope.http.get(self.node)
         else:
-            return datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+            return (scope.now or current_time)()
         for step in self.steps:
             value = value[step] if type(value) is dict and step in value else _other(value, step)
         return value

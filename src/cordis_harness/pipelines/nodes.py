@@ -53,7 +53,7 @@ class NodeRunner:
         if condition is None:
             return True
         try:
-            verdict = condition.evaluate(self.scope)
+            verdict = condition.evaluate(self._scope_of(node))
         except NoOutputError as error:
             self.skip_reasons[node] = f"The condition `{condition.text}` cannot hold: {error}"
             return False
@@ -81,7 +81,7 @@ class NodeRunner:
         if not was_called and node.for_each is None:
             try:
                 target = self._target(node)
-                params = params_of(node.mapping, self.scope, self._bound, target, [])
+                params = params_of(node.mapping, self._scope_of(node), self._bound, target, [])
             except Failure:
                 pass  # so no backup can be asked, but a fixed value still answers
             else:
@@ -102,6 +102,12 @@ class NodeRunner:
         except Failure:
             message = f"Nothing serves {node.settings.capability!r} now"
             raise Failure("unavailable", message, retry_after_s=1) from None
+
+    def _scope_of(self, node: Node) -> Scope:
+        """To be read before anything is awaited. A resumed node computes what it did before."""
+        if step := self._call.step:
+            self.scope.now = step.child(node.id).now
+        return self.scope
 
     def _step(self, node: Node) -> Step | None:
         return self._call.step and self._call.step.child(node.id)
@@ -143,7 +149,8 @@ class NodeRunner:
     async def _send(self, node: Node, mapping: Template, step: Step | None) -> Reply | None:
         target = self._target(node)
         skipped: list[Keys] = []
-        params = params_of(mapping, self.scope, self._bound, target, skipped)
+        scope = self._scope_of(node) if step else self.scope
+        params = params_of(mapping, scope, self._bound, target, skipped)
         for keys in skipped if skipped and node.settings.on_skipped_input == "skip" else ():
             if not is_optional(target, keys):
                 name = ".".join(keys) or "input_mapping"
@@ -178,13 +185,14 @@ class NodeRunner:
 
     async def _call_for_each(self, node: Node, for_each: Template) -> Reply | None:
         skipped: list[Keys] = []
+        scope = self._scope_of(node)
         try:
-            items = fill(for_each, self.scope, lambda e, _: e in self._bound.declared, skipped)
+            items = fill(for_each, scope, lambda e, _: e in self._bound.declared, skipped)
         except LeftOutError:
             cause = "reads a node that was skipped" if skipped else "is absent"
             self.skip_reasons[node] = f"`{getattr(for_each, 'text', 'for_each')}` {cause}"
             return None
-        mapping, step = but_for_items(node.mapping, self.scope), self._step(node)
+        mapping, step = but_for_items(node.mapping, scope), self._step(node)
 
         def call(index: int, item: Any) -> Awaitable[Reply | None]:
             self.scope.item = item  # it is read before anything is awaited

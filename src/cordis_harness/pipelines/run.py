@@ -104,6 +104,7 @@ class _Run:
         if reached := [self._errors[node.id] for node in pipeline.ends if node.id in self._errors]:
             first = min(reached)
             raise self._failure(first.failure, first.node)
+        self._runner.scope.now = None
         try:
             value = fill(
                 pipeline.output, self._runner.scope, lambda e, _: e in self._bound.declared, []

@@ -14,11 +14,13 @@ from cordis_harness.core.events import Events, RunAction
 from cordis_harness.core.failure import Delivery, Failure, StoredFailure
 from cordis_harness.core.step import ENDED
 from cordis_harness.core.target import Target
+from cordis_harness.expressions.paths import current_time
 from cordis_harness.runs.record import Entry, Path, PendingCall
 from cordis_harness.runs.storage import Checkpoints
 
 _BACKUP = ">"  # starts no node's id
 _WRITE = "write"  # true once it may have been sent; then false if it was not, or its failure
+_NOW = "now"
 _USED = "used_s"
 _MAX_FLUSH_S = 60  # DBOS waits for a lost database without end
 _MAX_INTENT_S = 5  # a write waits in one of its plugin's slots
@@ -147,6 +149,11 @@ class JournalStep:
             journal.checkpoints.add((self.path, what, value))
             if what != _USED:
                 journal.note_time()
+
+    def now(self) -> str:
+        if not (now := self.journal._notes.get(self.path, {}).get(_NOW)):
+            self.note(_NOW, now := current_time())
+        return now
 
     def earlier_failure(self, call: Call) -> Failure | None:
         write = self.recall(_WRITE)
