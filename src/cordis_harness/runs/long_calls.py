@@ -30,7 +30,7 @@ class LongCall:
         self._runs, self._call, self._adapt = runs, call, adapt
         self._journal = Journal(new_id(), runs.parts.events)
         self._execution = Execution(self._journal, is_attended=True)
-        self._draft: Run | None = None
+        self._draft: Callable[[], Run] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._storing: asyncio.Task[None] | None = None
         self._journal.accept = self._start_timer  # so bad input is never stored
@@ -47,7 +47,7 @@ class LongCall:
     def adapt(self, target: Target, params: dict[str, Any]) -> dict[str, Any]:
         """For the dispatcher."""
         params = self._adapt(target, params)
-        self._draft = self._draft or self._runs.starter.draft(
+        self._draft = self._draft or self._runs.starter.drafter(
             self._journal, self._call, target, params
         )
         return params
@@ -88,6 +88,7 @@ class LongCall:
                 given.append(await self._put_aside(ended))
             else:
                 given.append(ended)
+                execution.has_answer.set()  # a turn of the loop before the task's end would
 
         task = executor.spawn(execution, execute())
         try:
@@ -110,8 +111,9 @@ class LongCall:
 
     async def _store(self) -> None:
         """Calls go on while the row is written, so it cannot tell of them; a checkpoint does."""
-        storage, draft = self._runs.parts.storage, self._draft
-        assert draft and draft.payload
+        assert self._draft
+        storage, draft = self._runs.parts.storage, self._draft()
+        assert draft.payload
         payload = msgspec.structs.replace(draft.payload, journal=[UNREADABLE])
         with contextlib.suppress(Failure):
             run = self._execution.run = await self._runs.starter.add(
@@ -125,7 +127,7 @@ class LongCall:
         assert self._draft
         try:
             self._execution.run = await self._runs.starter.add_waiting(
-                self._draft, self._journal, outcome
+                self._draft(), self._journal, outcome
             )
         except Failure as failure:
             return Outcome(self._doubted(failure.detached()), outcome.target)

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -46,14 +47,14 @@ class Starter:
     async def attend(self, call: Call, target: Target) -> Outcome:
         """For the dispatcher: makes such a call, which is stored only if it has to wait."""
         journal = Journal(new_id(), self._parts.events)
-        draft = self.draft(journal, call, target, call.request.params)
+        draft = self.drafter(journal, call, target, call.request.params)
         call.step, journal.started = journal.root, call.started
         outcome = await self._parts.dispatch.call(call)
         call.step = None
         if not is_waiting(outcome.result):
             return outcome
         try:
-            return Outcome(waiting(await self.add_waiting(draft, journal, outcome)), target)
+            return Outcome(waiting(await self.add_waiting(draft(), journal, outcome)), target)
         except Failure as failure:
             return Outcome(with_doubt(failure.detached(), journal), target)
 
@@ -75,7 +76,7 @@ class Starter:
 
         def drafted(target: Target, params: dict[str, Any]) -> dict[str, Any]:
             params = adapt(target, params) if adapt else params
-            drafts.append(self.draft(journal, call, target, params, key, fingerprint))
+            drafts.append(self.drafter(journal, call, target, params, key, fingerprint)())
             return params
 
         async def accept() -> None:
@@ -119,7 +120,7 @@ class Starter:
             await execution.has_answer.wait()
         return execution.run
 
-    def draft(
+    def drafter(
         self,
         journal: Journal,
         call: Call,
@@ -127,35 +128,42 @@ class Starter:
         params: dict[str, Any],
         key: str | None = None,
         fingerprint: str | None = None,
-    ) -> Run:
-        """With the request as it is before any layer, and a name that no new plugin can blur."""
+    ) -> Callable[[], Run]:
+        """Gives the run when it is to be stored, which most calls never are.
+
+        It has the request as it is now, before any layer, and a name that no new plugin can blur.
+        """
         request, reach, now = call.request, self.reach(target), time.time()
-        name = request.name
-        if target.kind == "pipeline":
-            name = Name("pipeline", target.id)
-        elif target.kind == "method":
-            name = Name("method", target.plugin, target.method.name)
-        user = request.principal.user
-        summary = Summary(
-            target=target.id,
-            caller=call.caller.name,
-            trace_id=request.trace_id,
-            reaches=reach.names,
-            user=None if user is None else self._hashes.of(user),
-            fingerprint=fingerprint,
-            erase_by=min(now + reach.retention_s, NEVER),
-        )
-        stored = msgspec.structs.replace(request, name=name, params=params)
-        return Run(
-            id=journal.run_id,
-            owner=self._hashes.owner(call.caller),
-            status="running",
-            created_at=now,
-            due_at=summary.erase_by,
-            summary=summary,
-            key=key,
-            payload=Payload(request=stored, pipelines=reach.pipelines),
-        )
+
+        def draft() -> Run:
+            name = request.name
+            if target.kind == "pipeline":
+                name = Name("pipeline", target.id)
+            elif target.kind == "method":
+                name = Name("method", target.plugin, target.method.name)
+            user = request.principal.user
+            summary = Summary(
+                target=target.id,
+                caller=call.caller.name,
+                trace_id=request.trace_id,
+                reaches=reach.names,
+                user=None if user is None else self._hashes.of(user),
+                fingerprint=fingerprint,
+                erase_by=min(now + reach.retention_s, NEVER),
+            )
+            stored = msgspec.structs.replace(request, name=name, params=params)
+            return Run(
+                id=journal.run_id,
+                owner=self._hashes.owner(call.caller),
+                status="running",
+                created_at=now,
+                due_at=summary.erase_by,
+                summary=summary,
+                key=key,
+                payload=Payload(request=stored, pipelines=reach.pipelines),
+            )
+
+        return draft
 
     async def add(self, run: Run) -> Run:
         if run.summary.erase_by <= time.time():
