@@ -68,6 +68,7 @@ ROUTES = {  # who gets in, what they are answered, and the body to send
     "GET /api/v1/keys": (ADMINS, 200, None),
     "POST /api/v1/keys": (ADMINS, 400, {}),
     "DELETE /api/v1/keys/{name}": (ADMINS, 404, None),
+    "DELETE /api/v1/connections": (ADMINS, 400, None),
     "GET /api/v1/dashboard/state": (ADMINS, 200, None),
     "GET /api/v1/dashboard/traffic": (ADMINS, 200, None),
     "GET /api/v1/dashboard/errors": (ADMINS, 200, None),
