@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 MIN_SHARE = 0.08  # of the CPU time that the gateway can get
-MAX_GAP_S = 0.1
+MAX_GAP_S = 0.25  # so that costly calls get turns too
 _BUSY = 0.5  # of the event loop's time, for other calls: from here on, runs get the least
 _WINDOW_S = 0.1
 _MEMORY = 0.9  # of earlier windows, in the cost of a run's call
