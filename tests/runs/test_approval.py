@@ -188,6 +188,15 @@ def test_the_time_in_a_call_is_the_one_that_was_shown(local_site):
         assert sorted(map(str, sent)) == sorted(map(str, calls))
 
 
+def test_a_patch_does_not_lift_an_approval(local_site):
+    local_site.set("writer", approval="writes")
+    gateway, path = local_site.start(), "/api/v1/capabilities/writer/config"
+    for change in ({"idempotent": True}, {"methods": {"write": {"idempotent": True}}}):
+        assert gateway.http.patch(path, json=change, headers=key_of("root")).status_code == 200
+        submit(gateway, "writer", headers={})
+    assert local_site.tags == []
+
+
 def test_a_backup_waits_too(local_site):
     site = local_site
     site.reader.answer = lambda _: Raw(500)

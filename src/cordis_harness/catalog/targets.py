@@ -13,6 +13,7 @@ from cordis_harness.catalog.chooser import ReplicaChooser
 from cordis_harness.catalog.curation import HAS_FAULT
 from cordis_harness.catalog.plugin import Plugin
 from cordis_harness.config.harness import PluginSource
+from cordis_harness.config.patch import Override
 from cordis_harness.config.policy import Policy, declared_policy
 from cordis_harness.config.runs import approval_of
 from cordis_harness.core.call import Call, Clock, Reply
@@ -93,6 +94,7 @@ class TargetFactory:
         disables = any(stray.enabled is False for stray in strays)
         with_rule = {name for name, own in config.methods.items() if own.require is not None}
 
+        unpatched = replace(policies, override=Override())
         approvals = {n: m.approval for n, m in config.methods.items() if m.approval is not None}
         # Which method one under an unknown name was meant for cannot be told.
         is_in_doubt = any(setting and name not in variants for name, setting in approvals.items())
@@ -117,7 +119,10 @@ class TargetFactory:
             )
             curation = policies.curation_of(method, policy)
             setting = approvals.get(method.name, is_in_doubt or config.approval)
-            approval = approval_of(setting, idempotent)
+            is_read = idempotent
+            if is_read and setting == "writes" and kind != "feature":  # no PATCH lifts it
+                is_read = all(unpatched.of_method(one).idempotent for one in contracts)
+            approval = approval_of(setting, is_read)
             backups = [s.plugin or plugin.name for s in policy.fallback or () if is_backup(s)]
             # A setting under a name that no method has may be meant for this one.
             may_be_disabled = disables and policies.set_for(method.name).enabled is None

@@ -189,11 +189,13 @@ class JournalStep:
     async def flush(self, call: Call, timeout_s: float) -> None:
         """Returns once all that came before is stored. Raises Failure if no call may follow."""
         journal, began = self.journal, time.monotonic()
-        try:
-            async with asyncio.timeout(timeout_s if journal.checkpoints else None):
-                is_stored = journal.checkpoints is None or await journal.checkpoints.flush()
-        except TimeoutError:
-            is_stored, journal.is_pausing = False, True
+        is_stored = True
+        if journal.checkpoints:
+            try:
+                async with asyncio.timeout(timeout_s):
+                    is_stored = await journal.checkpoints.flush()
+            except TimeoutError:
+                is_stored, journal.is_pausing = False, True
         if journal.is_pausing or not is_stored:
             raise Failure("waiting", "The run is paused, and will go on")
         if call.caller.is_revoked:
