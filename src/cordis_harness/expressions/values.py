@@ -10,6 +10,7 @@ from cordis_harness.expressions.paths import ExpressionError
 from cordis_protocol import json_codec
 
 _INTEGERS = range(-(2**63), 2**64)
+_SHORT_TEXTS = [Size(VALUE + length) for length in range(256)]  # made once, as most are such
 TOO_COSTLY = "it would cost too much on values of this size; let a plugin do this work"
 
 
@@ -17,6 +18,8 @@ def into_cel(value: Any) -> tuple[Any, Size]:
     kind = type(value)
     if kind is float or kind is bool or (kind is int and value in _INTEGERS):
         return value, SCALAR
+    if kind is str and len(value) < len(_SHORT_TEXTS) and "\0" not in value:
+        return value, _SHORT_TEXTS[len(value)]
     weigher = _Weigher()
     if kind is dict or kind is list:
         weights = [weigher.weigh(m) for m in ([*value, *value.values()] if kind is dict else value)]
