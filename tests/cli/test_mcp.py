@@ -6,6 +6,7 @@ import subprocess
 
 from cordis_protocol import mcp
 from cordis_runtime.serving import free_port
+from tests.support.audit_log import audit_records
 from tests.support.processes import CORDIS, cordis, environment
 from tests.support.workshop import APP_KEY, legacy, workshop  # noqa: F401
 
@@ -61,3 +62,21 @@ def test_it_outlives_a_restart_of_the_gateway(start_gateway, fake_plugin):
         assert json.loads(bridge.stdout.readline())["method"] == mcp.LIST_CHANGED
         assert [tool["name"] for tool in ask(legacy("tools/list"))["tools"]] == ["new__work"]
     assert bridge.returncode == 0
+
+
+def test_it_calls_without_the_admin_key_until_one_is_needed(start_gateway, fake_plugin):
+    gateway = start_gateway(fake_plugin().entry("one"))
+    command = [*CORDIS, "mcp", "--url", gateway.url]
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": gateway.directory}
+    with subprocess.Popen(command, text=True, env=environment(), **options) as bridge:
+
+        def call():
+            message = legacy("tools/call") | {"params": {"name": "one__work"}}
+            print(json.dumps(message), file=bridge.stdin, flush=True)
+            return json.loads(bridge.stdout.readline())
+
+        assert "result" in call()
+        assert gateway.cli("keys", "add", "app").returncode == 0
+        assert "result" in call() or "result" in call()
+    records = audit_records(gateway.data_dir, action_type="call")
+    assert [record["caller"] for record in records] == ["local", "admin"]

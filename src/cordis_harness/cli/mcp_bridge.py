@@ -26,6 +26,15 @@ _LISTS_CHANGED = (mcp.LIST_CHANGED, mcp_features.PROMPTS_CHANGED, mcp_features.R
 class BridgeClient(AsyncClient):
     """Its plain connections are quicker, and belong to one event loop."""
 
+    spare_key: str | None = None  # for when the gateway begins to ask for one
+
+    @contextlib.asynccontextmanager
+    async def stream(self, *request: Any, **more: Any) -> AsyncIterator[pyqwest.Response]:
+        async with super().stream(*request, **more) as response:
+            if response.status == 401 and self.spare_key:
+                self._headers["authorization"] = f"Bearer {self.spare_key.strip()}"
+            yield response
+
     def _connect(self, **options: Any) -> None:
         super()._connect(**options)
         if self.url.startswith("http:"):

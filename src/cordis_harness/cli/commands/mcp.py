@@ -20,8 +20,10 @@ def mcp(
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Serve a running gateway's tools over MCP on standard input and output."""
-    remote = Remote(url, config).for_calls()
+    remote = Remote(url, config)
+    found_key = remote.key
     path = f"/mcp?{urlencode(selection_query(include, mode))}".removesuffix("?")
-    client = BridgeClient(remote.url, remote.key)
+    client = BridgeClient(remote.url, remote.for_calls().key)
+    client.spare_key = found_key
     bridge = Bridge(client, context_of(context), sys.stdout.buffer, path)
     uvloop.run(bridge.serve(sys.stdin.fileno()))
