@@ -41,6 +41,8 @@ class CredentialSettings(Settings, frozen=True, kw_only=True):
     """For a `command`: the variable in which each user's process gets that user's token."""
     list_as: Text | None = None
     """`per_user` only: the key by whose connection an MCP server is asked for its tools."""
+    max_per_caller: Annotated[int, Meta(ge=1, le=10**12)] = 100_000
+    """`per_user` only: the most connections that one caller and its users may store."""
     ca_cert: Path | None = None
     """A PEM file of further authorities to trust for the authorization server."""
 

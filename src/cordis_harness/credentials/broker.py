@@ -139,6 +139,10 @@ class Broker:
                 for accounts in self._per_user:
                     if accounts.plugin == plugin:
                         accounts.hear_of(owner, change)
+            purged = await self.store.purged_since(self.watch.counter)
+            for accounts in self._per_user:
+                if accounts.plugin in purged:
+                    accounts.hear_of_purge(*purged[accounts.plugin])
 
 
 def accounts_at(catalog: Catalog, plugin: str) -> "PerUser":

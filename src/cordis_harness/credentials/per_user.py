@@ -110,13 +110,13 @@ class PerUser(RenewingAccounts):
         return msgspec.structs.replace(self.provider.client(server), resource=stored.resource)
 
     async def connect(self, identity: Identity, token: Token, client: Client | None = None) -> None:
-        """Raises DatabaseError."""
+        """Raises Failure."""
         if client and not client.is_registered:
             client = msgspec.structs.replace(client, secret=None)
         if token.refresh is None:
             token = msgspec.structs.replace(token, renew_at=token.expires_at)
         connection = Connection(token, self._addresses, time.time(), client)
-        await self._store.put(identity, self.plugin, connection)
+        await self._store.put(identity, self.plugin, connection, self.settings.max_per_caller)
         await self.catch_up()
 
     async def connect_secret(self, identity: Identity, typed: str) -> None:
@@ -164,6 +164,11 @@ class PerUser(RenewingAccounts):
             account.latest_change = change
             if 0 < account.change < change:
                 self._end(account)
+
+    def hear_of_purge(self, change: int, kept: set[str]) -> None:
+        """Whoever is not in `kept` was deleted, by that change at the latest."""
+        for owner in set(self._by_owner) - kept:
+            self.hear_of(owner, change)
 
     @property
     def _store(self) -> Store:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 import sqlalchemy as sa
 
+from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import Identity, Principal, name_in
 from cordis_harness.credentials.broker import TOPIC
 from cordis_harness.credentials.oauth import Client, Token
@@ -18,6 +19,7 @@ from cordis_harness.database.cipher import CannotDecrypt
 from cordis_harness.database.database import Database
 from cordis_harness.database.engine import insert
 from cordis_harness.database.tables import connection_flows as flows
+from cordis_harness.database.tables import connection_usage as usage
 from cordis_harness.database.tables import connections, listings, token_endpoints
 
 T = TypeVar("T")
@@ -25,6 +27,17 @@ T = TypeVar("T")
 log = logging.getLogger("cordis.credentials")
 
 _MAX_FLOWS = 16  # of one principal
+
+_ADD = connections.insert()
+_REPLACE = connections.update().where(
+    connections.c.owner == sa.bindparam("of"), connections.c.plugin == sa.bindparam("at")
+)
+_COUNT = (
+    usage.update()
+    .where(usage.c.caller == sa.bindparam("of"), usage.c.plugin == sa.bindparam("at"))
+    .where(usage.c.rows < sa.bindparam("most", type_=sa.BigInteger))
+    .values(rows=usage.c.rows + 1)
+)
 
 
 class Connection(msgspec.Struct, frozen=True):
@@ -74,15 +87,17 @@ class Store:
             if (value := self._connection_in(row))
         ]
 
-    async def put(self, identity: Identity, plugin: str, connection: Connection) -> None:
+    async def put(self, identity: Identity, plugin: str, connection: Connection, most: int) -> None:
+        """Raises `forbidden` if its caller would have more than `most` at this plugin."""
         owner, name = self.owner_of(identity), name_in(identity)
         names = {"caller": self.owner_of((name, None)), "named": self.owner_of((name, identity[1]))}
         value = self._seal(connection, f"connections/{plugin}/{owner}")
 
         def write(db: sa.Connection) -> None:
             new = {"change": announce(db, TOPIC), "revision": 0, "leased_until": 0, "value": value}
-            row = insert(db, connections).values(owner=owner, plugin=plugin, **names, **new)
-            db.execute(row.on_conflict_do_update(index_elements=["owner", "plugin"], set_=new))
+            if not db.execute(_REPLACE, {"of": owner, "at": plugin, **new}).rowcount:
+                _make_room(db, names["caller"], plugin, most)
+                db.execute(_ADD, {"owner": owner, "plugin": plugin, **names, **new})
 
         await self._database.run(write)
 
@@ -120,6 +135,20 @@ class Store:
         c = connections.c
         query = sa.select(c.plugin, c.owner, c.change).where(c.change > change)
         return await self._database.read(lambda db: [(p, o, n) for p, o, n in db.execute(query)])
+
+    async def purged_since(self, change: int) -> dict[str, tuple[int, set[str]]]:
+        """Where deletions have left no row: by plugin, the last one's number, and who has a row."""
+        query = sa.select(usage.c.plugin, usage.c.purged).where(usage.c.purged > change)
+        owners = sa.select(connections.c.owner)
+
+        def read(db: sa.Connection) -> dict[str, tuple[int, set[str]]]:
+            last = {row.plugin: row.purged for row in db.execute(query.order_by(usage.c.purged))}
+            return {
+                plugin: (n, set(db.scalars(owners.where(connections.c.plugin == plugin))))
+                for plugin, n in last.items()
+            }
+
+        return await self._database.read(read)
 
     async def lease(self, row: Row, seconds: float) -> bool:
         """Whether the row is unchanged, and no one else may refresh it for so long."""
@@ -204,6 +233,28 @@ class Store:
             log.error("the stored value %s is damaged, and counts as absent", place)
             return None
         return msgspec.msgpack.decode(plain, type=kind)
+
+
+def _make_room(db: sa.Connection, caller: str, plugin: str, most: int) -> None:
+    """For one more row, after `announce`, which keeps other writers out. Raises Failure.
+
+    Empty rows count, or they would pile up; at the limit, the oldest of them gives way.
+    """
+    if db.execute(_COUNT, {"of": caller, "at": plugin, "most": most}).rowcount:
+        return
+    counted, c = (usage.c.caller == caller, usage.c.plugin == plugin), connections.c
+    if db.scalar(sa.select(usage.c.rows).where(*counted)) is None:
+        db.execute(usage.insert().values(caller=caller, plugin=plugin, rows=1, purged=0))
+        return
+    is_empty = c.caller == caller, c.plugin == plugin, c.value.is_(None)
+    oldest = sa.select(c.owner, c.change).where(*is_empty).order_by(c.change).limit(1)
+    if not (row := db.execute(oldest).first()):
+        message = f"This caller has no room for another connection to {plugin}"
+        advice = "Delete those of users who have left, or ask the operator for more"
+        limit = f"`credentials.max_per_caller` is {most:,}"
+        raise Failure("forbidden", f"{message}: {limit}", suggestion=advice)
+    db.execute(connections.delete().where(c.owner == row.owner, c.plugin == plugin))
+    db.execute(usage.update().where(*counted).values(purged=row.change))
 
 
 def _stored(whose: sa.ColumnElement[bool], plugin: str | None) -> list[sa.ColumnElement[bool]]:

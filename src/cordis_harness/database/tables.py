@@ -99,6 +99,22 @@ connections = Table(
     Column("leased_until", Double, nullable=False),  # while a gateway refreshes it
     Column("value", LargeBinary),  # encrypted
 )
+Index(
+    "cordis_connections_deleted",
+    *connections.c["caller", "plugin", "change"],
+    sqlite_where=connections.c.value.is_(None),
+    postgresql_where=connections.c.value.is_(None),
+)
+
+# The number of a caller's rows in `connections`, as counting them would slow with that number.
+connection_usage = Table(
+    "cordis_connection_usage",
+    metadata,
+    Column("caller", Text, primary_key=True),
+    Column("plugin", Text, primary_key=True),
+    Column("rows", BigInteger, nullable=False),
+    Column("purged", BigInteger, nullable=False, index=True),  # the last `change` that is gone
+)
 
 # The steps that browsers have begun towards a connection.
 connection_flows = Table(
