@@ -93,6 +93,13 @@ def test_a_slip_or_a_caller_who_is_no_admin_removes_nothing(gateway, query):
     assert who(gateway, "api", key="kim-key") == "kim"
 
 
+def test_a_nul_in_a_plugins_name_is_not_taken_for_an_outage(gateway):
+    put(gateway, "api", "fay")
+    assert delete(gateway, "api%00", "fay").status_code == 404
+    assert gateway.http.delete(f"{OTHERS}?caller=app&plugin=api%00").json() == {"deleted": {}}
+    assert who(gateway, "api", user="fay") == "fay"
+
+
 def test_a_callers_last_key_takes_its_connections_along(gateway, database):
     def stored():
         return sql(database, "SELECT count(value) FROM cordis_connections")[0][0]

@@ -259,6 +259,8 @@ def _make_room(db: sa.Connection, caller: str, plugin: str, most: int) -> None:
 
 def _stored(whose: sa.ColumnElement[bool], plugin: str | None) -> list[sa.ColumnElement[bool]]:
     c = connections.c
+    if plugin and "\0" in plugin:  # no plugin's name, and PostgreSQL would refuse the query
+        return [sa.false()]
     of_plugin = [] if plugin is None else [c.plugin == plugin]
     return [whose, c.value.is_not(None), *of_plugin]
 
