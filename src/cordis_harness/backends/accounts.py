@@ -32,6 +32,11 @@ class Accounts(ABC):
     on_end: list[Callable[[Account], None]]  # told of each account that ends
     published: Published | None = None  # set by an `openapi` backend
 
+    def held_by(self, call: Call) -> Account | None:
+        """The one that it was given, unless it has waited through a change since."""
+        account = call.account
+        return account if account and account.source is self and not account.has_ended else None
+
     @abstractmethod
     def at_hand(self, call: Call) -> Account | None:
         """The usual call's, from memory."""

@@ -55,9 +55,7 @@ class AuthorizedMcpBackend(McpBackend):
     async def call(
         self, method: Method, call: Call, credentials: Credentials, time_left_s: float
     ) -> Reply:
-        account = call.account
-        if account is None or account.source is not self._accounts or account.has_ended:
-            account = call.account = await self._accounts.of(call)  # it has waited through a change
+        account = call.account = self._accounts.held_by(call) or await self._accounts.of(call)
         number, report = account.token_number, call.progress
         if report:
             call.progress = lambda update: report(redactor_of(account).value(update))

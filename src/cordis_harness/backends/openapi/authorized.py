@@ -30,9 +30,7 @@ class AuthorizedOpenApiBackend(OpenApiBackend):
     async def call(
         self, method: Method, call: Call, credentials: Credentials, time_left_s: float
     ) -> Reply:
-        account = call.account
-        if account is None or account.source is not self._accounts or account.has_ended:
-            account = call.account = await self._accounts.of(call)  # it has waited through a change
+        account = call.account = self._accounts.held_by(call) or await self._accounts.of(call)
         number, own = account.token_number, account.credentials
         if credentials.token:
             own = own.with_token(credentials.token)
