@@ -20,15 +20,20 @@ from benchmarks.load import print_table
 
 USERS, CALLERS, FLOOR = 10_000, 64, 0.85
 _ROUNDS, _CALLS = 15, 5_000
-_GUARDED = {
-    "credentials": {"type": "per_user"},
-    "require": "$.params.city != '' && $.caller.name == 'bench'",
+# Verdicts are remembered, so one rule reads a value that no call repeats.
+_RULES = {
+    "values that recur": "$.params.city != '' && $.caller.name == 'bench'",
+    "a new value each call": "$.context.trace_id != '' && $.caller.name == 'bench'",
 }
 
 
 def main() -> None:
     with rig.Rig() as on:
-        rows = [uvloop.run(_compare(on, protocol)) for protocol in ("openapi", "mcp")]
+        rows = [
+            uvloop.run(_compare(on, protocol, rule))
+            for rule in _RULES
+            for protocol in ("openapi", "mcp")
+        ]
     heads = ["", "plain calls/s", "connected calls/s", "x plain", "plain µs", "connected µs", "MB"]
     title = f"{USERS:,} connected users in turn, {CALLERS} callers; the floor is {FLOOR} x plain"
     print_table(title, heads, [row for row, _ in rows])
@@ -36,9 +41,10 @@ def main() -> None:
         sys.exit("a call with a stored credential is below the floor")
 
 
-async def _compare(on: rig.Rig, protocol: str) -> tuple[list[str], float]:
+async def _compare(on: rig.Rig, protocol: str, rule: str) -> tuple[list[str], float]:
     backend = Backend(on)
-    plugins = [backend.plugin(protocol, "plain"), backend.plugin(protocol, "owned", **_GUARDED)]
+    guarded = {"credentials": {"type": "per_user"}, "require": _RULES[rule]}
+    plugins = [backend.plugin(protocol, "plain"), backend.plugin(protocol, "owned", **guarded)]
     gateway = on.gateway(plugins)
     users = [{"user_id": f"user-{number}@example.com"} for number in range(USERS)]
     call = {"method": "forecast", "params": backend.workload.params}
@@ -71,7 +77,7 @@ async def _compare(on: rig.Rig, protocol: str) -> tuple[list[str], float]:
     plain, owned = (statistics.median(one) for one in rates.values())
     figures = [*map(statistics.median, costs.values()), gateway.memory_mb()]
     gateway.stop()
-    row = [protocol, f"{plain:,.0f}", f"{owned:,.0f}", f"{owned / plain:.2f}"]
+    row = [f"{protocol}, {rule}", f"{plain:,.0f}", f"{owned:,.0f}", f"{owned / plain:.2f}"]
     return row + [f"{figure:.0f}" for figure in figures], owned / plain
 
 
