@@ -60,6 +60,19 @@ def test_the_document_is_valid_and_describes_real_answers(workshop):
         validator_at(document, *operation, "responses", outcome, *as_json).validate(response.json())
 
 
+def test_only_a_call_that_may_wait_has_the_answer_202(start_gateway, fake_plugin):
+    plugin = fake_plugin(methods=[method(name, {"type": "object"}) for name in ("pay", "look")])
+    gateway = start_gateway(plugin.entry("p") | {"methods": {"pay": {"approval": True}}})
+    document = gateway.http.get("/openapi.json").json()
+    openapi_spec_validator.validate(document)
+    assert "202" not in document["paths"]["/v1/tools/p__look/call"]["post"]["responses"]
+    for path, name in (("/v1/tools/p__pay/call", {}), ("/v1/plugins/call", {"method": "pay"})):
+        response = gateway.http.post(path, json={"params": {}, **name})
+        assert response.status_code == 202
+        steps = ("paths", path, "post", "responses", "202", "content", "application/json", "schema")
+        validator_at(document, *steps).validate(response.json())
+
+
 def test_references_of_every_sort_keep_their_meaning(start_gateway, fake_plugin):
     plugin = fake_plugin(methods=[method(n, {"type": "object"} | s) for n, s in ROUTES.items()])
     document = start_gateway(plugin.entry("p")).http.get("/openapi.json").json()

@@ -41,12 +41,17 @@ class ApprovalTool:
 
     def is_listed(self, caller: Caller, selection: Selection) -> bool:
         """Only beside a tool whose calls may wait."""
-        if not self._runs.parts.dispatch.approvals or not self.takes(caller):
-            return False
+        tools = self.tools_that_may_wait()
+        return self.takes(caller) and any(selection.shows(caller, *t) for t in tools.items())
+
+    def tools_that_may_wait(self) -> dict[str, Target]:
+        """By name, whoever may use them."""
+        if not self._runs.parts.dispatch.approvals:
+            return {}
         index = self._runs.parts.catalog.index
         if self._known[0] is not index:
             self._known = index, {n: t for n, t in index.tools.items() if self._may_wait(t)}
-        return any(selection.shows(caller, *named) for named in self._known[1].items())
+        return self._known[1]
 
     def takes(self, caller: Caller) -> bool:
         """Whether its name is free: a real tool keeps its own."""

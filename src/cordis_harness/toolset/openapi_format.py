@@ -1,6 +1,6 @@
 """An OpenAPI 3.1 document with one operation for each tool."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -34,16 +34,18 @@ def entry(tool: Tool) -> Entry:
     return TOOL_PATH.format(name=tool.name), tool.view(_path_item), tool.view(_components)
 
 
-def document(entries: list[Entry]) -> dict[str, Any]:
+def document(entries: list[Entry], may_wait: Iterable[str] = ()) -> dict[str, Any]:
     """It takes a while for a large API, and may be made in a thread."""
-    paths = {path: item for path, item, _ in entries}
+    paths: dict[str, Any] = {path: item for path, item, _ in entries}
+    waiting = paths.keys() & {TOOL_PATH.format(name=name) for name in may_wait}
+    paths |= {path: _with_waiting(paths[path]) for path in waiting}
     components = [component for _, _, own in entries for component in own]
     schemas = {component.name: component.text for component in components} | _shared(components)
     return {
         "openapi": "3.1.0",
         "info": {"title": "Cordis", "version": __version__},
         "security": [{"key": []}, {}],
-        "paths": paths | {"/v1/plugins/call": _BY_NAME},
+        "paths": paths | {"/v1/plugins/call": _with_waiting(_BY_NAME) if waiting else _BY_NAME},
         "components": {
             "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
             "schemas": schemas | _SHARED,
@@ -131,9 +133,6 @@ def _request(params: Any, others: dict[str, Any], context: Sequence[str] = ()) -
 
 
 def _exchange(body: dict[str, Any], result: Any) -> dict[str, Any]:
-    def as_json(description: str, schema: Any) -> dict[str, Any]:
-        return {"description": description, "content": {"application/json": {"schema": schema}}}
-
     answer = {
         "required": ["result", "meta"],
         "properties": {"result": result, "meta": _ref("Meta")},
@@ -142,10 +141,22 @@ def _exchange(body: dict[str, Any], result: Any) -> dict[str, Any]:
     return {
         "requestBody": {"required": True, "content": {"application/json": body}},
         "responses": {
-            "200": as_json(f"The result. {caveat}", _OBJECT | answer),
-            "default": as_json("An error.", _ref("Failure")),
+            "200": _response(f"The result. {caveat}", _OBJECT | answer),
+            "default": _response("An error.", _ref("Failure")),
         },
     }
+
+
+def _with_waiting(path_item: Any) -> Any:
+    copy = json_codec.decode(json_codec.encode(path_item))
+    run = _object({"run": _object({"id": _TEXT, "status": _TEXT}, {})}, {})
+    description = "It waits for approval. `GET /v1/runs/{id}` gives its outcome."
+    copy["post"]["responses"]["202"] = _response(description, run)
+    return copy
+
+
+def _response(description: str, schema: Any) -> dict[str, Any]:
+    return {"description": description, "content": {"application/json": {"schema": schema}}}
 
 
 def _object(required: dict[str, Any], optional: dict[str, Any]) -> dict[str, Any]:
