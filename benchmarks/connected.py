@@ -19,19 +19,19 @@ from benchmarks.backend import Backend
 from benchmarks.load import print_table
 
 USERS, CALLERS, FLOOR = 10_000, 64, 0.85
-_ROUNDS, _CALLS = 15, 5_000
-# Verdicts are remembered, so one rule reads a value that no call repeats.
-_RULES = {
-    "values that recur": "$.params.city != '' && $.caller.name == 'bench'",
-    "a new value each call": "$.context.trace_id != '' && $.caller.name == 'bench'",
+_ROUNDS, _CALLS = 11, 4_000
+_GUARDED = {
+    "credentials": {"type": "per_user"},
+    "require": "$.params.city != '' && $.caller.name == 'bench'",
 }
+_CITIES = {"one city": 1, "ever new cities": 50_000}  # more than a rule remembers verdicts for
 
 
 def main() -> None:
     with rig.Rig() as on:
         rows = [
-            uvloop.run(_compare(on, protocol, rule))
-            for rule in _RULES
+            uvloop.run(_compare(on, protocol, case))
+            for case in _CITIES
             for protocol in ("openapi", "mcp")
         ]
     heads = ["", "plain calls/s", "connected calls/s", "x plain", "plain µs", "connected µs", "MB"]
@@ -41,17 +41,18 @@ def main() -> None:
         sys.exit("a call with a stored credential is below the floor")
 
 
-async def _compare(on: rig.Rig, protocol: str, rule: str) -> tuple[list[str], float]:
+async def _compare(on: rig.Rig, protocol: str, case: str) -> tuple[list[str], float]:
     backend = Backend(on)
-    guarded = {"credentials": {"type": "per_user"}, "require": _RULES[rule]}
-    plugins = [backend.plugin(protocol, "plain"), backend.plugin(protocol, "owned", **guarded)]
+    plugins = [backend.plugin(protocol, "plain"), backend.plugin(protocol, "owned", **_GUARDED)]
     gateway = on.gateway(plugins)
     users = [{"user_id": f"user-{number}@example.com"} for number in range(USERS)]
-    call = {"method": "forecast", "params": backend.workload.params}
+    cities = [backend.workload.params | {"city": f"City {n}"} for n in range(_CITIES[case])]
+    asked = [
+        {"method": "forecast", "params": cities[n % len(cities)], "context": users[n % USERS]}
+        for n in range(max(USERS, len(cities)))
+    ]
     calls = {
-        name: [
-            _request("POST /v1/plugins/call", call | {"plugin": name, "context": u}) for u in users
-        ]
+        name: [_request("POST /v1/plugins/call", call | {"plugin": name}) for call in asked]
         for name in ("plain", "owned")
     }
     right = json.dumps({"result": backend.workload.result}, separators=(",", ":"))[:-1].encode()
@@ -65,9 +66,9 @@ async def _compare(on: rig.Rig, protocol: str, rule: str) -> tuple[list[str], fl
     rates: dict[str, list[float]] = {name: [] for name in calls}
     costs: dict[str, list[float]] = {name: [] for name in calls}
     now = asyncio.get_running_loop().time
-    for requests in calls.values():  # reads each user's row
-        await _send(gateway, iter(requests), right)
     endless = {name: itertools.cycle(requests) for name, requests in calls.items()}
+    for requests in endless.values():  # reads each user's row
+        await _send(gateway, itertools.islice(requests, USERS), right)
     for _ in range(_ROUNDS):
         for name in calls:
             started, cpu_s = now(), gateway.cpu_s()
@@ -77,7 +78,7 @@ async def _compare(on: rig.Rig, protocol: str, rule: str) -> tuple[list[str], fl
     plain, owned = (statistics.median(one) for one in rates.values())
     figures = [*map(statistics.median, costs.values()), gateway.memory_mb()]
     gateway.stop()
-    row = [f"{protocol}, {rule}", f"{plain:,.0f}", f"{owned:,.0f}", f"{owned / plain:.2f}"]
+    row = [f"{protocol}, {case}", f"{plain:,.0f}", f"{owned:,.0f}", f"{owned / plain:.2f}"]
     return row + [f"{figure:.0f}" for figure in figures], owned / plain
 
 
