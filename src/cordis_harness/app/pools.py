@@ -15,7 +15,7 @@ from cordis_harness.processes.environment import inheritable
 from cordis_protocol.contract import Contract
 
 # How long a new plugin is waited for: one that runs elsewhere, and one that is being started.
-_JOIN_S = (0.5, 15)
+_JOIN_S = (2, 15)
 _LONG_JOIN_S = (3, 120)
 
 
