@@ -12,8 +12,8 @@ from typing import Protocol
 from pyqwest import HTTP2Settings
 
 from cordis_harness.backends.reading import STREAM_WINDOW, WIDE_WINDOW, affords_wide_window
+from cordis_harness.backends.senders import Response, Send
 from cordis_harness.core.call import Call
-from cordis_runtime.senders import Response, Send
 
 NewTransport = Callable[..., Send]
 

@@ -13,6 +13,7 @@ import pyqwest
 from cordis_harness.backends.connections import Connections, Http1Connections, Http2Connections
 from cordis_harness.backends.name_watch import NameWatch
 from cordis_harness.backends.reading import Reading
+from cordis_harness.backends.senders import Headers, Response, Send, is_http2, new_sender
 from cordis_harness.config.harness import PluginSource
 from cordis_harness.core.call import Call
 from cordis_harness.core.credentials import Credentials
@@ -24,7 +25,6 @@ from cordis_protocol.findings import ConfigError
 from cordis_runtime.http import HttpError, inflate_aside, too_large
 from cordis_runtime.memory import ALLOWANCE, SMALL
 from cordis_runtime.outgoing import USER_AGENT, split_login
-from cordis_runtime.senders import Headers, Response, Send, is_http2, new_sender
 from cordis_runtime.transport import (
     RESEND_WAITS_S,
     TRANSPORT_ERRORS,

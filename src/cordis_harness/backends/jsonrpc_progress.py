@@ -6,11 +6,11 @@ from typing import Any
 from cordis_harness.backends.http import HttpReply, connection_failure
 from cordis_harness.backends.loose import members
 from cordis_harness.backends.reading import Reading
+from cordis_harness.backends.senders import Response
 from cordis_harness.core.call import Progress
 from cordis_harness.core.failure import violation
 from cordis_harness.core.redactor import Redactor
 from cordis_protocol import json_codec, large_json, rpc, sse
-from cordis_runtime.senders import Response
 from cordis_runtime.transport import TRANSPORT_ERRORS
 
 ACCEPT = f"application/json, {sse.CONTENT_TYPE}"

@@ -15,8 +15,8 @@ import pyqwest
 
 from cordis_client import AsyncClient, GatewayError
 from cordis_client.answers import no_answer
+from cordis_harness.backends import http1
 from cordis_protocol import json_codec, mcp, mcp_features, rpc, sse
-from cordis_runtime import http1
 from cordis_runtime.http import MAX_BODY_BYTES
 
 _RECONNECT_S = 1

@@ -20,10 +20,10 @@ from cordis_harness.backends.mcp.messages import (
     is_answer,
     messages_in,
 )
+from cordis_harness.backends.senders import Response
 from cordis_harness.core.call import Call
 from cordis_harness.core.failure import Failure, violation
 from cordis_protocol import json_codec, mcp, sse
-from cordis_runtime.senders import Response
 from cordis_runtime.transport import TRANSPORT_ERRORS
 
 _MAX_REDIRECTS = 3

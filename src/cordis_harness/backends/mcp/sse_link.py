@@ -21,11 +21,11 @@ from cordis_harness.backends.mcp.messages import (
 )
 from cordis_harness.backends.mcp.pending import Pending, answer_in
 from cordis_harness.backends.reading import SharedReading
+from cordis_harness.backends.senders import Response
 from cordis_harness.core.call import Call
 from cordis_harness.core.failure import Failure, violation
 from cordis_protocol import json_codec, sse
 from cordis_runtime import tasks
-from cordis_runtime.senders import Response
 from cordis_runtime.transport import TRANSPORT_ERRORS
 
 _NOT_STREAMABLE = (400, 404, 405)  # the answers to `initialize` after which a stream is tried

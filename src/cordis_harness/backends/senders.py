@@ -5,7 +5,7 @@ from typing import Any
 
 import pyqwest
 
-from cordis_runtime import http1
+from cordis_harness.backends import http1
 from cordis_runtime.transport import IDLE_S, new_transport
 
 Response = pyqwest.Response | http1.Response

@@ -11,7 +11,7 @@ import threading
 import pytest
 import uvloop
 
-from cordis_runtime import http1
+from cordis_harness.backends import http1
 
 OK = b"HTTP/1.1 200 OK\r\n"
 WHOLE = OK + b"Content-Length: 2\r\n\r\nhi"
