@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import operator
 import random
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -26,6 +27,7 @@ from cordis_harness.policies.retry import with_retries
 from cordis_protocol.names import shorten
 
 _EXPLAINED = {"plugin_error", "contract_violation", "timeout"}
+_HAS_USER_SESSIONS = operator.attrgetter("backend.has_user_sessions")
 _MIN_EXPLAIN_S, _MAX_EXPLAIN_S = 0.05, 0.5
 
 
@@ -80,7 +82,7 @@ class PluginLayers:
             plugin.breakers[name].configure(BreakerRule.of(settings), template)
 
         def has_user_sessions() -> bool:
-            return any(r.backend.has_user_sessions for r in plugin.pool.replicas.values())
+            return any(map(_HAS_USER_SESSIONS, plugin.pool.replicas.values()))
 
         is_mcp = target.generation.source.config.protocol == "mcp"
         return plugin.breakers[name].wrap(inner, self.clock, has_user_sessions if is_mcp else None)

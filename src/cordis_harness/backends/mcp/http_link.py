@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from urllib.parse import urljoin, urlsplit
 
 from cordis_harness.backends import errors
@@ -26,7 +26,7 @@ from cordis_harness.core.failure import Failure, violation
 from cordis_protocol import json_codec, mcp, sse
 from cordis_runtime.transport import TRANSPORT_ERRORS
 
-_MAX_REDIRECTS = 3
+_REDIRECTS, _MAX_REDIRECTS = range(301, 309), 3
 _RESUME_AFTER_MS, _MIN_RESUME_AFTER_MS = 1000, 10
 _MAX_FAILED_RESUMPTIONS = 2
 _POST_HEADERS = {"content-type": "application/json", "accept": mcp.ACCEPT}
@@ -107,8 +107,14 @@ class HttpLink(Link):
         if session.is_modern:
             sent_headers[mcp.METHOD_HEADER] = request["method"]
         identify(request, next(self._ids), progress)
+        url, body = self._url, json_codec.encode(request)
         try:
-            response = await self._send("POST", sent_headers, json_codec.encode(request), call)
+            # Not by `_send`, since each level of awaits costs a small call about 2%.
+            response = await self._send_once("POST", sent_headers, body, call)
+            self.is_reachable = True
+            if response.status in _REDIRECTS and await self._has_moved(url, response):
+                response = await self._send("POST", sent_headers, body, call)
+            del body
             if session.version is None:
                 session.id = response.headers.get(mcp.SESSION_HEADER)
             if _is_stream(response):
@@ -155,16 +161,25 @@ class HttpLink(Link):
         body: bytes | None = None,
         call: Call | None = None,
     ) -> Response:
-        self.is_reachable = False
         for _ in range(_MAX_REDIRECTS):
-            url, credentials = self._url, self._credentials_for(call) if self.sends_tokens else None
-            response = await self._http.open(verb, url, headers, body, credentials, call)
+            url, response = self._url, await self._send_once(verb, headers, body, call)
             self.is_reachable = True
-            if not (300 < response.status < 309 and (moved := _redirected(url, response))):
+            if not (response.status in _REDIRECTS and await self._has_moved(url, response)):
                 return response
+        raise violation("it redirects in a circle")
+
+    def _send_once(
+        self, verb: str, headers: Mapping[str, str], body: bytes | None, call: Call | None
+    ) -> Awaitable[Response]:
+        self.is_reachable = False
+        credentials = self._credentials_for(call) if self.sends_tokens else None
+        return self._http.open(verb, self._url, headers, body, credentials, call)
+
+    async def _has_moved(self, url: str, response: Response) -> bool:
+        if moved := _redirected(url, response):
             await response.aclose()
             self._url = moved
-        raise violation("it redirects in a circle")
+        return bool(moved)
 
     async def _get_stream(self, session: Session, headers: Mapping[str, str]) -> Response:
         headers = {"accept": sse.CONTENT_TYPE, **_session_headers(session), **headers}

@@ -49,11 +49,6 @@ class SseFallbackLink(HttpLink):
     """Speaks Streamable HTTP, or HTTP+SSE to a server that refuses that."""
 
     _stream: _Stream | None = None
-    _is_sse = False
-
-    @property
-    def keeps_state(self) -> bool:
-        return self._is_sse or super().keeps_state
 
     async def _open(self) -> Session:
         if self._stream:
