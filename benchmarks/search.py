@@ -151,7 +151,7 @@ def _many() -> tuple[dict[str, Tools], list[str]] | None:
 def _numbered(tool: dict[str, Any], turn: int) -> dict[str, Any]:
     """A copy that shares neither its name nor its input schema with that of another turn."""
     schema = tool["input_schema"] | {"title": f"{tool['name']} {turn}"}
-    return tool | {"name": tool["name"] + "_again" * turn, "input_schema": schema}
+    return tool | {"name": tool["name"] + f"_again_{turn}" * bool(turn), "input_schema": schema}
 
 
 def _cordis(on: rig.Rig, plugins: dict[str, Tools], model: str | None) -> rig.Server:
