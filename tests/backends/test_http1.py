@@ -12,6 +12,7 @@ import pytest
 import uvloop
 
 from cordis_harness.backends import http1
+from cordis_harness.backends.http1_heads import request_head
 
 OK = b"HTTP/1.1 200 OK\r\n"
 WHOLE = OK + b"Content-Length: 2\r\n\r\nhi"
@@ -149,7 +150,9 @@ async def test_a_target_is_sent_in_its_normal_form(peer, path, target):
     [("HTTP://A.Bücher:81", b"a.xn--bcher-kva:81"), ("http://[::1]:80", b"[::1]")],
 )
 def test_the_host_is_named_in_ascii(url, host):
-    assert b"\r\nhost: %b\r\n" % host in http1.Pool(url, 0)._head("GET", url, {}, None)
+    assert b"\r\nhost: %b\r\n" % host in request_head(
+        http1.Pool(url, 0)._host, "GET", url, {}, None
+    )
 
 
 async def test_a_length_beside_chunks_is_not_believed(peer):

@@ -12,10 +12,12 @@ import socket
 import time
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import quote, urljoin, urlsplit
+from urllib.parse import urlsplit
 
 import aiohappyeyeballs
 import httptools
+
+from cordis_harness.backends.http1_heads import host_header, mended, request_head
 
 _MAX_HEAD = 400 * 1024  # bytes with no body among them
 _MAX_REPEATS = 1000
@@ -27,13 +29,7 @@ _SETTLE_S = 0.001  # in which a server that closes after each answer will have d
 _REST_OF_UPLOAD_S = 60
 _PROBE_S = 15  # of silence, before and between TCP's probes for a peer that has vanished
 _CLOSED = -math.inf
-_CONTROLS = bytes((*range(9), *range(10, 32), 127))
-_PLAIN_URL = re.compile(r"http://[^/?#]*+(/[!$-;=?-\[\]_a-z|~]*+)").fullmatch
-_SAFE_IN_TARGET = "!$%&'()*+,/:;=?@[]|"
 _WHOLE_HEAD = re.compile(rb"(.*?\n)(\r?\n.*)", re.DOTALL).match
-_LENGTHS = re.compile(rb"^content-length:(.*)\n", re.IGNORECASE | re.MULTILINE)
-_NO_CODING = re.compile(rb"^transfer-encoding:[ \t]*+(identity[ \t]*)?\r?\n", _LENGTHS.flags)
-_WITHOUT_BODY = ("GET", "HEAD", "DELETE", "OPTIONS")
 
 
 class ConnectionLostError(OSError):
@@ -103,7 +99,7 @@ class Pool:
     def __init__(self, url: str, idle_s: float) -> None:
         parts = urlsplit(url)
         self._address = (parts.hostname or "", parts.port or 80)
-        self._host = _host_header(*self._address)
+        self._host = host_header(*self._address)
         self._idle_s = idle_s
         self._idle: list[_Connection] = []  # the latest is last
         self._is_sweeping = False
@@ -116,7 +112,7 @@ class Pool:
         ConnectionAbortedError says that the server took the connection, and closed it unused.
         The names of `headers` are in lower case.
         """
-        head = self._head(method, url, headers, body)
+        head = request_head(self._host, method, url, headers, body)
         connection = self._take() or await self._settled() or await self._connect()
         answer = connection.ask(head, body, method == "HEAD")
         try:
@@ -137,18 +133,6 @@ class Pool:
             self._is_sweeping = True
             connection.loop.call_later(self._idle_s, self._sweep)
         return None
-
-    def _head(self, method: str, url: str, headers: Mapping[str, str], body: bytes | None) -> bytes:
-        plain = _PLAIN_URL(url)
-        target = plain[1] if plain and "/." not in url else _target_of(url)
-        fields = {"host": self._host, "accept": "*/*", **headers}
-        if body or method not in _WITHOUT_BODY:
-            fields.setdefault("content-length", str(len(body or b"")))
-        lines = "\r\n".join(map(": ".join, fields.items()))
-        head = f"{method} {target} HTTP/1.1\r\n{lines}\r\n\r\n".encode()
-        if len(head) - len(head.translate(None, _CONTROLS)) != 2 * len(fields) + 4:
-            raise ValueError("a header holds a control character")
-        return head
 
     def _take(self) -> "_Connection | None":
         """Until a connection has served twice, its server may be one that closes without notice."""
@@ -340,7 +324,7 @@ class _Connection(asyncio.Protocol):
         if not (whole := _WHOLE_HEAD(received)):
             self._head = received  # the parser will refuse the rest of it too
             return None
-        if (head := _mended(whole[1])) == whole[1]:
+        if (head := mended(whole[1])) == whole[1]:
             return self.abort()
         self._parser, self._headers, self._since_body = _new_parser(self), Headers(), 0
         return self.data_received(head + whole[2])
@@ -369,22 +353,6 @@ class _Connection(asyncio.Protocol):
             self._waiter.set_result(value)
 
 
-def _host_header(name: str, port: int) -> str:
-    with contextlib.suppress(UnicodeError):  # such a name does not resolve either
-        name = name.encode("idna").decode()
-    name = f"[{name.partition('%')[0]}]" if ":" in name else name
-    return name if port == 80 else f"{name}:{port}"
-
-
-def _target_of(url: str) -> str:
-    """The URL's path and query as a request line has them: escaped, and with no dot segments."""
-    parts = urlsplit(url)
-    path = parts.path or "/"
-    if not {".", ".."}.isdisjoint(path.split("/")):
-        path = urlsplit(urljoin("http://host/", f".{path}")).path
-    return quote(f"{path}?{parts.query}" if parts.query else path, _SAFE_IN_TARGET)
-
-
 def _probe_when_silent(opened: socket.socket) -> None:
     """Or a stream whose server's machine has gone would be awaited for ever."""
     opened.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
@@ -395,15 +363,6 @@ def _probe_when_silent(opened: socket.socket) -> None:
         (socket.TCP_KEEPCNT, 3),
     ):
         opened.setsockopt(socket.IPPROTO_TCP, option, value)
-
-
-def _mended(head: bytes) -> bytes:
-    """With a repeated length said once, and no transfer coding that stands for none."""
-    head = _NO_CODING.sub(b"", head)
-    lengths = {length.strip() for length in b",".join(_LENGTHS.findall(head)).split(b",")}
-    if len(lengths) == 1 and (length := lengths.pop()):
-        return _LENGTHS.sub(b"", head) + b"content-length: %b\r\n" % length
-    return head
 
 
 def _new_parser(connection: _Connection) -> httptools.HttpResponseParser:
