@@ -71,7 +71,7 @@ def test_one_person_can_approve_on_a_gateway_with_no_keys(local_site, start_gate
     site.wait_for("mine")
 
 
-def test_resources_and_prompts_cannot_wait_and_are_refused(start_gateway):
+def test_resources_and_prompts_are_listed_but_cannot_wait_to_be_read(start_gateway):
     server = {"protocol": "mcp", "command": [needs("mcp-server-everything")]}
     settings = {"all": True, "some": "writes"}
     plugins = [{"name": name, "approval": value, **server} for name, value in settings.items()]
@@ -81,11 +81,23 @@ def test_resources_and_prompts_cannot_wait_and_are_refused(start_gateway):
         message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
         return gateway.http.post("/mcp", json=message).json()
 
+    for method in ("resources/list", "resources/templates/list", "prompts/list"):
+        [items] = ask(method)["result"].values()  # and none is unlisted
+        assert (
+            len({"all" in item.get("uri", item.get("uriTemplate", item["name"])) for item in items})
+            == 2
+        )
+    prompt = {"type": "ref/prompt", "name": "all__completable-prompt"}
+    completed = ask(
+        "completion/complete", ref=prompt, argument={"name": "department", "value": "E"}
+    )
+    assert completed["result"]["completion"]["values"] == ["Engineering"]
     for name in settings:
         read = ask("resources/read", uri=f"cordis://{name}/demo://resource/dynamic/text/1")
         for answer in (read, ask("prompts/get", name=f"{name}__simple-prompt")):
             if name == "all":
                 assert "needs approval" in answer["error"]["message"]
+                assert "`approval: writes`" in answer["error"]["message"]
             else:
                 assert "result" in answer
 
@@ -195,6 +207,30 @@ def test_a_patch_does_not_lift_an_approval(local_site):
         assert gateway.http.patch(path, json=change, headers=key_of("root")).status_code == 200
         submit(gateway, "writer", headers={})
     assert local_site.tags == []
+
+
+def test_a_pipeline_that_may_write_waits_whatever_is_patched(local_site):
+    site = local_site
+    site.config["plugins"].append(site.reader.entry("spare"))
+    site.pipeline("inner", [node("a")])
+    flows = {
+        "direct": node("a"),
+        "nested": node("a", "inner"),
+        "backed": node("a", "spare", fallback_strategy=[{"plugin": "writer"}]),
+        "reading": node("a", "reader"),
+    }
+    for name, only in flows.items():
+        site.pipeline(name, [only], approval="writes")
+    gateway = site.start()
+
+    def waiting_after(plugin, **change):
+        path = f"/api/v1/capabilities/{plugin}/config"
+        assert gateway.http.patch(path, json=change, headers=key_of("root")).status_code == 200
+        return [name for name in flows if gateway.call(target=name).status_code == 202]
+
+    assert waiting_after("writer", idempotent=True) == ["direct", "nested", "backed"]
+    assert waiting_after("reader", fallback=[{"plugin": "writer"}]) == list(flows)
+    assert site.writer.hits == []
 
 
 def test_a_backup_waits_too(local_site):

@@ -24,9 +24,11 @@ from cordis_harness.core.target import IntakeRules, Kind, Target
 from cordis_harness.policies.claims import Issuer
 from cordis_harness.policies.fallback import is_backup
 from cordis_protocol.contract import Method, MethodSpec
+from cordis_protocol.mcp_features import PREFIX, PROMPT, READ
 from cordis_runtime.timers import Timers
 
 UNKNOWN = "(unknown)"  # stands for any method of a plugin with no contract yet
+_CONTENT = (PREFIX + READ, PREFIX + PROMPT)
 
 
 async def unbuilt(call: Call) -> Reply:
@@ -119,9 +121,11 @@ class TargetFactory:
             )
             curation = policies.curation_of(method, policy)
             setting = approvals.get(method.name, is_in_doubt or config.approval)
-            is_read = idempotent
-            if is_read and setting == "writes" and kind != "feature":  # no PATCH lifts it
-                is_read = all(unpatched.of_method(one).idempotent for one in contracts)
+            if kind == "feature" and method.name not in _CONTENT:  # as tools are listed
+                setting = False
+            is_read = kind == "feature" or (
+                idempotent and all(unpatched.of_method(one).idempotent for one in contracts)
+            )
             approval = approval_of(setting, is_read)
             backups = [s.plugin or plugin.name for s in policy.fallback or () if is_backup(s)]
             # A setting under a name that no method has may be meant for this one.
@@ -137,7 +141,7 @@ class TargetFactory:
                 calls=frozenset(backups),
                 lists_output=policy.on_violation != "warn" or plugin.pool.protocol == "mcp",
                 curation=curation, has_rules=has_rules(method, kind) or bool(approval),
-                approval=approval,
+                approval=approval, is_read=is_read,
                 owner=plugin, policy=policy, generation=generation,
             )  # fmt: skip
 

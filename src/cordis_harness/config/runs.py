@@ -42,6 +42,6 @@ class RunSettings(Settings, frozen=True, kw_only=True):
         return duration_seconds(self.approval_timeout)
 
 
-def approval_of(setting: bool | str | None, idempotent: bool) -> bool | str:
+def approval_of(setting: bool | str | None, is_read: bool) -> bool | str:
     """An `approval` setting as it applies to one target."""
-    return not idempotent if setting == "writes" else False if setting is None else setting
+    return not is_read if setting == "writes" else False if setting is None else setting

@@ -51,6 +51,7 @@ class Target:
     curation: Curation = UNCURATED
     has_rules: bool = False  # a `require` or an `approval` applies to it, or may
     approval: bool | str = False  # whether its calls wait for a person; or an expression for that
+    is_read: bool = False  # for `approval: writes`: idempotent, and not only by a PATCH
     serves_runs: bool = False  # its stack has the runs' layers; a method's from its first run
     has_ruled_nodes: bool = False  # a pipeline's: so does one to a node, at any depth
 

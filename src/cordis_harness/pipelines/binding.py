@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from cordis_harness.catalog.index import Index, grouped
+from cordis_harness.catalog.targets import PluginTarget
 from cordis_harness.config.runs import approval_of
 from cordis_harness.core.call import Call, Reply
 from cordis_harness.core.failure import Failure
@@ -55,6 +56,7 @@ class Bound:
     made_from: object = None
     calls: frozenset[str] = frozenset()
     has_ruled_nodes: bool = False
+    is_read: bool = False  # so are all its nodes, and every backup that they can lead to
 
     @functools.cached_property
     def target(self) -> Target:
@@ -67,12 +69,13 @@ class Bound:
         for node in self.pipeline.nodes.keys() - self.targets.keys():  # no contract yet
             plugin, method = self.pipeline.nodes[node].capability.split()
             nodes.append((plugin, method or ""))
-        approval = approval_of(settings.approval, self.idempotent)
+        approval = approval_of(settings.approval, self.is_read)
         return Target(
             self.pipeline.id, self.method, _not_served, self.idempotent, "pipeline", rules,
             is_checked=self.is_checked, calls=self.calls, nodes=frozenset(nodes),
             has_rules=settings.require is not None or bool(approval),
-            approval=approval, serves_runs=True, has_ruled_nodes=self.has_ruled_nodes,
+            approval=approval, is_read=self.is_read, serves_runs=True,
+            has_ruled_nodes=self.has_ruled_nodes,
         )  # fmt: skip
 
 
@@ -152,6 +155,8 @@ class Binder:
 
         contracts = {node: _contract_of(t) for node, t in targets.items()}
         spares = [_contract_of(backup) for some in backups.values() for backup in some]
+        called = [t for some in (targets.values(), *backups.values()) for t in some]
+        is_read = self._only_reads(called)
         made_from = (
             pipeline,
             contracts,
@@ -159,6 +164,7 @@ class Binder:
             list(findings),
             idempotent,
             is_ruled,
+            is_read,
             self._coercing,
         )
         bound = self._earlier.get(name)
@@ -170,11 +176,26 @@ class Binder:
                 log.exception("the pipeline %s could not be checked", name)
                 bound = _broken(pipeline, targets)
             bound.made_from, bound.has_ruled_nodes = made_from, is_ruled
-            bound.calls = frozenset(
-                t.plugin for some in (targets.values(), *backups.values()) for t in some
-            )
+            bound.is_read = is_read and bound.idempotent
+            bound.calls = frozenset(t.plugin for t in called)
         self.bound[name] = bound
         return bound
+
+    def _only_reads(self, called: list[Target]) -> bool:
+        """With their plugins' own backups. One that is not known may be a write."""
+        reached = list(called)
+        for target in reached:
+            steps = target.policy.fallback if isinstance(target, PluginTarget) else None
+            for step in filter(is_backup, steps or ()):
+                try:
+                    backup = find_backup(
+                        self._index.lookup, step, target.plugin, target.method.name
+                    )
+                except Failure:
+                    return False
+                if backup not in reached:
+                    reached.append(backup)
+        return all(target.is_read for target in reached)
 
     def _checked(
         self,

@@ -22,6 +22,10 @@ log = logging.getLogger("cordis.runs")
 
 _APPROVED = "approved"  # a step's note: the digest of the call that was shown
 _WAS_APPROVED = "was_approved"  # the root's, as a nested pipeline's notes go when it ends
+_CANNOT_WAIT = (
+    "This needs approval, and a resource or prompt cannot wait for that."
+    " With `approval: writes`, it would need none"
+)
 _misspelt = weakref.WeakKeyDictionary[Generation, dict[str | None, str]]()
 
 
@@ -48,7 +52,7 @@ def layer(target: Target, inner: Service) -> Service:
         if call.step:
             return in_run(call)
         if call.caller is not GATEWAY and needs_approval(call):
-            raise Failure("forbidden", "This needs approval, and cannot wait for it here")
+            raise Failure("forbidden", _CANNOT_WAIT)
         return inner(call)
 
     return guarded if target.approval else plain
