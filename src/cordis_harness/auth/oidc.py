@@ -19,6 +19,7 @@ from cordis_harness.config.governance import (
     is_protected_url,
 )
 from cordis_harness.core.failure import Failure
+from cordis_harness.core.issuers import metadata_urls
 from cordis_runtime.jwks import KeysUnavailableError, RemoteKeys, fetch_json, tls_context
 
 _LEEWAY_S = 30
@@ -142,23 +143,17 @@ def _keys_of(issuer: OidcIssuer) -> RemoteKeys:
 
 def _discovered_jwks_url(issuer: str, tls: ssl.SSLContext) -> str:
     """From OpenID discovery, else from RFC 8414's metadata. Raises OSError or ValueError."""
-    parts = urlsplit(issuer.rstrip("/"))
-    origin, problems = f"{parts.scheme}://{parts.netloc}", []
-    paths = (
-        f"{parts.path}/.well-known/openid-configuration",
-        f"/.well-known/oauth-authorization-server{parts.path}",
-        f"/.well-known/openid-configuration{parts.path}",
-    )
-    for path in dict.fromkeys(paths):
+    problems = []
+    for url in reversed(metadata_urls(issuer)):
         try:
-            metadata = fetch_json(origin + path, tls)
+            metadata = fetch_json(url, tls)
             if metadata.get("issuer", issuer) != issuer:
                 raise ValueError("it names another `issuer`")
             if not isinstance(metadata.get("jwks_uri"), str):
                 raise ValueError("it has no `jwks_uri`")
             return str(metadata["jwks_uri"])
         except ValueError as error:
-            problems.append(f"{path}: {error}")
+            problems.append(f"{urlsplit(url).path}: {error}")
     raise ValueError("; ".join(problems))
 
 

@@ -15,8 +15,6 @@ from cordis_runtime import tasks
 
 log = logging.getLogger("cordis.calls")
 
-_MAX_WAIT_S = 1e6  # a timer cannot be endless
-
 
 class Approvals(Protocol):
     def may_wait(self, call: Call, target: Target) -> bool: ...
@@ -103,7 +101,7 @@ class Dispatcher:
 
     async def _wait_for(self, call: Call) -> Target:
         try:
-            async with asyncio.timeout(min(call.deadline - self._catalog.clock(), _MAX_WAIT_S)):
+            async with call.until_deadline(self._catalog.clock()):
                 while True:
                     await self._catalog.changed()
                     if target := self._find_now(call):

@@ -108,6 +108,9 @@ class Call(msgspec.Struct):
     def may_have_run(self) -> bool:
         return bool(self.attempts) or self.has_children
 
+    def until_deadline(self, now: float) -> asyncio.Timeout:
+        return asyncio.timeout(min(self.deadline - now, 1e6))  # a timer cannot be endless
+
     def trace_headers(self, baggage: bool) -> dict[str, str]:
         """The W3C headers for a backend, and a run's key. `baggage`: whether it may have that."""
         own = self.request

@@ -13,13 +13,13 @@ from cordis_harness.backends.openapi.servers import origin_of
 from cordis_harness.config.governance import is_oauth_url
 from cordis_harness.core.credentials import Credentials
 from cordis_harness.core.failure import Failure
+from cordis_harness.core.issuers import OPENID_PATH, metadata_urls
 from cordis_harness.credentials.oauth import AuthServer, OAuthError, OAuthHttp, Unreachable
 from cordis_protocol import mcp
 from cordis_protocol.names import shorten
 from cordis_runtime.http import is_loopback
 
 _RESOURCE_METADATA = "/.well-known/oauth-protected-resource"
-_OPENID = "/.well-known/openid-configuration"
 _CHALLENGE = "www-authenticate"
 _PROBE = b'{"jsonrpc":"2.0","id":0,"method":"ping"}'
 _FLOWS = {  # as OpenAPI 3 and Swagger name them
@@ -40,15 +40,9 @@ def bare(url: str) -> str:
 
 async def of_issuer(http: OAuthHttp, issuer: str) -> AuthServer:
     """By RFC 8414, else by OpenID discovery. Raises OAuthError."""
-    parts = urlsplit(issuer.rstrip("/"))
-    paths = (
-        f"/.well-known/oauth-authorization-server{parts.path}",
-        _OPENID + parts.path,
-        parts.path + _OPENID,
-    )
     problem: OAuthError = NotPublished(f"{issuer} publishes no metadata")
-    for path in dict.fromkeys(paths):
-        if metadata := await http.get(f"{parts.scheme}://{parts.netloc}{path}"):
+    for url in metadata_urls(issuer):
+        if metadata := await http.get(url):
             if text_of(metadata.get("issuer")).rstrip("/") == issuer.rstrip("/"):
                 return _server_in(metadata, issuer)
             problem = OAuthError(f"the metadata of {issuer} names another `issuer`")
@@ -93,7 +87,7 @@ async def of_document(http: OAuthHttp, published: Published | None, kind: str) -
     for name, scheme in published.schemes.items():
         scopes = tuple(published.scopes.get(name, ()))
         if scheme.get("type") == "openIdConnect":
-            issuer = address(scheme, "openIdConnectUrl").replace(_OPENID, "")
+            issuer = address(scheme, "openIdConnectUrl").replace(OPENID_PATH, "")
             return msgspec.structs.replace(await of_issuer(http, issuer), scopes=scopes)
         flow = scheme if scheme.get("flow") == name_in_2 else members(scheme, "flows", name_in_3)
         if flow:

@@ -20,7 +20,7 @@ T = TypeVar("T")
 _QUESTION = "cordis/connect"
 _MAX_WAIT_FOR_USER_S = 45  # clients give up on a request after a minute
 _POLL_S = 0.25
-_MAX_WAIT_S = 1e6  # a timer cannot be endless
+_MAX_RESENDS = 2  # the second is for when what was refused was still an earlier token
 _NOTABLE_WAIT_S = 0.05
 
 
@@ -43,40 +43,37 @@ def _authorizing(accounts: Accounts, inner: Service) -> Service:
             unasked = functools.partial(authorized, may_ask=False)
             return await _asking(cast("PerUser", accounts), unasked, call, call.dialogue)
         call.account = at_hand(call) or await _in_time(call, accounts.of(call))
-        try:
-            return await inner(call)
-        except Failure as failure:
-            if REFUSED_TOKEN not in failure.data:
-                raise
-            refusal = failure.detached()
-        return await _sent_again(inner, call, refusal)
+        resends = 0
+        while True:
+            try:
+                return await inner(call)
+            except Failure as failure:
+                if REFUSED_TOKEN not in failure.data:
+                    raise
+                refusal = failure.detached()
+            await _renew(call, refusal, resends)
+            resends += 1
 
     return authorized
 
 
-async def _sent_again(inner: Service, call: Call, refusal: Failure) -> Reply:
-    """Once with a new token; and once more if what was refused then was still an earlier one."""
+async def _renew(call: Call, refusal: Failure, resends: int) -> None:
+    """Gives a refused call another token, or raises how it ends."""
     assert call.account
     accounts = cast(Accounts, call.account.source)  # a reload may have changed them
-    for _ in range(2):
-        number = refusal.data[REFUSED_TOKEN]
-        if refusal.sent or not await _in_time(call, accounts.renew(call.account, number)):
-            break
-        call.account = await _in_time(call, accounts.of(call))
-        try:
-            return await inner(call)
-        except Failure as failure:
-            if REFUSED_TOKEN not in failure.data:
-                raise
-            refusal = failure.detached()
-        accounts.note_refused(call.account, refusal.data[REFUSED_TOKEN])
-    raise accounts.refusal(call).replace(delivery=refusal.delivery)
+    number = refusal.data[REFUSED_TOKEN]
+    if resends:
+        accounts.note_refused(call.account, number)
+    may_resend = resends < _MAX_RESENDS and not refusal.sent
+    if not (may_resend and await _in_time(call, accounts.renew(call.account, number))):
+        raise accounts.refusal(call).replace(delivery=refusal.delivery)
+    call.account = await _in_time(call, accounts.of(call))
 
 
 async def _in_time(call: Call, work: Awaitable[T]) -> T:
     started = time.monotonic()
     try:
-        async with asyncio.timeout(min(call.deadline - started, _MAX_WAIT_S)):
+        async with call.until_deadline(started):
             return await work
     except TimeoutError:
         raise Failure("timeout", "The deadline passed while a token was being fetched") from None

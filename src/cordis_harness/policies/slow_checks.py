@@ -31,7 +31,7 @@ async def run(call: Call, check: Callable[[], T], now: float) -> T:
     """Raises `timeout` at the call's deadline."""
     loop, turn = asyncio.get_running_loop(), _turns.setdefault(call.caller.name, asyncio.Lock())
     try:
-        async with asyncio.timeout(min(call.deadline - now, 1e6)):
+        async with call.until_deadline(now):
             await turn.acquire()
             running = _threads.submit(check)
             # Not when the call ends: a caller who left early would get a second thread.
