@@ -203,7 +203,8 @@ def authorize(caller: Caller, access: Access) -> None:
         return
     if not (caller.admin or caller is LOCAL or (access is Access.METRICS and reads_metrics)):
         note = f"; {ADMIN_WITH_DENY}" if caller.deny else ""
-        raise Failure("forbidden", f"This needs an admin key{note}")
+        role = "admin or approver" if access is Access.APPROVE else "admin"
+        raise Failure("forbidden", f"This needs an {role} key{note}")
 
 
 def _needs_key() -> Failure:

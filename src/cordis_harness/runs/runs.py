@@ -94,6 +94,10 @@ class Runs:
             )
         return run if run.status == "running" else await self._with_payload(run)
 
+    async def peek(self, caller: Caller, run_id: str) -> Run:
+        """Without its payload, so it costs the same however large that is."""
+        return await self._visible(caller, run_id)
+
     async def list(
         self, caller: Caller, status: str | None = None, before: str | None = None, limit: int = 50
     ) -> list[Run]:
