@@ -1,4 +1,4 @@
-# Two gateways that share a registry, and one plugin. See docs/kubernetes.md.
+# Two gateways that share a registry and a database, and one plugin. See docs/kubernetes.md.
 name: cordis
 
 x-image: &image
@@ -14,8 +14,11 @@ x-gateway: &gateway
   environment:
     CORDIS_MASTER_KEY: ${CORDIS_MASTER_KEY:?make one with `cordis keys master`}
     CORDIS_ADMIN_KEY: ${CORDIS_ADMIN_KEY:?make one with `cordis keys new admin`}
+    POSTGRES_PASSWORD: &postgres-password ${POSTGRES_PASSWORD:?make one with `openssl rand -hex 32`}
     WEATHER_SECRET: &weather-secret ${WEATHER_SECRET:?make one with `openssl rand -hex 32`}
-  networks: [plugins, registry]
+  networks: [plugins, storage]
+  depends_on:
+    postgres: {condition: service_healthy}
   stop_grace_period: 5m
   healthcheck:
     test:
@@ -44,14 +47,26 @@ services:
     image: redis:7-alpine
     command: [redis-server, --appendonly, "yes"]
     volumes: ["redis:/data"]
-    networks: [registry]
+    networks: [storage]
     restart: unless-stopped
+  postgres:
+    image: postgres:17-alpine
+    environment: {POSTGRES_USER: cordis, POSTGRES_PASSWORD: *postgres-password}
+    volumes: ["postgres:/var/lib/postgresql/data"]
+    networks: [storage]
+    restart: unless-stopped
+    healthcheck:
+      # By TCP: while it first sets itself up, it answers on its socket only.
+      test: [CMD, pg_isready, --host, 127.0.0.1, --username, cordis]
+      interval: 2s
+      start_period: 60s
 
 networks:
   plugins: {}
-  registry: {internal: true} # out of the plugins' reach
+  storage: {internal: true} # out of the plugins' reach
 
 volumes:
   gateway-1: {}
   gateway-2: {}
   redis: {}
+  postgres: {}

@@ -1,6 +1,7 @@
 # For the gateways of compose.yaml.
 server: {host: 0.0.0.0, port: 8080}
 data_dir: /var/lib/cordis/data
+database: postgresql://cordis:${POSTGRES_PASSWORD}@postgres/cordis
 auth:
   keys:
     - {name: admin, key: "${CORDIS_ADMIN_KEY}", admin: true}

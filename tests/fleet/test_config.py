@@ -7,6 +7,7 @@ from cordis_runtime.serving import free_port
 from tests.support.cluster import Redis
 from tests.support.gateway import TOOLBOX
 from tests.support.processes import ROOT, cordis
+from tests.support.runs import ENV, submit
 
 ETCD = {"type": "etcd", "endpoints": ["http://127.0.0.1:1"]}
 
@@ -53,20 +54,28 @@ def test_check_finds_a_missing_file_but_needs_no_pod(tmp_path):
         assert cordis("check", cwd=tmp_path).returncode == status
 
 
-def test_the_configuration_of_the_compose_file_serves(start_server, start_plugin, start_gateway):
+def test_the_configuration_of_the_compose_file_serves(
+    start_server, start_plugin, start_gateway, postgres_url
+):
     redis, secret = start_server(Redis), "s" * 64
     weather = start_plugin(ROOT / "examples" / "weather", env={"CORDIS_JWT_SECRET": secret})
     text = (ROOT / "deploy" / "harness.yaml").read_text()
     for in_compose, here in {
-        "0.0.0.0, port: 8080": f"127.0.0.1, port: {free_port()}",
+        "0.0.0.0, port: 8080": "127.0.0.1, port: 0",
+        "postgresql://cordis:${POSTGRES_PASSWORD}@postgres/cordis": postgres_url,
         "/var/lib/cordis/data": "data",
         "redis://redis:6379": redis.url,
         "http://weather:8000": weather.url,
     }.items():
         assert in_compose in text
         text = text.replace(in_compose, here)
-    env = {"CORDIS_ADMIN_KEY": "k" * 32, "WEATHER_SECRET": secret}
-    gateway = start_gateway(text, env=env, key=env["CORDIS_ADMIN_KEY"])
+    env = {"CORDIS_ADMIN_KEY": "k" * 32, "WEATHER_SECRET": secret, **ENV}
+    gateway, other = (
+        start_gateway(text.replace("port: 0", f"port: {free_port()}"), env=env, key="k" * 32)
+        for _ in range(2)
+    )
     gateway.wait_for("weather")
     assert "temperature" in gateway.result("weather.forecast", {"city": "Beijing"})
+    run = submit(gateway, "weather", {"city": "Beijing"})
+    assert "temperature" in other.http.get(f"/v1/runs/{run}?wait_ms=30000").json()["result"]
     assert gateway.patch("weather", {"timeout_ms": 500}).status_code == 200
