@@ -24,6 +24,7 @@ def tune_process() -> None:
     # A call's objects die young and in no cycle, so frequent collections find nothing.
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
+    gc.enable()
 
 
 async def collect_cycles() -> None:

@@ -157,3 +157,9 @@ def test_check_fails_on_a_bad_contract_from_a_file_or_from_a_plugin(tmp_path, fa
     (tmp_path / "plugin.yaml").write_text("name: a\ninput_shema: {}")
     status, output = check(tmp_path, {"name": "own", "path": "."})
     assert (status, "plugin.yaml:2" in output) == (1, True)
+
+
+def test_a_gateway_loads_no_library_of_the_other_commands(start_gateway):
+    gateway = start_gateway({}, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in gateway.output.splitlines()}
+    assert imported & {"granian", "typer", "pydantic", "rich"} == {"granian"}

@@ -12,7 +12,6 @@ import typer
 from rich.cells import cell_len, set_cell_size
 
 from cordis_protocol import json_codec
-from cordis_protocol.findings import ConfigError
 from cordis_runtime.logs import printable
 
 DEFAULT_CONFIG = Path("harness.yaml")
@@ -44,15 +43,10 @@ def as_app(command: Callable[..., None]) -> typer.Typer:
 
 
 def run(command: Callable[..., None], name: str, arguments: list[str]) -> None:
-    """Runs a command. One that raises ConfigError prints its findings and exits 1."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         as_app(command)(arguments, prog_name=name)
-    except ConfigError as error:
-        for finding in error.findings:
-            print_lines(f"error: {finding}", to_stderr=True)
-        sys.exit(1)
     except UnicodeEncodeError as error:  # Python keeps such an argument's bytes as surrogates
         if not any(error.object[error.start] in argument for argument in arguments):
             raise

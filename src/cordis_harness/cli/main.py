@@ -1,5 +1,6 @@
 """Picks the command, and imports only that one, so that each starts quickly."""
 
+import gc
 import pkgutil
 import sys
 
@@ -43,13 +44,32 @@ def main(arguments: list[str] | None = None) -> None:
     elif name == "--version":
         print(__version__)
     elif name in COMMANDS:
-        from cordis_harness.cli.common import run
-
-        command = pkgutil.resolve_name(f"cordis_harness.cli.commands.{COMMANDS[name][0]}")
-        run(command, f"cordis {name}", rest)
+        _run(name, rest)
     else:
         print(f"error: there is no command {name!r}{did_you_mean(name, COMMANDS)}", file=sys.stderr)
         sys.exit(2)
+
+
+def _run(name: str, arguments: list[str]) -> None:
+    """A command that raises ConfigError prints its findings and exits 1."""
+    from cordis_protocol.findings import ConfigError
+
+    if name == "serve":
+        gc.disable()  # until `tune_process`: collections among imports take a seventh of a start
+    command = pkgutil.resolve_name(f"cordis_harness.cli.commands.{COMMANDS[name][0]}")
+    try:
+        if name == "serve":
+            command(arguments)
+        else:
+            from cordis_harness.cli.common import run
+
+            run(command, f"cordis {name}", arguments)
+    except ConfigError as error:
+        from cordis_harness.cli.common import print_lines
+
+        for finding in error.findings:
+            print_lines(f"error: {finding}", to_stderr=True)
+        sys.exit(1)
 
 
 def harness_core() -> None:
