@@ -27,7 +27,10 @@ class Backoff:
 
 
 def spawn(
-    work: Coroutine[Any, Any, T], *, expected: tuple[type[Exception], ...] = ()
+    work: Coroutine[Any, Any, T],
+    *,
+    expected: tuple[type[Exception], ...] = (),
+    loop: asyncio.AbstractEventLoop | None = None,  # asking for it costs a system call
 ) -> asyncio.Task[T]:
     """Starts a task, and logs its crash. `expected` errors are left to whoever awaits it."""
 
@@ -37,7 +40,7 @@ def spawn(
         if error and not isinstance(error, expected):
             log.error("a background task crashed", exc_info=error)
 
-    task = asyncio.get_running_loop().create_task(work)
+    task = (loop or asyncio.get_running_loop()).create_task(work)
     _running.add(task)
     task.add_done_callback(report)
     return task

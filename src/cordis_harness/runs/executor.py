@@ -75,11 +75,24 @@ class Executor:
 
     def spawn(self, execution: Execution, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """The work has memory of its own, as it outlives any request."""
-        run_id, hold = execution.journal.run_id, memory.Hold(self._parts.budget)
+        hold = memory.Hold(self._parts.budget)
 
         async def held() -> None:
             memory.work_for(hold)
             await work
+
+        def close(_: object) -> None:
+            work.close()  # if it was cancelled before it began
+            hold.close()
+
+        task = tasks.spawn(held())
+        task.add_done_callback(close)
+        self.adopt(execution, task)
+        return task
+
+    def adopt(self, execution: Execution, task: asyncio.Task[None]) -> None:
+        """Holds the run until the task has ended."""
+        run_id = execution.journal.run_id
 
         async def turn() -> None:
             if execution.is_attended:
@@ -88,8 +101,6 @@ class Executor:
                 await self.pace.turn()
 
         def release(_: object) -> None:
-            work.close()  # if it was cancelled before it began
-            hold.close()
             if execution.journal.checkpoints:
                 execution.journal.checkpoints.close()
             execution.journal.turn = None  # a cycle, which would keep its results
@@ -98,9 +109,8 @@ class Executor:
             self.announce(run_id)
 
         self.executions[run_id], execution.journal.turn = execution, turn
-        task = execution.task = tasks.spawn(held())
+        execution.task = task
         task.add_done_callback(release)
-        return task
 
     def stop(self, execution: Execution) -> None:
         """Cancels its calls, once."""

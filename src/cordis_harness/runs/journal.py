@@ -15,7 +15,7 @@ from cordis_harness.core.failure import Delivery, Failure, StoredFailure
 from cordis_harness.core.step import ENDED
 from cordis_harness.core.target import Target
 from cordis_harness.expressions.paths import current_time
-from cordis_harness.runs.record import Entry, Path, PendingCall
+from cordis_harness.runs.record import Entry, Path, PendingCall, new_id
 from cordis_harness.runs.storage import Checkpoints
 
 _BACKUP = ">"  # starts no node's id
@@ -33,8 +33,8 @@ _INTERRUPTED = "The gateway stopped while this write was in flight, so it was no
 class Journal:
     """Only in memory until it has `checkpoints`. `accept` is awaited once the input passes."""
 
-    def __init__(self, run_id: str, events: Events, earlier: Iterable[Entry] = ()) -> None:
-        self.run_id = run_id
+    def __init__(self, run_id: str | None, events: Events, earlier: Iterable[Entry] = ()) -> None:
+        self._run_id = run_id
         self.checkpoints: Checkpoints | None = None
         self.accept: Callable[[], Awaitable[None]] | None = None
         self.turn: Callable[[], Awaitable[None]] | None = None  # see `Pace`
@@ -46,15 +46,27 @@ class Journal:
         self._events = events
         self._notes: defaultdict[Path, dict[str, Any]] = defaultdict(dict)
         self._children: defaultdict[Path, set[str]] = defaultdict(set)
+        self._earlier: dict[tuple[Path, str], Any] = {}
+        self._stood_in_for: set[Path] = set()  # those with a backup that may have written
+        if earlier:
+            self._restore(earlier)
+
+    def _restore(self, earlier: Iterable[Entry]) -> None:
         for path, what, value in earlier:
             self._keep(tuple(path), what, value)
         self._earlier = {(path, what): value for path, what, value in self.entries}
-        self._stood_in_for = {  # those with a backup that may have written
+        self._stood_in_for = {
             path[:depth]
             for path, notes in self._notes.items()
             for depth, name in enumerate(path)
             if name.startswith(_BACKUP) and _may_have_written(notes.get(_WRITE))
         }
+
+    @property
+    def run_id(self) -> str:
+        """A new run gets one when it is needed, as most calls that could be stored never are."""
+        self._run_id = self._run_id or new_id()
+        return self._run_id
 
     @property
     def root(self) -> "JournalStep":
@@ -182,7 +194,7 @@ class JournalStep:
             journal.accept = None
             await accept()
             self._discount(call, began)
-        if not self.path:  # a node has had its turn
+        if journal.checkpoints and not self.path:  # a node has had its turn
             await self.give_way(call)
         await self.flush(call, _MAX_FLUSH_S)
 

@@ -18,7 +18,7 @@ from cordis_harness.runs.hashes import Hashes
 from cordis_harness.runs.journal import Journal
 from cordis_harness.runs.parts import Parts
 from cordis_harness.runs.reach import Reach, reach_of
-from cordis_harness.runs.record import NEVER, Payload, Run, Summary, new_id
+from cordis_harness.runs.record import NEVER, Payload, Run, Summary
 from cordis_harness.runs.storage import Checkpoints
 from cordis_harness.runs.transitions import suspension, with_doubt
 from cordis_runtime import memory
@@ -46,7 +46,7 @@ class Starter:
 
     async def attend(self, call: Call, target: Target) -> Outcome:
         """For the dispatcher: makes such a call, which is stored only if it has to wait."""
-        journal = Journal(new_id(), self._parts.events)
+        journal = Journal(None, self._parts.events)
         draft = self.drafter(journal, call, target, call.request.params)
         call.step, journal.started = journal.root, call.started
         outcome = await self._parts.dispatch.call(call)
@@ -67,7 +67,7 @@ class Starter:
         detach: bool,
     ) -> Run | Outcome:
         """The run once it is stored, and without `detach` once it stops here; or a refusal."""
-        execution = Execution(Journal(new_id(), self._parts.events), is_attended=not detach)
+        execution = Execution(Journal(None, self._parts.events), is_attended=not detach)
         journal, accepted = execution.journal, asyncio.Event()
         drafts: list[Run] = []
         refusals: list[Outcome] = []

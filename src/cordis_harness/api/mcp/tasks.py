@@ -18,7 +18,7 @@ from cordis_harness.core.call import Call, Name
 from cordis_harness.core.failure import Delivery, Failure
 from cordis_harness.core.principal import Identity
 from cordis_harness.core.target import Adapt, Outcome
-from cordis_harness.runs.long_calls import LongCall
+from cordis_harness.runs.long_calls import LongCall, LongCalls
 from cordis_harness.runs.record import Run
 from cordis_harness.runs.runs import Runs
 from cordis_harness.runs.upkeep import timestamp
@@ -43,10 +43,11 @@ class Tasks:
     def __init__(self, runs: Runs, rounds: Rounds, results: ToolResults) -> None:
         self._runs, self._rounds, self._results = runs, rounds, results
         self._questions: dict[str, _Questions] = {}  # by run
+        self._long_calls = LongCalls(runs)
 
     async def call(self, exchange: Exchange, call: Call, adapt: Adapt) -> Ended:
         """In place of `Rounds.call`, for a client that has declared the extension."""
-        long_call = LongCall(self._runs, call, adapt)
+        long_call = LongCall(self._long_calls, call, adapt)
         ended = await long_call.make(lambda: self._all_rounds(exchange, call, long_call))
         return as_task(exchange, ended) if isinstance(ended, Run) else ended
 
