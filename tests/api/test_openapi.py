@@ -8,6 +8,7 @@ from tests.backends.openapi.documents import content, ref
 from tests.backends.openapi.documents import document as api_document
 from tests.support.browser import chromium, give_key
 from tests.support.gateway import kind
+from tests.support.runs import ASYNC, KEYS, key_of
 from tests.support.workshop import (
     ADDER_KEY,
     APP_KEY,
@@ -43,6 +44,11 @@ def validator_at(document, *steps):
     return jsonschema_rs.validator_for(document | {"$ref": f"#{pointer}"}, offline=True)
 
 
+def resolved(document, part):
+    *_, section, name = part.get("$ref", "/").split("/")
+    return document["components"][section][name] if name else part
+
+
 def test_the_document_is_valid_and_describes_real_answers(workshop):
     document = workshop.http.get("/openapi.json").json()
     openapi_spec_validator.validate(document)
@@ -57,20 +63,52 @@ def test_the_document_is_valid_and_describes_real_answers(workshop):
         response = workshop.http.post(path, json=fields)
         request_fits = validator_at(document, *operation, "requestBody", *as_json).is_valid(fields)
         assert request_fits == response.is_success == (outcome == "200")
-        validator_at(document, *operation, "responses", outcome, *as_json).validate(response.json())
+        answer = resolved(document, document["paths"][path]["post"]["responses"][outcome])
+        schema = answer["content"]["application/json"]["schema"]
+        jsonschema_rs.validate(document | schema, response.json())
 
 
-def test_only_a_call_that_may_wait_has_the_answer_202(start_gateway, fake_plugin):
+def test_it_describes_runs_and_their_real_answers(start_gateway, fake_plugin):
     plugin = fake_plugin(methods=[method(name, {"type": "object"}) for name in ("pay", "look")])
-    gateway = start_gateway(plugin.entry("p") | {"methods": {"pay": {"approval": True}}})
+    entry = plugin.entry("p") | {"methods": {"pay": {"approval": True}}}
+    gateway = start_gateway({"plugins": [entry], "auth": {"keys": KEYS}}, key=KEYS[0]["key"])
     document = gateway.http.get("/openapi.json").json()
-    openapi_spec_validator.validate(document)
-    assert "202" not in document["paths"]["/v1/tools/p__look/call"]["post"]["responses"]
-    for path, name in (("/v1/tools/p__pay/call", {}), ("/v1/plugins/call", {"method": "pay"})):
-        response = gateway.http.post(path, json={"params": {}, **name})
-        assert response.status_code == 202
-        steps = ("paths", path, "post", "responses", "202", "content", "application/json", "schema")
-        validator_at(document, *steps).validate(response.json())
+    untried = {
+        (verb, path) for path, item in document["paths"].items() for verb in item if "runs" in path
+    }
+
+    def ask(verb, path, status, run="", **options):
+        untried.discard((verb, path))
+        response = gateway.http.request(verb, path.format(id=run), **options)
+        assert response.status_code == status
+        operation = document["paths"][path][verb]
+        taken = {resolved(document, one)["name"].lower() for one in operation["parameters"]}
+        assert {*options.get("params", ()), *options.get("headers", ())} <= {
+            *taken,
+            "authorization",
+        }
+        answers = operation["responses"]
+        described = resolved(document, answers.get(str(status), answers["default"]))
+        schema = described["content"]["application/json"]["schema"]
+        jsonschema_rs.validate(document | schema, response.json())
+        return response.json()
+
+    def start(name, **headers):
+        path = f"/v1/tools/p__{name}/call"
+        return ask("post", path, 202, json={"params": {}}, headers=headers)["run"]["id"]
+
+    done = start("look", **ASYNC, **{"idempotency-key": "k"})
+    assert "result" in ask("get", "/v1/runs/{id}", 200, done, params={"wait_ms": 30_000})
+    assert (
+        "approval" in ask("get", "/v1/runs/{id}", 200, start("pay"), headers=key_of("ann"))["run"]
+    )
+    for action in ("approve", "reject"):
+        path = "/v1/runs/{id}/" + action
+        ask("post", path, 200, start("pay"), headers=key_of("ann"))
+        ask("post", path, 409, done, headers=key_of("ann"))
+    assert "error" in ask("delete", "/v1/runs/{id}", 200, start("pay"))
+    assert "next" in ask("get", "/v1/runs", 200, params={"limit": 4})
+    assert not untried
 
 
 def test_references_of_every_sort_keep_their_meaning(start_gateway, fake_plugin):
@@ -106,7 +144,8 @@ def test_an_api_documents_shared_schemas_are_there_once(start_gateway, fake_plug
 
 def test_a_caller_sees_and_calls_only_what_it_may(workshop):
     response = workshop.http.get("/openapi.json", headers=bearer(ADDER_KEY))
-    assert list(response.json()["paths"]) == ["/v1/tools/toolbox__add/call", "/v1/plugins/call"]
+    calls = [path for path in response.json()["paths"] if path.endswith("/call")]
+    assert calls == ["/v1/tools/toolbox__add/call", "/v1/plugins/call"]
     assert "odd" not in response.text
     refused = workshop.http.post("/v1/tools/toolbox__echo/call", json={}, headers=bearer(ADDER_KEY))
     assert kind(refused) == "not_found"

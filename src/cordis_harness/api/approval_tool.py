@@ -41,10 +41,10 @@ class ApprovalTool:
 
     def is_listed(self, caller: Caller, selection: Selection) -> bool:
         """Only beside a tool whose calls may wait."""
-        tools = self.tools_that_may_wait()
+        tools = self._tools_that_may_wait()
         return self.takes(caller) and any(selection.shows(caller, *t) for t in tools.items())
 
-    def tools_that_may_wait(self) -> dict[str, Target]:
+    def _tools_that_may_wait(self) -> dict[str, Target]:
         """By name, whoever may use them."""
         if not self._runs.parts.dispatch.approvals:
             return {}

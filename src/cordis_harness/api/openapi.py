@@ -3,7 +3,6 @@
 import asyncio
 from dataclasses import dataclass
 
-from cordis_harness.api.approval_tool import ApprovalTool
 from cordis_harness.api.pages import add_page
 from cordis_harness.api.router import Router
 from cordis_harness.auth.access import Access
@@ -17,7 +16,6 @@ from cordis_runtime.http import Request, Response, json_response
 @dataclass
 class OpenApiRoutes:
     toolset: Toolset
-    approval: ApprovalTool
 
     def add_to(self, router: Router) -> None:
         router.add("GET", "/openapi.json", Access.CALL, self._document)
@@ -25,5 +23,4 @@ class OpenApiRoutes:
 
     async def _document(self, request: Request, caller: Caller) -> Response:
         entries = await self.toolset.listing(caller, openapi_format.entry)
-        may_wait = self.approval.tools_that_may_wait()
-        return json_response(await asyncio.to_thread(openapi_format.document, entries, may_wait))
+        return json_response(await asyncio.to_thread(openapi_format.document, entries))

@@ -181,9 +181,9 @@ def _answer(run: Run, caller: Caller) -> Response:
 
 def _number(request: Request, name: str, default: int, most: int) -> int:
     text = request.query.get(name, str(default))
-    if not re.fullmatch(r"[0-9]{1,18}", text):
+    if not re.fullmatch(r"[0-9]+", text):
         raise wrong_type(name, "a whole number, 0 or more")
-    return min(int(text), most)
+    return int(min(float(text), most))
 
 
 def _prefers_async(request: Request) -> bool:

@@ -193,7 +193,7 @@ class Gateway:
             ConnectPages(self.broker, catalog, front, events),
             McpRoutes(toolset, events, tool_calls, features, notices),
             ChatRoutes(dispatcher, toolset, finder, approval, self._runs),
-            OpenApiRoutes(toolset, approval),
+            OpenApiRoutes(toolset),
             OperatorRoutes(catalog, self.reloader.reload, self._overrides.patch),
             KeyRoutes(self._managed_keys, front, catalog, events, connections.delete_named),
             MonitoringRoutes(

@@ -20,7 +20,7 @@ async function load() {
   if (turn !== latest) return;
   [spec, problem] = loaded instanceof Error ? [null, loaded] : [loaded, null];
   operations = Object.entries(spec?.paths ?? {})
-    .filter(([, item]) => item.post.tags)
+    .filter(([, item]) => item.post?.tags)
     .map(([path, item]) => ({ path, ...item.post }));
   draw();
 }
