@@ -21,6 +21,8 @@ _BACKTRACKS = re.compile(r"\(\?<?[=!]|\\[1-9k]")
 OPTIONS = jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000)
 QUICK_S, FULL_S = 0.002, 1.0  # for all the patterns of one check
 _MAX_TEXT = 2_000_000  # characters; the engine's memory grows with them
+# The engine looks at its clock only every so many passes over the text, so it overruns with length.
+_MAX_QUICK_TEXT = 8192
 _SHORT_TEXT = 128  # the validator's own engine is quicker for these, and its limit ends it soon
 _MAX_KEY_STEPS = 4000**2  # about 10 ms for a quadratic pattern
 _MAX_STRETCH = 16
@@ -47,10 +49,13 @@ _OUTSIDE_A_CLASS = {escape: f"[{inside}]" for escape, inside in _CLASSES.items()
 class TooSlowError(Exception):
     """A check ran out of its budget, so its result says nothing."""
 
+    guess: Any = None  # the problem that is left if the texts that were not judged all match
+
 
 class _Budget(threading.local):
     ends = 0.0  # on the thread's CPU clock
     lasts_until = 0.0  # at least, on the wall clock, which is cheaper to read
+    max_text = 0
     is_exceeded = False
 
 
@@ -62,6 +67,7 @@ def budget(seconds: float) -> Iterator[None]:
     """Raises TooSlowError on leaving, as the validator takes any exception for a mismatch."""
     _budget.ends, _budget.is_exceeded = time.thread_time() + seconds, False
     _budget.lasts_until = time.perf_counter() + seconds
+    _budget.max_text = _MAX_TEXT if seconds > QUICK_S else _MAX_QUICK_TEXT
     yield
     if _budget.is_exceeded:
         raise TooSlowError
@@ -126,7 +132,7 @@ def _matcher(pattern: str) -> Callable[[str], bool]:
             return True
         stretch = 1
         while (left_s := _budget.ends - time.thread_time()) > 0:
-            if len(text) > _MAX_TEXT or _budget.is_exceeded:
+            if len(text) > _budget.max_text or _budget.is_exceeded:
                 break
             with contextlib.suppress(TimeoutError):
                 limit_s = left_s * stretch
@@ -135,6 +141,6 @@ def _matcher(pattern: str) -> Callable[[str], bool]:
             if left_s > QUICK_S:  # a quick check holds up the event loop, and can be made again
                 stretch = min(2 * stretch, _MAX_STRETCH)
         _budget.is_exceeded = True
-        return False
+        return True
 
     return matches

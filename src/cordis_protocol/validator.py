@@ -75,8 +75,14 @@ class Validator:
         """Raises TooSlowError."""
         if self._limits_keys:
             patterns.check_key_lengths(value)
-        with patterns.budget(budget_s):
-            return None if self.is_valid(value) else self._explain(value) or _UNEXPLAINED
+        found = None
+        try:
+            with patterns.budget(budget_s):
+                found = None if self.is_valid(value) else self._explain(value) or _UNEXPLAINED
+        except patterns.TooSlowError as error:
+            error.guess = found
+            raise
+        return found
 
     def _explain(self, value: Any) -> Problem | None:
         if not self._is_plain:

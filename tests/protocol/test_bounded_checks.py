@@ -3,6 +3,7 @@
 import jsonschema_rs
 import pytest
 
+from cordis_harness.policies.coerce import coerced
 from cordis_protocol import explainer, patterns
 from cordis_protocol.schema import Schema
 from cordis_protocol.validator import TOO_SLOW
@@ -62,6 +63,15 @@ def test_a_quadratic_pattern_runs_out_of_its_budget(monkeypatch):
     assert schema.problem("a" * 1_000_000) == TOO_SLOW  # and is not taken for a mismatch
     with pytest.raises(patterns.TooSlowError):
         schema.problem("a" * 1_000_000, quick=True)
+
+
+def test_a_quick_check_leaves_long_text_alone_and_guesses_at_the_rest():
+    schema = Schema({"properties": {"a": {"pattern": "^(?=a)"}, "b": {"type": "integer"}}})
+    assert schema.problem({"a": "a" * 1000}, quick=True) is None
+    with pytest.raises(patterns.TooSlowError) as raised:
+        schema.problem({"a": "a" * 10_000, "b": "1"}, quick=True)
+    assert raised.value.guess.path == "/b"
+    assert coerced({"a": "a" * 10_000, "b": "1"}, schema)["b"] == 1
 
 
 def test_a_long_text_may_fit_a_pattern_that_backtracks():

@@ -26,8 +26,8 @@ def coerced(
     for _ in range(_MAX_REPAIRS):
         try:
             problem = schema.problem(repaired, quick=True)
-        except TooSlowError:
-            break
+        except TooSlowError as error:
+            problem = error.guess
         if problem is None or problem.keyword not in _ABOUT_TYPE:
             break
         steps = pointer_steps(problem.path)
