@@ -101,7 +101,9 @@ class Request:
         if encoding := self.headers.get("content-encoding"):
             body = await inflate_aside(body, encoding, self._max_body_bytes)
             self.hold.take(len(body))
-        self.body_size = len(body)
+        self.body_size = size = len(body)
+        if (budget := self.hold.budget) and not budget.turns.take(self.hold.caller, size):
+            await budget.turns.wait(self.hold.caller, size)
         return body
 
     def stream(

@@ -6,6 +6,7 @@ from collections import deque
 from types import TracebackType
 
 from cordis_runtime.http import MAX_BODY_BYTES, HttpError
+from cordis_runtime.turns import Turns
 
 ALLOWANCE = 16 * 1024  # each request has this much of its own; the budget counts the rest
 SMALL = 1024  # text that is shorter is never weighed
@@ -55,6 +56,7 @@ class Budget:
         self.oversize: dict[str, Hold] = {}  # by caller
         self._waiting: dict[tuple[str, str | None], deque[_Turn]] = {}
         self._is_waking = False
+        self.turns = Turns()  # the same callers share the event loop
 
     @property
     def held(self) -> int:

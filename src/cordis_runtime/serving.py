@@ -153,9 +153,16 @@ class Server:
         self._read_at[request.scope.client] = time.monotonic()
 
     def _cancel_on_disconnect(self, request: Request, protocol: Any) -> None:
-        def on_disconnect(_: object) -> None:
+        def cancel() -> None:
             if request in self.active and not request.survives_disconnect:
                 self.active[request].cancel()
+
+        def on_disconnect(_: object) -> None:
+            turns, caller = self._budget.turns, request.hold.caller
+            if request not in self.active or turns.take(caller, request.body_size):
+                cancel()
+            else:  # one connection may have carried a thousand
+                turns.put_off(caller, cancel, request.body_size)
 
         self._watches[request] = protocol.watch()
         self._watches[request].add_done_callback(on_disconnect)

@@ -192,6 +192,8 @@ class HttpClient:
                         break
             if expected > limit or size > limit:
                 raise too_large(limit)
+            if room:
+                await room.take_turn(size)
             reply = HttpReply(response.status, headers, b"".join(chunks))
             if encoding := headers.get("content-encoding"):
                 room = room or self.reading()

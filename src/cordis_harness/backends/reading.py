@@ -1,5 +1,6 @@
 """Room in the memory budget for a plugin's answer, taken before the answer is read."""
 
+import asyncio
 from typing import Any
 
 from cordis_harness.core.failure import Blame, Delivery, Failure, failure_of
@@ -109,6 +110,16 @@ class Reading:
     async def expect(self, size: int) -> None:
         """Makes room for so many bytes of text in all."""
         await self._grow((_COPIES + 1) * size, min(size, STREAM_WINDOW))
+
+    async def take_turn(self, size: int) -> None:
+        """Before the work on an answer of so many bytes, as many may be whole at once."""
+        root = self._hold.root
+        if self._budget and not self._budget.turns.take(root.caller, size):
+            try:
+                await self._budget.turns.wait(root.caller, size)
+            except asyncio.CancelledError:
+                root.has_waited = True  # so the timeout is not its plugin's
+                raise
 
     async def expect_inflated(self, size: int, limit: int) -> None:
         await self._grow(size + 2 * min(size * _MAX_INFLATION, limit))
