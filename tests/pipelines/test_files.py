@@ -1,6 +1,7 @@
 import pytest
 
-from cordis_harness.pipelines.files import PipelineFiles, matching_files
+from cordis_harness.config.pipeline import matching_files
+from cordis_harness.pipelines.files import PipelineFiles
 from cordis_runtime import yaml_tree
 from cordis_runtime.yaml_file import YamlFile
 

@@ -15,7 +15,8 @@ import httpx
 import psutil
 import pytest
 
-from cordis_harness.config.hidden import Hidden
+from cordis_harness.config.harness import Config
+from cordis_harness.config.hidden import Hidden, NamedFiles
 from cordis_harness.processes.child import Child
 from cordis_harness.processes.environment import inheritable
 from cordis_runtime.serving import free_port
@@ -288,7 +289,7 @@ async def test_keys_and_a_linked_config_are_hidden_also_once_the_link_moves(conf
     for name in ("first", "second", "key"):
         (tmp_path / name).write_text(name)
     (config := tmp_path / "harness.yaml").symlink_to("first")
-    hidden = Hidden(tmp_path / "hidden", config, (tmp_path / "key",))
+    hidden = Hidden(tmp_path / "hidden", config, NamedFiles(frozenset([tmp_path / "key"])))
     script = "while read _; do echo $(cat harness.yaml key second 2>/dev/null); done"
     child = await confined("sh", "-c", script, hidden=hidden)
 
@@ -326,3 +327,48 @@ async def test_the_lock_file_is_read_only_also_once_it_is_replaced(confined, tmp
             await asyncio.sleep(0.05)
     assert line == lock.read_bytes() == b"second\n"
     await child.stop()
+
+
+async def test_definitions_are_read_only_also_those_of_a_reload(confined, tmp_path):
+    contract = {"name": "m", "input_schema": {"type": "object"}, "output_schema": {}}
+    (tmp_path / "flows").mkdir()
+    names = ["contract.json", "api.json", "flows/a.yaml", "later.yaml"]
+    for name in names:
+        (tmp_path / name).write_text(json.dumps(contract))
+
+    def read(*pipelines):
+        plugins = [
+            {"name": "own", "path": ".", "command": ["sh"], "contract": "contract.json"},
+            {
+                "name": "api",
+                "protocol": "openapi",
+                "endpoint": "http://127.0.0.1:9",
+                "spec": "api.json",
+            },
+        ]
+        config = tmp_path / "harness.yaml"
+        config.write_text(json.dumps({"plugins": plugins, "pipelines": pipelines}))
+        return Config(config).plugins["own"].hidden
+
+    script = f"""while read _; do
+        echo $(for name in {" ".join(names)}; do [ -w $name ] && echo $name; done)
+    done"""
+    watcher = await confined("sh", "-c", script, hidden=(hidden := read("flows")))
+
+    async def writable():
+        watcher.process.stdin.write(b"\n")
+        return (await watcher.process.stdout.readline()).decode().split()
+
+    assert await writable() == ["later.yaml"]
+    script = f"""for name in {" ".join(names[:3])}; do
+        echo own >$name.own; cp $name.own $name; mv $name.own $name; rm $name; cat $name $name.own
+    done"""
+    printed, _ = await outcome(confined("sh", "-c", script, hidden=hidden))
+    assert printed.decode() == f"{json.dumps(contract)}own\n" * 3
+
+    read("flows", "later.yaml")
+    (tmp_path / "flows/a.yaml.own").rename(tmp_path / "flows/a.yaml")  # as an editor saves
+    async with asyncio.timeout(30):
+        while await writable():
+            await asyncio.sleep(0.05)
+    await watcher.stop()

@@ -1,5 +1,6 @@
 """`harness.yaml` as a whole, and reading it together with the files that it names."""
 
+import functools
 import hashlib
 import os
 import re
@@ -12,7 +13,8 @@ from pathlib import Path
 from cordis_harness.config.curation import SearchSettings
 from cordis_harness.config.fleet import DiscoverySettings, RegistrySettings
 from cordis_harness.config.governance import AuditSettings, AuthSettings, GovernanceSettings
-from cordis_harness.config.hidden import Hidden
+from cordis_harness.config.hidden import Hidden, NamedFiles
+from cordis_harness.config.pipeline import matching_files
 from cordis_harness.config.plugin import PluginConfig
 from cordis_harness.config.runs import RunSettings
 from cordis_harness.config.server import ServerSettings
@@ -176,13 +178,27 @@ class Config(ConfigFile):
         )
 
     def _hidden_from(self, plugin: PluginConfig) -> Hidden:
-        keys = (self.settings.server.tls_key, *(one.client_key for one in self.settings.plugins))
         folder = plugin.path or self.directory
         folder = folder if folder.is_dir() else folder.parent
         words = (*plugin.command, *plugin.env.values())
         named = (folder / word.rpartition("=")[2] for word in words)
         spared = tuple(path for path in named if os.path.isfile(path))
-        return Hidden(self.data_dir, self.file.path.absolute(), tuple(filter(None, keys)), spared)
+        return Hidden(self.data_dir, self.file.path.absolute(), self._named_files, spared)
+
+    @functools.cached_property
+    def _named_files(self) -> NamedFiles:
+        named, plugins = NamedFiles.of(self.file.path.absolute()), self.settings.plugins
+        keys = (self.settings.server.tls_key, *(one.client_key for one in plugins))
+        documents = (one.spec for one in plugins if one.spec and "://" not in one.spec)
+        definitions = [
+            *(one.contract for one in plugins if one.contract),
+            *(self.directory / os.path.expanduser(document) for document in documents),
+        ]
+        for pattern in self.settings.pipelines:
+            definitions += matching_files(self.directory, pattern)
+        named.keys = named.keys.union(filter(None, keys))
+        named.definitions = named.definitions.union(map(os.path.realpath, definitions))
+        return named
 
 
 _contracts = weakref.WeakValueDictionary[tuple[Path, bytes], Contract]()

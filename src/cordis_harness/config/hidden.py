@@ -3,23 +3,42 @@
 import contextlib
 import os
 import re
-from dataclasses import dataclass
+import weakref
+from dataclasses import dataclass, field
 from pathlib import Path
 
 LOCK_FILE = "cordis.lock"
 _ENV_FILE = r"\.env(?!\.(?:example|sample|template)$)(?:\..+)?|.+\.env"
 
 
+@dataclass(eq=False)
+class NamedFiles:
+    """The files that a config has named at any reading.
+
+    All its readings share one, so that a reload's files are kept from running processes too.
+    """
+
+    keys: frozenset[Path] = frozenset()
+    definitions: frozenset[str] = frozenset()  # real paths of pipelines, contracts and documents
+
+    @staticmethod
+    def of(config: Path) -> "NamedFiles":
+        return _named.setdefault(config, NamedFiles())
+
+
+_named = weakref.WeakValueDictionary[Path, NamedFiles]()
+
+
 @dataclass(frozen=True)
 class Hidden:
     data_dir: Path
     config: Path | None = None  # with the files of variables beside it
-    keys: tuple[Path, ...] = ()
+    named: NamedFiles = field(default_factory=NamedFiles)
     spared: tuple[Path, ...] = ()  # what the plugin's own entry names
 
     def files(self, folders: list[str]) -> list[str]:
         """The real paths of those that exist now. `folders` is where the config's has been."""
-        paths: list[str | Path] = [*self.keys]
+        paths: list[str | Path] = [*self.named.keys]
         if self.config:
             paths.append(self.config)
             name = re.escape(self.config.name)
@@ -32,6 +51,6 @@ class Hidden:
         return sorted({os.path.realpath(p) for p in paths if os.path.isfile(p)} - spared)
 
     def read_only(self, folders: list[str]) -> list[str]:
-        """As `files`. With the lock file open to it, a server could accept its own new tools."""
+        """As `files`. With these, a server could accept its new tools or edit a pipeline."""
         paths = (os.path.realpath(Path(folder, LOCK_FILE)) for folder in folders)
-        return sorted(set(filter(os.path.isfile, paths)))
+        return sorted(set(filter(os.path.isfile, (*paths, *self.named.definitions))))

@@ -1,5 +1,8 @@
 """A pipeline's file."""
 
+import glob
+import os
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import UNSET, Meta, field
@@ -96,3 +99,14 @@ class PipelineSettings(Settings, frozen=True, kw_only=True):
     """Order beyond what the nodes' expressions already imply."""
     output: Any = UNSET
     """The result, written like a mapping. Default: the output of the nodes that end the graph."""
+
+
+def matching_files(directory: Path, pattern: str) -> list[Path]:
+    """A directory stands for the YAML files in it."""
+    named = directory / os.path.expanduser(pattern)
+    if os.path.isdir(named):
+        return [*matching_files(named, "*.yaml"), *matching_files(named, "*.yml")]
+    if os.path.exists(named):
+        return [named]
+    names = glob.glob(os.path.expanduser(pattern), root_dir=directory, recursive=True)
+    return [directory / name for name in sorted(names) if (directory / name).is_file()]

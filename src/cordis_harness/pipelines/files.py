@@ -3,10 +3,10 @@
 import contextlib
 import glob
 import logging
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from cordis_harness.config.pipeline import matching_files
 from cordis_harness.pipelines.model import Pipeline
 from cordis_protocol.findings import ConfigError, Finding, read_file
 from cordis_runtime.yaml_file import YamlFile
@@ -74,14 +74,3 @@ class PipelineFiles:
 
     def _has_changed(self, path: Path, text: bytes) -> bool:
         return path not in self._compiled or self._compiled[path][0] != text
-
-
-def matching_files(directory: Path, pattern: str) -> list[Path]:
-    """A directory stands for the YAML files in it."""
-    named = directory / os.path.expanduser(pattern)
-    if os.path.isdir(named):
-        return [*matching_files(named, "*.yaml"), *matching_files(named, "*.yml")]
-    if os.path.exists(named):
-        return [named]
-    names = glob.glob(os.path.expanduser(pattern), root_dir=directory, recursive=True)
-    return [directory / name for name in sorted(names) if (directory / name).is_file()]

@@ -27,13 +27,20 @@ def confinement(hidden: Hidden | None, cwd: Path, descriptor: int) -> list[str]:
     if any(cwd.resolve().is_relative_to(place) for place in places):
         reason = "it would run inside data_dir, which is hidden from it; move one of the two"
         raise OSError(errno.EACCES, reason)
-    return _words(descriptor, [*files_of(hidden), *places])
+    return _words(descriptor, [*secret_files(hidden), *read_only_files(hidden), *places])
 
 
-def files_of(hidden: Hidden) -> list[str]:
+def secret_files(hidden: Hidden) -> list[str]:
+    return hidden.files(_config_folders(hidden))
+
+
+def read_only_files(hidden: Hidden) -> list[str]:
     """As `confine.py` takes them."""
-    folders = _places_of(hidden.config.parent) if hidden.config else []
-    return [*hidden.files(folders), *(READ_ONLY + file for file in hidden.read_only(folders))]
+    return [READ_ONLY + file for file in hidden.read_only(_config_folders(hidden))]
+
+
+def _config_folders(hidden: Hidden) -> list[str]:
+    return _places_of(hidden.config.parent) if hidden.config else []
 
 
 def recovering(pids: list[str], files: list[str]) -> list[str]:

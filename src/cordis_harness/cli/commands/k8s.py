@@ -13,8 +13,8 @@ from cordis_harness.cli.common import DEFAULT_CONFIG, ConfigOption, new_app, pri
 from cordis_harness.cli.kubernetes.parts import DNS_LABEL, Options
 from cordis_harness.cli.kubernetes.render import Rendering
 from cordis_harness.cli.kubernetes.text import to_yaml
+from cordis_harness.config.pipeline import matching_files
 from cordis_harness.config.plugin import is_http_url
-from cordis_harness.pipelines.files import matching_files
 from cordis_protocol import __version__
 from cordis_protocol.findings import ConfigError
 
