@@ -1,4 +1,4 @@
-"""One caller stores only so many connections, under however many user ids."""
+"""One caller stores only so many connections and flows, under however many user ids."""
 
 import contextlib
 import signal
@@ -8,7 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from cordis_harness.auth.keys import new_master_key
+from cordis_harness.auth.keys import Keys, new_master_key
+from cordis_harness.credentials.store import Store
+from cordis_harness.database.database import Database
 from tests.credentials.world import KEYS, bearer, delete, pat, put, who
 from tests.support.gateway import Gateway
 
@@ -73,3 +75,18 @@ def test_gateways_share_the_limit_and_hear_of_a_deletion_whose_row_is_gone(start
         second.popen.send_signal(signal.SIGCONT)
     second.wait_until(lambda: who(second, "api", user=leaves) == "auth_required")
     assert who(second, "api", user=stays) == stays
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+async def test_a_callers_oldest_flows_give_way_to_its_own_alone(
+    request, tmp_path, monkeypatch, is_shared
+):
+    monkeypatch.setattr("cordis_harness.credentials.store._MAX_FLOWS_OF_CALLER", 20)
+    url = request.getfixturevalue("postgres").new_database() if is_shared else None
+    async with contextlib.aclosing(Database(url, tmp_path, Keys.throwaway().derive)) as database:
+        store = Store(database, b"k")
+        begun = [("kim", None), *[("one", "ann")] * 18, *(("app", f"user{n}") for n in range(25))]
+        for n, identity in enumerate(begun):
+            await store.put_flow(str(n), identity, n, 900)
+        kept = [n for n in range(44) if await store.flow(str(n), int, take=False) is not None]
+    assert kept == [0, *range(3, 19), *range(24, 44)]

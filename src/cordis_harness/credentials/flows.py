@@ -200,7 +200,7 @@ class Flows:
     async def _keep(self, flow: Flow, **changes: object) -> tuple[str, Flow]:
         state = secrets.token_urlsafe(32)
         flow = msgspec.structs.replace(flow, proof=secrets.token_urlsafe(48), **changes)
-        await self._store.put_flow(state, self._store.owner_of(flow.identity), flow, _FLOW_S)
+        await self._store.put_flow(state, flow.identity, flow, _FLOW_S)
         return state, flow
 
     def _url(self, flow: Flow) -> str:

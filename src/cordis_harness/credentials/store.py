@@ -26,7 +26,8 @@ T = TypeVar("T")
 
 log = logging.getLogger("cordis.credentials")
 
-_MAX_FLOWS = 16  # of one principal
+_MAX_FLOWS_OF_PRINCIPAL = 16
+_MAX_FLOWS_OF_CALLER = 10_000  # under however many user ids
 
 _ADD = connections.insert()
 _REPLACE = connections.update().where(
@@ -191,16 +192,21 @@ class Store:
         value = await self._database.read(lambda db: db.scalar(query))
         return self._open(value, Listing, f"listings/{plugin}") if value else None
 
-    async def put_flow(self, state: str, owner: str, flow: object, seconds: float) -> None:
-        key, now = _hashed(state), time.time()
-        row = {"state": key, "owner": owner, "value": self._seal(flow, f"flows/{key}")}
+    async def put_flow(self, state: str, identity: Identity, flow: object, seconds: float) -> None:
+        """Past a limit, the oldest of that principal or caller gives way."""
+        key, now, c = _hashed(state), time.time(), flows.c
+        owner, caller = self.owner_of(identity), self.owner_of((identity[0], None))
+        value = self._seal(flow, f"flows/{key}")
+        row = {"state": key, "owner": owner, "caller": caller, "value": value}
 
         def write(db: sa.Connection) -> None:
-            c = flows.c
-            older = sa.select(c.state).where(c.owner == owner).order_by(c.expires_at.desc())
-            is_surplus = c.state.in_(older.offset(_MAX_FLOWS - 1))
             db.execute(flows.delete().where(c.expires_at < now))
-            db.execute(flows.delete().where(is_surplus))
+            for whose, most in (
+                (c.owner == owner, _MAX_FLOWS_OF_PRINCIPAL),
+                (c.caller == caller, _MAX_FLOWS_OF_CALLER),
+            ):
+                newest = sa.select(c.state).where(whose).order_by(c.expires_at.desc())
+                db.execute(flows.delete().where(c.state.in_(newest.offset(most - 1))))
             db.execute(flows.insert().values(**row, expires_at=now + seconds))
 
         await self._database.run(write)

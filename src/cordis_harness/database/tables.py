@@ -121,9 +121,11 @@ connection_flows = Table(
     "cordis_connection_flows",
     metadata,
     Column("state", Text, primary_key=True),  # hashed
-    Column("owner", Text, nullable=False, index=True),
+    Column("owner", Text, nullable=False, index=True),  # a keyed hash of the principal
+    Column("caller", Text, nullable=False),  # and of its caller
     Column("expires_at", Double, nullable=False, index=True),
     Column("value", LargeBinary, nullable=False),  # encrypted
+    Index("cordis_connection_flows_by_caller", "caller", "expires_at"),
 )
 
 # Where a client's secret was first sent, if that address was discovered.
