@@ -1,4 +1,10 @@
+import base64
+import html
 import json
+import random
+import re
+import string
+from urllib.parse import quote, quote_plus
 
 import pytest
 
@@ -15,6 +21,62 @@ SECRET = 'marker"é-one\nmarker-two'
 )
 def test_a_secret_is_found_whole_by_the_line_and_in_json(form):
     assert Redactor([SECRET]).text(f"a {form} b {form}") == "a [redacted] b [redacted]"
+
+
+def in_base64(text, encode=base64.b64encode):
+    return encode(text.encode()).decode()
+
+
+def each_sign(spell):
+    return lambda text: re.sub(r"[^A-Za-z0-9]", lambda sign: spell(ord(sign[0])), text)
+
+
+ESCAPES = {
+    "path": quote,
+    "query": quote_plus,
+    "lower case": each_sign("%{:02x}".format),
+    "twice": lambda text: quote(quote(text, safe=""), safe=""),
+    "JSON of PHP": lambda text: json.dumps(text)[1:-1].replace("/", "\\/"),
+    "JSON of .NET": each_sign("\\u{:04X}".format),
+    "HTML": html.escape,
+    "HTML by number": each_sign("&#x{:X};".format),
+}
+
+
+def tokens():
+    rng = random.Random(7)
+    usual = string.ascii_letters + string.digits + "-._~+/="
+    for signs in (usual, usual + " %&\"'<|", "+/=~a"):
+        for length in (6, 7, 8, 41, 900):
+            yield from ("".join(rng.choices(signs, k=length)) for _ in range(8))
+
+
+@pytest.mark.parametrize("escape", ESCAPES)
+def test_a_token_is_found_however_it_is_escaped(escape):
+    for token in tokens():
+        echo = f"a%2Fb: {ESCAPES[escape](token)}; &lt; {token}."
+        assert Redactor([token]).value([echo]) == ["a%2Fb: [redacted]; &lt; [redacted]."], token
+
+
+@pytest.mark.parametrize("encode", [base64.b64encode, base64.urlsafe_b64encode])
+@pytest.mark.parametrize("around", ["{}", "{}:", "me:{}", "ann:{}", "user:{}:more"])
+def test_a_token_is_found_anywhere_in_base64(encode, around):
+    for token in tokens():
+        encoded, others = in_base64(around.format(token), encode), in_base64(around)
+        for echo in (encoded, encoded.replace("+", "%2B").replace("/", "\\/")):
+            before, after = Redactor([token]).value(echo).split("[redacted]")
+            assert len(before + after) <= len(others) + 4, token
+
+
+@pytest.mark.parametrize("secret", ["&#11;&#11;", "%41%42%43", "+/+/+/"])
+def test_a_secret_that_looks_escaped_takes_nothing_else_along(secret):
+    text = f"ABC {secret} {quote(secret, safe='')}"
+    assert Redactor([secret]).text(text) == "ABC [redacted] [redacted]"
+
+
+def test_what_is_only_like_a_secret_stays():
+    like = ["abcdef%2Fghijklmnoq", "abcdef%2Eghijklmnop", in_base64("abcdeg/ghijklmnop"), "%\\&#"]
+    assert Redactor(["abcdef/ghijklmnop"]).value(like) == like
 
 
 def test_a_secret_that_holds_another_is_removed_whole():

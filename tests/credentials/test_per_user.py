@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import sys
 import time
 
@@ -308,14 +309,21 @@ def test_users_are_served_when_the_account_that_lists_the_tools_is_gone(vendor, 
 
 def test_no_token_comes_back_or_is_stored_in_clear(gateway, config, issuer):
     tokens = [put(gateway, plugin, "tom") for plugin in KINDS]
+    in_base64 = base64.b64encode(b"pat-to").decode()
     for plugin in KINDS:
         for fails in (False, True):
             streams = bearer("app-key") | {"accept": "text/event-stream"}
             body = {"plugin": plugin, "method": "echo", "params": {"fails": fails}}
             body["context"] = {"user_id": "tom"}
             text = gateway.http.post("/v1/plugins/call", json=body, headers=streams).text
-            assert ("[redacted]" in text, "pat-tom" in text) == (True, False)
+            assert ("[redacted]" in text, "pat-tom" in text, in_base64 in text) == (
+                True,
+                False,
+                False,
+            )
             assert plugin == "api" or "using [redacted]" in text
+    encoded = call(gateway, "api", "encoded", user="tom").json()["result"]
+    assert re.fullmatch(r"Basic bWU6\[redacted]\S{,3} Bearer%20\[redacted]", encoded)
     headers = call(gateway, "api", user="tom").json()["meta"]["http"]["headers"]
     assert headers == {"location": "/me?token=[redacted]"}
     file = call(gateway, "api", "file", user="tom").json()["result"]

@@ -80,12 +80,12 @@ def token_refused(number: int, delivery: Delivery = Delivery.NOT_RUN) -> Failure
 
 
 def without_token(reply: Reply, account: Account) -> Reply:
-    if 0 < reply.size < account.shortest_form:  # an HTTP answer's headers are redacted as read
+    if 0 < reply.size < account.shortest_token:  # an HTTP answer's headers are redacted as read
         return reply
     parts = [reply.value, reply.content, reply.http, reply.result_meta]
     encoded = json_codec.encode(parts)
-    for form in account.token_forms:
-        if form in encoded:
+    for probe in account.probes:
+        if encoded.find(probe) >= 0:  # `in` first tries it as a number
             value, content, http, meta = redactor_of(account).value(parts)
             return reply.replace(value=value, content=content, http=http, result_meta=meta)
     return reply
@@ -93,4 +93,4 @@ def without_token(reply: Reply, account: Account) -> Reply:
 
 def redactor_of(account: Account) -> Redactor:
     """Of its tokens alone: the operator's `headers` may hold words that belong in a result."""
-    return Redactor(json_codec.decode(b'"%b"' % form) for form in account.token_forms)
+    return Redactor(account.tokens)

@@ -26,8 +26,8 @@ class Account:
 
     # Each call reads another user's, so it is kept small.
     __slots__ = (
-        "change", "credentials", "has_ended", "identity", "shortest_form", "source", "token",
-        "token_forms", "token_number",
+        "change", "credentials", "has_ended", "identity", "probes", "shortest_token", "source",
+        "token", "token_number", "tokens",
     )  # fmt: skip
 
     def __init__(self, source: object, identity: Identity | None = None) -> None:
@@ -36,7 +36,8 @@ class Account:
         self.change = 0  # the number of the change that stored its connection, if it has one
         self.token = ""
         self.token_number = 0  # unique, so that a refusal can name the token without quoting it
-        self.token_forms: tuple[bytes, ...] = ()  # this token and the last, as JSON has them
-        self.shortest_form = 0  # the length of the shortest of those
+        self.tokens: tuple[str, ...] = ()  # this token and the last
+        self.probes: tuple[bytes, ...] = ()  # a `Redactor`'s, for those
+        self.shortest_token = 0  # its length, which no encoding lowers
         self.credentials = Credentials()  # the operator's, with the token
         self.has_ended = False  # its connection has been deleted or replaced

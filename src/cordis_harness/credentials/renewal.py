@@ -6,17 +6,16 @@ import logging
 import time
 from abc import abstractmethod
 from typing import TYPE_CHECKING
-from urllib.parse import quote
 
 from cordis_harness.backends.accounts import Accounts
 from cordis_harness.config.harness import PluginSource
 from cordis_harness.core.credentials import Account, Credentials
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import Identity
+from cordis_harness.core.redactor import Redactor
 from cordis_harness.core.secrets import secrets_of_requests
 from cordis_harness.credentials.oauth import OAuthError, Token
 from cordis_harness.credentials.provider import Provider
-from cordis_protocol import json_codec
 
 if TYPE_CHECKING:
     from cordis_harness.credentials.broker import Broker
@@ -117,7 +116,6 @@ class RenewingAccounts(Accounts):
     def _adopt(self, account: RenewedAccount, token: Token) -> None:
         """The last token stays a secret too, as calls that carry it may be in flight."""
         secrets = tuple(filter(None, (token.access, account.token)))
-        forms = dict.fromkeys(form for one in secrets for form in (one, quote(one, safe="")))
         header = self.settings.header
         sent = (
             {header.lower(): token.access}
@@ -125,7 +123,7 @@ class RenewingAccounts(Accounts):
             else {"authorization": f"Bearer {token.access}"}
         )
         account.token, account.token_number = token.access, next(_token_numbers)
-        account.token_forms = tuple(json_codec.encode(form)[1:-1] for form in forms)
-        account.shortest_form = min(map(len, secrets))
-        account.credentials = Credentials(self._headers | sent, (*forms, *self._secrets))
+        account.tokens, account.shortest_token = secrets, min(map(len, secrets))
+        account.probes = tuple(probe.encode() for probe in Redactor(secrets).probes)
+        account.credentials = Credentials(self._headers | sent, (*secrets, *self._secrets))
         account.renew_at, account.expires_at = token.renew_at, token.expires_at

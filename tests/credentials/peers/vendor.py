@@ -5,6 +5,7 @@ The official MCP SDK and FastAPI. They take the issuer's tokens that are meant f
 """
 
 import asyncio
+import base64
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -38,6 +39,11 @@ def holder(token, audience):
         return None
 
 
+def encoded(token):
+    login = base64.b64encode(f"me:{token.split()[-1]}".encode()).decode()
+    return f"Basic {login} {quote(token).replace('%3D', '%3d')}"
+
+
 def mcp_server(url):
     class Verifier:
         async def verify_token(self, token):
@@ -61,8 +67,8 @@ def mcp_server(url):
         token = get_access_token().token
         await ctx.report_progress(1, 2, f"using {token}")
         if fails:
-            raise ToolError(f"no luck with {token}")
-        return {"token": token}
+            raise ToolError(f"no luck with {token}, or {encoded(token)}")
+        return {"token": token, "encoded": encoded(token)}
 
     @server.resource("vendor://me")
     async def me() -> str:
@@ -100,14 +106,19 @@ async def api_private(sent: Signed) -> Any:
 @api.get("/echo", operation_id="echo")
 async def api_echo(sent: Signed, response: Response, fails: bool = False) -> Any:
     if Path("down").exists() or fails:
-        raise HTTPException(400 if fails else 500, f"no luck with {sent}")
+        raise HTTPException(400 if fails else 500, f"no luck with {sent}, {encoded(sent)}")
     response.headers["link"] = f"</next?token={quote(sent.split()[1], safe='')}>"
     return {"token": sent, sent: 1}
 
 
+@api.get("/encoded", operation_id="encoded")
+async def api_encoded(sent: Signed) -> str:
+    return encoded(sent)
+
+
 @api.get("/file", operation_id="file", response_class=Response)
 async def api_file(sent: Signed):
-    return Response(b"\x00\xff" + sent.encode(), media_type="application/octet-stream")
+    return Response(b"\x00\xff" + quote(sent, " ").encode(), media_type="application/octet-stream")
 
 
 async def main():

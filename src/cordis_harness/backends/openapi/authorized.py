@@ -2,7 +2,13 @@
 
 import base64
 
-from cordis_harness.backends.accounts import Accounts, Published, token_refused, without_token
+from cordis_harness.backends.accounts import (
+    Accounts,
+    Published,
+    redactor_of,
+    token_refused,
+    without_token,
+)
 from cordis_harness.backends.http import HttpClient, HttpReply
 from cordis_harness.backends.loose import items_of, members
 from cordis_harness.backends.offer import Offer
@@ -15,7 +21,6 @@ from cordis_harness.config.harness import PluginSource
 from cordis_harness.core.call import Call, Reply
 from cordis_harness.core.credentials import Account, Credentials
 from cordis_harness.core.failure import Failure
-from cordis_harness.core.redactor import REDACTED
 from cordis_protocol.contract import Method
 
 
@@ -102,12 +107,12 @@ def _scopes_needed(document: Document, offer: Offer[Operation]) -> dict[str, lis
 
 
 def _file_without_token(reply: Reply, account: Account) -> Reply:
-    """A body that is no text has been encoded, which would hide a token in it."""
+    """A body that is no text has been encoded, and must stay valid base64."""
     try:
-        data = base64.b64decode(reply.value["base64"])
+        data = base64.b64decode(reply.value["base64"]).decode("latin-1")
     except (ValueError, TypeError):
         return reply
-    if (token := account.token.encode()) not in data:
+    if (redacted := redactor_of(account).text(data)) == data:
         return reply
-    clean = base64.b64encode(data.replace(token, REDACTED.encode())).decode()
+    clean = base64.b64encode(redacted.encode("latin-1")).decode()
     return reply.replace(value=reply.value | {"base64": clean}, content=None)
