@@ -16,6 +16,7 @@ from cordis_harness.core.principal import GATEWAY
 from cordis_harness.core.room import wait_for_room
 from cordis_harness.database.errors import DatabaseError
 from cordis_harness.runs import transitions
+from cordis_harness.runs.callers_token import exchange_ahead
 from cordis_harness.runs.journal import UNREADABLE, Journal
 from cordis_harness.runs.pace import Pace, usage_now
 from cordis_harness.runs.parts import Parts
@@ -233,6 +234,8 @@ class Executor:
         if isinstance(caller, KnownCaller) and caller.bucket:  # the call has been counted
             caller = copy.copy(caller)
             caller.bucket = None
+        if payload.access_token:  # such a caller is made anew for each run
+            caller.access_token = payload.access_token
         memory.current().caller = caller.name
         await make_room_for(run)
         return Call(request, caller, time.monotonic())
@@ -247,9 +250,10 @@ class Executor:
     async def _replay(self, call: Call, payload: Payload) -> Reply | Failure:
         try:
             with self._parts.pipelines.as_they_were(payload.pipelines, call):
+                await exchange_ahead(call, self._parts.dispatch, self._parts.catalog)
                 return (await self._parts.dispatch.call(call)).result
         except Failure as failure:
-            return failure.detached()
+            return failure.detached().replace(nodes=payload.nodes)
         except asyncio.CancelledError:
             return stopped()
 

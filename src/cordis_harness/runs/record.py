@@ -44,6 +44,7 @@ class Payload(msgspec.Struct, frozen=True, kw_only=True):
     """An unfinished run's request and progress, or an ended run's answer."""
 
     request: CallRequest | None = None
+    access_token: str | None = None  # the caller's, if it can reach a plugin that exchanges it
     pipelines: dict[str, bytes] = {}  # the files of those that it can reach, as they were
     journal: list[Entry] = []  # from the executions before `first_execution`
     first_execution: int = 0

@@ -13,6 +13,7 @@ from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import GATEWAY
 from cordis_harness.core.room import take_room
 from cordis_harness.core.target import Adapt, Outcome, Target
+from cordis_harness.runs.callers_token import token_to_keep
 from cordis_harness.runs.executor import Execution, Executor, stopped
 from cordis_harness.runs.hashes import Hashes
 from cordis_harness.runs.journal import Journal
@@ -152,6 +153,7 @@ class Starter:
                 erase_by=min(now + reach.retention_s, NEVER),
             )
             stored = msgspec.structs.replace(request, name=name, params=params)
+            token = token_to_keep(call.caller, reach, self._parts.catalog)
             return Run(
                 id=journal.run_id,
                 owner=self._hashes.owner(call.caller),
@@ -160,7 +162,7 @@ class Starter:
                 due_at=summary.erase_by,
                 summary=summary,
                 key=key,
-                payload=Payload(request=stored, pipelines=reach.pipelines),
+                payload=Payload(request=stored, access_token=token, pipelines=reach.pipelines),
             )
 
         return draft

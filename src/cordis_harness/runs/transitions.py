@@ -26,6 +26,7 @@ def suspension(parts: Parts, run: Run, journal: Journal, result: Reply | Failure
     is_waiting = bool(journal.pending) and not journal.is_pausing
     payload = Payload(
         request=run.payload.request,
+        access_token=run.payload.access_token,
         pipelines=run.payload.pipelines,
         journal=journal.entries,
         first_execution=run.execution + 1,
