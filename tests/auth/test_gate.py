@@ -8,7 +8,7 @@ from cordis_harness.auth.access import Access, Gate
 from cordis_harness.auth.callers import new_buckets
 from cordis_harness.auth.keys import Keys, admin_key
 from cordis_harness.auth.managed import ManagedKeys
-from cordis_harness.config.governance import ApiKey
+from cordis_harness.config.governance import ApiKey, hash_key
 from cordis_harness.config.harness import Config
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import LOCAL, Principal
@@ -50,12 +50,13 @@ def test_a_stored_principal_has_what_all_the_keys_of_its_name_have(gate_of):
         {name: app, key: b, deny: [two/write]},
         {name: app, key: c, allow: [], expires: 2020-01-01},
         {name: old, key: d, expires: 2020-01-01}]}""")
-    app = gate.caller_of(Principal("app", "ann"))
+    ann, old = (gate._callers[hash_key(key)].principal({"user_id": "ann"}) for key in "bd")
+    app = gate.caller_of(ann)
     may = [app.may(plugin, "write") for plugin in ("one", "two", "three")]
     assert (may, app.is_denied("two", "write"), app.approver) == ([True, False, False], True, False)
-    for name in ("old", "gone", "local"):
+    for principal in (old, *map(Principal, ("app", "gone", "local"))):
         with pytest.raises(Failure, match="no longer works"):
-            gate.caller_of(Principal(name))
+            gate.caller_of(principal)
     assert gate_of("plugins: []").caller_of(Principal("local")) is LOCAL
 
 

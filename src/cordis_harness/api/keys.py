@@ -29,7 +29,8 @@ from cordis_runtime.http import JSON_HEADERS, Request, Response, json_response
 
 log = logging.getLogger("cordis.auth")
 
-_SETTINGS = tuple(name for name in ApiKey.__struct_fields__ if name not in ("key", "key_hash"))
+_ONLY_IN_THE_FILE = ("key", "key_hash", "first_key_hash")
+_SETTINGS = tuple(name for name in ApiKey.__struct_fields__ if name not in _ONLY_IN_THE_FILE)
 _MAX_NAME = 255
 _MAX_BODY = 64 * 1024
 

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 
 from cordis_harness.auth.keys import Keys
 from cordis_harness.config.credentials import CredentialSettings
-from cordis_harness.config.governance import is_protected_url
+from cordis_harness.config.governance import TO_KEEP_STATE, is_protected_url
 from cordis_harness.config.harness import Config
 from cordis_harness.core.principal import LOCAL
 from cordis_harness.credentials.broker import Broker
@@ -17,12 +17,35 @@ from cordis_runtime.http import is_loopback
 
 
 def review_credentials(config: Config) -> Iterator[Finding]:
+    yield from _review_shared_names(config)
     for name, source in config.plugins.items():
         if own := source.config.credentials:
             for key, message, is_fault in _remarks(config, own):
                 yield config.plugin_finding(
                     name, "credentials", key, message=message, is_fault=is_fault
                 )
+
+
+def _review_shared_names(config: Config) -> Iterator[Finding]:
+    """Or taking out the old key, at the end of a rotation, would part a name from its state."""
+    keys = config.settings.auth.keys if config.settings.auth else ()
+    used = (source.config.credentials for source in config.plugins.values())
+    has_connections = any(own and own.type == "per_user" for own in used)
+    first = {key.name: key.first_key_hash for key in reversed(keys) if key.first_key_hash}
+    seen = set()
+    for index, key in enumerate(keys):
+        place = ("auth", "keys", index)
+        if key.first_key_hash not in (None, first.get(key.name)):
+            yield config.file.finding(
+                place, "an earlier key of this name has another `first_key_hash`"
+            )
+        elif key.name in seen and key.name not in first:
+            message = (
+                "several keys have this name. So that it keeps its runs and connections when one "
+                f"is taken out, give one of them {TO_KEEP_STATE}"
+            )
+            yield config.file.finding(place, message, is_fault=has_connections)
+        seen.add(key.name)
 
 
 def _remarks(config: Config, own: CredentialSettings) -> Iterator[tuple[str, str, bool]]:

@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import logging
 import re
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -10,7 +11,7 @@ from cordis_harness.auth.callers import BucketOf, CommonRights, KnownCaller, hol
 from cordis_harness.auth.keys import KEY_PREFIX, admin_key
 from cordis_harness.auth.managed import ManagedKeys
 from cordis_harness.auth.sign_in import SignIn, audiences_of
-from cordis_harness.config.governance import ADMIN_WITH_DENY, hash_key
+from cordis_harness.config.governance import ADMIN_WITH_DENY, FILE_ACCOUNT, TO_KEEP_STATE, hash_key
 from cordis_harness.config.harness import Config
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import LOCAL, Caller, Principal
@@ -19,6 +20,8 @@ from cordis_runtime.http import Request, is_loopback
 
 if TYPE_CHECKING:
     from cordis_harness.auth.oidc import Issuers
+
+log = logging.getLogger("cordis.auth")
 
 # What proxies, tunnels and their sign-in pages add, by family. No client sends one of its own.
 _PROXY_HEADER = re.compile(
@@ -68,6 +71,7 @@ class Gate:
                 settings.auth.oidc, audiences_of(public_url), bucket_of, known
             )
         keys = settings.auth.keys if settings.auth else ()
+        self._accounts = settings.auth.accounts() if settings.auth else {}
         taken = {holder.name for holder in managed.holders.values()}
         raise_faults(
             config.file.finding(("auth", "keys", n, "name"), "a managed key has this name")
@@ -76,7 +80,7 @@ class Gate:
         )
         self.names = {key.name for key in keys} | {LOCAL.name}  # no managed key may have them
         # Looking up a hash leaks nothing about a key through timing.
-        self._callers = {key.digest: holder_of(key, bucket_of) for key in keys}
+        self._callers = {k.digest: holder_of(k, bucket_of, self._accounts[k.name]) for k in keys}
         is_published = public_url and not _names_this_machine(urlsplit(public_url).netloc)
         self._is_keyless = (
             settings.auth is None and is_loopback(settings.server.host) and not is_published
@@ -85,6 +89,10 @@ class Gate:
             admin = KnownCaller("admin", ["*"], admin=True)
             self._callers[hash_key(admin_key(config.data_dir))] = admin
             self.names.add(admin.name)
+        for name, account in earlier._accounts.items() if earlier else ():
+            if self._accounts.get(name, account) != account:
+                message = "%r has another key, so it is a new caller, with no runs or connections"
+                log.warning(f"{message}; for it to keep them, set %s", name, TO_KEEP_STATE)
 
     def trusts_local(self) -> bool:
         """Whether callers on this machine need no key. Raises Failure while that is not known."""
@@ -147,7 +155,7 @@ class Gate:
         if principal.claims:
             bearer = self._issuers.caller_with(principal.claims) if self._issuers else None
             return [bearer] if bearer else []
-        if principal.account is None:
+        if principal.account is None or principal.account.startswith(FILE_ACCOUNT):
             return list(self._callers.values())
         self._managed.require_current()
         return [h for h in self._managed.holders.values() if h.name == principal.caller]

@@ -74,7 +74,7 @@ class CommonRights(Caller):
         return all(holder.may(plugin, method) for holder in self._holders)
 
 
-def holder_of(key: ApiKey, bucket_of: BucketOf, account: str | None = None) -> KnownCaller:
+def holder_of(key: ApiKey, bucket_of: BucketOf, account: str) -> KnownCaller:
     usual = () if key.metrics and not key.admin else ("*",)
     holder = KnownCaller(
         key.name,

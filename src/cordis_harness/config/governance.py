@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
-from msgspec import Meta
+from msgspec import Meta, structs
 
 from cordis_harness.config.policy import Count, Positive, Priority, RateLimit, ResultChars
 from cordis_harness.core.principal import GATEWAY
@@ -18,6 +18,8 @@ from cordis_runtime.http import is_loopback
 Text = Annotated[str, Meta(min_length=1)]
 Scope = Annotated[str, Meta(pattern=r"^[!#-\[\]-~]+$")]
 SCOPE_CLAIMS = ("scope", "scp")
+FILE_ACCOUNT = "file:"
+TO_KEEP_STATE = "`first_key_hash`, which is `cordis keys hash` of the name's first key"
 ADMIN_WITH_DENY = "a caller with a `deny` has no admin rights, as those show and reach every tool"
 Declaration = Literal["data_retention_policy", "compliance_certificates", "audit_log_schema"]
 
@@ -48,6 +50,8 @@ class ApiKey(Settings, frozen=True, kw_only=True):
     """The key itself, usually as `${VAR}`."""
     key_hash: str | None = None
     """In place of `key`: its hash, from `cordis keys new` or `cordis keys hash`."""
+    first_key_hash: str | None = None
+    """The hash of the first key of this name, whose runs and connections this one is to have."""
     allow: tuple[str, ...] | None = None
     """Patterns of plugins, `plugin/method` and pipelines. Default: all; none with `metrics`."""
     deny: tuple[str, ...] = ()
@@ -76,8 +80,13 @@ class ApiKey(Settings, frozen=True, kw_only=True):
             raise ValueError("`key` is empty, or holds a character that a header cannot carry")
         if self.key and self.key.startswith("sha256:"):
             raise ValueError("this looks like a hash; put it under `key_hash`")
-        if not re.fullmatch(r"sha256:[0-9a-f]{64}", self.digest):
-            raise ValueError("`key_hash` is `sha256:` and 64 hex digits; see `cordis keys hash`")
+        if self.first_key_hash is not None:
+            structs.force_setattr(self, "first_key_hash", self.first_key_hash.strip().lower())
+        for field, digest in (("key_hash", self.digest), ("first_key_hash", self.first_key_hash)):
+            if digest is not None and not re.fullmatch(r"sha256:[0-9a-f]{64}", digest):
+                raise ValueError(
+                    f"`{field}` is `sha256:` and 64 hex digits; see `cordis keys hash`"
+                )
         self.expires_at  # noqa: B018 (it raises for a bad one)
 
     @property
@@ -168,6 +177,15 @@ class AuthSettings(Settings, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if not all(map(is_oauth_url, self.confirm_urls.values())):
             raise ValueError("`confirm_urls` takes https URLs, or ones on loopback")
+
+    def accounts(self) -> dict[str, str]:
+        """By a key's name. That may pass to someone else, so its state belongs to its first key.
+
+        The file alone decides: gateways agree with no database, and a change can be taken back.
+        """
+        first = {key.name: key.digest for key in reversed(self.keys)}
+        first |= {key.name: key.first_key_hash for key in self.keys if key.first_key_hash}
+        return {name: FILE_ACCOUNT + digest[-32:] for name, digest in first.items()}
 
 
 class AnchorSettings(Settings, frozen=True, kw_only=True):

@@ -25,7 +25,7 @@ class Principal(msgspec.Struct, frozen=True):
     caller: str
     user: Any = None  # the token's subject; else `context.user_id`, on the caller's word
     claims: dict[str, Any] = {}  # of the caller's own token, verified
-    account: str | None = None  # `KIND:ID`, of a managed key or an issuer: names pass to others
+    account: str | None = None  # `KIND:ID`, of a key or an issuer: names pass to others
 
     @property
     def owner(self) -> str:

@@ -13,9 +13,10 @@ import msgspec
 
 from cordis_harness.backends.accounts import Accounts
 from cordis_harness.catalog.catalog import Catalog
+from cordis_harness.config.governance import AuthSettings
 from cordis_harness.config.harness import Config, PluginSource
 from cordis_harness.core.failure import Failure
-from cordis_harness.core.principal import Identity
+from cordis_harness.core.principal import Identity, Principal
 from cordis_harness.database.changes import Changes
 from cordis_harness.database.cipher import CannotDecrypt, Cipher
 from cordis_harness.database.database import Database
@@ -87,9 +88,10 @@ class Broker:
         return (TokenExchange if settings.is_personal else ClientCredentials)(source, self)
 
     def identity_of_key(self, name: str) -> Identity:
-        auth = self.config().settings.auth
-        is_personal = any(k.name == name and not k.acts_for_users for k in auth.keys) if auth else 0
-        return name, name if is_personal else None
+        auth = self.config().settings.auth or AuthSettings()
+        is_personal = any(key.name == name and not key.acts_for_users for key in auth.keys)
+        user = name if is_personal else None
+        return Principal(name, user, account=auth.accounts().get(name)).identity
 
     def link_for(self, plugin: str, identity: Identity) -> str | None:
         """It says whom it is for, to the gateway alone, and grants nothing."""
