@@ -19,7 +19,8 @@ PIPELINES = {
 @pytest.fixture(scope="module")
 def shop():
     shop = FakePlugin(
-        lambda params: params, methods=[OPEN_CONTRACT | {"name": n} for n in ("read", "write")]
+        lambda params: params,
+        methods=[OPEN_CONTRACT | {"name": n, "idempotent": n == "read"} for n in ("read", "write")],
     )
     yield shop
     shop.stop()
