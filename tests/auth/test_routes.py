@@ -57,6 +57,8 @@ ROUTES = {  # who gets in, what they are answered, and the body to send
     "POST /connect/{plugin}/callback": (ANYONE, 303, None),
     "GET /sign-in/callback": (ANYONE, 303, None),
     "POST /sign-in/callback": (ANYONE, 303, None),
+    "GET /connect/{plugin}/client.json": (ANYONE, 404, None),
+    "GET /sign-in/client.json": (ANYONE, 404, None),
     "GET /sign-in/refused": (ANYONE, 403, None),
     "GET /ui": (ANYONE, 200, None),
     "GET /ui/": (ANYONE, 308, None),

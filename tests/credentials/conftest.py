@@ -14,7 +14,7 @@ def running_issuer(tmp_path_factory):
 def issuer(running_issuer):
     """The vendor's."""
     yield running_issuer
-    running_issuer.control(ttl=3600, delay=0, down=0)
+    running_issuer.control(ttl=3600, delay=0, down=0, registration=1)
 
 
 @pytest.fixture(scope="session")

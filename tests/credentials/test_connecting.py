@@ -3,6 +3,7 @@
 import asyncio
 import re
 
+import httpx
 import httpx2
 import pytest
 from mcp import Client
@@ -330,3 +331,37 @@ def test_behind_https_no_other_host_can_set_the_cookie(vendor, start_gateway):
     form = {"state": re.search('value="(.*?)"', page.text)[1], "secret": "kim-key"}
     page = gateway.http.post("/sign-in/callback", data=form, headers={"cookie": f"a=b; {cookie}"})
     assert "Your token for api" in page.text
+
+
+@pytest.mark.parametrize("registration", ["open", "absent", "refused"])
+def test_an_issuer_that_registers_no_client_reads_the_gateways_document(
+    vendor, issuer, start_gateway, registration
+):
+    """For signing in, and for the backend."""
+    public = "https://tools.test"  # never opened: its proxy is played here
+
+    class Proxy(httpx.HTTPTransport):
+        def handle_request(self, request):
+            is_ours = request.url.host == "tools.test"
+            url = gateway.url + request.url.raw_path.decode() if is_ours else request.url
+            passed = httpx.Request(
+                request.method, url, headers=request.headers, content=request.read()
+            )
+            return super().handle_request(passed)
+
+    issuer.control(registration={"open": 1, "absent": 0, "refused": -1}[registration])
+    gateway = start_gateway(
+        vendor.plugin("modern", PER_USER, headers={"Authorization": "Bearer pat-lister-0"}),
+        server={"public_url": public},
+        auth={"oidc": [{"issuer": issuer.url, "allow": "*", "scopes": ["tools"]}]},
+    )
+    issuer.control(documents=gateway.port)
+    token, una = issuer.token_of("una", public), Visitor("una")
+    una.http = httpx.Client(transport=Proxy(), trust_env=False, timeout=60)
+    page = una.open(link(gateway, "modern", key=token))
+    assert "<h1>Connected" in page.text, page.text
+    grants = issuer.grants("authorization_code")[-2:]
+    documents = [f"{public}/{path}/client.json" for path in ("sign-in", "connect/modern")]
+    assert ([grant["client_id"] for grant in grants] == documents) == (registration != "open")
+    vendor.revoke(grants[-1]["answer"]["access_token"])  # so that the call needs a refresh
+    assert who(gateway, "modern", key=token) == "una"

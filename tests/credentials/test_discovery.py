@@ -179,7 +179,7 @@ async def test_a_client_registers_its_scopes_where_that_is_allowed(takes_scopes)
     site = Scripted(register)
     try:
         server = AuthServer(site.url, registration_url=site.url, scopes=("read", "write"))
-        client = await OAuthHttp(None).register(server, "https://gateway.test/back")
+        client = await OAuthHttp(None).new_client(server, "https://gateway.test/back")
     finally:
         site.stop()
     assert client.id == ("for read write" if takes_scopes else "for None")

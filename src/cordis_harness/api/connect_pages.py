@@ -8,7 +8,7 @@ from collections.abc import Awaitable
 from dataclasses import dataclass
 from html import escape
 from typing import TYPE_CHECKING
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, urljoin
 
 from cordis_harness.api.front import FrontDoor
 from cordis_harness.api.router import Router
@@ -18,9 +18,9 @@ from cordis_harness.catalog.catalog import Catalog
 from cordis_harness.core.events import AdminAction, Events
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import Caller, Identity, name_in
-from cordis_harness.credentials.broker import SIGN_IN_PATH, Broker, accounts_at
-from cordis_harness.credentials.steps import Connected, Form, Redirect, Step
-from cordis_runtime.http import Request, Response
+from cordis_harness.credentials.broker import SIGN_IN_PATH, Broker, accounts_at, callback_path
+from cordis_harness.credentials.steps import CLIENT_DOCUMENT, Connected, Form, Redirect, Step
+from cordis_runtime.http import Request, Response, json_response
 
 if TYPE_CHECKING:
     from cordis_harness.credentials.flows import Flows
@@ -60,6 +60,7 @@ class ConnectPages:
         router.add("GET", "/connect/{plugin}", Access.OPEN, self._begin, _error_page)
         router.add("GET", _REFUSED_PATH, Access.OPEN, _refused, _error_page)
         for path in ("/connect/{plugin}/callback", SIGN_IN_PATH):
+            router.add("GET", urljoin(path, CLIENT_DOCUMENT), Access.OPEN, self._describe_client)
             for verb in ("GET", "POST"):
                 router.add(verb, path, Access.OPEN, self._resume, _error_page)
 
@@ -99,6 +100,16 @@ class ConnectPages:
             step = await self.flows.resume(plugin, sent, self._browser(request))
         # Away from this URL, so that no one can be talked into passing on the code in it.
         return self._page_of(step or Redirect(f"{self.broker.url or ''}{_REFUSED_PATH}#"))
+
+    async def _describe_client(self, request: Request, _: Caller) -> Response:
+        """For any name, so that it does not tell which plugins there are."""
+        if not (self.broker.has_connections and self.broker.url):
+            raise Failure("not_found", "This gateway is no issuer's client")
+        from cordis_harness.credentials.oauth import client_document  # it is slow to import
+
+        plugin = request.path_params.get("plugin")
+        path = callback_path(plugin) if plugin else SIGN_IN_PATH
+        return json_response(client_document(self.broker.url + path))
 
     @property
     def _cookie(self) -> str:

@@ -143,6 +143,7 @@ def _server_in(metadata: dict[str, Any], issuer: str) -> AuthServer:
         has_pkce="S256" in _words(metadata, "code_challenge_methods_supported"),
         names_itself=metadata.get("authorization_response_iss_parameter_supported") is True,
         revocation_url=revocation_url if is_beside else None,
+        reads_client_documents=metadata.get("client_id_metadata_document_supported") is True,
     )
 
 

@@ -147,8 +147,8 @@ class Flows:
         flow = msgspec.structs.replace(flow, step="sign_in")
         if issuer.client_id:
             client = oauth.known_client(server, issuer.client_id, issuer.client_secret, None)
-        elif server.registration_url:
-            client = await http.register(server, self._url(flow))
+        elif server.takes_new_client(self._broker.url):
+            client = await http.new_client(server, self._url(flow))
         else:
             raise OAuthError(f"the issuer {issuer.name!r} needs a `client_id` under `auth.oidc`")
         return await self._redirect(flow, server, client)
@@ -161,7 +161,7 @@ class Flows:
                 client = (
                     provider.client(server)
                     if accounts.settings.client_id
-                    else await provider.http.register(server, self._url(flow))
+                    else await provider.http.new_client(server, self._url(flow))
                 )
                 return await self._redirect(flow, server, client)
         return await self._form(flow, "secret")

@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import parse_qsl, urlencode, urljoin, urlsplit
 
 import msgspec
 import pyqwest
@@ -16,6 +16,7 @@ from authlib.oauth2.rfc7636 import create_s256_code_challenge
 
 from cordis_harness.backends.loose import members, text_of
 from cordis_harness.core.redactor import Redactor
+from cordis_harness.credentials.steps import CLIENT_DOCUMENT
 from cordis_protocol import json_codec
 from cordis_protocol.names import shorten
 from cordis_runtime.http import is_loopback
@@ -69,6 +70,13 @@ class AuthServer(msgspec.Struct, frozen=True):
     resource: str | None = None
     audience: str | None = None
     revocation_url: str | None = None
+    reads_client_documents: bool = False  # it takes the URL of a client's metadata for its id
+
+    def takes_new_client(self, gateway_url: str | None) -> bool:
+        return bool(self.registration_url) or self.takes_document_at(gateway_url)
+
+    def takes_document_at(self, url: str | None) -> bool:
+        return self.reads_client_documents and (url or "").startswith("https:")
 
 
 class Client(msgspec.Struct, frozen=True):
@@ -79,7 +87,7 @@ class Client(msgspec.Struct, frozen=True):
     secret: str | None
     auth_method: str
     resource: str | None = None
-    is_registered: bool = False  # by the gateway itself
+    is_registered: bool = False  # by the gateway itself, or by its metadata document
     revocation_url: str | None = None
 
 
@@ -112,6 +120,23 @@ def _client_at(
     return Client(
         server.token_url, id, secret, method, server.resource, is_registered, server.revocation_url
     )
+
+
+def client_document(redirect_uri: str) -> dict[str, Any]:
+    """A Client ID Metadata Document, which is served beside its redirect URI."""
+    return {"client_id": urljoin(redirect_uri, CLIENT_DOCUMENT), **_about(redirect_uri, PUBLIC)}
+
+
+def _about(redirect_uri: str, auth_method: str) -> dict[str, Any]:
+    is_local = is_loopback(urlsplit(redirect_uri).hostname or "")
+    return {
+        "client_name": "Cordis",
+        "application_type": "native" if is_local else "web",
+        "redirect_uris": [redirect_uri],
+        "grant_types": ["authorization_code", "refresh_token"],
+        "response_types": ["code"],
+        "token_endpoint_auth_method": auth_method,
+    }
 
 
 def authorization_url(
@@ -159,7 +184,20 @@ class OAuthHttp:
         body = urlencode({"token": token.refresh or token.access, "token_type_hint": kind})
         await self._post_as(client, "the revocation endpoint", client.revocation_url, body)
 
-    async def register(self, server: AuthServer, redirect_uri: str) -> Client:
+    async def new_client(self, server: AuthServer, redirect_uri: str) -> Client:
+        """Registering comes first: an issuer cannot read the document of a private gateway."""
+        has_document = server.takes_document_at(redirect_uri)
+        if server.registration_url:
+            try:
+                return await self._register(server, redirect_uri)
+            except OAuthError as error:
+                if isinstance(error, Unreachable) or not has_document:
+                    raise
+        assert has_document
+        id = client_document(redirect_uri)["client_id"]
+        return _client_at(server, id, None, PUBLIC, is_registered=True)
+
+    async def _register(self, server: AuthServer, redirect_uri: str) -> Client:
         """By RFC 7591. A server may forget a client, so only an hour's users share one."""
         assert server.registration_url
         scope, offered = " ".join(server.scopes), server.auth_methods
@@ -168,15 +206,7 @@ class OAuthHttp:
         if client and time.monotonic() < until and client.token_url == server.token_url:
             return msgspec.structs.replace(client, resource=server.resource)
         method = next((one for one in (PUBLIC, BASIC, POST) if one in offered), PUBLIC)
-        is_local = is_loopback(urlsplit(redirect_uri).hostname or "")
-        about = {
-            "client_name": "Cordis",
-            "application_type": "native" if is_local else "web",
-            "redirect_uris": [redirect_uri],
-            "grant_types": ["authorization_code", "refresh_token"],
-            "response_types": ["code"],
-            "token_endpoint_auth_method": method,
-        }
+        about = _about(redirect_uri, method)
         headers = {"content-type": "application/json"}
         # Some servers grant only registered scopes, and others refuse to register any.
         for asked in (about | {"scope": scope}, about) if scope else (about,):

@@ -142,9 +142,13 @@ class PerUser(RenewingAccounts):
             if is_meant:
                 raise
             return None
-        if is_meant and not (own.client_id or server.registration_url):
-            raise OAuthError("its issuer lets no client register; set `credentials.client_id`")
-        return server if own.client_id or server.registration_url else None
+        if own.client_id or server.takes_new_client(self._broker.url):
+            return server
+        if is_meant:
+            other = ", or an https `server.public_url`" if server.reads_client_documents else ""
+            message = f"its issuer lets no client register; set `credentials.client_id`{other}"
+            raise OAuthError(message)
+        return None
 
     async def problem(self) -> str | None:
         try:

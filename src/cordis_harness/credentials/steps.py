@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import Identity
 
+CLIENT_DOCUMENT = "client.json"  # beside each callback
+
 
 @dataclass(frozen=True)
 class Redirect:

@@ -1,5 +1,7 @@
 // oidc-provider on loopback, with rotating refresh tokens: `issuer.mjs DIRECTORY PORT`.
 // `/control?ttl=&delay=&down=` changes how it answers, and gives every grant that it has served.
+// With `documents=PORT` it reads clients' metadata from that port, whatever host they name, and
+// with `registration=0` or `-1` it does not offer to register them, or refuses to.
 import { generateKeyPairSync } from "node:crypto";
 import { createRequire } from "node:module";
 
@@ -7,7 +9,7 @@ const [directory, port] = process.argv.slice(2);
 const { Provider, errors } = await import(createRequire(`${directory}/`).resolve("oidc-provider"));
 const { privateKey } = generateKeyPairSync("rsa", { modulusLength: 2048 });
 const EXCHANGE = "urn:ietf:params:oauth:grant-type:token-exchange";
-const control = { ttl: 3600, delay: 0, down: 0 };
+const control = { ttl: 3600, delay: 0, down: 0, documents: 0, registration: 1 };
 const grants = [];
 const scope = "tools notes";
 
@@ -26,6 +28,7 @@ const provider = new Provider(`http://127.0.0.1:${port}`, {
       grant_types: ["authorization_code", "refresh_token", "client_credentials", EXCHANGE],
     },
   ],
+  fetch: (url) => fetch(`http://127.0.0.1:${control.documents}${new URL(url).pathname}`),
   issueRefreshToken: () => true,
   expiresWithSession: () => false,
   rotateRefreshToken: true,
@@ -33,6 +36,7 @@ const provider = new Provider(`http://127.0.0.1:${port}`, {
   features: {
     clientCredentials: { enabled: true },
     registration: { enabled: true },
+    clientIdMetadataDocument: { enabled: true, ack: "draft-03" },
     revocation: { enabled: true },
     resourceIndicators: {
       defaultResource: (ctx, client, granted) => granted?.[0] ?? "urn:api",
@@ -62,8 +66,13 @@ provider.use(async (ctx, next) => {
     ctx.body = grants;
   } else if (ctx.path === "/token" && control.down) {
     ctx.status = 503;
+  } else if (ctx.path === "/reg" && control.registration < 1) {
+    ctx.status = 403;
   } else {
     await next();
+    if (ctx.path.startsWith("/.well-known/") && !control.registration) {
+      delete ctx.body.registration_endpoint;
+    }
     if (ctx.path === "/token") {
       grants.push({ ...ctx.oidc.body, answer: ctx.body });
       await new Promise((done) => setTimeout(done, control.delay));
