@@ -9,6 +9,7 @@ from cordis_harness.catalog.replica import TRANSPORT_RULE, Replica
 from cordis_harness.config.policy import Policy
 from cordis_harness.core import content
 from cordis_harness.core.call import Call, Clock, Reply
+from cordis_harness.core.cohorts import regroup
 from cordis_harness.core.credentials import Credentials
 from cordis_harness.core.events import ContractViolated, Events
 from cordis_harness.core.failure import Blame, Delivery, Failure, violation
@@ -41,6 +42,8 @@ class Attempts:
         self._sensitivity = (breaker and breaker.sensitivity) or SENSITIVITY
 
     async def make(self, call: Call) -> Reply:
+        if call.in_cohort:
+            await regroup()
         started = self.clock()
         allowed_s = call.deadline - started
         if allowed_s > self._timeout_s:
@@ -98,6 +101,8 @@ class Attempts:
             reply = reply.replace(content=content.only_checked(reply.content, reply.value))
         if reply.size >= large_json.LARGE:
             await large_json.let_others_run()
+        elif call.in_cohort:
+            await regroup()
         return reply
 
     def credentials(self, call: Call, replica: Replica, method: Method) -> Credentials:

@@ -7,6 +7,7 @@ from typing import Protocol
 from cordis_harness.catalog.catalog import Catalog
 from cordis_harness.catalog.targets import unbuilt
 from cordis_harness.core.call import Call, Name
+from cordis_harness.core.cohorts import Cohorts, regroup
 from cordis_harness.core.events import Events, Refused
 from cordis_harness.core.failure import Delivery, Failure
 from cordis_harness.core.principal import GATEWAY, Caller
@@ -29,6 +30,7 @@ class Dispatcher:
         self._catalog = catalog
         self._events = events
         self._is_cut_off = False
+        self._cohorts = Cohorts()
         self.calls = 0  # so far
 
     def find(self, name: Name, caller: Caller, within: Call | None = None) -> Target:
@@ -45,6 +47,9 @@ class Dispatcher:
         if call.step and (earlier := call.step.earlier_failure(call)):
             return Outcome(earlier, None)
         try:
+            if self._cohorts.admit():
+                call.in_cohort = True
+                await regroup()
             found = self._find_now(call) or await self._wait_for(call)
             if call.caller.deny and not call.request.is_root and found.denies(call.caller):
                 raise Failure("forbidden", "This caller may not make this call")
@@ -56,7 +61,10 @@ class Dispatcher:
             target = found
             if self.approvals and not call.step and self.approvals.may_wait(call, target):
                 return await self.approvals.attend(call, target)
-            return Outcome(await target.service(call), target)
+            reply = await target.service(call)
+            if call.in_cohort:
+                await regroup()
+            return Outcome(reply, target)
         except Failure as raised:
             failure = raised.detached()
         except asyncio.CancelledError as error:

@@ -86,6 +86,7 @@ class Call(msgspec.Struct):
     progress: Progress | None = None
     span_id: str = msgspec.field(default_factory=trace.new_span_id)
 
+    in_cohort: bool = False  # dispatcher: it began together with many others
     snapshot: Any = None  # catalog: the `Snapshot` of the pipeline's run that it is part of
     step: Step | None = None  # runs: its place in a run that is stored, or may come to be
     accepted_by: tuple[Method, ...] = ()  # intake: the contracts that have passed its input
