@@ -65,8 +65,7 @@ class SharedReading:
     def claim(hold: memory.Hold, value: Any, size: int) -> Failure | None:
         """Gives the reason if the asker has no room for its answer."""
         try:
-            if size >= memory.SMALL:
-                hold.take(json_weight.of_value(value) + _COPIES * size)
+            hold.take(json_weight.of_value(value) + _COPIES * size)
         except HttpError as error:
             return _unread(error)
         return None

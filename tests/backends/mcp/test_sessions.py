@@ -137,10 +137,13 @@ async def test_an_idle_process_ends_and_its_user_is_told_once(drive, tmp_path):
         while not running(tmp_path):  # one is kept ready
             await up.backend.health()
             await asyncio.sleep(0.01)
-    async with up.backend.link_for(Caller("app").principal({"user_id": "ann"})):
-        told = await up.call("whoami", **user("ann"))
+
+    async def ask_twice(link):
+        first = await up.call("whoami", **user("ann"))
         await asyncio.sleep(0.15)
-        again = await up.call("whoami", **user("ann"))
+        return first, await up.call("whoami", **user("ann"))
+
+    told, again = await up.backend._sessions.use(make_call(**user("ann")), ask_twice)
     assert (told.value, told.result_meta) == ("nobody", {RESTARTED_META: True})
     assert "session with this server has ended" in told.content[-1]["text"]
     assert (again.result_meta, len(again.content), len(started(tmp_path))) == (None, 1, 3)
@@ -221,9 +224,12 @@ async def test_a_call_whose_process_is_still_starting_has_not_run(drive, tmp_pat
 
 async def test_a_link_that_is_held_past_the_end_starts_no_process(drive, tmp_path):
     up = await drive(**STDIO)
-    async with up.backend.link_for(Caller("app").principal({})) as link:
+
+    async def connect_late(link):
         await up.backend.close()
         await refusal(link.connect())
+
+    await up.backend._sessions.use(make_call(), connect_late)
     assert not running(tmp_path)
 
 

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import functools
 import logging
-import time
 from collections.abc import Awaitable, Coroutine, Iterator, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
@@ -32,7 +31,6 @@ from cordis_harness.core.call import Call, Reply
 from cordis_harness.core.credentials import Account, Credentials
 from cordis_harness.core.events import ServerNotice
 from cordis_harness.core.failure import Blame, Failure
-from cordis_harness.core.principal import Principal
 from cordis_protocol import json_codec, mcp_features, rpc
 from cordis_protocol.contract import Method
 from cordis_protocol.findings import ConfigError
@@ -71,21 +69,12 @@ class McpBackend(ExistingBackend[Tool]):
         self._checks, self._listings = Pace(interval_s), Pace(interval_s * _CHECKS_TO_A_LISTING)
         self._problem: Failure | ConfigError | None = None  # holds until the next check is due
         self._changes = 0
-        self._features = FeatureRequests(self.link_for, max_reply_bytes, self._sessions)
+        self._features = FeatureRequests(max_reply_bytes, self._sessions)
         self._schemes: set[str] = set()  # it only grows, so that URIs stay steady
 
     @property
     def has_user_sessions(self) -> bool:
         return self._sessions.are_apart
-
-    def link_for(
-        self, principal: Principal, call: Call | None = None
-    ) -> contextlib.AbstractAsyncContextManager[Link]:
-        """The link that holds this principal's state, which is not ended while it is held.
-
-        Whatever is asked for a caller goes through it. Raises Failure if there is no room.
-        """
-        return self._sessions.link_for(principal, call)
 
     async def health(self) -> Health:
         if self._problem or self._checks.is_due:
@@ -119,24 +108,12 @@ class McpBackend(ExistingBackend[Tool]):
         call.input_size = len(arguments)
         params = {"name": tool.name, "arguments": arguments, "_meta": meta}
         if common := self._sessions.common:
-            return self._call_tool(common, tool, params, headers, call)
-        return self._call_in_session(tool, params, headers, call, not method.spec.idempotent)
-
-    async def _call_in_session(
-        self, tool: Tool, params: Message, headers: Mapping[str, str], call: Call, writes: bool
-    ) -> Reply:
-        principal = call.request.principal
-        async with self.link_for(principal, call) as link:
-            if link.session is None:
-                await self._sessions.await_start(link, call.deadline - time.monotonic())
-            try:
-                reply = await self._call_tool(link, tool, params, headers, call)
-            except Failure as failure:
-                raise self._sessions.tell_of_loss(principal, failure, writes=writes) from None
-            return self._sessions.tell_of_loss(principal, reply, writes=writes)
+            return self._call_tool(tool, params, headers, call, common)
+        work = functools.partial(self._call_tool, tool, params, headers, call)
+        return self._sessions.use(call, work, not method.spec.idempotent)
 
     async def _call_tool(
-        self, link: Link, tool: Tool, params: Message, headers: Mapping[str, str], call: Call
+        self, tool: Tool, params: Message, headers: Mapping[str, str], call: Call, link: Link
     ) -> Reply:
         try:
             result, size = await complete(link, CALL, params, headers, call)

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +16,6 @@ from cordis_harness.backends.mcp.rounds import complete
 from cordis_harness.backends.mcp.sessions import Sessions
 from cordis_harness.core.call import Call, Reply
 from cordis_harness.core.failure import Failure, violation
-from cordis_harness.core.principal import Principal
 from cordis_protocol import mcp, mcp_features, rpc
 from cordis_protocol.findings import ConfigError
 from cordis_runtime import tasks
@@ -29,7 +27,6 @@ _MAX_SCHEMES = 100
 
 @dataclass
 class FeatureRequests:
-    link_for: Callable[[Principal, Call], contextlib.AbstractAsyncContextManager[Link]]
     max_reply_bytes: int
     sessions: Sessions
 
@@ -46,8 +43,9 @@ class FeatureRequests:
         try:
             if key := mcp_features.LISTS.get(request):
                 return Reply(await self._list(request, key, call, meta, has_token))
-            async with self.link_for(call.request.principal, call) as link:
-                result, size = await complete(link, request, params, headers, call)
+            result, size = await self.sessions.use(
+                call, lambda link: complete(link, request, params, headers, call)
+            )
         except ConfigError as error:
             raise violation(str(error)) from None
         except Failure as failure:
@@ -75,23 +73,22 @@ class FeatureRequests:
             else:
                 if self.sessions.is_unused(spare):
                     return items
-        async with self.link_for(call.request.principal, call) as link:
-            return (await whole_list(link, request, key, limit, call, meta))[0]
+        items, _ = await self.sessions.use(
+            call, lambda link: whole_list(link, request, key, limit, call, meta)
+        )
+        return items
 
     async def _subscribe(self, uri: str, call: Call) -> None:
         """The subscription, and with it the session, lasts until the call's event is set."""
         ended, accepted = call.unsubscribed, asyncio.get_running_loop().create_future()
         assert ended
 
-        async def hold() -> None:
-            async with (
-                self.link_for(call.request.principal, call) as link,
-                link.subscriptions.held(uri, ended),
-            ):
+        async def hold(link: Link) -> None:
+            async with link.subscriptions.held(uri, ended):
                 accepted.set_result(None)
                 await ended.wait()
 
-        holding = tasks.spawn(hold(), expected=(Failure,))
+        holding = tasks.spawn(self.sessions.use(call, hold), expected=(Failure,))
         try:
             await asyncio.wait([accepted, holding], return_when=asyncio.FIRST_COMPLETED)
         except asyncio.CancelledError:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from urllib.parse import urljoin, urlsplit
 
 from cordis_harness.backends import errors
@@ -107,14 +107,8 @@ class HttpLink(Link):
         if session.is_modern:
             sent_headers[mcp.METHOD_HEADER] = request["method"]
         identify(request, next(self._ids), progress)
-        url, body = self._url, json_codec.encode(request)
         try:
-            # Not by `_send`, since each level of awaits costs a small call about 2%.
-            response = await self._send_once("POST", sent_headers, body, call)
-            self.is_reachable = True
-            if response.status in _REDIRECTS and await self._has_moved(url, response):
-                response = await self._send("POST", sent_headers, body, call)
-            del body
+            response = await self._send("POST", sent_headers, json_codec.encode(request), call)
             if session.version is None:
                 session.id = response.headers.get(mcp.SESSION_HEADER)
             if _is_stream(response):
@@ -161,25 +155,16 @@ class HttpLink(Link):
         body: bytes | None = None,
         call: Call | None = None,
     ) -> Response:
-        for _ in range(_MAX_REDIRECTS):
-            url, response = self._url, await self._send_once(verb, headers, body, call)
-            self.is_reachable = True
-            if not (response.status in _REDIRECTS and await self._has_moved(url, response)):
-                return response
-        raise violation("it redirects in a circle")
-
-    def _send_once(
-        self, verb: str, headers: Mapping[str, str], body: bytes | None, call: Call | None
-    ) -> Awaitable[Response]:
-        self.is_reachable = False
         credentials = self._credentials_for(call) if self.sends_tokens else None
-        return self._http.open(verb, self._url, headers, body, credentials, call)
-
-    async def _has_moved(self, url: str, response: Response) -> bool:
-        if moved := _redirected(url, response):
+        for _ in range(1 + _MAX_REDIRECTS):
+            url, self.is_reachable = self._url, False
+            response = await self._http.open(verb, url, headers, body, credentials, call)
+            self.is_reachable = True
+            if not (response.status in _REDIRECTS and (moved := _redirected(url, response))):
+                return response
             await response.aclose()
             self._url = moved
-        return bool(moved)
+        raise violation("it redirects in a circle")
 
     async def _get_stream(self, session: Session, headers: Mapping[str, str]) -> Response:
         headers = {"accept": sse.CONTENT_TYPE, **_session_headers(session), **headers}

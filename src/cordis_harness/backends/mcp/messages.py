@@ -57,10 +57,9 @@ def is_answer(message: Message) -> bool:
 
 def id_of(answer: Message) -> int | None:
     """Some servers give a number back as text."""
-    given = answer.get("id")
-    if type(given) is str and given.isdecimal() and len(given) < 20:
-        return int(given)
-    return given if type(given) is int else None
+    if type(given := answer.get("id")) is int:
+        return given
+    return int(given) if type(given) is str and given.isdecimal() and len(given) < 20 else None
 
 
 def messages_in(sent: Any) -> list[Message]:

@@ -1,7 +1,9 @@
 """The requests that wait for an answer, where all answers come on one stream."""
 
 import asyncio
-from typing import NamedTuple
+from functools import cached_property
+
+import msgspec
 
 from cordis_harness.backends.loose import members
 from cordis_harness.backends.mcp.messages import Answer, Message
@@ -9,10 +11,10 @@ from cordis_harness.backends.reading import SharedReading
 from cordis_harness.core.call import Call, Progress
 from cordis_harness.core.failure import Failure
 from cordis_protocol import mcp
-from cordis_runtime.memory import Hold
+from cordis_runtime.memory import SMALL, Hold
 
 
-class Waiting(NamedTuple):
+class Waiting(msgspec.Struct):
     answer: asyncio.Future[Answer | Failure]
     method: str
     call: Call | None
@@ -25,15 +27,19 @@ class Pending(dict[int, Waiting]):
     def __init__(self, plugin: str) -> None:
         self.room = SharedReading(plugin)
 
+    @cached_property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        return asyncio.get_running_loop()  # it costs a system call
+
     def add(self, request: Message, call: Call | None) -> asyncio.Future[Answer | Failure]:
-        answer: asyncio.Future[Answer | Failure] = asyncio.get_running_loop().create_future()
+        answer: asyncio.Future[Answer | Failure] = self._loop.create_future()
         self[request["id"]] = Waiting(answer, request["method"], call, self.room.asker())
         return answer
 
     def settle(self, request_id: int, outcome: Answer | Failure) -> None:
         waiting = self.pop(request_id, None)
         if waiting and not waiting.answer.done():
-            if not isinstance(outcome, Failure):
+            if type(outcome) is tuple and outcome[1] >= SMALL:
                 outcome = self.room.claim(waiting.hold, *outcome) or outcome
             waiting.answer.set_result(outcome)
 

@@ -5,9 +5,9 @@ import contextlib
 import logging
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 from cordis_harness.backends.accounts import token_refused
 from cordis_harness.backends.mcp.link import Link
@@ -23,7 +23,7 @@ from cordis_runtime import tasks
 
 log = logging.getLogger("cordis.catalog")
 
-Outcome = TypeVar("Outcome", Reply, Failure)
+T = TypeVar("T")
 
 MAX_PROCESSES, MAX_HTTP_SESSIONS = 16, 256
 IDLE_MS = 30 * 60_000
@@ -54,6 +54,17 @@ class _Seat:
     @property
     def is_live(self) -> bool:
         return bool(self.holders or self.link.session or self.link.is_opening)
+
+    def tell_of_loss(self, outcome: T, writes: bool | None) -> T:
+        """Adds a notice to a tool's first answer after the user's state was lost."""
+        session = self.link.session
+        if self.written_in is session or session is None or writes is None:
+            return outcome
+        is_lost = self.written_in is not None
+        if is_lost and isinstance(outcome, Failure) and outcome.blame is not Blame.REQUEST:
+            return outcome  # a retry or a fallback may take its place
+        self.written_in = session if writes else None
+        return cast(T, _with_notice(cast(Any, outcome))) if is_lost else outcome
 
 
 class Sessions:
@@ -101,51 +112,44 @@ class Sessions:
     @property
     def common(self) -> Link | None:
         """The link that serves everyone, if there is one. It need not be held."""
+        if self.has_processes:
+            return None
         own = self.own
         if self._is_personal:  # only there is each request a call's own, with that call's token
             return own if own.is_common and own.session and own.session.is_modern else None
         is_common = self._is_shared or (own.is_common and own.session and not own.keeps_state)
         return own if is_common else None
 
-    @contextlib.asynccontextmanager
-    async def link_for(self, principal: Principal, call: Call | None = None) -> AsyncIterator[Link]:
-        """Its session is not ended while it is held. Raises Failure."""
-        own, account = self.own, call.account if call and self._has_accounts else None
-        # Whether it has sessions is yet to be learnt.
-        if own.is_common and own.session is None and not self._is_personal:
-            seat = self._seats.get(principal.identity)
-            if not (seat and seat.link.session):
-                await own.connect()
-        subscribes_as_user = self._is_personal and call and call.unsubscribed
-        if (common := self.common) and not subscribes_as_user:
-            yield common
-            return
-        seat = self._take(principal.identity, account)
+    async def use(
+        self, call: Call, work: Callable[[Link], Awaitable[T]], writes: bool | None = None
+    ) -> T:
+        """Does work on the link that holds the state of the call's principal. Raises Failure.
+
+        Its session is not ended meanwhile. `writes` is given for a call of a tool.
+        """
+        identity = call.request.principal.identity
+        if not self.has_processes and (common := await self._common_for(identity, call)):
+            return await work(common)
+        account = call.account if self._has_accounts else None
+        seat = self._take(identity, account)
         try:
             if seat.waits_for:
                 await asyncio.wait(seat.waits_for)
                 seat.waits_for = ()
-            yield seat.link
+            if writes is not None and self.has_processes and seat.link.session is None:
+                await _await_start(seat.link, call.deadline - time.monotonic())
+            return seat.tell_of_loss(await work(seat.link), writes)
         except Failure as failure:
-            raise self._kept_to_its_user(failure, seat.link) from None
+            raise self._kept_to_its_user(seat.tell_of_loss(failure, writes), seat.link) from None
         except asyncio.CancelledError:
             task = asyncio.current_task()
             if account and account.has_ended and task and not task.cancelling():
                 raise token_refused(account.token_number) from None  # its handshake was cut off
             raise
         finally:
-            self._release(seat)
-
-    async def await_start(self, link: Link, left_s: float) -> None:
-        """Gives up just before the call's time is out, as only here is it known not to have run."""
-        if not self.has_processes:
-            return
-        try:
-            async with asyncio.timeout(min(max(left_s * 0.9, left_s - 0.1), _MAX_START_S)):
-                await link.connect()
-        except TimeoutError:
-            message = "The MCP server's process for this user is still starting"
-            raise Failure("unavailable", message, retry_after_s=1) from None
+            seat.holders -= 1
+            if not seat.holders:
+                self._note_idle(seat)
 
     def speaks_to(self, link: Link, principal: Principal) -> bool:
         """Whether a notice that came on the link is for this principal."""
@@ -211,18 +215,6 @@ class Sessions:
             if self.is_unused(link) and not (is_starting and isinstance(error, TimeoutError)):
                 raise
 
-    def tell_of_loss(self, principal: Principal, outcome: Outcome, *, writes: bool) -> Outcome:
-        """Adds a notice to the first answer after the user's state was lost. The link is held."""
-        seat = self._seats.get(principal.identity) if self._seats else None
-        if seat is None or (session := seat.link.session) is None:
-            return outcome
-        is_lost = seat.written_in is not None and seat.written_in is not session
-        if is_lost and isinstance(outcome, Failure) and outcome.blame is not Blame.REQUEST:
-            return outcome  # a retry or a fallback may take its place
-        if writes or is_lost:
-            seat.written_in = session if writes else None
-        return _with_notice(outcome) if is_lost else outcome
-
     async def close(self) -> None:
         self._is_closed = True
         await tasks.cancel([self._expiring])
@@ -232,6 +224,15 @@ class Sessions:
             self._close_aside(self.own, None)
         if self._closing:
             await asyncio.wait(self._closing)
+
+    async def _common_for(self, identity: Identity, call: Call) -> Link | None:
+        if self._is_personal:
+            return None if call.unsubscribed else self.common  # a subscription is its user's
+        if self.own.is_common and self.own.session is None:  # whether it has sessions is not known
+            seat = self._seats.get(identity)
+            if not (seat and seat.link.session):
+                await self.own.connect()
+        return self.common
 
     def _kept_to_its_user(self, failure: Failure, link: Link) -> Failure:
         """The others' sessions may be well, so the replica's breaker is not to count it."""
@@ -246,13 +247,15 @@ class Sessions:
 
     def _take(self, identity: Identity, account: Account | None) -> _Seat:
         """Raises Failure. It never waits, so two calls of one user cannot get two seats."""
-        caller, seat = identity[0], self._seats.get(identity)
-        if account and account.has_ended:
-            raise token_refused(account.token_number)
-        if seat and account and self.has_processes and seat.token_number != account.token_number:
-            self._outdate(seat)  # a process cannot be told of a new token
-            seat = None
+        seat = self._seats.get(identity)
+        if account:
+            if account.has_ended:
+                raise token_refused(account.token_number)
+            if seat and self.has_processes and seat.token_number != account.token_number:
+                self._outdate(seat)  # a process cannot be told of a new token
+                seat = None
         if seat is None or not seat.holders:
+            caller = identity[0]
             if self._busy[caller] >= self._max_busy:
                 raise _no_room(f"This caller's users keep {self._max_busy} sessions busy")
             if seat and self._hands_over and not (self._is_handed_over or seat.is_live):
@@ -264,14 +267,12 @@ class Sessions:
         seat.holders += 1
         return seat
 
-    def _release(self, seat: _Seat) -> None:
-        seat.holders -= 1
-        if not seat.holders:
-            seat.used_at, caller = time.monotonic(), seat.identity[0]
-            if busy := self._busy.pop(caller) - 1:
-                self._busy[caller] = busy
-            if seat in self._outdated:
-                self._end(seat)
+    def _note_idle(self, seat: _Seat) -> None:
+        seat.used_at, caller = time.monotonic(), seat.identity[0]
+        if busy := self._busy.pop(caller) - 1:
+            self._busy[caller] = busy
+        if seat in self._outdated:
+            self._end(seat)
 
     def _new_seat(self, identity: Identity, account: Account | None) -> _Seat:
         if self._is_closed:
@@ -362,11 +363,21 @@ class Sessions:
                 await self._inspect(link)
 
 
+async def _await_start(link: Link, left_s: float) -> None:
+    """Gives up just before the call's time is out, as only here is it known not to have run."""
+    try:
+        async with asyncio.timeout(min(max(left_s * 0.9, left_s - 0.1), _MAX_START_S)):
+            await link.connect()
+    except TimeoutError:
+        message = "The MCP server's process for this user is still starting"
+        raise Failure("unavailable", message, retry_after_s=1) from None
+
+
 def _no_room(cause: str) -> Failure:
     return Failure("overloaded", f"{cause}; see `max_sessions`", retry_after_s=1)
 
 
-def _with_notice(outcome: Outcome) -> Outcome:
+def _with_notice(outcome: Reply | Failure) -> Reply | Failure:
     """A program finds it in the result's `_meta`, and a model in the last block."""
     notice = [content.text_block(_RESTARTED)]
     if isinstance(outcome, Reply):

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 
 from cordis_harness.backends.loose import members
 from cordis_harness.backends.mcp.incoming import react
@@ -32,6 +32,7 @@ from cordis_protocol import json_codec, mcp
 _MAX_SILENT_WAIT_S = 0.5  # a longer pause before a restart is reported, not sat out
 _HUNG_AFTER_S = 30  # from the start of a silence, or the end of a call that excused it
 _BUFFER_BYTES = 256 * 1024  # small, as a flood fills it
+_PIECE_BYTES = 64 * 1024
 _EDGE_BYTES = 100
 # SDKs write the id first or last, so it can be found in a line that cannot be read.
 _ID_AT_START = re.compile(rb'\s*\{\s*(?:"jsonrpc":\s*"2.0",\s*)?"id":\s*(\d+),\s*"(?!method)')
@@ -124,7 +125,8 @@ class StdioLink(Link):
     async def _serve(self, child: Child) -> None:
         assert child.process.stdout
         try:
-            await self._read(child.process.stdout, child.output)
+            with contextlib.suppress(OSError):
+                await self._read(child.process.stdout, child.output)
         finally:
             self._pending.room.arrived()
             if self.session:
@@ -139,54 +141,55 @@ class StdioLink(Link):
         self._pending.fail_all(lost)
 
     async def _read(self, stdout: asyncio.StreamReader, output: Output) -> None:
-        head = bytearray()  # of a line that is longer than the stream's buffer
-        while True:
-            try:
-                line = await stdout.readuntil()
-            except asyncio.LimitOverrunError as error:
-                piece = await stdout.read(max(error.consumed - _EDGE_BYTES, 1))
-                if len(head) <= self._max_reply_bytes:
-                    await self._pending.room.arriving(len(head) + len(piece))
-                    head += piece
-                else:
-                    await output.slow_down(piece)
-                continue
-            except (asyncio.IncompleteReadError, OSError):
-                return
-            if head:
-                line, head = b"".join((head, line)), bytearray()
+        head, limit = bytearray(), self._max_reply_bytes  # of a line whose end has yet to come
+        while piece := await stdout.read(_PIECE_BYTES):
+            *lines, rest = piece.split(b"\n")
+            if head and lines:
+                lines[0], head = b"".join((head, lines[0])), bytearray()
                 self._pending.room.arrived()
-            if len(line) > self._max_reply_bytes + 1:
-                cause = f"it is larger than the limit of {self._max_reply_bytes} bytes"
-                await self._refuse(line, cause, output)
-            elif line.strip():
-                await self._receive(line, output)
-            else:
-                await output.slow_down(line)
+            for line in lines:
+                if aside := self._receive(line, output):
+                    await aside
+            if len(head) > limit:  # only its end is still of use
+                head[limit + 1 :] = (head[limit + 1 :] + rest)[-_EDGE_BYTES:]
+                await output.slow_down(rest)
+            elif rest:
+                if len(head) + len(rest) > _PIECE_BYTES:
+                    await self._pending.room.arriving(len(head) + len(rest))
+                head += rest
 
-    async def _receive(self, line: bytes, output: Output) -> None:
+    def _receive(self, line: bytes, output: Output) -> Awaitable[None] | None:
+        """Settles an awaited answer at once. Any other line gives work to be awaited."""
+        if len(line) > self._max_reply_bytes:
+            cause = f"it is larger than the limit of {self._max_reply_bytes} bytes"
+            return self._refuse(line, cause, output)
         try:
             message = members(json_codec.decode(line, repair=True))
         except json_codec.JsonError as error:
-            # A progress bar ends its text with a bare carriage return, so a message may follow.
-            pieces = line.strip().split(b"\r")
-            if len(pieces) == 1:
-                await self._refuse(line, str(error), output)
-            else:
-                await output.slow_down(line)
-                await self._receive(pieces[-1], output)
-            return
+            return self._salvage(line, str(error), output)
         if "method" in message:
-            self.has_new_tools = self.has_new_tools or message["method"] == mcp.LIST_CHANGED
-            session = self.session or Session(is_modern=False)
-            await react(self, session, message, self._pending.progress_for(message))
-            await output.slow_down(line)
-        elif is_answer(message) and (request_id := id_of(message)):
-            if request_id not in self._pending:
-                await output.slow_down(line)
-            self._settle(request_id, (message, len(line)))
-        else:
-            await output.discard(line)
+            return self._react(message, line, output)
+        if not (is_answer(message) and (request_id := id_of(message))):
+            return output.discard(line)
+        is_awaited = request_id in self._pending
+        self._settle(request_id, (message, len(line)))
+        return None if is_awaited else output.slow_down(line)
+
+    async def _react(self, message: Message, line: bytes, output: Output) -> None:
+        self.has_new_tools = self.has_new_tools or message["method"] == mcp.LIST_CHANGED
+        session = self.session or Session(is_modern=False)
+        await react(self, session, message, self._pending.progress_for(message))
+        await output.slow_down(line)
+
+    async def _salvage(self, line: bytes, cause: str, output: Output) -> None:
+        """A progress bar ends its text with a bare carriage return, so a message may follow."""
+        bar, _, last = line.strip().rpartition(b"\r")
+        if last and not bar:
+            await self._refuse(line, cause, output)
+            return
+        await output.slow_down(line)
+        if aside := last and self._receive(last, output):
+            await aside
 
     async def _refuse(self, line: bytes, cause: str, output: Output) -> None:
         found = _ID_AT_START.match(line[:_EDGE_BYTES]) or _ID_AT_END.search(line[-_EDGE_BYTES:])
@@ -206,13 +209,10 @@ class StdioLink(Link):
         headers: Mapping[str, str] | None,
         call: Call | None,
     ) -> Answer:
-        progress = call.progress if call else None
         stdin = self._stdin()
-        with contextlib.suppress(OSError):
-            await stdin.drain()  # first, so that calls to a stuck process do not pile up unread
-        if stdin is not self._stdin():
-            raise self._not_running()
-        identify(request, next(self._ids), progress)
+        if stdin.get_write_buffer_size() > _PIECE_BYTES:
+            await self._drain(stdin)
+        identify(request, next(self._ids), call.progress if call else None)
         stdin.write(json_codec.encode(request) + b"\n")
         try:
             return answer_in(await self._pending.add(request, call))
@@ -224,12 +224,24 @@ class StdioLink(Link):
     async def tell(self, session: Session, message: Message) -> None:
         self._stdin().write(json_codec.encode(message) + b"\n")
 
-    def _stdin(self) -> asyncio.StreamWriter:
+    def _stdin(self) -> asyncio.WriteTransport:
         child = self._supervisor.child
-        stdin = child.process.stdin if child else None
-        if stdin is None or stdin.is_closing():
+        if (
+            child
+            and (writer := child.process.stdin)
+            and not (pipe := writer.transport).is_closing()
+        ):
+            return pipe
+        raise self._not_running()
+
+    async def _drain(self, stdin: asyncio.WriteTransport) -> None:
+        """So that calls to a stuck process do not pile up unread."""
+        child = self._supervisor.child
+        assert child and child.process.stdin
+        with contextlib.suppress(OSError):
+            await child.process.stdin.drain()
+        if stdin is not self._stdin():
             raise self._not_running()
-        return stdin
 
     def _not_running(self) -> Failure:
         return Failure("unavailable", "Its process has ended", blame=Blame.TRANSPORT)
