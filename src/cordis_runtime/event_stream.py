@@ -25,16 +25,12 @@ class EventStream:
     _keep_alive_s = 15
     _waiting: deque[tuple[bytes, bool]]  # with whether it may be dropped
     _wake: asyncio.Event
+    _relay: asyncio.Task[None] | None = None
+    _send: Send | None = None
+    _is_closed = started = False
 
     def __init__(self, request: Request) -> None:
         self._request = request
-        self._relay: asyncio.Task[None] | None = None
-        self._send: Send | None = None
-        self._is_closed = False
-
-    @property
-    def started(self) -> bool:
-        return self._send is not None
 
     def put(self, event: bytes, *, may_drop: bool = False) -> None:
         """While the reader is far behind, it misses the oldest of the events that `may_drop`."""
@@ -63,6 +59,7 @@ class EventStream:
 
     def _start(self) -> Send:
         self._send = self._send or self._request.stream(sse.HEADERS)
+        self.started = True
         return self._send
 
     async def _run(self, send: Send) -> None:

@@ -6,10 +6,10 @@ import time
 import zlib
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl
 
+import msgspec
 from granian.rsgi import RSGIReadError
 
 from cordis_protocol import json_codec
@@ -35,8 +35,7 @@ class HttpError(Exception):
         self.status = status
 
 
-@dataclass(slots=True)
-class Response:
+class Response(msgspec.Struct):
     status: int
     body: bytes
     headers: list[tuple[str, str]]
@@ -46,29 +45,22 @@ def json_response(value: Any, status: int = 200) -> Response:
     return Response(status, json_codec.encode(value), JSON_HEADERS)
 
 
-class Request:
-    __slots__ = (
-        "_max_body_bytes", "_protocol", "body_size", "cut_off", "headers", "hold", "path_params",
-        "read_at", "read_by", "reply_headers", "scope", "survives_disconnect", "trace_id", "writer",
-        "writing_since",
-    )  # fmt: skip
-
-    def __init__(self, scope: Any, protocol: Any, hold: "Hold", max_body_bytes: int) -> None:
-        self.scope = scope
-        self.headers = scope.headers
-        self.path_params: dict[str, str] = {}
-        self.trace_id: str | None = None  # once it has made a call
-        self.reply_headers: list[tuple[str, str]] | None = None  # added to whatever answers
-        self.survives_disconnect = False
-        self.cut_off = False  # it is being cancelled because the server can wait no longer
-        self.writer: Any = None  # a stream ends when this is freed, so nothing else may hold it
-        self.hold = hold
-        self.body_size = 0
-        self.read_by = 0.0  # while a body is awaited: when its sender counts as stalled
-        self.writing_since = 0.0  # while a piece of the answer waits for its reader
-        self.read_at = 0.0  # when its reader was last known to take a piece
-        self._protocol = protocol
-        self._max_body_bytes = max_body_bytes
+class Request(msgspec.Struct, eq=False):
+    scope: Any
+    headers: Any
+    _protocol: Any
+    hold: "Hold"
+    _max_body_bytes: int
+    path_params: dict[str, str] = {}
+    trace_id: str | None = None  # once it has made a call
+    reply_headers: list[tuple[str, str]] | None = None  # added to whatever answers
+    survives_disconnect: bool = False
+    cut_off: bool = False  # it is being cancelled because the server can wait no longer
+    writer: Any = None  # a stream ends when this is freed, so nothing else may hold it
+    body_size: int = 0
+    read_by: float = 0  # while a body is awaited: when its sender counts as stalled
+    writing_since: float = 0  # while a piece of the answer waits for its reader
+    read_at: float = 0  # when its reader was last known to take a piece
 
     @property
     def query(self) -> dict[str, str]:

@@ -115,7 +115,7 @@ class Server:
 
     async def _handle(self, scope: Any, protocol: Any) -> None:
         budget = self._budget
-        request = Request(scope, protocol, Hold(budget), budget.max_body_bytes)
+        request = Request(scope, scope.headers, protocol, Hold(budget), budget.max_body_bytes)
         self.active[request] = asyncio.current_task(self._loop)  # type: ignore[assignment]
         self._unwatched.add(request, protocol)
         try:

@@ -5,19 +5,18 @@ import time
 from types import TracebackType
 from typing import Any
 
+import msgspec
+
 from cordis_runtime.deferred import DELAY_S, Deferred
 
 
-class Timer:
+class Timer(msgspec.Struct, eq=False):
     """A `with` block that raises TimeoutError when its time is up."""
 
-    __slots__ = ("_handle", "_pending", "_task", "expired")
-
-    def __init__(self, pending: dict["Timer", float], task: Any) -> None:
-        self.expired = False
-        self._pending = pending
-        self._task = task
-        self._handle: asyncio.TimerHandle | None = None
+    _pending: dict["Timer", float]
+    _task: Any
+    _handle: asyncio.TimerHandle | None = None
+    expired: bool = False
 
     def __enter__(self) -> "Timer":
         return self

@@ -4,6 +4,8 @@ from typing import Any
 
 from cordis_protocol import trace
 
+_CARRIED = frozenset(("traceparent", "baggage"))
+
 
 def incoming_trace(
     headers: Any, carrier: dict[str, Any] | None
@@ -12,6 +14,10 @@ def incoming_trace(
 
     `carrier` is MCP's `_meta`. A new trace is not sampled, unless an exporter later decides so.
     """
+    if not ("traceparent" in headers or "baggage" in headers) and (
+        not carrier or _CARRIED.isdisjoint(carrier)
+    ):
+        return trace.new_trace_id(), None, False, None
     baggage = headers.get("baggage") and ",".join(headers.get_all("baggage"))
     if carrier:
         baggage = carrier.get("baggage") or baggage

@@ -62,6 +62,7 @@ class Index:
         self._by_plugin = {name: own.targets for name, own in self.groups.items() if own.targets}
         # These hold only what has been asked for, and exists.
         self._tools_of: dict[str, dict[str, Target]] = {}
+        self._by_tool_name: dict[str, Target] = {}
         self._exact: dict[tuple[str | None, str | None], Target] = {}
         self._by_method: dict[str, list[Target]] = {}
 
@@ -174,7 +175,9 @@ class Index:
 
     def _tool(self, name: Name, caller: Caller) -> Target:
         """A tool that the caller may not use is one that does not exist."""
-        target = self.tool(text := name.text or "")
+        text = name.text or ""
+        if not (target := self._by_tool_name.get(text)) and (target := self.tool(text)):
+            self._by_tool_name[text] = target
         if target and target.allows(caller):
             return target
         # A model may hold a list from before a restart, of a plugin that is not back yet.

@@ -4,6 +4,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import msgspec
+
 from cordis_harness.core.call import Call, Clock, Reply, Service
 from cordis_harness.core.failure import Failure
 from cordis_harness.policies.breaker import Breaker, BreakerRule, State
@@ -47,6 +49,15 @@ class _Table(OrderedDict[Key, Breaker]):
                 self.move_to_end(oldest)
             self.popitem(last=False)
         return self.setdefault(key, Breaker())
+
+
+class _Pass(msgspec.Struct):
+    """How a call was let through. With no key, its breaker is the method's."""
+
+    table: _Table
+    key: Key
+    probed: Breaker | None = None  # its own, if the call is that one's probe
+    probes_whole: bool = False
 
 
 class MethodBreakers:
@@ -93,29 +104,38 @@ class MethodBreakers:
         self, inner: Service, clock: Clock, per_user: Callable[[], bool] | None = None
     ) -> Service:
         """While `per_user` holds, each principal has breakers of its own."""
-        whole, rule, template = self.whole, self.rule, self.template
+        whole, rule, template, by_user = self.whole, self.rule, self.template, self._by_user
         keyed = bool(template.paths)
-        counts_every_call = rule.threshold < 1
+        is_plain = not (keyed or rule.threshold < 1)
 
-        async def guarded(call: Call) -> Reply:
+        def pass_for(call: Call) -> _Pass:
             key: Key = ()
-            table, shared = self._by_key, True
+            table = self._by_key
             if keyed:
                 key = template.key(call.request.params)
                 call.breaker_key = template.show(key)  # for the plugin to see
             elif (named := call.request.breaker_key) is not None:
                 key, call.breaker_key = (call.caller.name, _key_part(named)), named
-                table, shared = self._named_by_callers, False
+                table = self._named_by_callers
             if per_user and per_user():
                 key = (call.caller.name, _key_part(repr(call.request.principal.identity)), *key)
-                table, shared = self._by_user, False
-            own = table.get(key) if key else None
-            probes_whole = probes_own = False
+                table = by_user
+            return _Pass(table, key)
+
+        def admit(call: Call) -> _Pass:
+            passed = pass_for(call)
+            own = passed.table.get(passed.key)
             if whole.opened_at is not None or (own and own.opened_at is not None):
                 _refuse_if_open(rule, clock(), whole, own)
-                probes_whole = whole.admit()
-                probes_own = own is not None and own.admit()
+                passed.probes_whole = whole.admit()
+                passed.probed = own if own and own.admit() else None
                 call.retry_count = 0  # exactly one probe
+            return passed
+
+        async def guarded(call: Call) -> Reply:
+            # While nothing fails, a call need not even find out which breaker is its own.
+            is_calm = is_plain and whole.opened_at is None and not by_user
+            passed = None if is_calm and call.request.breaker_key is None else admit(call)
             failed = None
             try:
                 reply = await inner(call)
@@ -125,20 +145,24 @@ class MethodBreakers:
                 failed = True if failure.counts else None
                 raise
             finally:
-                if not key:
-                    if failed or probes_whole or whole.streak or counts_every_call:
-                        self._record(whole, clock(), failed, probes_whole)
-                else:
-                    if not probes_own:
-                        own = table.breaker(key) if failed or counts_every_call else table.get(key)
-                    if own:
-                        self._record(own, clock(), failed, probes_own)
-                    if shared:
-                        self._record_across_keys(key, clock(), failed, probes_whole)
-                    elif probes_whole:  # a caller's own key may close it, but never prolong it
-                        self._record(whole, clock(), None if failed else failed, is_probe=True)
+                if passed or failed or whole.streak or by_user:
+                    self._settle(passed or pass_for(call), clock(), failed)
 
         return guarded
+
+    def _settle(self, passed: _Pass, now: float, failed: bool | None) -> None:
+        table, key, probes_whole = passed.table, passed.key, passed.probes_whole
+        counts = failed or self.rule.threshold < 1
+        if not key:
+            if counts or probes_whole or self.whole.streak:
+                self._record(self.whole, now, failed, probes_whole)
+            return
+        if own := passed.probed or (table.breaker(key) if counts else table.get(key)):
+            self._record(own, now, failed, passed.probed is not None)
+        if table is self._by_key:
+            self._record_across_keys(key, now, failed, probes_whole)
+        elif probes_whole:  # a caller's own key may close it, but never prolong it
+            self._record(self.whole, now, None if failed else failed, is_probe=True)
 
     def _record(self, breaker: Breaker, now: float, failed: bool | None, is_probe: bool) -> None:
         was_closed = breaker.opened_at is None

@@ -16,6 +16,8 @@ _MARK = f'"{MARK}'.encode()
 _ANY_MARK = re.compile(f'"({JSON_TEXT}|{OMIT}|{NULL})"'.encode())
 _TYPES = {dict: "object", list: "array", str: "string", type(None): "null"}
 _ONE_OF_EACH: tuple[Any, ...] = (None, [], {}, "")
+_MAY_BE_OTHER = ("{", "[", MARK)
+_PLAIN = (int, float, bool)
 
 Parts = list[dict[str, Any]]
 
@@ -28,17 +30,18 @@ class Restorer:
 
     def __init__(self, schema: Schema, real_names: Mapping[str, str], nested: list[str]) -> None:
         self._schema, self._real_names = schema, real_names
+        self._other_names = {*real_names, JSON_TEXT}
         self._names = [f'"{name}":'.encode() for name in nested]
 
     def restore(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """The same object if there is nothing to restore. Raises Failure."""
         for name, value in arguments.items():
-            if type(value) is str:
-                if value.startswith(("{", "[", MARK)):
-                    break
-            elif value is None or (type(value) in (dict, list) and self._may_differ(value)):
+            if name in self._other_names:
                 break
-            if name in self._real_names or name == JSON_TEXT:
+            if (kind := type(value)) is str:
+                if value.startswith(_MAY_BE_OTHER):
+                    break
+            elif kind not in _PLAIN and (value is None or self._may_differ(value)):
                 break
         else:
             return arguments

@@ -14,6 +14,7 @@ from cordis_runtime.http import JSON_HEADERS, Response
 
 SERVER_INFO = {"name": "cordis", "version": __version__}
 NOT_CACHED = {"ttlMs": 0, "cacheScope": "private"}
+_ID_TYPES = (int, str)
 # MCP reserves the range of the gateway's own codes, so over MCP those are moved out of it.
 _RESERVED, _SHIFT = range(-32099, mcp.UNSUPPORTED_VERSION), 1000
 
@@ -71,31 +72,28 @@ def read(sent: Any, headers: Any) -> Message:
     """Raises Failure."""
     if type(sent) is not dict or sent.get("jsonrpc") != "2.0":
         raise Failure("invalid_request", 'A message is an object with "jsonrpc": "2.0"')
-    request_id, method, params = sent.get("id"), sent.get("method"), sent.get("params")
-    if type(method) is not str:
+    if type(method := sent.get("method")) is not str:
         raise Failure("invalid_request", "`method` must be a string")
-    if "id" in sent and type(request_id) not in (int, str):
+    if type(request_id := sent.get("id")) not in _ID_TYPES and "id" in sent:
         raise Failure("invalid_request", "`id` must be a string or an integer")
-    if params is None:
-        params = {}
-    meta = params.get("_meta") if type(params) is dict else params
-    if type(params) is not dict or not (meta is None or type(meta) is dict):
-        raise bad_params("`params` and its `_meta` must be objects", 400)
-    meta = meta or {}
+    if type(params := sent.get("params")) is not dict:
+        params = _absent(params)
+    if type(meta := params.get("_meta")) is not dict:
+        meta = _absent(meta)
     version = headers.get(mcp.VERSION_HEADER)
-    modern = version == mcp.MODERN or mcp.META_VERSION in meta
-    if modern and request_id is not None:
-        _check_modern(method, params, meta, version, headers)
-    elif not modern and version is not None and version not in mcp.LEGACY:
-        raise _unsupported(version, [mcp.MODERN, *mcp.LEGACY])
-    if modern:
-        declared = meta.get(mcp.META_CLIENT_CAPABILITIES)
-        modes = mcp.elicitation_modes(declared)
-        extensions = declared.get("extensions") if type(declared) is dict else None
-        takes_tasks = type(extensions) is dict and type(extensions.get(mcp.TASKS)) is dict
-        return Message(request_id, method, params, meta, True, mcp.MODERN, modes, takes_tasks)
-    revision, modes = sessions.settled_in(headers)
-    return Message(request_id, method, params, meta, False, version or revision, modes)
+    if version != mcp.MODERN and mcp.META_VERSION not in meta:
+        if version is not None and version not in mcp.LEGACY:
+            raise _unsupported(version, [mcp.MODERN, *mcp.LEGACY])
+        revision, modes = sessions.settled_in(headers)
+        return Message(request_id, method, params, meta, False, version or revision, modes)
+    message = Message(request_id, method, params, meta, True, mcp.MODERN, ())
+    if request_id is not None:
+        declared = _checked_capabilities(message, version, headers)
+        if "elicitation" in declared:
+            message.modes = mcp.elicitation_modes(declared)
+        if type(extensions := declared.get("extensions")) is dict:
+            message.takes_tasks = type(extensions.get(mcp.TASKS)) is dict
+    return message
 
 
 def check_mirrored(mirrored: mcp.Mirrored, arguments: Any, headers: Any) -> None:
@@ -104,22 +102,28 @@ def check_mirrored(mirrored: mcp.Mirrored, arguments: Any, headers: Any) -> None
         _check_header(headers, header, _decoded(expected.get(header)))
 
 
-def _check_modern(
-    method: str, params: dict[str, Any], meta: dict[str, Any], version: str | None, headers: Any
-) -> None:
-    """The order of these checks is the protocol's."""
-    asked = meta.get(mcp.META_VERSION)
-    if type(asked) is not str or type(meta.get(mcp.META_CLIENT_CAPABILITIES)) is not dict:
+def _absent(given: Any) -> dict[str, Any]:
+    if given is not None:
+        raise bad_params("`params` and its `_meta` must be objects", 400)
+    return {}
+
+
+def _checked_capabilities(message: Message, version: str | None, headers: Any) -> dict[str, Any]:
+    """Those that a modern request declares. The order of the checks is the protocol's."""
+    method, asked = message.method, message.meta.get(mcp.META_VERSION)
+    declared = message.meta.get(mcp.META_CLIENT_CAPABILITIES)
+    if type(asked) is not str or type(declared) is not dict:
         needed = f"{mcp.META_VERSION!r} and {mcp.META_CLIENT_CAPABILITIES!r}"
         raise bad_params(f"`params._meta` needs {needed}", 400)
     if version != asked:
         raise _mismatch(mcp.VERSION_HEADER)
     if headers.get(mcp.METHOD_HEADER) != method:
         raise _mismatch(mcp.METHOD_HEADER)
-    if method in mcp.ALL_NAMED_BY:
-        _check_header(headers, mcp.NAME_HEADER, params.get(mcp.ALL_NAMED_BY[method]))
+    if named_by := mcp.ALL_NAMED_BY.get(method):
+        _check_header(headers, mcp.NAME_HEADER, message.params.get(named_by))
     if asked != mcp.MODERN:
         raise _unsupported(asked, [mcp.MODERN])
+    return declared
 
 
 def _check_header(headers: Any, name: str, expected: Any) -> None:

@@ -124,18 +124,19 @@ class McpRoutes:
         may_stream: bool,
     ) -> Response | None:
         message, request, session = exchange.message, exchange.request, exchange.session
-        token, stream = message.meta.get(mcp.META_PROGRESS_TOKEN), None
+        stream = None
         if may_stream and sse.CONTENT_TYPE in request.headers.get("accept", ""):
+            token = message.meta.get(mcp.META_PROGRESS_TOKEN)
             stream = exchange.stream = CallStream(request, token)
-            exchange.progress = stream.report if isinstance(token, str | int) else None
+            if token is not None and isinstance(token, str | int):
+                exchange.progress = stream.report
             self.heartbeat.add(stream)
-        answering = answer(exchange)
         try:
             if session:  # such a client cancels by saying so, and any other by leaving
                 request.survives_disconnect = mcp.LEAVING_CANCELS_HEADER not in request.headers
-                response = await self.sessions.run(session, message.id, answering)
+                response = await self.sessions.run(session, message.id, answer(exchange))
             else:
-                response = await answering
+                response = await answer(exchange)
             if stream and stream.started:
                 if response:
                     await stream.answer(response.body)

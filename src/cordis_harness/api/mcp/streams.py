@@ -58,15 +58,13 @@ class Heartbeat:
 
     def __init__(self) -> None:
         self._streams: set[CallStream] = set()
+        self.remove = self._streams.remove
         self._is_armed = False
 
     def add(self, stream: CallStream) -> None:
         self._streams.add(stream)
         if not self._is_armed:
             self._arm()
-
-    def remove(self, stream: CallStream) -> None:
-        self._streams.remove(stream)
 
     def _arm(self) -> None:
         self._is_armed = True

@@ -1,5 +1,6 @@
 """`tools/call`."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,12 +11,12 @@ from cordis_harness.api.mcp.rounds import Ended, Rounds
 from cordis_harness.api.mcp.tasks import Tasks, as_task
 from cordis_harness.api.mcp.tool_results import ToolResults
 from cordis_harness.api.runs import KeyedCall, as_key, key_of
-from cordis_harness.core.call import Name, Reply
+from cordis_harness.core.call import Call, Name, Reply
 from cordis_harness.core.target import Target
 from cordis_harness.runs.runs import Key, Runs
 from cordis_harness.toolset.search import mode
 from cordis_harness.toolset.search.finder import Finder
-from cordis_harness.toolset.selection import of_query
+from cordis_harness.toolset.selection import Selection, of_query
 from cordis_harness.toolset.tools import Toolset
 from cordis_protocol import large_json, rpc
 from cordis_runtime.http import JSON_HEADERS, Response
@@ -42,16 +43,8 @@ class ToolCalls:
             raise messages.bad_params("`name` must be the name of a tool")
         call = exchange.new_call(Name("tool", name), message.params.get("arguments"))
         selection = of_query(request.scope.query_string)
+        adapt = functools.partial(self._adapt, exchange, selection, call)
         is_indirect = selection.is_search and name in mode.NAMES
-
-        def adapt(target: Target, arguments: dict[str, Any]) -> dict[str, Any]:
-            selection.require(call.request.name.text or "", target)
-            tool = self.toolset.of(target)
-            params = tool.listed.restore(arguments)
-            if message.modern and tool.mirrored and not selection.is_search:
-                messages.check_mirrored(tool.mirrored, params, request.headers)
-            return params
-
         answered = await mode.answer(self.finder, call, selection) if is_indirect else None
         if call.request.name.text == approval_tool.NAME and self.approval.takes(caller):
             answered, is_indirect = await self.approval.answer(call), True
@@ -86,6 +79,17 @@ class ToolCalls:
                 await self.results.fit_blocks(exchange, target, answer)
                 break
         return Response(200, message.result(answer), JSON_HEADERS)
+
+    def _adapt(
+        self, exchange: Exchange, selection: Selection, call: Call, target: Target, arguments: Any
+    ) -> dict[str, Any]:
+        if selection.include:
+            selection.require(call.request.name.text or "", target)
+        tool = self.toolset.of(target)
+        params = tool.listed.restore(arguments)
+        if tool.mirrored and exchange.message.modern and not selection.is_search:
+            messages.check_mirrored(tool.mirrored, params, exchange.request.headers)
+        return params
 
 
 def _key_of(exchange: Exchange) -> Key:
