@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from cordis_runtime.serving import free_port
 from tests.dashboard.conftest import HTML, obey
 from tests.support.browser import (
     PHONE,
@@ -17,6 +18,7 @@ from tests.support.browser import (
 )
 from tests.support.fake_plugin import FakePlugin
 from tests.support.gateway import Gateway
+from tests.support.nginx import nginx_command
 from tests.support.runs import ENV, KEYS, decide, key_of, node, reached, submit
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -59,7 +61,7 @@ def desk(running_desk, plugin):
     plugin.hits.clear()
     yield running_desk
     http, root = running_desk.http, key_of("root")
-    for run in http.get("/v1/runs?status=waiting", headers=root).json()["runs"]:
+    for run in http.get("/v1/runs?status=waiting&limit=500", headers=root).json()["runs"]:
         http.delete(f"/v1/runs/{run['id']}", headers=root)
 
 
@@ -79,7 +81,8 @@ def test_an_approver_sees_only_runs_and_approves_exactly_what_is_shown(desk, pag
     page.set_viewport_size(PHONE)
     page.goto(f"{desk.url}/ui#/plugins")
     give_key(page, KEY["app"])
-    expect(page.get_by_role("dialog")).to_contain_text("This needs an admin")
+    expect(page.get_by_role("dialog")).to_contain_text("This needs an admin or approver key")
+    expect(page.locator(".live")).not_to_have_text("Live")
     give_key(page, KEY["ann"])
     page.get_by_role("link", name="pay/work").first.wait_for()
     expect(page.get_by_role("navigation", name="Views").get_by_role("link")).to_have_text(["Runs1"])
@@ -97,7 +100,7 @@ def test_an_approver_sees_only_runs_and_approves_exactly_what_is_shown(desk, pag
         "(e) => [...e.querySelectorAll('pre')].every((p) => "
         "p.scrollHeight <= p.clientHeight && p.scrollWidth <= p.clientWidth)"
     )
-    expect(page.locator(".approval > dl")).to_have_text(r"For the usereve\u202e")
+    expect(page.locator(".approval dl").first).to_have_text(r"For the usereve\u202e")
     assert off_screen(page) == []
     expect(page.locator(".approval details").first).to_contain_text(r"p\u0430y.test")
     expect(page.get_by_text("Cancel this run")).to_have_count(0)
@@ -133,6 +136,7 @@ def test_a_double_click_decides_once_on_a_run_that_waits_twice(desk, page, plugi
     assert not decisions
     double_click(page, button(page, "Approve"), until_the_next_is_offered)
     assert len(decisions) == 1
+    expect(page.get_by_text("You approved the earlier calls.")).to_be_visible()
     button(page, "Show them").click()
     expect(page.locator(".approval h3")).to_have_text(["pay/work in the node ship"])
     page.get_by_label("Reason").fill(HTML)
@@ -165,6 +169,70 @@ def test_very_many_params_are_still_shown_whole(desk, page):
     text = page.locator(".approval pre").first.text_content()
     assert text.isascii()
     assert json.loads(text) == params
+
+
+def test_a_large_run_is_fetched_and_drawn_once_and_its_buttons_are_near(desk, page):
+    params = {"text": "word \U0001f600" * 100_000, "rows": list(range(30_000))}
+    run, fetched = submit(desk, "pay", params), []
+    page.on("request", lambda request: request.url.endswith(f"runs/{run}") and fetched.append(1))
+    page.set_viewport_size(PHONE)
+    open_as(page, desk, "ann", f"runs?id={run}")
+    assert button(page, "Approve").bounding_box()["y"] < 3 * PHONE["height"]
+    copy = "(e) => (getSelection().selectAllChildren(e), String(getSelection()))"
+    copied = [json.loads(value.evaluate(copy)) for value in page.locator(".values dd pre").all()]
+    assert copied == [params["rows"], params["text"]]
+    page.locator(".values dt pre").first.evaluate("(e) => e.append('as first drawn')")
+    page.get_by_label("Reason").fill("too long")
+    next_update(page)
+    expect(page.locator(".values dt").first).to_contain_text("as first drawn")
+    assert len(fetched) == 1
+
+    desk.http.delete(f"/v1/runs/{run}").raise_for_status()
+    next_update(page)
+    expect(card(page, "Answer")).to_contain_text("The run was cancelled")
+    expect(page.locator(".approval")).to_have_count(0)
+    assert len(fetched) == 2
+
+
+def test_a_run_that_is_slow_to_load_is_not_taken_for_a_silent_gateway(desk, page):
+    run, held = submit(desk, "pay"), []
+    page.route(f"**/v1/runs/{run}", lambda route: held.append(route))
+    with page.expect_request(f"**/v1/runs/{run}"):
+        open_as(page, desk, "ann", f"runs?id={run}")
+    page.clock.fast_forward(20_000)
+    expect(page.get_by_role("alert")).to_have_text("This view is slow to load.")
+    held.pop().abort()
+    page.unroute_all()
+    expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
+    page.clock.fast_forward(2000)
+    expect(button(page, "Approve")).to_be_visible()
+
+
+def test_the_loser_of_a_race_is_told_so_behind_nginx(desk, page, start_process, tmp_path):
+    port = free_port()
+    server = f"server {{ listen 127.0.0.1:{port}; location /a/b/ {{ proxy_pass {desk.url}/; }} }}"
+    base = start_process(nginx_command(tmp_path, server), port=port).url + "/a/b"
+    run = submit(desk, "pay")
+
+    def after_the_other(route):
+        decide(desk, run, who="bob").raise_for_status()
+        reached(desk, run, "succeeded")
+        route.continue_()
+
+    page.route("**/reject", after_the_other)
+    keep_key(page, KEY["ann"])
+    page.goto(f"{base}/ui#/runs?id={run}")
+    button(page, "Reject").click()
+    expect(page.locator(".notice.bad")).to_contain_text("This rejection had no effect.")
+    expect(card(page, "pay/work").locator(".badge")).to_have_text("succeeded")
+
+
+def test_a_decision_that_the_gateway_could_not_confirm_may_have_been_made(desk, page):
+    error = {"message": "The database is silent", "data": {"kind": "unavailable"}}
+    page.route("**/approve", lambda route: route.fulfill(status=503, json={"error": error}))
+    open_as(page, desk, "ann", f"runs?id={submit(desk, 'pay')}")
+    button(page, "Approve").click()
+    expect(page.locator(".notice")).to_have_text(re.compile("^It may have been done.*is silent"))
 
 
 def test_the_other_views_outlast_the_database(start_gateway, postgres, postgres_url, plugin, page):
@@ -218,10 +286,24 @@ def test_an_admin_finds_what_waits_in_rows_that_hold_still_and_cancels_it(desk, 
 
 
 def test_older_runs_are_on_further_pages(desk, page):
-    oldest, *_ = [submit(desk, "pay") for _ in range(51)]
+    oldest, *_ = [submit(desk, "pay") for _ in range(101)]
     open_as(page, desk, "ann", "runs?status=waiting")
+    expect(page.locator(".alerts")).to_have_text("99+")
+    page.get_by_role("link", name="Older").click()
+    page.get_by_role("link", name="Newest").wait_for()
     page.get_by_role("link", name="Older").click()
     expect(page.locator("tbody tr")).to_have_text([re.compile(oldest[-8:])])
+
+    page.locator("tbody a").click()
+    button(page, "Reject").click()
+    expect(page.get_by_text("You rejected it.")).to_be_visible()
+    expect(page.get_by_role("link", name="Waiting runs")).to_be_visible()
+    page.go_back()
+    expect(page.locator(".empty")).to_have_text("There are no older ones")
+
+    page.goto(f"{desk.url}/ui#/runs?status=pending")
+    expect(page.get_by_role("alert")).to_contain_text("must be one of")
+    expect(page.locator(".live")).to_have_text("Live")
 
 
 @pytest.mark.parametrize("path", ["ui#/call?plugin=pay&method=work", "docs#pay__work"])

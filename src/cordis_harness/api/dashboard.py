@@ -55,6 +55,7 @@ class DashboardRoutes:
         add_page(router, "ui", ASSETS)
         self._audit = AuditSearch(self.audit_directory)
         router.add("GET", "/api/v1/dashboard/state", Access.APPROVE, self._state)
+        router.add("GET", "/api/v1/dashboard/run", Access.APPROVE, self._run)
         for view in (
             self.traffic,
             self.circuits,
@@ -80,6 +81,10 @@ class DashboardRoutes:
             "waiting": await approvals.waiting(self.runs, caller),
         }
         return _response(state | self._inventory() if operates else state)
+
+    async def _run(self, request: Request, caller: Caller) -> Response:
+        run = await self.runs.peek(caller, request.query.get("id", ""))
+        return _response({"stage": approvals.stage(run)})
 
     def _inventory(self) -> dict[str, Any]:
         now = time.monotonic()

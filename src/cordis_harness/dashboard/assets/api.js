@@ -5,6 +5,7 @@ import { parseExactly } from "./json.js";
 import { askForKey, currentKey } from "./keys.js";
 
 const TIMEOUT_MS = 15_000;
+const RUN_TIMEOUT_MS = 300_000; // a run may be megabytes, and the approver on a phone
 const ORIGIN_ADVICE = "If a proxy is in front, have it pass on the Host header, port included.";
 
 export class NeedsKey extends Error {}
@@ -40,7 +41,7 @@ export const getContract = (plugin, method) =>
   get("contract", { plugin, method }, { parse: parseExactly });
 
 export const runPath = (id) => `v1/runs/${encodeURIComponent(id)}`;
-export const getRun = (id) => request("GET", runPath(id));
+export const getRun = (id) => request("GET", runPath(id), { timeoutMs: RUN_TIMEOUT_MS });
 
 async function exchange(method, path, options) {
   for (;;) {

@@ -2,7 +2,7 @@
 
 import { NeedsKey, NoAnswer, Refusal, get } from "./api.js";
 import { h, update } from "./dom.js";
-import { count, link, time } from "./format.js";
+import { link, time } from "./format.js";
 import { currentKey, setKey } from "./keys.js";
 import { empty } from "./parts.js";
 import { VIEWS } from "./views.js";
@@ -11,6 +11,7 @@ const RANGES = { "5m": "5 min", "1h": "1 hour" };
 const THEMES = ["auto", "light", "dark"];
 const REFRESH_MS = 2000;
 const PATIENCE_MS = 2000; // for an update, before the page stops calling itself live
+const BAD_LINK = ["not_found", "invalid_request"]; // kinds of refusal
 
 const element = (id) => document.getElementById(id);
 const shell = {
@@ -41,9 +42,10 @@ async function refresh({ unasked = false } = {}) {
   clearTimeout(timer);
   const [turn, hash] = [++latest, location.hash];
   const isOutdated = () => turn !== latest || hash !== location.hash;
-  timer = setTimeout(showSilence, PATIENCE_MS);
+  let state;
+  timer = setTimeout(() => showSilence(Boolean(state)), PATIENCE_MS);
   try {
-    const state = await get("state");
+    state = await get("state");
     if (isOutdated()) return;
     const { view, query } = route(state);
     shell.state = state;
@@ -61,7 +63,7 @@ async function refresh({ unasked = false } = {}) {
     if (error instanceof NeedsKey) return showLocked();
     // The view itself has failed, so what is on the page may be another's.
     if (!(error instanceof NoAnswer || error instanceof Refusal)) shell.shown = null;
-    showProblem(error.message, error instanceof Refusal && error.data.kind === "not_found");
+    showProblem(error.message, error instanceof Refusal && BAD_LINK.includes(error.data.kind));
   }
   clearTimeout(timer);
   if (!shell.paused && !document.hidden) timer = setTimeout(refresh, REFRESH_MS, { unasked: true });
@@ -76,7 +78,7 @@ function redraw({ unasked = false } = {}) {
   element("view").ariaBusy = null;
 }
 
-/** `isGone`: the gateway answers, and no longer has what the link names. */
+/** `isGone`: the gateway answers, and has nothing that the link names. */
 function showProblem(message, isGone = false) {
   shell.failed = !isGone;
   if (isGone || shell.shown?.hash !== location.hash) shell.shown = null;
@@ -86,8 +88,11 @@ function showProblem(message, isGone = false) {
   drawShell();
 }
 
-function showSilence() {
-  if (!element("key-prompt").open) showProblem("The gateway is not answering.");
+function showSilence(hasAnswered) {
+  if (element("key-prompt").open) {
+    shell.failed = true;
+    drawShell();
+  } else showProblem(hasAnswered ? "This view is slow to load." : "The gateway is not answering.");
 }
 
 function showLocked() {
@@ -131,7 +136,7 @@ function sidebar(current) {
       h("svg", { viewBox: "0 0 24 24", "aria-hidden": "true" }, h("path", { d: view.icon })),
       view.title,
       alertCount(view)
-        ? h("span.alerts", count(alertCount(view)))
+        ? h("span.alerts", alertCount(view))
         : h("kbd", { "aria-hidden": "true" }, key),
     );
   const signOut = () => {
@@ -173,7 +178,9 @@ function liveButton() {
     ? ["idle", "Paused", "Resume (P)", togglePause]
     : shell.failed
       ? ["bad", "Not live", "Try again now", () => refresh()]
-      : ["good", "Live", "Pause (P)", togglePause];
+      : shell.state
+        ? ["good", "Live", "Pause (P)", togglePause]
+        : ["idle", "Connecting"];
   return h("button.live", { class: tone, onclick, "data-key": "live", "data-tip": tip }, text);
 }
 

@@ -1,7 +1,7 @@
 // What a run waits for, and the decision on it.
 
-import { h } from "./dom.js";
-import { inAscii, json, visible } from "./exact.js";
+import { h, once } from "./dom.js";
+import { codes, json, visible } from "./exact.js";
 import { count, plural } from "./format.js";
 import { KEEPS_DIGITS, asText, pretty } from "./json.js";
 import { card, field, terms } from "./parts.js";
@@ -26,9 +26,11 @@ export function approval({ id, calls, context, user }, draft, act, redraw) {
     null,
     h(
       ".approval",
-      terms({ "For the user": user != null && visible(asText(user)) }),
-      calls.map(call),
-      Object.keys(context).length > 0 && h("section", h("h3", "Context"), values(context)),
+      once(draft.key, () => [
+        terms({ "For the user": user != null && visible(asText(user)) }),
+        calls.map(call),
+        Object.keys(context).length > 0 && h("section", h("h3", "Context"), values(context)),
+      ]),
       field(
         "Reason, if you reject it",
         h("input", { value: reason, oninput, maxlength: 1000, autocomplete: "off" }),
@@ -56,15 +58,12 @@ function call({ target, node, params }) {
 
 /** Nothing is cut or folded. */
 function values(fields) {
-  const ascii = inAscii(fields);
+  const { length } = Object.keys(fields);
   return [
-    Object.keys(fields).length > MOST_ROWS ? json(fields) : h("dl.values", rows(fields)),
-    ascii &&
-      h(
-        "details",
-        h("summary", "Some characters are not ASCII, and may look like others. See their codes"),
-        h("pre", ascii),
-      ),
+    length > MOST_ROWS
+      ? [h("small.text-warn", plural(length, "field")), json(fields)]
+      : h("dl.values", rows(fields)),
+    codes(pretty(fields)),
   ];
 }
 

@@ -2,11 +2,11 @@
 
 import { get } from "./api.js";
 import { h } from "./dom.js";
-import { visible } from "./exact.js";
+import { codes, visible } from "./exact.js";
 import { dateTime, link } from "./format.js";
 import { badge, card, empty, leftOut } from "./parts.js";
 
-const LINE_TONES = { "+": "good", "-": "bad", " ": null };
+const LINE_TONES = { "+": "good", "-": "bad" };
 
 export const changes = {
   title: "Changes",
@@ -62,6 +62,7 @@ function entry({ plugin, time, change: { tool, kind, fields, lines, is_partial }
     { "data-key": `${name} ${time}`, open },
     title,
     lines.length > 0 && h("pre.difference", lines.map(line)),
+    codes(lines.filter((text) => LINE_TONES[text[0]]).join("\n")),
     is_partial && h("p.notice.warn", "The difference is too long to show whole."),
   );
 }

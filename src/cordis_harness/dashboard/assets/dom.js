@@ -22,11 +22,21 @@ export function h(selector, ...children) {
     else element.setAttribute(name, value === true ? "" : value);
   }
   if (classes.length) element.setAttribute("class", classes.join(" "));
-  element.append(...children.flat(Infinity).filter(isShown));
+  for (const child of children.flat(Infinity)) if (isShown(child)) element.append(child);
   return element;
 }
 
 const isShown = (value) => value != null && value !== false;
+
+/** A part that is costly to draw, and never changes under one `key`. `update` calls `render`. */
+export const once = (key, render) => Object.assign(h(".once", { "data-key": key }), { render });
+
+/** Before it is on the page, so that nothing is ever shown without its parts. */
+function completed(node) {
+  if (node.render) node.append(h("", [node.render()]));
+  for (const child of node.children ?? []) completed(child);
+  return node;
+}
 
 /**
  * Makes the children of `parent` look like `content`, keeping focus, scroll and what is unfolded.
@@ -47,7 +57,7 @@ export function update(parent, content, unasked = false) {
     const old = keyOf(fresh) ? keyed.get(keyOf(fresh)) : here;
     keyed.delete(keyOf(fresh));
     if (old?.nodeName !== fresh.nodeName || keyOf(old) !== keyOf(fresh)) {
-      parent.insertBefore(fresh, here);
+      parent.insertBefore(completed(fresh), here);
       if (here && !keyOf(here) && !keyOf(fresh)) here.remove();
       here = fresh.nextSibling;
       continue;
@@ -66,7 +76,7 @@ function patch(old, fresh, unasked) {
     if (old.data !== fresh.data) old.data = fresh.data;
     return;
   }
-  if (unasked && old.matches(IN_USE)) return;
+  if (old.render || (unasked && old.matches(IN_USE))) return;
   const wanted = fresh.matches(CONTROLS) ? fresh.value : null;
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);

@@ -2,6 +2,7 @@
 
 import { get } from "./api.js";
 import { h } from "./dom.js";
+import { visible } from "./exact.js";
 import { count, dateTime, link, plural, targetName } from "./format.js";
 import { badge, card, empty, leftOut, steady, table } from "./parts.js";
 import { traceLink } from "./waterfall.js";
@@ -22,7 +23,7 @@ export const drift = {
       return h(
         ".card",
         empty(
-          "No answer has differed from its schema",
+          "No answer has differed from its schema since the gateway started",
           "One that does shows here, even if a retry or a fallback hides it.",
         ),
       );
@@ -34,7 +35,7 @@ export const drift = {
 function differences(target) {
   const { plugin, method, violations, imported, on_violation, differences } = target;
   const row = ({ reason, count: times, time, trace_id }) => [
-    h("code", reason),
+    h("code", visible(reason)),
     count(times),
     dateTime(time),
     traceLink(trace_id),

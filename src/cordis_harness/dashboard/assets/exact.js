@@ -9,6 +9,8 @@ const UNSEEN =
 const STRING = /("[^"\\]*(?:\\.[^"\\]*)*")/;
 const NOT_ASCII = /[^\n -~]+/g;
 const MOST_MARKED = 100_000; // characters; past it, an element for each part would be too slow
+// Whole lines where they fit, and never half a character.
+const BLOCK = /[^]{1,4000}\n|[^]{1,4000}/gu;
 
 const unitEscape = (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
 const escapes = (text) => text.split("").map(unitEscape).join("");
@@ -28,14 +30,21 @@ export const visible = (text) =>
 /** It is still the same value as JSON, if copied. */
 export function json(value) {
   const text = pretty(value);
-  const content =
-    text.length > MOST_MARKED ? text.replace(UNSEEN, escapes) : parts(text, STRING, visible);
-  return h("pre.json", { tabindex: 0 }, content);
+  if (text.length > MOST_MARKED) return plain(text.replace(UNSEEN, escapes));
+  return h("pre", { tabindex: 0 }, parts(text, STRING, visible));
 }
 
-/** As JSON in which letters that look alike differ, or null if it is all ASCII anyway. */
-export function inAscii(value) {
-  const text = pretty(value);
+/** A long text is in blocks, of which the browser lays out only those in sight. */
+function plain(text) {
+  if (text.length <= MOST_MARKED) return h("pre", text);
+  const lines = (part) => Math.max(part.split("\n").length - 1, part.length / 100); // a guess
+  const block = (part) => h("span", { style: { "--lines": lines(part) } }, part);
+  return h("pre.long", { tabindex: 0 }, text.match(BLOCK).map(block));
+}
+
+/** Folded, the text in which letters that look alike differ. Nothing if it is all ASCII anyway. */
+export function codes(text) {
   const ascii = text.replace(NOT_ASCII, escapes);
-  return ascii === text ? null : ascii;
+  const summary = "Some characters are not ASCII, and may look like others. See their codes";
+  return ascii !== text && h("details.codes", h("summary", summary), plain(ascii));
 }

@@ -37,7 +37,7 @@ export const pipelines = {
     const failed = errorShare(pipeline, { plugin: id });
     const figures = calls
       ? [`${plural(calls, "run")} · P95 ${duration(p95_ms)} · `, failed, " failed"]
-      : "No runs in this time range";
+      : "No run has ended in this time range";
     const tryIt = h("a", { href: link("call", { plugin: id, method: id }) }, "Try a run");
     return [
       state.pipelines.length > 1 &&

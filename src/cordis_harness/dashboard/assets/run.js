@@ -1,55 +1,74 @@
 // One run: its state, what it waits for, and its answer.
 
 import { answer } from "./answer.js";
-import { NoAnswer, Refusal, getRun, request, runPath } from "./api.js";
+import { NeedsKey, Refusal, get, getRun, request, runPath } from "./api.js";
 import { approval } from "./approval.js";
-import { h } from "./dom.js";
+import { h, once } from "./dom.js";
 import { json, visible } from "./exact.js";
 import { dateTime, duration, link } from "./format.js";
 import { asText } from "./json.js";
 import { Draft, badge, card, empty, table, terms } from "./parts.js";
 import { traceLink } from "./waterfall.js";
 
-// Since the link was followed: `{approvalId, body}`. Only the calls that waited then can be decided
-// on, so that others never take their place while someone reads or points.
+// The kinds of refusal that say that nothing was done.
+const DEFINITE = ["invalid_request", "forbidden", "not_found"];
+const MAYBE_DONE = "It may have been done: see the run's status.";
+const NOUNS = { approve: "approval", reject: "rejection", cancel: "cancellation" };
+const DONE = { approve: "approved", reject: "rejected", cancel: "cancelled" };
+
+// Since the link was followed: `{approvalId, stage, body}`. Only the calls that waited then can be
+// decided on, so that others never take their place while someone reads or points.
 let visit = {};
 addEventListener("hashchange", () => {
   visit = {};
 });
 
-/** Null if there is no such run. What can no longer change is fetched once. */
+/** Null if there is no such run. It is fetched once for each stage that it reaches. */
 export async function loadRun(id) {
   const own = visit;
-  if (own.body === null || own.body?.run.ended_at) return own.body;
-  own.body = await getRun(id).catch((error) => {
+  try {
+    const { stage } = await get("run", { id });
+    if (stage !== own.stage) Object.assign(own, { stage, body: getRun(id) });
+    const body = await own.body.catch((error) => {
+      own.stage = null;
+      throw error;
+    });
+    own.approvalId ??= body.run.approval?.id ?? "none";
+    return body;
+  } catch (error) {
     if (error instanceof Refusal && error.data.kind === "not_found") return null;
     throw error;
-  });
-  own.approvalId ??= own.body?.run.approval?.id ?? "none";
-  return own.body;
+  }
 }
 
-export function renderRun({ state: { viewer }, refresh, redraw }, body) {
-  const back = h("a", { href: link("runs") }, "All runs");
+export function renderRun({ state: { viewer, waiting }, refresh, redraw }, body) {
+  const back = h(
+    "span.tools",
+    waiting.count > 0 && h("a", { href: link("runs", { status: "waiting" }) }, "Waiting runs"),
+    h("a", { href: link("runs") }, "All runs"),
+  );
   if (!body) return h(".card", empty("There is no such run, or it is no longer kept", back));
   const { run, nodes = run.approval?.nodes, ...rest } = body;
   const draft = Draft.of("run", run.id, visit.approvalId);
   const act = (action, fields) => async () => {
-    const [method, path] = action ? ["POST", `/${action}`] : ["DELETE", ""];
+    const [method, path] = action === "cancel" ? ["DELETE", ""] : ["POST", `/${action}`];
     const options = { body: fields && JSON.stringify(fields) };
-    const after = await request(method, runPath(run.id) + path, options).finally(refresh);
-    return { action, status: after.run.status };
+    return request(method, runPath(run.id) + path, options)
+      .then(({ run: { status } }) => ({ action, status }))
+      .catch((error) => ({ action, error }))
+      .finally(refresh);
   };
+  // An erased answer differs from the one before it by its error.
+  const stage = [run.id, run.status, run.approval?.id, rest.error?.message].join();
+  const hasOtherCalls = run.approval && run.approval.id !== visit.approvalId;
   const mayCancel = !run.ended_at && (viewer.operates || viewer.name === run.caller);
   return [
     card(run.target, h(".tools", badge(run.status), back), h(".facts", facts(run, viewer))),
     run.approval &&
-      (run.approval.id === visit.approvalId
-        ? approval(run.approval, draft, act, redraw)
-        : unseen(run.approval, redraw)),
-    h("", { role: "status", "data-key": "said" }, said(draft)),
-    run.ended_at && card("Answer", null, h(".facts", answer(rest))),
-    nodes && Object.keys(nodes).length > 0 && nodeList(nodes, run),
+      (hasOtherCalls ? unseen(run.approval, redraw) : approval(run.approval, draft, act, redraw)),
+    h("", { role: "status", "data-key": "said" }, said(draft, hasOtherCalls)),
+    run.ended_at && once(`answer ${stage}`, () => card("Answer", null, h(".facts", answer(rest)))),
+    nodes && Object.keys(nodes).length > 0 && once(`nodes ${stage}`, () => nodeList(nodes, run)),
     mayCancel &&
       h(
         "details.card.padded",
@@ -59,7 +78,7 @@ export function renderRun({ state: { viewer }, refresh, redraw }, body) {
         h(
           ".actions",
           draft.button("Cancel the run", {
-            action: () => draft.send(act(), redraw),
+            action: () => draft.send(act("cancel"), redraw),
             look: "danger",
           }),
         ),
@@ -87,16 +106,18 @@ function unseen({ id }, redraw) {
   return h(".card", { "data-key": "unseen" }, empty("New calls wait for approval", show));
 }
 
-function said({ isSending, outcome }) {
+function said({ isSending, outcome }, hasOtherCalls) {
   if (isSending) return h("p.muted", "Waiting for the gateway…");
   if (!outcome) return null;
   const { error, action, status } = outcome;
-  if (error instanceof NoAnswer)
-    return h("p.notice.warn", `${error.message} It may have been done: see the run's status.`);
-  if (error) return h("p.notice.bad", error.message);
-  if (!action && status !== "cancelled") return h("p.notice.warn", "The run had already ended.");
-  const done = { approve: "You approved it.", reject: "You rejected it." };
-  return h("p.notice.good", done[action] ?? "You cancelled it.");
+  const notDone = (why) =>
+    h("p.notice.bad", `This ${NOUNS[action]} had no effect.`, h("small", why));
+  if (error instanceof NeedsKey || DEFINITE.includes(error?.data?.kind))
+    return notDone(error.message);
+  if (error)
+    return h("p.notice.warn", MAYBE_DONE, h("small", error.message));
+  if (action === "cancel" && status !== "cancelled") return notDone("The run had already ended");
+  return h("p.notice.good", `You ${DONE[action]} ${hasOtherCalls ? "the earlier calls" : "it"}.`);
 }
 
 function nodeList(nodes, run) {

@@ -9,12 +9,14 @@ import { loadRun, renderRun } from "./run.js";
 
 const STATUSES = ["Waiting", "Running", "Succeeded", "Failed", "Cancelled"];
 
+const waitingCount = ({ count, has_more }) => (has_more ? `${count}+` : count);
+
 export const runs = {
   title: "Runs",
   key: "r",
   icon: "M12 3a9 9 0 1 0 0 18 9 9 0 0 0 0-18zM8 12l3 3 5-6",
   isForApprovers: true,
-  alerts: (state) => state.waiting.count,
+  alerts: (state) => waitingCount(state.waiting),
 
   load: ({ query: { id, status, before } }) =>
     id ? loadRun(id) : request("GET", `v1/runs?${queryString({ status, before })}`),
@@ -23,9 +25,8 @@ export const runs = {
     const { id, status } = page.query;
     if (id) return renderRun(page, loaded);
     const tab = (text, name) => [text, link("runs", { status: name }), name === status];
-    const { count, has_more } = page.state.waiting;
-    const counted = (text) =>
-      text === "Waiting" && count ? `${text} (${count}${has_more ? "+" : ""})` : text;
+    const count = waitingCount(page.state.waiting);
+    const counted = (text) => (text === "Waiting" && count ? `${text} (${count})` : text);
     return [
       tabs("Status", [tab("All"), ...STATUSES.map((s) => tab(counted(s), s.toLowerCase()))]),
       card("Stored runs", null, list(loaded, page.query)),
@@ -46,13 +47,14 @@ function list({ runs, next }, { status, before }) {
   const headings = ["Target", "Status", "Caller", "Started", "Run"];
   const keys = runs.map((run) => run.id);
   return steady([
-    runs.length ? table(headings, runs.map(row), keys) : nothing(status),
+    runs.length ? table(headings, runs.map(row), keys) : nothing(status, before),
     (before || next) &&
       h("p.footnote.tools", before && turn("Newest"), next && turn("Older", next)),
   ]);
 }
 
-function nothing(status) {
+function nothing(status, before) {
+  if (before) return empty("There are no older ones");
   if (status === "waiting") return empty("Nothing waits for approval");
   return empty(
     status ? `No ${status} runs` : "No runs yet",

@@ -4,7 +4,7 @@
 //   key                    for those past the ninth
 //   isForApprovers         whether it is shown to an approver who is no admin
 //   hasRange               whether it reads `page.range`
-//   alerts(state)          optional: the number beside its name
+//   alerts(state)          optional: the number beside its name, or a text such as "99+"
 //   load(page)             optional: fetches what it shows, at every update
 //   render(page, loaded)   all its content, forms included; the shell applies the difference
 //
