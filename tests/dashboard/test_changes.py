@@ -65,3 +65,33 @@ def test_changes_are_shown_while_withheld_and_after_a_restart(start_gateway, ser
             )
         ]
     )
+
+
+def copy_tool(source, target):
+    fields = {"default": "", "deprecated": False, "type": "string"}
+    properties = {"from": fields | {"description": source}, "to": fields | {"description": target}}
+    return tool("copy", inputSchema={"type": "object", "properties": properties})
+
+
+def test_a_difference_says_where_and_what_and_outlasts_its_plugin(start_gateway, server, page):
+    server.tools = [copy_tool("A path.", "A path.")]
+    config = {"plugins": [server.entry(name="notes", health_check={"interval_ms": 20})]}
+    gateway = start_gateway(config)
+    server.tools = [copy_tool("A\u00a0path.", "A p\u0430th.")]
+    gateway.wait_until(lambda: "a tool was changed" in gateway.output)
+    gateway.wait_until(lambda: "+ " in next(gateway.data_dir.glob("tools/*.json")).read_text())
+    gateway.stop()
+    server.stop()
+
+    gateway = start_gateway(config, directory=gateway.directory, ready=False)
+    page.goto(f"{gateway.url}/ui#/changes")
+    page.get_by_text("notes/copy").click()
+    expect(page.locator(".difference span").filter(has_text=re.compile("^[@+]"))).to_have_text(
+        [
+            "@ input_schema.properties.from",
+            r'+ "description": "A\u00a0path.",',
+            "@ input_schema.properties.to",
+            '+ "description": "A p\u0430th.",',
+        ]
+    )
+    expect(page.locator(".codes")).to_contain_text(r"A p\u0430th.")

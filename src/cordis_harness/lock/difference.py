@@ -13,7 +13,9 @@ from cordis_harness.lock.file import Lock, laid_out
 
 MAX_PREVIEW_CHARS = 20_000
 _MAX_PREVIEW_COMPARED = 2000  # lines; comparing them takes quadratic time
-_UNSEEN = regex.compile(r"[\p{C}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]")
+_UNSEEN = regex.compile(r"(?! )[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800]")
+_HUNK = regex.compile(r"@@ -\S+ \+(\d+)")
+_OPENING = regex.compile(r' *(?:(".*"): )?[{\[]')
 
 
 class Preview(Change, frozen=True):
@@ -81,9 +83,25 @@ def _diff(old: Any, new: Any, most: float = math.inf) -> Iterator[str]:
         return
     if min(len(before), len(after)) > most:
         raise _TooLongError
+    places = _places(after)
     for line in list(difflib.unified_diff(before, after, n=2, lineterm=""))[2:]:
-        if not line.startswith("@@"):
+        if not (hunk := _HUNK.match(line)):
             yield _visible(line)
+        elif (start := int(hunk[1])) > 1:
+            yield _visible(f"@ {'.'.join(places[start - 1]) or '(top level)'}")
+
+
+def _places(lines: list[str]) -> list[tuple[str, ...]]:
+    """For each line of laid-out JSON, the names of the fields that it is inside."""
+    places: list[tuple[str, ...]] = []
+    inside: list[tuple[str, ...]] = [()]
+    for line in lines:
+        places.append(inside[-1])
+        if opening := _OPENING.fullmatch(line):
+            inside.append((*inside[-1], opening[1][1:-1]) if opening[1] else inside[-1])
+        elif line.lstrip().startswith(("}", "]")):
+            inside.pop()
+    return places
 
 
 def _visible(text: str) -> str:

@@ -62,14 +62,18 @@ class ToolHistory:
     def __init__(self, data_dir: Path, catalog: Catalog, events: Events) -> None:
         self._folder, self._catalog, self._events = data_dir / _FOLDER, catalog, events
         self.logs: dict[str, ChangeLog] = {}  # by plugin
-        self._digests: dict[str, str] = {}
+        self._digests: dict[str, str | None] = {}
         self._unstored: dict[str, _Seen] = {}  # while the disk refuses them
-        self._waiting = asyncio.Queue[tuple[str, Contract]]()
+        self._waiting = asyncio.Queue[tuple[str, Contract | None]]()
         events.subscribe(CatalogChanged, self._look)
 
     async def run(self) -> None:
         while True:
             name, contract = await self._waiting.get()
+            if contract is None:
+                if last := await asyncio.to_thread(self._last, name):
+                    self.logs[name] = last.changes
+                continue
             seen, found = await asyncio.to_thread(self._compare, name, contract)
             self.logs[name] = seen.changes
             for number, change in enumerate(found or (), 1):
@@ -89,10 +93,16 @@ class ToolHistory:
                 if self._digests.get(name) != contract.digest:
                     self._digests[name] = contract.digest
                     self._waiting.put_nowait((name, contract))
+            if name not in self._digests:  # it has not been up, and still has a history
+                self._digests[name] = None
+                self._waiting.put_nowait((name, None))
+
+    def _last(self, name: str) -> _Seen | None:
+        return self._unstored.get(name) or _read(self._path(name))
 
     def _compare(self, name: str, contract: Contract) -> tuple[_Seen, list[Change] | None]:
         """With None for the contract that was seen last."""
-        last = self._unstored.get(name) or _read(self._path(name))
+        last = self._last(name)
         if last and last.digest == contract.digest:
             return last, None
         now = definitions_of(contract, packed=True)
