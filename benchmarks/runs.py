@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import os
+import re
 import shutil
 import sqlite3
 import statistics
@@ -26,8 +27,8 @@ from cordis_runtime.serving import free_port
 _CALLERS = 8
 _STORED = 100_000
 _SETTLE_S = 1.5  # for the work that follows a run's end, such as deleting its checkpoints
-_STEADY_CALLS, _STEADY_RUNS = 2000, 10  # a second
-_FLAT_OUT_S = 6  # runs that give way take seconds to end
+_STEADY_CALLS = 2000  # a second
+_WARM_UP_S, _FLAT_OUT_S = 0.5, 3
 _TEMPORAL = "temporalio-cli=1.7.0"
 
 
@@ -36,8 +37,9 @@ class Site:
 
     def __init__(self, on: rig.Rig, backend: Backend) -> None:
         self.data_dir, self._workload = on.directory(), backend.workload
+        plugin = backend.plugin(idempotent=False)
         self.server = on.gateway(
-            [backend.plugin(idempotent=False)],
+            [plugin, plugin | {"name": "plain"}],  # so that the nodes' calls are counted apart
             {"ten.yaml": json.dumps({"nodes": chain(10)})},
             pipelines=["ten.yaml"],
             data_dir=str(self.data_dir),
@@ -52,6 +54,12 @@ class Site:
         if result.value != self._workload.result or len(result.nodes or ()) != 10:
             sys.exit(f"a run gave a wrong answer: {result}")
 
+    def nodes(self) -> float:
+        """How many have ended. Few whole runs end in a short measurement."""
+        text = rig.fetch(f"{self.server.url}/metrics", None, rig.AUTH)[1].decode()
+        counts = re.findall(r'^cordis_plugin_calls_total.*plugin="forecast".* (\S+)$', text, re.M)
+        return sum(map(float, counts))
+
     def run(self, count: int) -> None:
         with ThreadPoolExecutor(_CALLERS) as pool:
             list(pool.map(lambda _: self.finish(self.start()), range(count)))
@@ -61,9 +69,8 @@ def main(runs: int = 60, rounds: int = 3) -> None:
     with rig.Rig() as on:
         _beside_temporal(on, Backend(on), runs, rounds)
     with rig.Rig() as on:
-        backend = Backend(on)
-        _with_a_full_store(on, backend, 2 * runs)
-        _ordinary_calls(on, backend, rounds)
+        _with_a_full_store(on, Backend(on), 2 * runs)
+    ordinary_calls(3 * rounds)
 
 
 def _beside_temporal(on: rig.Rig, backend: Backend, runs: int, rounds: int) -> None:
@@ -144,59 +151,57 @@ def _fill(database: Path) -> None:
         assert added.rowcount == _STORED
 
 
-def _ordinary_calls(on: rig.Rig, backend: Backend, rounds: int) -> None:
-    fresh, used = Site(on, backend), Site(on, backend)
-    used.run(_CALLERS)
-    cases = {
-        "no run was ever stored": (fresh, 0, 0),
-        "runs are stored, and none is running": (used, 0, 0),
-        f"{_STEADY_RUNS} runs a second": (used, 2, _STEADY_RUNS),
-        f"{_CALLERS} callers start run after run": (used, _CALLERS, 0),
-    }
+def ordinary_calls(pairs: int = 9) -> None:
+    """Each case beside a gateway that never stored a run, in short pairs: the machine drifts."""
+    with rig.Rig() as on:
+        backend = Backend(on)
+        fresh, other, used = sites = [Site(on, backend) for _ in range(3)]
+        direct = {
+            s: contenders.direct("direct", s.server, backend.workload, "plain") for s in sites
+        }
+        used.run(_CALLERS)
+        for contender in direct.values():
+            contender.run(32, 1)
 
-    def measure(site: Site, callers: int, runs_per_s: float) -> tuple[float, ...]:
-        direct = contenders.direct("direct", site.server, backend.workload)
-        with _busy(site, callers, runs_per_s) as ended:
-            began, flat_out = time.monotonic(), direct.run(32, _FLAT_OUT_S)
-            rate = len(ended) / (time.monotonic() - began)
-            steady = direct.run(32, 2, calls_per_s=_STEADY_CALLS)
-        return (
-            flat_out.calls_per_s,
-            flat_out.cpu_us,
-            flat_out.p99_ms,
-            rate,
-            steady.p50_ms,
-            steady.p99_ms,
-        )
+        def row(site: Site, callers: int) -> list[str]:
+            samples, nodes = [], 0.0
+            for _ in range(pairs):
+                with _busy(site, callers):
+                    direct[site].run(32, _WARM_UP_S)  # runs notice the calls
+                    nodes -= site.nodes()
+                    own = direct[site].run(32, _FLAT_OUT_S)
+                    nodes += site.nodes()
+                    steady = direct[site].run(32, 1, calls_per_s=_STEADY_CALLS)
+                usual = direct[fresh].run(32, _FLAT_OUT_S)
+                ratios = own.calls_per_s / usual.calls_per_s, own.cpu_us / usual.cpu_us
+                samples.append((*ratios, own.p99_ms, usual.p99_ms, steady.p50_ms, steady.p99_ms))
+            speed, cpu, *waits = map(statistics.median, zip(*samples, strict=True))
+            figures = (*waits, nodes / pairs / _FLAT_OUT_S)
+            return [f"{speed:.2f}", f"{cpu:.2f}", *(f"{figure:.1f}" for figure in figures)]
 
-    for site in (fresh, used):
-        contenders.direct("direct", site.server, backend.workload).run(32, 1)
-    samples = [[measure(*case) for case in cases.values()] for _ in range(rounds)]
-    rows = []
-    for name, own in zip(cases, zip(*samples, strict=True), strict=True):
-        calls, *others = map(statistics.median, zip(*own, strict=True))
-        rows.append([name, f"{calls:,.0f}", *(f"{figure:.1f}" for figure in others)])
-    heads = ["", "calls/s", "CPU µs/call", "p99 ms", "runs/s"]
-    heads += [f"at {_STEADY_CALLS:,} calls/s: p50 ms", "p99 ms"]
+        cases = {
+            "no run was ever stored": (other, 0),
+            "runs are stored, and none is running": (used, 0),
+            f"{_CALLERS} callers start run after run": (used, _CALLERS),
+        }
+        heads = ["", "x calls/s", "x CPU/call", "p99 ms", "its pair's"]
+        heads += [f"at {_STEADY_CALLS:,} calls/s: p50 ms", "p99 ms", "nodes/s"]
+        rows = [[name, *row(*case)] for name, case in cases.items()]
     print_table("Ordinary calls from 32 callers, on the core that the runs use", heads, rows)
 
 
 @contextlib.contextmanager
-def _busy(site: Site, callers: int, runs_per_s: float) -> Iterator[list[str]]:
-    """Gives the runs that have ended so far. A rate of 0 is as fast as they go."""
-    ended, stop = list[str](), threading.Event()
+def _busy(site: Site, callers: int) -> Iterator[None]:
+    stop = threading.Event()
 
     def keep_running() -> None:
-        due = time.monotonic()
-        while not stop.wait(max(0, due - time.monotonic())):
-            site.finish(run_id := site.start())
-            ended.append(run_id)
-            due += callers / runs_per_s if runs_per_s else 0
+        while not stop.is_set():
+            site.finish(site.start())
 
     with ThreadPoolExecutor(_CALLERS) as pool:
         running = [pool.submit(keep_running) for _ in range(callers)]
         try:
-            yield ended
+            yield
         finally:
             stop.set()
     for caller in running:

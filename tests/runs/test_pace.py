@@ -1,6 +1,8 @@
 """Runs give way to other calls."""
 
 import asyncio
+import itertools
+import statistics
 import time
 from collections import Counter
 
@@ -9,13 +11,13 @@ import pytest
 from cordis_harness.core.call import Call
 from cordis_harness.core.events import Events
 from cordis_harness.runs.journal import Journal
-from cordis_harness.runs.pace import MAX_GAP_S, MIN_SHARE, Pace, Usage
+from cordis_harness.runs.pace import BURST, MAX_GAP_S, MIN_SHARE, Pace, Usage
 from tests.support.virtual_time import now, on_fake_clock
 
 SECONDS = 20
 
 
-async def calls_of_runs(load, cost_s=0.002, queued=0.0, runs=5):
+async def calls_of_runs(load, cost_s=0.002, queued=0.0, runs=5, call_s=0.0, order=None):
     """By run, beside other calls that take that part of the loop's time, and 0.1 ms each."""
     made, began, core = Counter(), now(), asyncio.Lock()
 
@@ -26,10 +28,13 @@ async def calls_of_runs(load, cost_s=0.002, queued=0.0, runs=5):
 
     async def run(name):
         while now() - began < SECONDS:
-            await pace.turn()
+            await pace.turn(name)
             made[name] += 1
+            if order is not None:
+                order.append(name)
             async with core:
                 await asyncio.sleep(cost_s)
+            await asyncio.sleep(call_s)
 
     pace = Pace(usage)
     await asyncio.gather(*map(run, range(runs)))
@@ -47,8 +52,16 @@ async def test_runs_get_what_other_calls_leave_and_never_starve():
     assert 0.3 < share(await calls_of_runs(0.3)) < 0.5
     busy = await calls_of_runs(0.8)
     assert share(busy) == pytest.approx(MIN_SHARE, abs=0.02)
-    assert max(busy.values()) - min(busy.values()) <= 1
+    assert max(busy.values()) - min(busy.values()) <= 2 * BURST
     assert (await calls_of_runs(0.8, cost_s=0.05)).total() >= SECONDS / MAX_GAP_S
+
+
+@on_fake_clock
+async def test_a_turn_lasts_for_several_calls_only_if_they_are_quick():
+    for call_s, expected in ((0, BURST), (1, 1)):
+        await calls_of_runs(0.8, call_s=call_s, runs=20, order=(order := []))
+        lengths = [len(list(calls)) for _, calls in itertools.groupby(order)]
+        assert statistics.mode(lengths[len(lengths) // 2 :]) == expected
 
 
 @on_fake_clock

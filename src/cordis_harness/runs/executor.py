@@ -99,7 +99,7 @@ class Executor:
             if execution.is_attended:
                 self.pace.pass_by()
             else:
-                await self.pace.turn()
+                await self.pace.turn(run_id)
 
         def release(_: object) -> None:
             if execution.journal.checkpoints:

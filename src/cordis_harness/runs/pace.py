@@ -10,8 +10,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-MIN_SHARE = 0.08  # of the CPU time that the gateway can get
+MIN_SHARE = 0.04  # of the CPU time that the gateway can get
 MAX_GAP_S = 0.25  # so that costly calls get turns too
+# A turn lasts for several calls that follow each other at once. A call's result then shares a
+# checkpoint with the next one's intent, which halves their number.
+BURST, _BURST_GAP_S = 10, 0.1
 _BUSY = 0.5  # of the event loop's time, for other calls: from here on, runs get the least
 _WINDOW_S = 0.1
 _MEMORY = 0.9  # of earlier windows, in the cost of a run's call
@@ -44,8 +47,10 @@ class Pace:
         self.is_off = False
         self._usage = usage
         self._line = asyncio.Lock()  # first come, first served: no run starves
-        self._last_turn = -math.inf
-        self._gap_s = 0.0
+        self._began = self._last_call = -math.inf  # of the last turn
+        self._holder: object = None
+        self._taken = 0  # its calls
+        self._gap_s = 0.0  # from one turn's start to the next, for each of its calls
         self._since, self._before = time.monotonic(), usage()
         self._turns = self._passed = 0  # in this window
         self._recent_s = self._recent_calls = 0.0
@@ -54,18 +59,22 @@ class Pace:
         """For a call of a run whose caller waits: it is served like any other."""
         self._passed += 1
 
-    async def turn(self) -> None:
-        async with self._line:
-            while (wait_s := self._wait_s()) > 0:
-                await asyncio.sleep(wait_s)
-            self._last_turn = time.monotonic()
-            self._turns += 1
+    async def turn(self, run: object) -> None:
+        goes_on = run == self._holder and time.monotonic() - self._last_call < _BURST_GAP_S
+        if not (goes_on and self._taken < BURST):
+            async with self._line:
+                while (wait_s := self._wait_s()) > 0:
+                    await asyncio.sleep(min(wait_s, MAX_GAP_S))  # the other calls may end
+                self._holder, self._taken, self._began = run, 0, time.monotonic()
+        self._last_call = time.monotonic()
+        self._taken += 1
+        self._turns += 1
 
     def _wait_s(self) -> float:
         now = time.monotonic()
         if now - self._since >= _WINDOW_S:
             self._measure(now)
-        return 0 if self.is_off else round(self._last_turn + self._gap_s - now, 3)
+        return 0 if self.is_off else round(self._began + self._gap_s * self._taken - now, 3)
 
     def _measure(self, now: float) -> None:
         usage = self._usage()
