@@ -1,6 +1,7 @@
 """Keys that are added and revoked on running gateways."""
 
 import sqlite3
+import time
 
 import pytest
 
@@ -225,6 +226,15 @@ def test_a_revoked_key_stops_on_another_gateway_with_its_streams(start_sharing, 
     plugin.release.set()
     assert spared.result().is_success
     plugin.release.clear()
+
+
+def test_a_revoked_key_stops_everywhere_within_two_seconds(start_sharing):
+    one, other = start_sharing(), start_sharing()
+    key = add(one, "app")["key"]
+    eventually(lambda: status(other, key) == 200)  # it has just looked, so the wait is the longest
+    assert revoke(one, "app").is_success
+    time.sleep(2)
+    assert status(other, key) == 401
 
 
 def test_managed_keys_fail_closed_in_an_outage(start_sharing, postgres, postgres_url):
