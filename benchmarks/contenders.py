@@ -7,10 +7,11 @@ from typing import Any
 from benchmarks import envoy, rig
 from benchmarks.backend import Backend, Workload
 from benchmarks.load import Contender
+from cordis_harness.api.mcp import sessions
 from cordis_runtime.serving import free_port
 
 FASTMCP, ENVOY, NGINX = "FastMCP", "Envoy", "nginx"
-_MCP_REVISION = "2026-07-28"
+_MCP_REVISION, _LEGACY_REVISION = "2026-07-28", "2025-11-25"
 
 
 def direct(
@@ -48,6 +49,18 @@ def mcp(name: str, server: rig.Server, workload: Workload, tool: str = "forecast
         lambda a: a["result"]["structuredContent"] == workload.result,
         headers | rig.AUTH,
     )
+
+
+def legacy_mcp(name: str, gateway: rig.Server, workload: Workload) -> Contender:
+    """As most clients call today: in a session of 2025-11-25, and able to answer questions."""
+    modern = mcp(name, gateway, workload)
+    headers = {
+        "accept": modern.headers["accept"],
+        "mcp-protocol-version": _LEGACY_REVISION,
+        "mcp-session-id": sessions.new_id(_LEGACY_REVISION, ("form",)),
+    }
+    body = modern.body | {"params": {"name": "forecast", "arguments": workload.params}}
+    return dataclasses.replace(modern, body=body, headers=headers | rig.AUTH)
 
 
 def chat(name: str, gateway: rig.Server, workload: Workload) -> Contender:

@@ -19,6 +19,7 @@ def main() -> None:
             contenders.mcp(f"MCP, {p} backend", gateways[p], work)
             for p in ("jsonrpc", "openapi", "mcp")
         ]
+        field += [contenders.legacy_mcp("legacy MCP, openapi backend", gateways["openapi"], work)]
         field += [contenders.chat("chat tools, jsonrpc backend", gateways["jsonrpc"], work)]
         field += _refusals(on, backend, field[0])
         field += [
@@ -61,8 +62,13 @@ def by_callers() -> None:
             contenders.mcp("MCP", gateway, backend.workload),
         ]
         fastmcp = contenders.fastmcp(on, backend)
+        to_service = on.gateway([backend.plugin("openapi")])
+        like_fastmcp = [
+            contenders.direct("direct, openapi backend", to_service, backend.workload),
+            contenders.mcp("MCP, openapi backend", to_service, backend.workload),
+        ]
         alone = interleaved(
-            [*ours, fastmcp, contenders.rest("backend", backend.server, backend.workload)],
+            [*like_fastmcp, *ours, fastmcp, contenders.rest("backend", backend.server, backend.workload)],
             callers=1,
             seconds=1,
         )
