@@ -36,18 +36,20 @@ def success(target: Target, reply: Reply, revision: str) -> dict[str, Any]:
     if reply.fallback and not method.output.accepts(value):
         # A client would refuse it, and the model would never learn why.
         return {"content": wording.blocks_of(reply), "isError": True}
+    if type(value) is dict:
+        value = msgspec.Raw(text := json_codec.encode(value))  # once, for both its places
+        shown = wording.blocks_of(reply, beside_value=revision >= _STRUCTURE_SINCE, text=text)
+        return {"content": shown, "isError": False, "structuredContent": value}
     is_text = blocks is not None and type(value) is str and value == content.text_in(blocks)
-    if type(value) is dict or not modern:
-        is_structured = type(value) is dict
+    if not modern:
+        is_structured = False
     elif is_text:
         is_structured = _lists_output(target, modern) and method.output.accepts(value)
     else:
         is_structured = blocks is not None or _lists_output(target, modern)
-    gets_value = is_text or (is_structured and revision >= _STRUCTURE_SINCE)
-    result = {"content": wording.blocks_of(reply, beside_value=gets_value), "isError": False}
-    if is_structured:
-        result["structuredContent"] = value
-    return result
+    shown = wording.blocks_of(reply, beside_value=is_text or is_structured)
+    result = {"content": shown, "isError": False}
+    return result | {"structuredContent": value} if is_structured else result
 
 
 def error(method: Method | None, failure: Failure, revision: str) -> dict[str, Any]:

@@ -25,11 +25,14 @@ _ADVICE = {
 _MAYBE_RAN = "The call may have run. If it changes anything, check before repeating it."
 
 
-def blocks_of(reply: Reply, *, beside_value: bool = False) -> list[Block]:
-    """The result, after any caveat about it. `beside_value`: the reader gets the value too."""
+def blocks_of(reply: Reply, *, beside_value: bool = False, text: bytes = b"") -> list[Block]:
+    """The result, after any caveat about it. `beside_value`: the reader gets the value too.
+
+    `text` is the value's JSON, if that is at hand.
+    """
     blocks = reply.content
     if blocks is None or not (blocks or beside_value):
-        blocks = [content.block_of(reply.value)]
+        blocks = [text_block(text.decode()) if text else content.block_of(reply.value)]
     elif not (beside_value or content.holds(blocks, reply.value)):
         blocks = [*blocks, content.block_of(reply.value)]
     if reply.http and (reply.http["headers"] or reply.http["status"] not in (200, 201, 204)):
