@@ -68,7 +68,12 @@ def by_callers() -> None:
             contenders.mcp("MCP, openapi backend", to_service, backend.workload),
         ]
         alone = interleaved(
-            [*like_fastmcp, *ours, fastmcp, contenders.rest("backend", backend.server, backend.workload)],
+            [
+                *like_fastmcp,
+                *ours,
+                fastmcp,
+                contenders.rest("backend", backend.server, backend.workload),
+            ],
             callers=1,
             seconds=1,
         )

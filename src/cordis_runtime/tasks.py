@@ -10,7 +10,8 @@ T = TypeVar("T")
 
 log = logging.getLogger("cordis.tasks")
 
-_running: set[asyncio.Task[Any]] = set()  # the event loop holds tasks only weakly
+# With the errors that are expected of each. The event loop holds tasks only weakly.
+_running: dict[asyncio.Task[Any], tuple[type[Exception], ...]] = {}
 
 
 class Backoff:
@@ -33,17 +34,17 @@ def spawn(
     loop: asyncio.AbstractEventLoop | None = None,  # asking for it costs a system call
 ) -> asyncio.Task[T]:
     """Starts a task, and logs its crash. `expected` errors are left to whoever awaits it."""
-
-    def report(task: asyncio.Task[T]) -> None:
-        _running.discard(task)
-        error = None if task.cancelled() else task.exception()
-        if error and not isinstance(error, expected):
-            log.error("a background task crashed", exc_info=error)
-
     task = (loop or asyncio.get_running_loop()).create_task(work)
-    _running.add(task)
-    task.add_done_callback(report)
+    _running[task] = expected
+    task.add_done_callback(_report)
     return task
+
+
+def _report(task: asyncio.Task[Any]) -> None:
+    expected = _running.pop(task)
+    error = None if task.cancelled() else task.exception()
+    if error and not isinstance(error, expected):
+        log.error("a background task crashed", exc_info=error)
 
 
 def supervise(work: Callable[[], Awaitable[object]]) -> asyncio.Task[None]:

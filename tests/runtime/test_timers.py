@@ -1,4 +1,5 @@
 import asyncio
+import math
 
 import pytest
 
@@ -30,3 +31,10 @@ async def test_a_cancellation_stays_a_cancellation():
     task.cancel()
     with pytest.raises(asyncio.CancelledError):
         await task
+
+
+@pytest.mark.parametrize("after_s", [0, 0.1], ids=["before it is armed", "after that"])
+async def test_an_endless_timer_can_be_ended(after_s):
+    with pytest.raises(TimeoutError), Timers().after(math.inf) as timer:
+        asyncio.get_running_loop().call_later(after_s, timer.end_now)
+        await asyncio.Event().wait()

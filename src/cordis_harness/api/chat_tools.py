@@ -1,5 +1,6 @@
 """`GET /v1/tools` and `POST /v1/tools/execute`, for the chat APIs of model vendors."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qsl
@@ -142,14 +143,14 @@ class ChatRoutes:
             return answered
         if call.request.name.text == approval_tool.NAME and self.approval.takes(call.caller):
             return await self.approval.answer(call)
+        adapt = functools.partial(self._adapt, selection, call)
+        return await (keyed.make(call, adapt) if keyed else self.dispatcher.call(call, adapt))
 
-        def adapt(target: Target, arguments: dict[str, Any]) -> dict[str, Any]:
-            selection.require(call.request.name.text or "", target)
-            return self.toolset.restore(target, arguments)
-
-        if keyed:
-            return await keyed.make(call, adapt)
-        return await self.dispatcher.call(call, adapt)
+    def _adapt(
+        self, selection: Selection, call: Call, target: Target, arguments: dict[str, Any]
+    ) -> dict[str, Any]:
+        selection.require(call.request.name.text or "", target)
+        return self.toolset.restore(target, arguments)
 
 
 def _tool_calls(items: list[dict[str, Any]], asked: Format | None) -> tuple[Format, list[ToolCall]]:

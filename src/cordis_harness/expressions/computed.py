@@ -127,7 +127,7 @@ class Computed:
             if scope.spent > cost.RUN_LIMIT:
                 raise ExpressionError("this run's expressions have cost too much in all")
         try:
-            result = self._program.eval(data=data)
+            result = self._program.eval(None, data)
             value = result.plain_value()
         except (RuntimeError, ValueError, OverflowError) as error:
             raise ExpressionError(self._cause(str(error))) from None

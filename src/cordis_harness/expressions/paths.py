@@ -3,8 +3,10 @@
 import datetime
 import enum
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
+
+import msgspec
 
 from cordis_protocol.names import did_you_mean, shorten
 from cordis_protocol.token import ISSUED_CLAIMS
@@ -51,13 +53,12 @@ class Names:
     only: Collection[str] = ()  # if given, the input's fields, and no other name but `now`
 
 
-@dataclass(slots=True)
-class Scope:
+class Scope(msgspec.Struct):
     input: dict[str, Any]
     context: dict[str, Any]
-    outputs: dict[str, Any] = field(default_factory=dict)  # not of skipped or failed nodes
-    statuses: dict[str, str] = field(default_factory=dict)
-    http: dict[str, Any] = field(default_factory=dict)  # of the nodes that an HTTP service answered
+    outputs: dict[str, Any] = {}  # not of skipped or failed nodes
+    statuses: dict[str, str] = {}
+    http: dict[str, Any] = {}  # of the nodes that an HTTP service answered
     item: Any = None
     claims: dict[str, Any] | None = None
     now: Callable[[], str] | None = None  # in place of the clock
@@ -108,12 +109,12 @@ class Path:
         """The value itself, never a copy."""
         root = self.root
         value: Any
-        if root is Root.OUTPUT:
+        if root is Root.INPUT:
+            value = scope.input
+        elif root is Root.OUTPUT:
             if self.node not in scope.outputs:
                 raise NoOutputError(self.node)
             value = scope.outputs[self.node]
-        elif root is Root.INPUT:
-            value = scope.input
         elif root is Root.ITEM:
             value = scope.item
         elif root is Root.CONTEXT:

@@ -4,7 +4,7 @@ Nothing is stored for a session while it is idle, so an id outlives a restart an
 several gateways.
 """
 
-import asyncio
+import math
 import secrets
 from collections.abc import Awaitable
 from typing import Any, TypeVar
@@ -13,6 +13,7 @@ from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import Caller, Identity
 from cordis_protocol import mcp
 from cordis_runtime.http import Request
+from cordis_runtime.timers import Timer, Timers
 
 T = TypeVar("T")
 Session = tuple[Identity, str]  # whose key or token too, so a leaked id is of no use to another
@@ -38,7 +39,8 @@ def settled_in(headers: Any) -> tuple[str, tuple[str, ...]]:
 
 class Sessions:
     def __init__(self) -> None:
-        self._running: dict[Session, dict[RequestId, asyncio.Timeout]] = {}
+        self._running: dict[Session, dict[RequestId, Timer]] = {}
+        self._timers = Timers()
         self._ended: dict[Session, None] = {}  # oldest first
 
     def of(self, request: Request, caller: Caller) -> Session | None:
@@ -54,12 +56,12 @@ class Sessions:
     async def run(self, session: Session, request_id: RequestId, work: Awaitable[T]) -> T | None:
         """None if the client cancelled it."""
         running = self._running.setdefault(session, {})
-        scope = running[request_id] = asyncio.timeout(None)
+        scope = running[request_id] = self._timers.after(math.inf)
         try:
-            async with scope:
+            with scope:
                 return await work
         except TimeoutError:
-            if not scope.expired():
+            if not scope.expired:
                 raise
             return None
         finally:
@@ -70,8 +72,8 @@ class Sessions:
 
     def cancel(self, session: Session, request_id: RequestId) -> None:
         scope = self._running.get(session, {}).get(request_id)
-        if scope and not scope.expired():
-            scope.reschedule(0)
+        if scope and not scope.expired:
+            scope.end_now()
 
     def end(self, session: Session) -> None:
         for request_id in self._running.get(session, {}):

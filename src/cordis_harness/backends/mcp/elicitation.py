@@ -35,7 +35,8 @@ class OpenCall:
         self.questions: dict[str, tuple[Message, asyncio.Future[Message | None]]] = {}
         self._call = call  # the first round's
         self._keys = itertools.count(1)
-        self._news = asyncio.Event()
+        self._loop = asyncio.get_running_loop()
+        self._news: asyncio.Future[None] = self._loop.create_future()  # a question, or the end
         self._progress: Progress | None = call.progress
         if call.progress:
             call.progress = self._report
@@ -43,7 +44,7 @@ class OpenCall:
         self._expiry: asyncio.TimerHandle | None = None
         request_hold = memory.current()
         memory.work_for(self._hold)
-        self._task = tasks.spawn(work, expected=(Exception,))
+        self._task = tasks.spawn(work, expected=(Exception,), loop=self._loop)
         memory.work_for(request_hold)
         self._task.add_done_callback(self._ended)
 
@@ -53,9 +54,9 @@ class OpenCall:
 
     def ask(self, question: Message) -> asyncio.Future[Message | None]:
         """The user's answer, or None if the request ends first."""
-        answer: asyncio.Future[Message | None] = self._task.get_loop().create_future()
+        answer: asyncio.Future[Message | None] = self._loop.create_future()
         self.questions[f"question-{next(self._keys)}"] = (question, answer)
-        self._news.set()
+        self._wake()
         return answer
 
     async def result(self, call: Call, dialogue: Dialogue) -> Reply:
@@ -69,8 +70,9 @@ class OpenCall:
                 answer.set_result(response)
         try:
             while not (self.questions or self._task.done()):
-                self._news.clear()
-                await self._news.wait()
+                if self._news.done():
+                    self._news = self._loop.create_future()
+                await self._news
         except asyncio.CancelledError:
             self.close()
             raise
@@ -98,7 +100,7 @@ class OpenCall:
         except HttpError as error:
             self.close()
             raise failure_of(error).replace(blame=Blame.NOBODY, delivery=Delivery.UNKNOWN) from None
-        self._expiry = self._task.get_loop().call_later(_ABANDONED_AFTER_S, self.close)
+        self._expiry = self._loop.call_later(_ABANDONED_AFTER_S, self.close)
 
     def _resume(self) -> None:
         self._hold.resume()
@@ -109,12 +111,16 @@ class OpenCall:
         if self._progress:
             self._progress(update)
 
+    def _wake(self) -> None:
+        if not self._news.done():
+            self._news.set_result(None)
+
     def _ended(self, _: object) -> None:
         for _, answer in self.questions.values():
             if not answer.done():
                 answer.set_result(None)
         self.questions.clear()
-        self._news.set()
+        self._wake()
 
 
 async def serve_round(
