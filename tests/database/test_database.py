@@ -1,7 +1,9 @@
 """The database, on SQLite and on PostgreSQL."""
 
 import asyncio
+import os
 import stat
+import time
 
 import pytest
 import sqlalchemy as sa
@@ -92,6 +94,20 @@ async def test_a_watcher_learns_of_changes_even_to_a_file_made_later(connect, da
     await changes.poll()
     await changes.poll()
     assert len(seen) == 2
+
+
+async def test_sqlite_needs_no_poll_until_any_process_writes(connect, postgres_url, tmp_path):
+    reader, writer = connect(None), connect(None)
+    await writer.run(count)
+    read_at = time.monotonic()
+    assert not reader.is_unchanged(read_at)  # that commit might not have been visible yet
+    [log] = tmp_path.glob("*/cordis.db-wal")
+    os.utime(log, (0, 0))
+    assert reader.is_unchanged(read_at)
+    assert not reader.is_unchanged(read_at - 60)
+    assert not connect(postgres_url).is_unchanged(read_at)
+    await writer.run(count)
+    assert not reader.is_unchanged(read_at)
 
 
 async def test_an_outage_is_one_error_and_one_log_line(connect, postgres, postgres_url, caplog):

@@ -84,10 +84,15 @@ class Changes:
             await asyncio.Event().wait()
 
     async def _follow(self, watch: Watch) -> None:
+        read_at = -math.inf
         while True:
             await asyncio.sleep(POLL_S)
+            if self._database.is_unchanged(read_at):
+                watch.current_at = time.monotonic()
+                continue
             with contextlib.suppress(DatabaseError):  # it has been logged
                 await self.catch_up(watch)
+                read_at = watch.current_at
 
 
 def _counter(topic: str, connection: "Connection") -> int:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -25,6 +26,8 @@ FILE_NAME = "cordis.db"
 _WRITERS, _READERS = 8, 3
 _CONNECTIONS = _WRITERS + _READERS
 _TIMEOUT_S = 15
+_COMMIT_S = 2  # from SQLite's last write to its log until readers see that, as a rule
+_MAX_UNREAD_S = 10
 
 
 class Database:
@@ -55,6 +58,19 @@ class Database:
     def may_have_data(self) -> bool:
         """While this is false, there is nothing to read, and reading would create the file."""
         return self.is_shared or self._engine is not None or os.path.exists(self._path)
+
+    def is_unchanged(self, read_at: float) -> bool:
+        """Whether a poll can be left out, given the monotonic time at which the last one began.
+
+        A read takes a thread, and so delays calls. SQLite's log shows any process's writes.
+        """
+        unread_s = time.monotonic() - read_at
+        if self.is_shared or unread_s > _MAX_UNREAD_S:
+            return False
+        try:
+            return os.path.getmtime(f"{self._path}-wal") + _COMMIT_S < time.time() - unread_s
+        except OSError:
+            return False
 
     async def run(self, work: Work[T]) -> T:
         """Runs `work(connection)` in one transaction, in a thread.

@@ -12,7 +12,7 @@ from cordis_harness.core.failure import Failure
 from cordis_harness.database.cipher import CannotDecrypt, Cipher
 from cordis_harness.database.engine import insert
 from cordis_harness.database.tables import run_heartbeats, run_usage, runs
-from cordis_harness.runs.record import UNFINISHED, Payload, Run, Summary
+from cordis_harness.runs.record import NEVER, UNFINISHED, Payload, Run, Summary
 from cordis_protocol import json_codec
 
 T = TypeVar("T")
@@ -51,6 +51,7 @@ _UNFINISHED = (
     .where(runs.c.status.in_(UNFINISHED))
     .group_by(runs.c.status)
 )
+_NEXT_DUE = sa.select(sa.func.min(runs.c.due_at))
 _DUE = sa.select(*_LIGHT).where(runs.c.due_at <= sa.bindparam("now")).order_by(runs.c.due_at)
 
 
@@ -161,6 +162,10 @@ class Store:
         return [
             self._run(row) for row in connection.execute(_DUE.limit(limit), {"now": time.time()})
         ]
+
+    def next_due(self, connection: sa.Connection) -> float:
+        due_at = connection.execute(_NEXT_DUE).scalar()
+        return NEVER if due_at is None else float(due_at)
 
     def beat(self, connection: sa.Connection, gateway: str, beat: int | None) -> None:
         """None removes the gateway's heartbeat."""

@@ -83,7 +83,7 @@ class Takeover:
 
     async def run(self) -> None:
         while True:
-            if self._storage.database.may_have_data:
+            if self._storage.database.may_have_data and not self._is_idle():
                 with contextlib.suppress(DatabaseError):  # it has been logged
                     await self._beat()
                     await self._look()
@@ -93,6 +93,10 @@ class Takeover:
         """Removes its heartbeat, if it has handed all its runs on."""
         with contextlib.suppress(DatabaseError, TimeoutError):
             await asyncio.wait_for(self._beat(), _TICK_S)
+
+    def _is_idle(self) -> bool:
+        has_runs = self._executor.executions or self._since or self._dead or self._is_beating
+        return not has_runs and self._storage.database.is_unchanged(self._looked_at or -math.inf)
 
     async def _beat(self) -> None:
         beat = next(self._beats) if self._executor.executions else None
@@ -142,7 +146,7 @@ class Upkeep:
     def __init__(self, parts: Parts, executor: Executor) -> None:
         self._parts, self._storage, self._executor = parts, parts.storage, executor
         self._has_erased = True  # a crash may have come first
-        self._scrubbed_at = -math.inf
+        self._scrubbed_at = self._looked_at = self._next_due = -math.inf
 
     async def run(self) -> None:
         has_work = self._executor.has_work
@@ -156,7 +160,13 @@ class Upkeep:
                 await asyncio.wait_for(has_work.wait(), _TICK_S)
 
     async def _do_what_is_due(self) -> None:
-        due = await self._storage.read(lambda store, db: store.due(db, _MAX_DUE))
+        if time.time() < self._next_due and self._storage.database.is_unchanged(self._looked_at):
+            return
+        began = time.monotonic()
+        due, self._next_due = await self._storage.read(
+            lambda store, db: (store.due(db, _MAX_DUE), store.next_due(db))
+        )
+        self._looked_at = began
         for run in due:
             if run.status == "waiting" and time.time() < run.expires_at:
                 await self._notify_soon(run)
