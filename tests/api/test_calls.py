@@ -114,6 +114,10 @@ def test_a_form_that_is_cut_short_is_refused(gateway):
     body = b'--x\r\nContent-Disposition: form-data; name="method"\r\n\r\necho\r\n--x\r\nCont'
     headers = {"content-type": "multipart/form-data; boundary=x"}
     assert kind(gateway.http.post(CALL, content=body, headers=headers)) == "parse_error"
+    unbounded = gateway.http.post(
+        CALL, content=body, headers={"content-type": "multipart/form-data"}
+    )
+    assert "names no boundary" in unbounded.json()["error"]["message"]
 
 
 def test_a_callers_trace_is_continued(gateway):

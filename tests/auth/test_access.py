@@ -173,6 +173,7 @@ def test_cors_admits_only_listed_origins(gateway):
         response = gateway.call("read", headers={"origin": ORIGIN, **bearer(key)})
         assert response.status_code == status
         assert response.headers["access-control-allow-origin"] == ORIGIN
+        assert "idempotent-replayed" in response.headers["access-control-expose-headers"]
     for origin in ("https://other.example", ORIGIN + ".other.example", "null"):
         assert gateway.call("read", headers={"origin": origin}).status_code == 403
 

@@ -167,15 +167,16 @@ def _form_parts(body: bytes, content_type: str) -> list[tuple[str, bytes, bool]]
         in_memory: io.BytesIO = file.file_object
         add(file.field_name, in_memory.getvalue(), is_file=True)
 
+    boundary = python_multipart.multipart.parse_options_header(content_type)[1].get(b"boundary")
+    if not boundary:  # as when the header is set by hand
+        raise Failure("parse_error", "Parse error: the form's Content-Type names no boundary")
     try:
         parser = python_multipart.FormParser(
             "multipart/form-data",
             lambda field: add(field.field_name, field.value or b"", is_file=False),
             on_file,
             lambda: ended.append(True),
-            boundary=python_multipart.multipart.parse_options_header(content_type)[1].get(
-                b"boundary"
-            ),
+            boundary=boundary,
             config={"MAX_MEMORY_FILE_SIZE": len(body) + 1},
         )
         parser.write(body)

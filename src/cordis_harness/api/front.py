@@ -25,6 +25,7 @@ log = logging.getLogger("cordis.api")
 _NOBODY = Caller("nobody", allow=())
 _FOLLOW_EVERY = 512 * 1024  # bytes of answers, on average
 _ANSWER_OVERHEAD = 1024
+_EXPOSED = "retry-after, www-authenticate, location, idempotent-replayed"
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 
 
@@ -133,7 +134,7 @@ class FrontDoor:
             return False
         request.reply_headers = [
             ("access-control-allow-origin", origin),
-            ("access-control-expose-headers", "retry-after, www-authenticate, location"),
+            ("access-control-expose-headers", _EXPOSED),
             ("vary", "origin"),
         ]
         return True
