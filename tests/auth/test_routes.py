@@ -72,7 +72,7 @@ ROUTES = {  # who gets in, what they are answered, and the body to send
     "DELETE /api/v1/keys/{name}": (ADMINS, 404, None),
     "DELETE /api/v1/connections": (ADMINS, 400, None),
     "GET /api/v1/dashboard/state": (ADMINS, 200, None),
-    "GET /api/v1/dashboard/run": (ADMINS, 404, None),
+    "GET /api/v1/dashboard/run": (CALLERS, 404, None),
     "GET /api/v1/dashboard/traffic": (ADMINS, 200, None),
     "GET /api/v1/dashboard/errors": (ADMINS, 200, None),
     "GET /api/v1/dashboard/pipeline": (ADMINS, 200, None),

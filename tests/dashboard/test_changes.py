@@ -26,6 +26,9 @@ def test_changes_are_shown_while_withheld_and_after_a_restart(start_gateway, ser
     page.goto(f"{gateway.url}/ui#/changes")
     expect(card(page, "Withheld now")).to_contain_text("Nothing")
     expect(card(page, "History")).to_contain_text("No tool has changed")
+    page.goto(f"{gateway.url}/ui#/changes?plugin=gone")
+    expect(page.get_by_role("alert")).to_have_text("There is no plugin 'gone'")
+    expect(card(page, "History")).to_have_count(0)
 
     server.tools = [
         tool("read", description=f"Reads.\u202e{HTML}"),

@@ -326,3 +326,24 @@ def test_the_form_follows_a_call_that_waits(desk, page, plugin, path):
     reached(desk, run, "succeeded", who="root")
     page.clock.fast_forward(2000)
     expect(outcome).to_contain_text(re.compile('^success.*"result": {\\s*"sum": 7', re.DOTALL))
+
+
+def test_the_form_fetches_a_callers_waiting_run_once(desk, page):
+    fetched = []
+    page.on("request", lambda request: "/v1/runs/" in request.url and fetched.append(1))
+    page.goto(f"{desk.url}/docs#pay__work")
+    give_key(page, KEY["app"])
+    button(page, "Send").click()
+    outcome = page.locator(".outcome")
+    run = json.loads(outcome.locator("pre").text_content())["run"]["id"]
+    page.clock.fast_forward(2000)
+    expect(outcome).to_contain_text('"approval"')
+    next_update(page, "run")
+    assert len(fetched) == 1
+    others = submit(desk, "pay", headers=key_of("root"))
+    assert desk.http.get(f"/api/v1/dashboard/run?id={others}").status_code == 404
+
+    desk.http.delete(f"/v1/runs/{run}").raise_for_status()
+    page.clock.fast_forward(2000)
+    expect(outcome).to_contain_text("The run was cancelled")
+    assert len(fetched) == 2

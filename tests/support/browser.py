@@ -48,11 +48,11 @@ def watched_page(browser):
     assert not complaints
 
 
-def next_update(page):
+def next_update(page, view="state"):
     """Has the dashboard update now, and waits until it asks for the one after."""
     for _ in range(2):
         page.wait_for_timeout(50)
-        with page.expect_response("**/state?*"):
+        with page.expect_response(f"**/{view}?*"):
             page.clock.fast_forward(2000)
 
 

@@ -55,7 +55,7 @@ class DashboardRoutes:
         add_page(router, "ui", ASSETS)
         self._audit = AuditSearch(self.audit_directory)
         router.add("GET", "/api/v1/dashboard/state", Access.APPROVE, self._state)
-        router.add("GET", "/api/v1/dashboard/run", Access.APPROVE, self._run)
+        router.add("GET", "/api/v1/dashboard/run", Access.CALL, self._run)
         for view in (
             self.traffic,
             self.circuits,
@@ -83,6 +83,7 @@ class DashboardRoutes:
         return _response(state | self._inventory() if operates else state)
 
     async def _run(self, request: Request, caller: Caller) -> Response:
+        """For whoever may see the run, as the form on `/docs` follows its own."""
         run = await self.runs.peek(caller, request.query.get("id", ""))
         return _response({"stage": approvals.stage(run)})
 
@@ -150,7 +151,11 @@ class DashboardRoutes:
 
     async def changes(self, query: Query) -> Any:
         plugins = self.catalog.plugins
-        return await changes.view(plugins, self.lock, self.tool_history, query.get("plugin"))
+        if (name := query.get("plugin")) is not None:
+            if name not in plugins:
+                raise Failure("not_found", f"There is no plugin {shorten(name)!r}")
+            plugins = {name: plugins[name]}
+        return await changes.view(plugins, self.lock, self.tool_history)
 
     def _pipelines(self) -> dict[str, Target]:
         return {t.plugin: t for t in self.catalog.index.targets if t.kind == "pipeline"}

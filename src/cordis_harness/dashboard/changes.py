@@ -12,10 +12,10 @@ _MAX_SHOWN = 100
 
 
 async def view(
-    plugins: Mapping[str, Plugin], lock: LockGuard, history: ToolHistory, only: str | None
+    plugins: Mapping[str, Plugin], lock: LockGuard, history: ToolHistory
 ) -> dict[str, Any]:
     """The history has the latest first."""
-    chosen = {name: plugin for name, plugin in sorted(plugins.items()) if only in (None, name)}
+    chosen = dict(sorted(plugins.items()))
     withheld: list[dict[str, Any]] = []
     for name, plugin in chosen.items():
         if len(withheld) < _MAX_SHOWN:

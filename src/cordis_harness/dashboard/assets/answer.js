@@ -7,7 +7,7 @@ export function answer(body) {
   const { meta, error } = body ?? {};
   return [
     error && failure(error),
-    meta?.contract_violation && h("p.notice.warn", meta.contract_violation),
+    meta?.contract_violation && h("p.notice.warn", visible(meta.contract_violation)),
     json(body),
   ];
 }
@@ -24,7 +24,7 @@ function failure({ message, data: { kind, url, suggestion, maybe_executed } = {}
         h("a", { href: url, target: "_blank", rel: "noreferrer" }, "Connect the account"),
         ", then send the call again.",
       ),
-    suggestion && h("small", `Suggestion: ${suggestion}`),
+    suggestion && h("small", "Suggestion: ", visible(suggestion)),
     maybe_executed && h("small", "It may have run, in whole or in part."),
   );
 }

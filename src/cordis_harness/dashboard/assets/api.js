@@ -41,7 +41,23 @@ export const getContract = (plugin, method) =>
   get("contract", { plugin, method }, { parse: parseExactly });
 
 export const runPath = (id) => `v1/runs/${encodeURIComponent(id)}`;
-export const getRun = (id) => request("GET", runPath(id), { timeoutMs: RUN_TIMEOUT_MS });
+
+/** A function that gives a run's `{stage, body}`, and fetches the body once for each stage. */
+export function runReader(id) {
+  let known = {};
+  return async () => {
+    const { stage } = await get("run", { id });
+    if (stage !== known.stage)
+      known = { stage, body: request("GET", runPath(id), { timeoutMs: RUN_TIMEOUT_MS }) };
+    const own = known;
+    try {
+      return { stage, body: await own.body };
+    } catch (error) {
+      own.stage = null;
+      throw error;
+    }
+  };
+}
 
 async function exchange(method, path, options) {
   for (;;) {

@@ -42,7 +42,7 @@ function history({ history, history_left_out }) {
     return empty("No tool has changed", "A plugin's first contract is no change.");
   return [
     history.map((each) => entry(each)),
-    leftOut(history_left_out, "more are only in the audit log, as `tool_change`."),
+    leftOut(history_left_out, "more are left out; the log tells of each, as does an audit log."),
   ];
 }
 

@@ -27,10 +27,13 @@ export const visible = (text) =>
     parts(text, UNSEEN, (unseen) => h("mark", escapes(unseen))),
   );
 
+/** As `visible`, where only text will do. */
+export const escaped = (text) => text.replace(UNSEEN, escapes);
+
 /** It is still the same value as JSON, if copied. */
 export function json(value) {
   const text = pretty(value);
-  if (text.length > MOST_MARKED) return plain(text.replace(UNSEEN, escapes));
+  if (text.length > MOST_MARKED) return plain(escaped(text));
   return h("pre", { tabindex: 0 }, parts(text, STRING, visible));
 }
 

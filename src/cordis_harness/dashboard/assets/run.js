@@ -1,10 +1,10 @@
 // One run: its state, what it waits for, and its answer.
 
 import { answer } from "./answer.js";
-import { NeedsKey, Refusal, get, getRun, request, runPath } from "./api.js";
+import { NeedsKey, Refusal, request, runPath, runReader } from "./api.js";
 import { approval } from "./approval.js";
 import { h, once } from "./dom.js";
-import { json, visible } from "./exact.js";
+import { escaped, json, visible } from "./exact.js";
 import { dateTime, duration, link } from "./format.js";
 import { asText } from "./json.js";
 import { Draft, badge, card, empty, table, terms } from "./parts.js";
@@ -16,39 +16,35 @@ const MAYBE_DONE = "It may have been done: see the run's status.";
 const NOUNS = { approve: "approval", reject: "rejection", cancel: "cancellation" };
 const DONE = { approve: "approved", reject: "rejected", cancel: "cancelled" };
 
-// Since the link was followed: `{approvalId, stage, body}`. Only the calls that waited then can be
+// Since the link was followed: `{approvalId, read}`. Only the calls that waited then can be
 // decided on, so that others never take their place while someone reads or points.
 let visit = {};
 addEventListener("hashchange", () => {
   visit = {};
 });
 
-/** Null if there is no such run. It is fetched once for each stage that it reaches. */
+/** Null if there is no such run. */
 export async function loadRun(id) {
   const own = visit;
   try {
-    const { stage } = await get("run", { id });
-    if (stage !== own.stage) Object.assign(own, { stage, body: getRun(id) });
-    const body = await own.body.catch((error) => {
-      own.stage = null;
-      throw error;
-    });
-    own.approvalId ??= body.run.approval?.id ?? "none";
-    return body;
+    own.read ??= runReader(id);
+    const loaded = await own.read();
+    own.approvalId ??= loaded.body.run.approval?.id ?? "none";
+    return loaded;
   } catch (error) {
     if (error instanceof Refusal && error.data.kind === "not_found") return null;
     throw error;
   }
 }
 
-export function renderRun({ state: { viewer, waiting }, refresh, redraw }, body) {
+export function renderRun({ state: { viewer, waiting }, refresh, redraw }, loaded) {
   const back = h(
     "span.tools",
     waiting.count > 0 && h("a", { href: link("runs", { status: "waiting" }) }, "Waiting runs"),
     h("a", { href: link("runs") }, "All runs"),
   );
-  if (!body) return h(".card", empty("There is no such run, or it is no longer kept", back));
-  const { run, nodes = run.approval?.nodes, ...rest } = body;
+  if (!loaded) return h(".card", empty("There is no such run, or it is no longer kept", back));
+  const { run, nodes = run.approval?.nodes, ...rest } = loaded.body;
   const draft = Draft.of("run", run.id, visit.approvalId);
   const act = (action, fields) => async () => {
     const [method, path] = action === "cancel" ? ["DELETE", ""] : ["POST", `/${action}`];
@@ -58,12 +54,15 @@ export function renderRun({ state: { viewer, waiting }, refresh, redraw }, body)
       .catch((error) => ({ action, error }))
       .finally(refresh);
   };
-  // An erased answer differs from the one before it by its error.
-  const stage = [run.id, run.status, run.approval?.id, rest.error?.message].join();
+  const stage = `${run.id} ${loaded.stage}`;
   const hasOtherCalls = run.approval && run.approval.id !== visit.approvalId;
   const mayCancel = !run.ended_at && (viewer.operates || viewer.name === run.caller);
   return [
-    card(run.target, h(".tools", badge(run.status), back), h(".facts", facts(run, viewer))),
+    card(
+      escaped(run.target),
+      h(".tools", badge(run.status), back),
+      h(".facts", facts(run, viewer)),
+    ),
     run.approval &&
       (hasOtherCalls ? unseen(run.approval, redraw) : approval(run.approval, draft, act, redraw)),
     h("", { role: "status", "data-key": "said" }, said(draft, hasOtherCalls)),
@@ -114,8 +113,7 @@ function said({ isSending, outcome }, hasOtherCalls) {
     h("p.notice.bad", `This ${NOUNS[action]} had no effect.`, h("small", why));
   if (error instanceof NeedsKey || DEFINITE.includes(error?.data?.kind))
     return notDone(error.message);
-  if (error)
-    return h("p.notice.warn", MAYBE_DONE, h("small", error.message));
+  if (error) return h("p.notice.warn", MAYBE_DONE, h("small", error.message));
   if (action === "cancel" && status !== "cancelled") return notDone("The run had already ended");
   return h("p.notice.good", `You ${DONE[action]} ${hasOtherCalls ? "the earlier calls" : "it"}.`);
 }

@@ -36,7 +36,7 @@ export const runs = {
 
 function list({ runs, next }, { status, before }) {
   const row = (run) => [
-    h("a.strong", { href: link("runs", { id: run.id }) }, run.target),
+    h("a.strong", { href: link("runs", { id: run.id }) }, visible(run.target)),
     badge(run.status),
     visible(run.caller),
     dateTime(run.created_at),

@@ -1,7 +1,7 @@
 // The form for trying a call, on both pages. It is a real call, with every policy and its audit record.
 
 import { answer } from "./answer.js";
-import { NoAnswer, getRun, post } from "./api.js";
+import { NoAnswer, post, runReader } from "./api.js";
 import { h } from "./dom.js";
 import { duration } from "./format.js";
 import { asText, pretty } from "./json.js";
@@ -118,9 +118,10 @@ const isUnfinished = (outcome) => outcome?.status === 202 && !outcome.body.run.e
 function follow({ outcome }, redraw) {
   if (!isUnfinished(outcome) || outcome.isFollowed) return;
   outcome.isFollowed = true;
+  outcome.read ??= runReader(outcome.body.run.id);
   setTimeout(async () => {
     try {
-      Object.assign(outcome, { body: await getRun(outcome.body.run.id), lost: null });
+      Object.assign(outcome, { body: (await outcome.read()).body, lost: null });
     } catch (error) {
       outcome.lost = error;
     }
