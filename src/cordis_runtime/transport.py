@@ -34,9 +34,10 @@ RESEND_WAITS_S = (0, 0.002, 0.01, 0.04)  # for a request that was turned back
 _UNWRITTEN = re.compile(
     r"client error \((Canceled\)|ChannelClosed\)|SendRequest\): channel closed|Connect\).*cancel)"
 )
+_OS_ERROR = re.compile(r"\(os error (\d+)\)$")
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 _CLIENT_CERTIFICATE_REFUSED = re.compile(r"fatal alert: (\w*Certificate\w*|UnknownCA)$")
-_CONNECT_PROBLEMS = {
+_TLS_PROBLEMS = {
     "CaUsedAsEndEntity": "its TLS certificate is marked as an authority's, as `openssl req -x509` "
     "does by default; make it again with `-addext basicConstraints=critical,CA:FALSE`",
     "UnsupportedCertVersion": "its TLS certificate is of X.509 version 1; make it again with a "
@@ -47,7 +48,6 @@ _CONNECT_PROBLEMS = {
     "certificate": "its TLS certificate is not trusted; {setting} must hold the authority that "
     "signed it",
     "InvalidContentType": "it does not speak TLS; try http://",
-    "dns error": "its name does not resolve",
 }
 
 
@@ -66,29 +66,40 @@ def was_turned_back(error: BaseException) -> bool:
     """Whether the request certainly did not run, although the server takes connections."""
     if isinstance(error, pyqwest.StreamError):
         return error.code == pyqwest.StreamErrorCode.REFUSED_STREAM
-    return isinstance(error, ConnectionAbortedError) or bool(_UNWRITTEN.match(_cause(error)))
+    return isinstance(error, ConnectionAbortedError) or bool(_UNWRITTEN.match(_text(error)))
 
 
 def is_out_of_resources(error: BaseException) -> bool:
     """Whether this process could not open a socket."""
-    causes = tuple(f"(os error {number})" for number in _EXHAUSTED)
-    return isinstance(error, ConnectionError) and _cause(error).endswith(causes)
+    cause = _why_unconnected(error)
+    return cause is not None and cause.errno in _EXHAUSTED
 
 
 def refuses_client_certificate(error: BaseException) -> bool:
     """TLS 1.3 says so only after the handshake, but before the server has read a request."""
-    return bool(_CLIENT_CERTIFICATE_REFUSED.search(_cause(error)))
+    return bool(_CLIENT_CERTIFICATE_REFUSED.search(_text(error)))
 
 
 def connect_problem(error: BaseException, ca_setting: str) -> str | None:
     """Why no connection was made, if there is more to say than that the server is not there."""
-    cause = _cause(error) if isinstance(error, ConnectionError) else ""
-    found = (problem for sign, problem in _CONNECT_PROBLEMS.items() if sign in cause)
+    if isinstance(_why_unconnected(error), socket.gaierror):
+        return "its name does not resolve"
+    text = _text(error) if isinstance(error, ConnectionError) else ""
+    found = (problem for sign, problem in _TLS_PROBLEMS.items() if sign in text)
     return next(found, "").format(setting=ca_setting) or None
 
 
-def _cause(error: BaseException) -> str:
-    """The error's text after the URL, which has no spaces but may hold any of a caller's words."""
-    if isinstance(cause := error.__cause__, OSError):  # ours, said as pyqwest would
-        return "dns error" if isinstance(cause, socket.gaierror) else f"(os error {cause.errno})"
+def _why_unconnected(error: BaseException) -> OSError | None:
+    """The system's error behind a failure to connect. pyqwest tells of it only in words."""
+    if not isinstance(error, ConnectionError):
+        return None
+    if isinstance(error.__cause__, OSError):
+        return error.__cause__
+    if found := _OS_ERROR.search(text := _text(error)):
+        return OSError(int(found[1]), text)
+    return socket.gaierror() if "dns error" in text else None
+
+
+def _text(error: BaseException) -> str:
+    """pyqwest's words after the URL, which has no spaces but may hold any of a caller's words."""
     return str(error).partition("): ")[2]
