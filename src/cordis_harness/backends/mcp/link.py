@@ -35,7 +35,6 @@ class Link(ABC):
     credentials: Credentials
     is_reachable = True  # false while no request gets as far as the server
     is_common = False  # it serves every caller, on the ground that the server keeps no state
-    _is_sse = False  # it speaks HTTP+SSE, whose stream is a session
     sends_tokens = False  # its plugin has `credentials`
     account: Account | None = None  # whose token goes with a request that is no call's
     era: str | None = None  # the one to speak, if the server has both
@@ -80,7 +79,7 @@ class Link(ABC):
     @property
     def keeps_state(self) -> bool:
         """Whether a remote server has given it a session."""
-        return self._is_sse or (self.session is not None and bool(self.session.id))
+        return bool(self.session and self.session.id)
 
     @property
     def is_opening(self) -> bool:

@@ -49,6 +49,12 @@ class SseFallbackLink(HttpLink):
     """Speaks Streamable HTTP, or HTTP+SSE to a server that refuses that."""
 
     _stream: _Stream | None = None
+    _is_sse = False
+
+    @property
+    def keeps_state(self) -> bool:
+        """A stream of HTTP+SSE is a session too."""
+        return self._is_sse or bool(self.session and self.session.id)
 
     async def _open(self) -> Session:
         if self._stream:
