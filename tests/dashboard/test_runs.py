@@ -328,7 +328,7 @@ def test_the_form_follows_a_call_that_waits(desk, page, plugin, path):
     expect(outcome).to_contain_text(re.compile('^success.*"result": {\\s*"sum": 7', re.DOTALL))
 
 
-def test_the_form_fetches_a_callers_waiting_run_once(desk, page):
+def test_the_form_fetches_a_waiting_run_once_and_follows_it_past_an_outage(desk, page):
     fetched = []
     page.on("request", lambda request: "/v1/runs/" in request.url and fetched.append(1))
     page.goto(f"{desk.url}/docs#pay__work")
@@ -343,6 +343,12 @@ def test_the_form_fetches_a_callers_waiting_run_once(desk, page):
     others = submit(desk, "pay", headers=key_of("root"))
     assert desk.http.get(f"/api/v1/dashboard/run?id={others}").status_code == 404
 
+    outage = {"error": {"message": "No database", "data": {"kind": "unavailable"}}}
+    page.route("**/run?*", lambda route: route.fulfill(status=503, json=outage))
+    page.wait_for_timeout(50)
+    page.clock.fast_forward(2000)
+    expect(outcome).to_contain_text("Its state cannot be read: No database")
+    page.unroute_all()
     desk.http.delete(f"/v1/runs/{run}").raise_for_status()
     page.clock.fast_forward(2000)
     expect(outcome).to_contain_text("The run was cancelled")

@@ -1,7 +1,7 @@
 // The form for trying a call, on both pages. It is a real call, with every policy and its audit record.
 
 import { answer } from "./answer.js";
-import { NoAnswer, post, runReader } from "./api.js";
+import { NeedsKey, NoAnswer, post, runReader } from "./api.js";
 import { h } from "./dom.js";
 import { duration } from "./format.js";
 import { asText, pretty } from "./json.js";
@@ -125,8 +125,9 @@ function follow({ outcome }, redraw) {
     } catch (error) {
       outcome.lost = error;
     }
-    // Asking again would not change a refusal.
-    outcome.isFollowed = Boolean(outcome.lost) && !(outcome.lost instanceof NoAnswer);
+    // Asking again would not change these two.
+    const { lost } = outcome;
+    outcome.isFollowed = lost instanceof NeedsKey || lost?.data?.kind === "not_found";
     redraw();
   }, FOLLOW_MS);
 }
