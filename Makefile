@@ -8,7 +8,7 @@ demo: $(INSTALLED)
 	$(BIN)/cordis demo
 
 test: .venv/.test-tools
-	$(BIN)/pytest -q -n 4 $(ARGS)
+	$(BIN)/pytest -q -n 4 --dist worksteal $(ARGS)
 
 lint: .venv/.test-tools
 	$(BIN)/ruff check .

@@ -1,4 +1,6 @@
+import gc
 import itertools
+import os
 import sys
 from pathlib import Path
 
@@ -13,13 +15,23 @@ from tests.support.processes import Process, listens
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# Many container images turn the bytecode cache off, and each of the suite's thousand processes
+# would then compile the package again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+
+
+def pytest_collection_finish():
+    """Thousands of tests and their imports live to the end, so the collector need not walk them."""
+    gc.freeze()
+
 
 @pytest.fixture
 def start_gateway(tmp_path, request):
     """`start_gateway(config)`, or `start_gateway(plugin_entry, ..., other_key=...)`."""
     directories = (tmp_path / f"gateway{n}" if n else tmp_path for n in itertools.count())
 
-    def start(*given, directory=None, env=None, key=None, verify=True, ready=True, **sections):
+    def start(*given, directory=None, env=None, key=None, verify=None, ready=True, **sections):
         is_whole = len(given) == 1 and not (isinstance(given[0], dict) and "name" in given[0])
         config = given[0] if is_whole else {"plugins": list(given), **sections}
         directory = directory or next(directories)

@@ -14,6 +14,7 @@ from authlib.oauth2.rfc7636 import create_s256_code_challenge
 
 from cordis_runtime.serving import free_port
 from tests.auth.test_sign_in import installed
+from tests.support.clients import local_client
 from tests.support.processes import Process, listens, needs
 
 PEERS = Path(__file__).parent / "peers"
@@ -39,7 +40,7 @@ class Issuer(Process):
         self.url = f"http://127.0.0.1:{port}"
         command = [needs("node"), PEERS / "issuer.mjs", installed("oidc-provider"), port]
         super().__init__(command, directory / f"issuer{port}.log")
-        self.http = httpx.Client(base_url=self.url, trust_env=False, timeout=60)
+        self.http = local_client(base_url=self.url)
         self.wait_until(lambda: listens(port))
 
     def control(self, **changes):
@@ -106,7 +107,7 @@ class Visitor:
     """A browser with no screen, whose person signs in everywhere as `name`, and agrees."""
 
     def __init__(self, name, key=None):
-        self.name, self.key, self.http = name, key, httpx.Client(trust_env=False, timeout=60)
+        self.name, self.key, self.http = name, key, local_client()
 
     def open(self, url, until=None):
         """Gives the last page; or, without opening it, the first URL whose path ends in `until`."""

@@ -6,10 +6,10 @@ import sys
 import time
 
 import h2.connection
-import httpx
 import jwt
 
 from cordis_runtime.serving import free_port
+from tests.support.clients import local_client
 from tests.support.processes import Process, listens
 
 SECRET = "k" * 32
@@ -31,7 +31,7 @@ class Plugin(Process):
         super().__init__([sys.executable, script], log_directory / f"{self.port}.log", env=env)
         self.wait_until(lambda: listens(self.port))
         self.url = f"http://127.0.0.1:{self.port}"
-        self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
+        self.http = local_client(base_url=self.url)
 
     def call(self, method, params=None, headers=None):
         return self.http.post("/", json=request(method, params), headers=headers).json()

@@ -5,9 +5,8 @@ import shutil
 import subprocess
 from base64 import b64encode
 
-import httpx
-
 from cordis_runtime.serving import free_port
+from tests.support.clients import local_client
 from tests.support.processes import Process, listens, needs
 
 
@@ -19,7 +18,7 @@ class Server:
         self.options = options
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
-        self.http = httpx.Client(base_url=self.url, trust_env=False, timeout=30)
+        self.http = local_client(base_url=self.url, timeout=30)
         self.start()
 
     def start(self, *, empty=False):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import httpx
 
+from tests.support.clients import local_client
 from tests.support.processes import CORDIS, Process, cordis
 
 TOOLBOX = {"name": "toolbox", "path": str(Path(__file__).parent / "toolbox")}
@@ -14,7 +15,7 @@ TOOLBOX = {"name": "toolbox", "path": str(Path(__file__).parent / "toolbox")}
 class Gateway(Process):
     """`config` is a dict, which gets a free port, or the YAML text itself."""
 
-    def __init__(self, directory, config, *, env=None, key=None, verify=True, ready=True):
+    def __init__(self, directory, config, *, env=None, key=None, verify=None, ready=True):
         self.directory = Path(directory)
         self.directory.mkdir(parents=True, exist_ok=True)
         self.config_file = self.directory / "harness.yaml"
@@ -27,11 +28,9 @@ class Gateway(Process):
             found = self.wait_until(lambda: re.search(r'"url":"(.*?)"', self.output))
             self.url = found[1].replace("0.0.0.0", "127.0.0.1")
             self.port = int(self.url.rpartition(":")[2])
-            self.http = httpx.Client(
+            self.http = local_client(
                 base_url=self.url,
                 headers={"authorization": f"Bearer {key}"} if key else {},
-                timeout=60,
-                trust_env=False,
                 verify=verify,
                 limits=httpx.Limits(max_connections=None),
             )
