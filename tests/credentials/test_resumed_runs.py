@@ -12,6 +12,8 @@ NODES = "nodes: [{id: r, capability: read}, {id: w, capability: write}, {id: me,
 PIPELINES = {
     "then_me": NODES + "\nedges: [{from: w, to: me}]",
     "me_first": NODES + "\nedges: [{from: me, to: w}]",
+    "each_first": NODES.replace("me}", "me, for_each: [1, 2]}") + "\nedges: [{from: me, to: w}]",
+    "skipped": NODES.replace("me}", "me, condition: 'false'}"),
     "me": "nodes: [{id: who, capability: api/whoami}]",
 }
 
@@ -95,10 +97,11 @@ def test_a_token_that_no_longer_serves_stops_the_run_before_it_writes(
     assert not shop.hits
 
 
-def test_a_run_that_is_past_its_exchanges_needs_no_token(gateway, issuer):
+@pytest.mark.parametrize("pipeline", ["me_first", "each_first", "skipped"])
+def test_a_run_that_is_past_its_exchanges_needs_no_token(gateway, issuer, pipeline):
     issuer.control(ttl=1)
     token = issuer.token_of("eve", "urn:cordis")
     issuer.control(ttl=3600)
-    run = waiting(gateway, "me_first", token)
+    run = waiting(gateway, pipeline, token)
     time.sleep(1)
     assert approved(gateway, run).json()["run"]["status"] == "succeeded"

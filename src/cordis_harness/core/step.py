@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from cordis_harness.core.call import Call
 
 ENDED = "ended"  # the note after which nothing is recalled of the steps within that one
+TOOK = "duration_ms"  # the note of every node that has ended, with or without a call of its own
 
 
 class Step(Protocol):

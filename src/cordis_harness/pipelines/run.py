@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from cordis_harness.core.call import Call, Reply, Service
 from cordis_harness.core.events import Events, NodeNotCalled
 from cordis_harness.core.failure import Delivery, Failure
+from cordis_harness.core.step import TOOK
 from cordis_harness.expressions.expression import LeftOutError, fill
 from cordis_harness.expressions.paths import Scope
 from cordis_harness.pipelines import attachments
@@ -205,13 +206,13 @@ class _Run:
         else:
             entry = {"status": "skipped", "reason": self._runner.skip_reasons[node]}
         step = self._call.step and self._call.step.child(node.id)
-        entry["duration_ms"] = step and step.recall("duration_ms")
+        entry["duration_ms"] = step and step.recall(TOOK)
         if entry["duration_ms"] is None:  # else it ended before the run was resumed
             if node not in self._runner.called:
                 self._tell_not_called(node, entry["status"], error)
             entry["duration_ms"] = int((self._clock() - started) * 1e6) / 1000
             if step:
-                step.note("duration_ms", entry["duration_ms"])
+                step.note(TOOK, entry["duration_ms"])
         scope.statuses[node.id] = entry["status"]
         self._report[node.id] = entry
         self._report_progress(node, entry)

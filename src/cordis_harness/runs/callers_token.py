@@ -10,7 +10,7 @@ from cordis_harness.catalog.dispatcher import Dispatcher
 from cordis_harness.core.call import Call, Name
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import GATEWAY, Caller
-from cordis_harness.core.step import ENDED, Step
+from cordis_harness.core.step import ENDED, TOOK, Step
 from cordis_harness.pipelines.registry import bound_of
 from cordis_harness.runs.reach import Reach
 
@@ -42,7 +42,8 @@ def _plugins_left(name: Name, step: Step, call: Call, dispatch: Dispatcher) -> I
             yield target.plugin
             return
         for node in bound_of(target).pipeline.nodes.values():
-            if (child := step.child(node.id)).recall(ENDED) is None:
+            child = step.child(node.id)
+            if child.recall(ENDED) is None and child.recall(TOOK) is None:
                 yield from _plugins_left(node.capability, child, call, dispatch)
 
 
