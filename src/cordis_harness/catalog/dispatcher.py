@@ -20,7 +20,7 @@ log = logging.getLogger("cordis.calls")
 class Approvals(Protocol):
     def may_wait(self, call: Call, target: Target) -> bool: ...
 
-    async def attend(self, call: Call, target: Target) -> Outcome: ...
+    async def attend(self, call: Call) -> Outcome: ...
 
 
 class Dispatcher:
@@ -60,7 +60,7 @@ class Dispatcher:
                 self._catalog.stacks.build(found)
             target = found
             if self.approvals and not call.step and self.approvals.may_wait(call, target):
-                return await self.approvals.attend(call, target)
+                return await self.approvals.attend(call)
             reply = await target.service(call)
             if call.in_cohort:
                 await regroup()

@@ -45,19 +45,26 @@ class Starter:
         reach = self.reach(target)
         return reach.has_approval or not reach.is_whole
 
-    async def attend(self, call: Call, target: Target) -> Outcome:
+    async def attend(self, call: Call) -> Outcome:
         """For the dispatcher: makes such a call, which is stored only if it has to wait."""
         journal = Journal(None, self._parts.events)
-        draft = self.drafter(journal, call, target, call.request.params)
+        drafters: list[Callable[[], Run]] = []
+
+        def drafted(found: Target, params: dict[str, Any]) -> dict[str, Any]:
+            """The target is found anew, and a reload may have replaced it by then."""
+            drafters.append(self.drafter(journal, call, found, params))
+            return params
+
         call.step, journal.started = journal.root, call.started
-        outcome = await self._parts.dispatch.call(call)
+        outcome = await self._parts.dispatch.call(call, drafted)
         call.step = None
         if not is_waiting(outcome.result):
             return outcome
         try:
-            return Outcome(waiting(await self.add_waiting(draft(), journal, outcome)), target)
+            result = waiting(await self.add_waiting(drafters[0](), journal, outcome))
         except Failure as failure:
-            return Outcome(with_doubt(failure.detached(), journal), target)
+            result = with_doubt(failure.detached(), journal)
+        return Outcome(result, outcome.target)
 
     async def start(
         self,
