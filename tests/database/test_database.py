@@ -124,7 +124,7 @@ async def test_an_outage_is_one_error_and_one_log_line(connect, postgres, postgr
 
 async def test_an_error_never_shows_the_password(connect, postgres_url, caplog):
     with pytest.raises(DatabaseError) as failure:  # the server's words quote the name
-        await connect(postgres_url + PASSWORD).open()
+        await connect(postgres_url + PASSWORD).run(count)
     assert "does not exist" in failure.value.reason
     assert PASSWORD not in failure.value.reason + str(failure.value) + caplog.text
 

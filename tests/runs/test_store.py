@@ -8,8 +8,8 @@ from cordis_harness.auth.keys import Keys
 from cordis_harness.config.runs import RunSettings
 from cordis_harness.database.database import Database
 from cordis_harness.runs.record import Run, Summary, new_id
+from cordis_harness.runs.semaphore import PrioritySemaphore
 from cordis_harness.runs.store import Store
-from cordis_harness.runs.turns import Turns
 from tests.support.processes import eventually
 
 
@@ -51,7 +51,7 @@ async def test_no_statement_slows_with_the_number_of_stored_runs(tmp_path):
 
 
 def test_the_lowest_rank_goes_first():
-    turns, order = Turns(1), []
+    turns, order = PrioritySemaphore(1), []
 
     def take(rank):
         with turns.taken(rank):

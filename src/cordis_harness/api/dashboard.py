@@ -12,7 +12,7 @@ from cordis_harness.api.router import Handler, Router
 from cordis_harness.auth.access import Access
 from cordis_harness.catalog.catalog import Catalog
 from cordis_harness.core.failure import Failure
-from cordis_harness.core.principal import GATEWAY, LOCAL, Caller
+from cordis_harness.core.principal import GATEWAY, Caller
 from cordis_harness.core.target import Target
 from cordis_harness.dashboard import (
     ASSETS,
@@ -74,13 +74,12 @@ class DashboardRoutes:
 
     async def _state(self, request: Request, caller: Caller) -> Response:
         """An approver is told of nothing but runs."""
-        operates = caller.admin or caller is LOCAL
         state = {
             "version": __version__,
-            "viewer": {"name": caller.name, "operates": operates},
+            "viewer": {"name": caller.name, "operates": caller.operates},
             "waiting": await approvals.waiting(self.runs, caller),
         }
-        return _response(state | self._inventory() if operates else state)
+        return _response(state | self._inventory() if caller.operates else state)
 
     async def _run(self, request: Request, caller: Caller) -> Response:
         """For whoever may see the run, as the form on `/docs` follows its own."""

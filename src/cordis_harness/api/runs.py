@@ -16,10 +16,9 @@ from cordis_harness.core.call import Call, CallRequest, Name
 from cordis_harness.core.failure import Failure, wrong_type
 from cordis_harness.core.principal import GATEWAY, Caller
 from cordis_harness.core.target import Adapt, Outcome
-from cordis_harness.runs.record import PendingCall, Run, Status
+from cordis_harness.runs.record import PendingCall, Run, Status, timestamp
 from cordis_harness.runs.runs import RUN_ID, Key, Runs, sees_all
 from cordis_harness.runs.starter import waiting
-from cordis_harness.runs.upkeep import timestamp
 from cordis_protocol import json_codec
 from cordis_runtime.http import Request, Response, json_response
 

@@ -209,7 +209,7 @@ def authorize(caller: Caller, access: Access) -> None:
     reads_metrics = isinstance(caller, KnownCaller) and caller.reads_metrics
     if access is Access.APPROVE and caller.approver:
         return
-    if not (caller.admin or caller is LOCAL or (access is Access.METRICS and reads_metrics)):
+    if not (caller.operates or (access is Access.METRICS and reads_metrics)):
         note = f"; {ADMIN_WITH_DENY}" if caller.deny else ""
         role = "admin or approver" if access is Access.APPROVE else "admin"
         raise Failure("forbidden", f"This needs an {role} key{note}")

@@ -96,6 +96,11 @@ class Caller:
         self.unrestricted = "*" in allow and not self.deny
         self._allowed, self._denied = Patterns(allow), Patterns(self.deny)
 
+    @property
+    def operates(self) -> bool:
+        """Whether it may see all of the gateway, and cancel anyone's run."""
+        return self.admin or self is LOCAL
+
     def verified(self, context: dict[str, Any]) -> dict[str, Any]:
         """The context, with what the token says in place of the caller's own word."""
         if not context:

@@ -92,7 +92,7 @@ class Store:
         """Raises `forbidden` if its caller would have more than `most` at this plugin."""
         owner, name = self.owner_of(identity), name_in(identity)
         names = {"caller": self.owner_of((name, None)), "named": self.owner_of((name, identity[1]))}
-        value = self._seal(connection, f"connections/{plugin}/{owner}")
+        value = self._seal(connection, _place(plugin, owner))
 
         def write(db: sa.Connection) -> None:
             new = {"change": announce(db, TOPIC), "revision": 0, "leased_until": 0, "value": value}
@@ -160,7 +160,7 @@ class Store:
     async def release(self, row: Row, refreshed: Connection | None) -> None:
         new: dict[str, Any] = {"leased_until": 0}
         if refreshed:
-            place = f"connections/{row.plugin}/{row.owner}"
+            place = _place(row.plugin, row.owner)
             new |= {"revision": row.revision + 1, "value": self._seal(refreshed, place)}
         await self._changes(connections.update().where(*_same(row)).values(**new))
 
@@ -227,7 +227,7 @@ class Store:
         return await self._database.run(lambda db: db.execute(statement).rowcount > 0)
 
     def _connection_in(self, row: sa.Row[Any]) -> Connection | None:
-        return self._open(row.value, Connection, f"connections/{row.plugin}/{row.owner}")
+        return self._open(row.value, Connection, _place(row.plugin, row.owner))
 
     def _seal(self, value: object, place: str) -> bytes:
         return self._database.cipher.encrypt(msgspec.msgpack.encode(value), place.encode())
@@ -278,6 +278,10 @@ def _same(row: Row) -> list[sa.ColumnElement[bool]]:
         c.change == row.change,
         c.revision == row.revision,
     ]
+
+
+def _place(plugin: str, owner: str) -> str:
+    return f"connections/{plugin}/{owner}"
 
 
 def _hashed(state: str) -> str:

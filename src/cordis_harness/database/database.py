@@ -90,10 +90,6 @@ class Database:
         with transaction(self._opened(), writes=writes) as connection:
             return work(connection)
 
-    async def open(self) -> None:
-        """Makes or checks the tables. Do so before `url` is given to a library."""
-        await self._in_thread(self._writers, self._opened)
-
     async def scrub(self) -> bool:
         """Removes what has been deleted from SQLite's log too. False if a reader is in the way."""
 

@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 import msgspec
@@ -111,3 +112,7 @@ class Run(msgspec.Struct, frozen=True, kw_only=True):
 def new_id() -> str:
     """Ids sort by age, which keeps the indexes compact and gives listings their order."""
     return f"{time.time_ns() // 1000:014x}{secrets.token_hex(9)}"
+
+
+def timestamp(unix_s: float) -> str:
+    return datetime.fromtimestamp(unix_s, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from cordis_harness.core.call import Call
 from cordis_harness.core.events import RunAction
 from cordis_harness.core.failure import Delivery, Failure
-from cordis_harness.core.principal import LOCAL, Caller
+from cordis_harness.core.principal import Caller
 from cordis_harness.core.target import Adapt, Outcome
 from cordis_harness.runs import upkeep
 from cordis_harness.runs.approval import approved, was_approved
@@ -86,7 +86,7 @@ class Runs:
 
     async def get(self, caller: Caller, run_id: str, wait_s: float = 0) -> Run:
         """With its payload, unless it is running. `wait_s`: until it ends, or begins to wait."""
-        run = await self._visible(caller, run_id)
+        run = await self.peek(caller, run_id)
         if wait_s and not run.has_ended:
             seen = run.status, run.execution
             run = await self._until(
@@ -96,7 +96,10 @@ class Runs:
 
     async def peek(self, caller: Caller, run_id: str) -> Run:
         """Without its payload, so it costs the same however large that is."""
-        return await self._visible(caller, run_id)
+        run = RUN_ID.fullmatch(run_id) and await self._storage.get(run_id, with_payload=False)
+        if not (run and self._sees(caller, run)):
+            raise Failure("not_found", "There is no such run")
+        return run
 
     async def list(
         self, caller: Caller, status: str | None = None, before: str | None = None, limit: int = 50
@@ -116,8 +119,8 @@ class Runs:
 
     async def cancel(self, caller: Caller, run_id: str) -> Run:
         """One that has ended stays as it is."""
-        while not (run := await self._with_payload(await self._visible(caller, run_id))).has_ended:
-            if not (caller.admin or caller is LOCAL or run.owner == self._hashes.owner(caller)):
+        while not (run := await self._with_payload(await self.peek(caller, run_id))).has_ended:
+            if not (caller.operates or run.owner == self._hashes.owner(caller)):
                 raise Failure("forbidden", "Only its caller or an admin may cancel a run")
             failure = Failure("cancelled", "The run was cancelled")
             if ended := await _shielded(self.executor.end(run, failure, "cancelled")):
@@ -137,7 +140,7 @@ class Runs:
 
         An approval without one is for the run's first wait, so its repeat cannot pass a later one.
         """
-        run = await self._visible(caller, run_id)
+        run = await self.peek(caller, run_id)
         if not caller.approver:
             raise Failure("forbidden", "This needs an admin or approver key")
         user = caller.principal({}).user
@@ -224,13 +227,6 @@ class Runs:
             self._audit("reject", run, approver)
         return ended
 
-    async def _visible(self, caller: Caller, run_id: str) -> Run:
-        """Without its payload."""
-        run = RUN_ID.fullmatch(run_id) and await self._storage.get(run_id, with_payload=False)
-        if not (run and self._sees(caller, run)):
-            raise Failure("not_found", "There is no such run")
-        return run
-
     def _sees(self, caller: Caller, run: Run) -> bool:
         """A `deny` hides from an approver the runs that can reach what it names."""
         if run.has_ended and run.expires_at <= time.time():
@@ -253,7 +249,7 @@ class Runs:
 
 
 def sees_all(caller: Caller) -> bool:
-    return caller.approver or caller is LOCAL
+    return caller.approver or caller.operates
 
 
 def _require_same(first: Run, fingerprint: str | None) -> None:

@@ -7,7 +7,6 @@ import logging
 import math
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
-from datetime import UTC, datetime
 from typing import Any
 
 from cordis_harness.config.runs import NotifySettings
@@ -18,7 +17,7 @@ from cordis_harness.core.principal import GATEWAY
 from cordis_harness.database.errors import DatabaseError
 from cordis_harness.runs.executor import Executor
 from cordis_harness.runs.parts import Parts
-from cordis_harness.runs.record import Run
+from cordis_harness.runs.record import Run, timestamp
 from cordis_runtime import tasks
 
 log = logging.getLogger("cordis.runs")
@@ -222,7 +221,3 @@ class Upkeep:
         elif not reply.fallback or reply.fallback["strategy"] == "plugin":
             with contextlib.suppress(DatabaseError):
                 await self._storage.write(lambda store, db: store.postpone(db, run, run.expires_at))
-
-
-def timestamp(unix_s: float) -> str:
-    return datetime.fromtimestamp(unix_s, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"

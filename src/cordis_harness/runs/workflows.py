@@ -14,7 +14,7 @@ from typing import Any
 from dbos import DBOS, Serializer, SetWorkflowID
 
 from cordis_harness.database.engine import ErasingConnection
-from cordis_harness.runs.turns import Turns
+from cordis_harness.runs.semaphore import PrioritySemaphore
 
 _VERSION = "cordis-runs-1"  # or DBOS derives one from the source
 _IDLE_TRANSACTION_S = 5  # a frozen gateway's locks must not hold up its successor
@@ -53,7 +53,7 @@ class Workflows:
         # More would only wait for SQLite's lock, and for the interpreter's.
         # The oldest run goes first, as its id is the lowest. If all took turns, a backlog would
         # keep every run between a write and its checkpoint, and a crash leave them all in doubt.
-        self._writing = Turns(_SHARED_WRITERS if is_shared else 1)
+        self._writing = PrioritySemaphore(_SHARED_WRITERS if is_shared else 1)
         logger = logging.getLogger("dbos")
         logger.handlers = logging.getLogger("cordis").handlers or [logging.NullHandler()]
         sqlite_options = {"connect_args": {"factory": ErasingConnection}}

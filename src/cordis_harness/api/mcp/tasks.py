@@ -19,9 +19,8 @@ from cordis_harness.core.failure import Delivery, Failure
 from cordis_harness.core.principal import Identity
 from cordis_harness.core.target import Adapt, Outcome
 from cordis_harness.runs.long_calls import LongCall, LongCalls
-from cordis_harness.runs.record import Run
+from cordis_harness.runs.record import Run, timestamp
 from cordis_harness.runs.runs import Runs
-from cordis_harness.runs.upkeep import timestamp
 from cordis_protocol import json_codec
 from cordis_runtime.http import JSON_HEADERS, Response
 

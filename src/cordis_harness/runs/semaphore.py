@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 
 
-class Turns:
+class PrioritySemaphore:
     def __init__(self, at_once: int) -> None:
         self._free = at_once
         self._lock = threading.Lock()
