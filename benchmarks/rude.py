@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import json
 import os
 import sys
@@ -123,6 +124,7 @@ async def scene(seconds: float = SECONDS, only: str = "") -> bool:
     troubles = {name: pace for name, pace in TROUBLES.items() if only in name}
     with rig.Rig() as on:
         gateway = _start(on)
+        gc.freeze()  # this process's own full collections would be timed as the gateway's
         rude, endings = Rude(gateway), {name: Counter[str]() for name in troubles}
 
         async def trouble(name: str, pause_s: float, delay_s: float) -> None:

@@ -6,7 +6,6 @@ import sys
 
 from cordis_protocol import __version__
 from cordis_protocol.names import did_you_mean
-from cordis_runtime.huge_pages import restart_with_huge_pages
 
 # name: its function (or its Typer app, if it has subcommands) under `commands`, and a summary
 COMMANDS = {
@@ -35,8 +34,6 @@ COMMANDS = {
 
 def main(arguments: list[str] | None = None) -> None:
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
-    if name == "serve" and arguments is None:
-        restart_with_huge_pages()
     if name in ("-h", "--help", "help"):
         print("Usage: cordis COMMAND [--help]\n")
         print("A gateway between LLM applications and their tools.\n")
