@@ -110,9 +110,10 @@ class Backend:
     def plugin(
         self, protocol: str = "jsonrpc", name: str = "forecast", **settings: Any
     ) -> dict[str, Any]:
-        """Its entry for a gateway. Only `jsonrpc` gets HTTP/2, as it would in practice."""
+        """Its entry for a gateway. `jsonrpc` gets HTTP/2, as an SDK plugin's endpoint does."""
         return {"name": name, **settings} | {
             "jsonrpc": {"endpoint": self.h2_url},
+            "jsonrpc/1.1": {"endpoint": self.url},  # as a process that the gateway runs
             "capability": {"endpoint": f"{self.url}/capability"},
             "openapi": {
                 "protocol": "openapi",

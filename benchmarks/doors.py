@@ -12,15 +12,18 @@ def main() -> None:
     with rig.Rig() as on:
         backend = Backend(on)
         work = backend.workload
-        protocols = ("jsonrpc", "capability", "openapi", "mcp")
+        protocols = ("jsonrpc", "jsonrpc/1.1", "capability", "openapi", "mcp")
         gateways = {protocol: on.gateway([backend.plugin(protocol)]) for protocol in protocols}
         field = [contenders.direct(f"direct, {p} backend", gateways[p], work) for p in protocols]
         field += [
             contenders.mcp(f"MCP, {p} backend", gateways[p], work)
-            for p in ("jsonrpc", "openapi", "mcp")
+            for p in ("jsonrpc", "jsonrpc/1.1", "openapi", "mcp")
         ]
         field += [contenders.legacy_mcp("legacy MCP, openapi backend", gateways["openapi"], work)]
-        field += [contenders.chat("chat tools, jsonrpc backend", gateways["jsonrpc"], work)]
+        field += [
+            contenders.chat(f"chat tools, {p} backend", gateways[p], work)
+            for p in ("jsonrpc", "jsonrpc/1.1")
+        ]
         field += _refusals(on, backend, field[0])
         field += [
             peer(on, backend)

@@ -17,11 +17,11 @@ from tests.support.fake_plugin import OPEN_CONTRACT
 class H2Plugin:
     """Echoes each call's params, but never answers one with `hang` among them."""
 
-    def __init__(self, max_streams, tls=None):
+    def __init__(self, max_streams, tls=None, port=0):
         self.started, self.reset = [], []
         self.turn_away = []  # what to do with the next requests, in place of an answer
         self._max_streams = max_streams
-        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._listener = socket.create_server(("127.0.0.1", port))
         if tls:
             tls.set_alpn_protocols(["h2"])
             self._listener = tls.wrap_socket(self._listener, server_side=True)

@@ -125,26 +125,31 @@ class NativeBackend(Backend):
         return reply
 
     async def _negotiate_http_version(self) -> None:
-        """Plain HTTP has no negotiation, so HTTP/2 is tried first, on a connection of its own."""
+        """Plain HTTP has no negotiation, so the versions are tried in turn.
+
+        HTTP/1.1 is cheaper, but a server that stops may lose a request that HTTP/2 would turn back.
+        So it comes first only for the gateway's own processes, which it drains before they stop.
+        """
         if self._negotiated:
             return
-        version = self._source.config.http_version
+        config = self._source.config
+        version: str = config.http_version
         if version == "auto" and not self.http.is_tls:
-            version = "2" if await self._answers("2") else "1.1"
+            version, other = ("1.1", "2") if config.path or config.command else ("2", "1.1")
+            try:
+                await self._probe(version)
+            except UnreachableError:
+                raise
+            except Failure:
+                await self._probe(version := other)
         self.http.connect(version)
         self._negotiated = True
 
-    async def _answers(self, version: str) -> bool:
+    async def _probe(self, version: str) -> None:
+        """Raises Failure unless it answers in this version, on a connection of its own."""
         probe = HttpClient(self._source, self.http.url, 0)
         probe.connect(version)
-        try:
-            await probe.send("HEAD", probe.url_for("/"))
-        except Failure as failure:
-            if isinstance(failure, UnreachableError) or version == "1.1":
-                raise
-            await self._answers("1.1")  # raises if the peer drops any request, not just HTTP/2
-            return False
-        return True
+        await probe.send("HEAD", probe.url_for("/"))
 
 
 def _read_description(reply: HttpReply) -> Contract:
