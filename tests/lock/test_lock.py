@@ -13,7 +13,7 @@ from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import GATEWAY
 from cordis_harness.core.target import Target
 from cordis_harness.lock.definitions import Definitions, changes
-from cordis_harness.lock.difference import MAX_PREVIEW_CHARS
+from cordis_harness.lock.difference import MAX_PREVIEW_CHARS, difference
 from cordis_harness.lock.file import read_lock
 from cordis_harness.lock.history import MAX_KEPT, ChangeLog
 from cordis_protocol.findings import ConfigError
@@ -262,3 +262,13 @@ def test_a_bad_lock_file_is_refused_with_the_cause(tmp_path, text, says):
     (tmp_path / "cordis.lock").write_text(text)
     with pytest.raises(ConfigError, match=says):
         read_lock(tmp_path / "cordis.lock")
+
+
+@pytest.mark.parametrize("changed", [{"description": "New."}, {}])
+def test_a_difference_is_headed_by_the_place_of_its_change(changed):
+    def lock(second):
+        properties = {"a": {"type": "string"}, "b": second | {"type": "string"}}
+        return {"notes": Definitions(tools={"copy": {"input_schema": {"properties": properties}}})}
+
+    lines = difference(lock({"description": "Old."}), lock(changed))
+    assert [line for line in lines if "@" in line] == ["  @ input_schema.properties.b"]

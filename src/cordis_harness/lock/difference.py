@@ -14,7 +14,6 @@ from cordis_harness.lock.file import Lock, laid_out
 MAX_PREVIEW_CHARS = 20_000
 _MAX_PREVIEW_COMPARED = 2000  # lines; comparing them takes quadratic time
 _UNSEEN = regex.compile(r"(?! )[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800]")
-_HUNK = regex.compile(r"@@ -\S+ \+(\d+)")
 _OPENING = regex.compile(r' *(?:(".*"): )?[{\[]')
 
 
@@ -83,12 +82,17 @@ def _diff(old: Any, new: Any, most: float = math.inf) -> Iterator[str]:
         return
     if min(len(before), len(after)) > most:
         raise _TooLongError
-    places = _places(after)
-    for line in list(difflib.unified_diff(before, after, n=2, lineterm=""))[2:]:
-        if not (hunk := _HUNK.match(line)):
-            yield _visible(line)
-        elif (start := int(hunk[1])) > 1:
-            yield _visible(f"@ {'.'.join(places[start - 1]) or '(top level)'}")
+    old_places, new_places = _places(before), _places(after)
+    for hunk in difflib.SequenceMatcher(None, before, after).get_grouped_opcodes(2):
+        kind, old_at, _, new_at, _ = next(step for step in hunk if step[0] != "equal")
+        if old_at or new_at:
+            place = old_places[old_at] if kind == "delete" else new_places[new_at]
+            yield _visible(f"@ {'.'.join(place) or '(top level)'}")
+        for kind, old_at, old_end, new_at, new_end in hunk:
+            mark = " " if kind == "equal" else "-"
+            yield from (_visible(mark + line) for line in before[old_at:old_end])
+            if kind != "equal":
+                yield from (_visible("+" + line) for line in after[new_at:new_end])
 
 
 def _places(lines: list[str]) -> list[tuple[str, ...]]:
