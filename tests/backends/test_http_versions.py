@@ -54,6 +54,16 @@ def test_an_endpoint_gets_http2_unless_told(start_gateway, start_process, both, 
     assert gateway.result("work") == spoken
 
 
+@pytest.mark.parametrize("status", [426, 505])
+def test_a_process_that_refuses_http1_by_status_gets_http2(start_gateway, both, status):
+    refusal = f"""async def answer(request):
+    if request.scope.http_version != "2":
+        return json_response({{}}, {status})
+"""
+    Path(both[1]).write_text(TELLS_ITS_VERSION.replace("async def answer(request):\n", refusal))
+    assert start_gateway({"name": "own", "command": both}).result("work") == "2"
+
+
 def test_a_process_that_speaks_only_http2_is_served(start_gateway, tmp_path):
     (tmp_path / "only.py").write_text(ONLY_HTTP2)
     command, root = [sys.executable, str(tmp_path / "only.py")], Path(__file__).parents[2]

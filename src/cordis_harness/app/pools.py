@@ -37,21 +37,20 @@ def new_pool(
         compliance.validate(contract, requirements())
         require_own_name(source, contract)
 
-    is_local = bool(plugin.path or plugin.command)
     reads_file = bool(plugin.spec and "://" not in plugin.spec)  # a large one takes a moment
     accounts, limit = broker.accounts_for(source), settings.server.max_body_bytes
     pool = Pool(
         source,
         lambda url: new_backend(source, url, limit, env | plugin.env, accounts),
         validate,
-        (_LONG_JOIN_S if waits_long else _JOIN_S)[is_local or reads_file],
+        (_LONG_JOIN_S if waits_long else _JOIN_S)[plugin.is_local or reads_file],
     )
     pool.accounts = accounts
-    if plugin.is_native and is_local:
+    if plugin.is_native and plugin.is_local:
         env["CORDIS_LOG_LEVEL"] = settings.log.level
         env |= settings.tracing.plugin_environment()
         pool.supplier = LocalProcesses(pool, env | signing.environment(plugin) | plugin.env)
         pool.supplier.resize(plugin.scaling.min if plugin.scaling else plugin.replicas)
     else:
-        pool.set_urls(plugin.urls or ([""] if is_local or plugin.spec else []))
+        pool.set_urls(plugin.urls or ([""] if plugin.is_local or plugin.spec else []))
     return pool

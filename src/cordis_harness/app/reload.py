@@ -132,7 +132,7 @@ class Reloader:
         for name, pool in fresh.items():
             plugin, current = pool.source.config, self._catalog.plugins.get(name)
             status, reason = pool.status()
-            is_broken = status is Status.REJECTED or plugin.path or plugin.command
+            is_broken = status is Status.REJECTED or plugin.is_local
             if current and current.pool.ready and not pool.ready and is_broken:
                 message = f"as changed, it does not come up: {reason}"
                 yield config.plugin_finding(name, message=message)

@@ -71,6 +71,6 @@ def _review_own_calls(draft: Draft) -> Iterator[Finding]:
 def _review_scaling(draft: Draft) -> Iterator[Finding]:
     for name, source in draft.config.plugins.items():
         plugin = source.config
-        if plugin.scaling and not (plugin.path or plugin.command or plugin.image):
+        if plugin.scaling and not (plugin.is_local or plugin.image):
             message = "this has no effect: only a plugin with a `path` or an `image` is scaled"
             yield draft.config.plugin_finding(name, "scaling", message=message, is_fault=False)

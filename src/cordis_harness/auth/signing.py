@@ -52,7 +52,7 @@ class Signing:
 
     def outdates(self, earlier: "Signing", plugin: PluginConfig) -> bool:
         """Whether the plugin's processes must be replaced, as they hold the earlier keys."""
-        has_processes = plugin.is_native and bool(plugin.path or plugin.command)
+        has_processes = plugin.is_native and plugin.is_local
         return has_processes and self.environment(plugin) != earlier.environment(plugin)
 
     @functools.cached_property

@@ -5,6 +5,7 @@ from typing import Any
 
 from cordis_harness.backends import errors, jsonrpc_progress
 from cordis_harness.backends.http import HttpClient, HttpReply
+from cordis_harness.backends.senders import is_stream
 from cordis_harness.core.call import Call, Reply
 from cordis_harness.core.credentials import Credentials
 from cordis_harness.core.failure import Failure, violation
@@ -39,7 +40,7 @@ class Wire:
         if progress := call.progress:
             headers["accept"] = jsonrpc_progress.ACCEPT
         response = await self._http.open("POST", self._url, headers, body, credentials, call)
-        if progress and jsonrpc_progress.is_stream(response):
+        if progress and is_stream(response):
             limit = self._http.max_reply_bytes
             try:
                 with self._http.reading() as room:

@@ -16,11 +16,6 @@ from cordis_runtime.transport import TRANSPORT_ERRORS
 ACCEPT = f"application/json, {sse.CONTENT_TYPE}"
 
 
-def is_stream(response: Response) -> bool:
-    content_type = response.headers.get("content-type", "")
-    return response.status == 200 and content_type.startswith(sse.CONTENT_TYPE)
-
-
 async def read(
     response: Response, room: Reading, limit: int, progress: Progress, redactor: Redactor
 ) -> HttpReply:

@@ -22,6 +22,7 @@ from cordis_protocol.findings import ConfigError
 from cordis_runtime.worker import Worker
 
 _NOT_SERVED = (404, 405, 501)
+_WRONG_VERSION = (426, 505)
 _HANGING_S = 0.45
 
 _LONG_DESCRIPTION = 32 << 10  # bytes
@@ -135,21 +136,23 @@ class NativeBackend(Backend):
         config = self._source.config
         version: str = config.http_version
         if version == "auto" and not self.http.is_tls:
-            version, other = ("1.1", "2") if config.path or config.command else ("2", "1.1")
+            version, other = ("1.1", "2") if config.is_local else ("2", "1.1")
             try:
-                await self._probe(version)
+                is_spoken = await self._probe(version) not in _WRONG_VERSION
             except UnreachableError:
                 raise
             except Failure:
+                is_spoken = False
+            if not is_spoken:
                 await self._probe(version := other)
         self.http.connect(version)
         self._negotiated = True
 
-    async def _probe(self, version: str) -> None:
-        """Raises Failure unless it answers in this version, on a connection of its own."""
+    async def _probe(self, version: str) -> int:
+        """The status of an answer in this version, on a connection of its own. Raises Failure."""
         probe = HttpClient(self._source, self.http.url, 0)
         probe.connect(version)
-        await probe.send("HEAD", probe.url_for("/"))
+        return (await probe.send("HEAD", probe.url_for("/"))).status
 
 
 def _read_description(reply: HttpReply) -> Contract:

@@ -6,6 +6,7 @@ from typing import Any
 import pyqwest
 
 from cordis_harness.backends import http1
+from cordis_protocol import sse
 from cordis_runtime.transport import IDLE_S, new_transport
 
 Response = pyqwest.Response | http1.Response
@@ -25,6 +26,11 @@ def new_sender(url: str, version: str, *, reuses: bool = True, **options: Any) -
         return transport.execute(pyqwest.Request(method, url, pyqwest.Headers(headers), body))  # type: ignore[arg-type]
 
     return send
+
+
+def is_stream(response: Response) -> bool:
+    content_type = response.headers.get("content-type", "")
+    return response.status == 200 and content_type.lower().startswith(sse.CONTENT_TYPE)
 
 
 def is_http2(response: Response) -> bool:

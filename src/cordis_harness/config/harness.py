@@ -150,7 +150,7 @@ class Config(ConfigFile):
 
         if plugin.name in self.plugins:
             raise fault("name", f"another plugin is named {plugin.name!r}")
-        if not (plugin.urls or plugin.path or plugin.command or plugin.spec):
+        if not (plugin.urls or plugin.is_local or plugin.spec):
             raise fault("name", "this plugin needs `endpoint`, `endpoints`, `path` or `command`")
         if plugin.path and not plugin.path.exists():
             raise fault("path", f"there is no {plugin.path}")
@@ -164,11 +164,7 @@ class Config(ConfigFile):
         if contract and (plugin.protocol or contract.spec.protocol) == "jsonrpc":
             contract.require_fit_for_jsonrpc()
         pems = pem("ca_cert"), pem("client_cert"), pem("client_key")
-        hidden = (
-            self._hidden_from(plugin)
-            if plugin.isolate and (plugin.path or plugin.command)
-            else None
-        )
+        hidden = self._hidden_from(plugin) if plugin.isolate and plugin.is_local else None
         try:
             issuer_ca = read_pem(plugin.credentials.ca_cert if plugin.credentials else None)
         except ConfigError as error:

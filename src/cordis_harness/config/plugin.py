@@ -120,7 +120,7 @@ class PluginConfig(Tuning, frozen=True, kw_only=True):
             raise ValueError("`name` takes letters, digits, '.', '_' and '-'")
         if self.endpoint and self.endpoints:
             raise ValueError("give `endpoint` or `endpoints`, not both")
-        if self.urls and (self.path or self.command):
+        if self.urls and self.is_local:
             raise ValueError("give an endpoint, or a `path` or `command` to run, not both")
         if not all(map(is_http_url, self.urls)):
             raise ValueError("an endpoint is a URL such as http://127.0.0.1:8000")
@@ -164,7 +164,7 @@ class PluginConfig(Tuning, frozen=True, kw_only=True):
             if self.headers:
                 raise ValueError("a `command` gets its credentials from `env`, not `headers`")
         if self.protocol == "openapi":
-            if self.path or self.command:
+            if self.is_local:
                 raise ValueError("the gateway does not run an OpenAPI service; give its `endpoint`")
             if self.spec and "://" in self.spec and not is_http_url(self.spec):
                 raise ValueError("`spec` is a file, or a URL that starts with http:// or https://")
@@ -192,6 +192,11 @@ class PluginConfig(Tuning, frozen=True, kw_only=True):
     @property
     def is_native(self) -> bool:
         return self.protocol not in ("mcp", "openapi")
+
+    @property
+    def is_local(self) -> bool:
+        """Whether the gateway runs its process."""
+        return bool(self.path or self.command)
 
     @property
     def connection(self) -> "PluginConfig":

@@ -20,7 +20,7 @@ from cordis_harness.backends.mcp.messages import (
     is_answer,
     messages_in,
 )
-from cordis_harness.backends.senders import Response
+from cordis_harness.backends.senders import Response, is_stream
 from cordis_harness.core.call import Call
 from cordis_harness.core.failure import Failure, violation
 from cordis_protocol import json_codec, mcp, sse
@@ -111,7 +111,7 @@ class HttpLink(Link):
             response = await self._send("POST", sent_headers, json_codec.encode(request), call)
             if session.version is None:
                 session.id = response.headers.get(mcp.SESSION_HEADER)
-            if _is_stream(response):
+            if is_stream(response):
                 return await self._await_answer(session, response, request["id"], call)
             reply = await self._http.read(response)
             if reply.status >= 300:
@@ -169,7 +169,7 @@ class HttpLink(Link):
     async def _get_stream(self, session: Session, headers: Mapping[str, str]) -> Response:
         headers = {"accept": sse.CONTENT_TYPE, **_session_headers(session), **headers}
         response = await self._send("GET", headers)
-        if not _is_stream(response):
+        if not is_stream(response):
             raise self._failure_of_status(await self._http.read(response))
         return response
 
@@ -296,11 +296,6 @@ def _session_headers(session: Session) -> dict[str, str]:
     if session.id:
         headers[mcp.SESSION_HEADER] = session.id
     return headers
-
-
-def _is_stream(response: Response) -> bool:
-    content_type = response.headers.get("content-type", "")
-    return response.status == 200 and content_type.lower().startswith(sse.CONTENT_TYPE)
 
 
 async def _finish(response: Response) -> None:

@@ -224,7 +224,7 @@ def _holders_elsewhere(file: ConfigFile, signing: Signing) -> list[str]:
         plugin.name
         for plugin in file.settings.plugins
         if (plugin.is_native if plugin.send_token is None else plugin.send_token)
-        and not (plugin.is_native and (plugin.path or plugin.command))
+        and not (plugin.is_native and plugin.is_local)
         and plugin.jwt_secret is None
     ]
     return [*names, "any discovered plugin"] if file.settings.discovery else names
