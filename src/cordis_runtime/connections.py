@@ -13,6 +13,7 @@ from collections.abc import AsyncIterator, Callable, Collection
 _MAX_OPEN_FILES = 50_000  # whatever the system allows: an idle connection takes memory too
 _CROWDED, _RELIEVED = 0.75, 0.7  # parts of the limit on open files
 _MIN_IDLE_MS = 250
+_TO_ITS_HANDLER_S = 0.05  # a request that has waited to be accepted looks idle until it gets there
 _ACCEPTS_A_SECOND = 20_000
 _TCP_INFO = struct.Struct("44xI4xI")  # milliseconds since data was last sent, and received
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
@@ -54,6 +55,8 @@ class Connections:
         longest = sorted(idle, key=idle.__getitem__, reverse=True)[:count]
         if not (chosen := {peer for peer in longest if idle[peer] >= _MIN_IDLE_MS}):
             return
+        await asyncio.sleep(_TO_ITS_HANDLER_S)
+        chosen.difference_update(busy())
         async for peer, connection in self._each():
             if peer in chosen and _idle_ms(connection) >= _MIN_IDLE_MS:
                 with contextlib.suppress(OSError):

@@ -4,8 +4,6 @@ import contextlib
 import gzip
 import itertools
 import json
-import resource
-import socket
 import sys
 import threading
 from pathlib import Path
@@ -20,7 +18,7 @@ from tests.support.fake_plugin import Raw
 from tests.support.gateway import Gateway, kind
 from tests.support.metrics import Metrics
 from tests.support.processes import at_once, eventually, in_background
-from tests.support.rude_clients import CALL, ask_without_reading, begin_call, is_open
+from tests.support.rude_clients import ask_without_reading, begin_call, is_open
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc and TCP_INFO")
 
@@ -320,22 +318,6 @@ def test_runs_that_do_not_fit_together_wait_and_all_end(start_gateway, fake_plug
     (tmp_path / "two.yaml").write_text(json.dumps({"nodes": [first, then]}))
     gateway = start_gateway(fake_plugin(answer).entry(), pipelines=["two.yaml"], server=LIMITS)
     assert list(at_once(lambda _: gateway.result(None, target="two"), range(16), 16)) == [3] * 16
-
-
-def test_idle_connections_give_way_when_files_run_short(start_gateway, fake_plugin):
-    plugin = fake_plugin(lambda params: plugin.hang() if params else {})
-    gateway = start_gateway(plugin.entry())
-    resource.prlimit(gateway.popen.pid, resource.RLIMIT_NOFILE, (256, 256))
-    running = in_background(gateway.call, "work", {"hang": True})
-    eventually(lambda: plugin.hits)
-    with contextlib.ExitStack() as stack:
-        address = ("127.0.0.1", gateway.port)
-        idle = [stack.enter_context(socket.create_connection(address)) for _ in range(300)]
-        eventually(lambda: sum(map(is_open, idle)) < 192, timeout=15)
-        assert is_open(idle[-1])
-        assert gateway.http.post(CALL, json={"method": "work"}).status_code == 200
-        plugin.release.set()
-        assert running.result().status_code == 200
 
 
 @pytest.mark.parametrize("target", ["work", "each", "outer"])

@@ -5,6 +5,7 @@ import gzip
 import hashlib
 import json
 import os
+import resource
 import shutil
 from datetime import UTC, datetime, timedelta, timezone
 
@@ -210,6 +211,21 @@ async def test_records_are_held_while_the_disk_fails_and_a_loss_is_recorded(empt
         assert empty.writer.problem is None
     assert len(audit_records(empty.data_dir, action_type="call")) == 3
     assert audit_records(empty.data_dir, action_type="gap")[0]["detail"] == {"records_lost": 2}
+    assert empty.faults() == []
+
+
+@pytest.mark.parametrize("settings", [{}, {"segment_bytes": 1}])
+async def test_records_are_written_while_no_file_can_be_opened(empty, settings):
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    async with empty.running(**settings):
+        empty.add(2)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
+        try:
+            await empty.upkeep.tick()
+            empty.add(1)
+        finally:
+            resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+        assert len(audit_records(empty.data_dir, action_type="call")) == 3
     assert empty.faults() == []
 
 

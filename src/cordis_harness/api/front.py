@@ -31,7 +31,6 @@ _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 
 class FrontDoor:
     gate: Gate
-    max_in_flight: int
     in_flight: Mapping[Request, asyncio.Task[Any]] = {}
 
     def __init__(self, router: Router, events: Events, admission: Admission) -> None:

@@ -221,7 +221,7 @@ class Gateway:
 
         def commit() -> None:
             logging.getLogger("cordis").setLevel(settings.log.level.upper())
-            self.front.gate, self.front.max_in_flight = gate, settings.server.max_requests_in_flight
+            self.front.gate = gate
             self.admission.configure(settings.server, settings.governance.priority)
             self._telemetry.configure(settings.log, settings.tracing, self._environ)
             if self._audit:

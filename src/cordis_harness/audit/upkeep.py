@@ -7,7 +7,7 @@ import logging
 import os
 import shutil
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 
 import msgspec
 
@@ -28,6 +28,7 @@ _TIDY_EVERY_S = 60
 _MAX_SEGMENT_S = 86_400
 _MAX_BETWEEN_CHECKPOINTS = 10_000
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+_NO_FILES = (errno.EMFILE, errno.ENFILE)
 
 
 class Upkeep:
@@ -90,10 +91,7 @@ class Upkeep:
                 or writer.end.seq - self._checkpoint_seq >= _MAX_BETWEEN_CHECKPOINTS
             ):
                 self._checkpoint()
-            if self._segment_is_done(settings):
-                await self._rotate()
-            elif self._signed != (writer.end.first_seq, writer.end.seq):
-                await self.sync()
+            await self._rotate_or_sync(settings)
         except OSError as error:
             writer.fail(error)
 
@@ -114,6 +112,16 @@ class Upkeep:
         with contextlib.suppress(OSError):
             if (free := shutil.disk_usage(writer.directory).free) < settings.low_disk_bytes:
                 log.warning("only %d MiB is free for the audit log", free >> 20)
+
+    async def _rotate_or_sync(self, settings: AuditSettings) -> None:
+        """While no file can be opened, records still reach the open one, and the rest can wait."""
+        writer = self._writer
+        if self._segment_is_done(settings):
+            with _unless_out_of_files():
+                await self._rotate()
+        if self._signed != (writer.end.first_seq, writer.end.seq):
+            with _unless_out_of_files():
+                await self.sync()
 
     async def _delete_and_compress(self) -> None:
         if expired := self._expire():
@@ -278,3 +286,12 @@ class Upkeep:
                 error.strerror,
                 writer.unwritten,
             )
+
+
+@contextlib.contextmanager
+def _unless_out_of_files() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _NO_FILES:
+            raise

@@ -69,6 +69,7 @@ class Writer:
         The descriptor that was in use is left for the caller to sync and close.
         """
         segment = segment or Segment(self.directory, self.end.seq + 1)
+        opening = segment.opening() if segment.plain.exists() else None
         before = self.descriptor, self.size, self._torn
         self.descriptor = private(segment.plain, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
         self.size, self._torn = os.fstat(self.descriptor).st_size, 0
@@ -81,7 +82,7 @@ class Writer:
             self.descriptor, self.size, self._torn = before
             raise
         self.end.damage = None
-        opening, now = segment.opening(), self.clock.earliest()
+        now = self.clock.earliest()
         self.segment, self.opened_at = segment, min(opening.time, now) if opening else now
 
     def append(self, record: Record) -> bool:

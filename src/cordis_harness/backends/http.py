@@ -67,6 +67,13 @@ class UnreachableError(Failure):
         self.cause = cause
 
 
+class NoSocketError(Failure):
+    """The gateway is out of files or memory, which says nothing of the plugin."""
+
+    def __init__(self) -> None:
+        super().__init__("overloaded", "The gateway cannot open another connection")
+
+
 class HttpClient:
     """Speaks to one replica. `url` is its endpoint without the login, which is sent as a header."""
 
@@ -228,7 +235,7 @@ def connection_failure(error: BaseException, *, answered: bool = False) -> Failu
                 "it refuses the gateway's client certificate; see `client_cert`"
             )
         if is_out_of_resources(error):
-            return Failure("overloaded", "The gateway cannot open another connection")
+            return NoSocketError()
         if was_turned_back(error):
             if isinstance(error, pyqwest.StreamError):
                 return Failure("unavailable", "The plugin takes no more requests for now")

@@ -10,7 +10,7 @@ import msgspec
 
 from cordis_harness.backends import capability, jsonrpc
 from cordis_harness.backends.base import Backend, Health
-from cordis_harness.backends.http import HttpClient, HttpReply, UnreachableError
+from cordis_harness.backends.http import HttpClient, HttpReply, NoSocketError, UnreachableError
 from cordis_harness.backends.loose import text_of
 from cordis_harness.config.harness import PluginSource
 from cordis_harness.core.call import Call, Reply
@@ -139,7 +139,7 @@ class NativeBackend(Backend):
             version, other = ("1.1", "2") if config.is_local else ("2", "1.1")
             try:
                 is_spoken = await self._probe(version) not in _WRONG_VERSION
-            except UnreachableError:
+            except (UnreachableError, NoSocketError):
                 raise
             except Failure:
                 is_spoken = False

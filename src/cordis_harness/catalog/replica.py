@@ -167,7 +167,8 @@ class Replica:
         except ConfigError as error:
             self.status, self.reason, self.contract = Status.REJECTED, str(error), None
         except Failure as failure:
-            self._update_status(self.backend.credentials.redactor.message(failure.message))
+            if failure.kind != "overloaded" or self.status is not Status.READY:  # our own lack
+                self._update_status(self.backend.credentials.redactor.message(failure.message))
         except TimeoutError:
             timed_out = True
             self._update_status("The plugin does not answer in time")

@@ -95,7 +95,8 @@ class PluginConfig(Tuning, frozen=True, kw_only=True):
     send_baggage: bool | None = None
     """Whether it gets a caller's W3C `baggage`; by default, all but `mcp` and `openapi` do."""
     http_version: Literal["auto", "1.1", "2"] = "auto"
-    """The HTTP version to speak to it."""
+    """The HTTP version to speak to it. Without TLS, `auto` is 1.1, but 2 for a native plugin's
+    `endpoint` that speaks it."""
     headers: dict[str, str] = {}
     """HTTP headers for every request to its endpoint, such as its credentials."""
     credentials: CredentialSettings | None = None

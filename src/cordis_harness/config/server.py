@@ -31,7 +31,8 @@ class ServerSettings(Settings, frozen=True, kw_only=True):
     max_bytes_in_flight: Count = 8 * MAX_BODY_BYTES
     """The memory for decoded input, results and unread answers, shared by callers and plugins."""
     max_requests_in_flight: Count = 10_000
-    """Requests being served. Up to 37% more is kept for callers and plugins that have few."""
+    """Requests being served, and at most a third of the hard limit on open files. Up to 37% more is
+    kept for callers and plugins that have few."""
     shutdown_grace_s: Annotated[float, Meta(ge=0)] = 300
     """How long calls in flight get to finish after SIGTERM, in seconds."""
     tls_cert: Path | None = None

@@ -1,5 +1,7 @@
 """Who is let in when the gateway is nearly full: shares of memory and requests, and priority."""
 
+import logging
+import resource
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
@@ -12,6 +14,8 @@ from cordis_protocol.contract import Method, Resources
 from cordis_runtime import memory
 from cordis_runtime.http import MAX_BODY_BYTES
 from cordis_runtime.memory import CALLER_WEIGHT, Budget, Quota
+
+log = logging.getLogger("cordis.api")
 
 
 class _Shares(NamedTuple):
@@ -32,19 +36,25 @@ _REQUESTS_FACTOR = (1 + 1 / _SHARES["normal"].plugin) / _SHARES["normal"].part -
 _IDLE_BYTES = 256 << 20  # the program, its catalog, the cache of results and queues of records
 _REQUEST_BYTES = 32 * 1024 + memory.ALLOWANCE  # a request's task, frames and connection
 _FRAGMENTATION = 1.25
+_FILES_TO_A_REQUEST = 3  # a socket on each side, and one more for the reserve and the rest
 
 
 class Admission:
     def __init__(self, max_body_bytes: int = MAX_BODY_BYTES) -> None:
         self.budget = Budget(max_body_bytes)
-        self.requests = Quota(0)
+        self.max_requests = ServerSettings().max_requests_in_flight
+        self.requests = Quota(self.max_requests * _REQUESTS_FACTOR)
         self.priorities = PrioritySettings()
-        self.configure(ServerSettings(), self.priorities)
 
     def configure(self, settings: ServerSettings, priorities: PrioritySettings) -> None:
         self.priorities = priorities
         self.budget.bytes.resize(settings.max_bytes_in_flight)
-        self.requests.resize(settings.max_requests_in_flight * _REQUESTS_FACTOR)
+        files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        self.max_requests = min(settings.max_requests_in_flight, files // _FILES_TO_A_REQUEST)
+        if self.max_requests < settings.max_requests_in_flight:
+            message = "the limit of %d open files allows %d requests in flight"
+            log.info(message, files, self.max_requests)
+        self.requests.resize(self.max_requests * _REQUESTS_FACTOR)
 
     def check_caller(self, caller: str) -> None:
         """For a request that is not counted yet. Raises Failure."""

@@ -189,7 +189,7 @@ class Notices:
             del self._urls[next(iter(self._urls))]
 
     def _require_room(self, caller: Caller) -> None:
-        most = max(2, self._front.max_in_flight // 4)
+        most = max(2, self._front.admission.max_requests // 4)
         if self._open.total() >= most or self._open[caller.name] >= most // 2:
             raise Failure("overloaded", "Too many streams of notices are open", retry_after_s=30)
 
