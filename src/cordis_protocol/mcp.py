@@ -73,7 +73,7 @@ def encode_header(text: str) -> str:
 
 def decode_header(value: str) -> str:
     """The text in a header value. Raises ValueError for invalid base64."""
-    wrapped = _WRAPPED.fullmatch(value)
+    wrapped = "?" in value and _WRAPPED.fullmatch(value)
     return base64.b64decode(wrapped[1], validate=True).decode() if wrapped else value
 
 

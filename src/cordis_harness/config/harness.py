@@ -8,6 +8,7 @@ import ssl
 import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from cordis_harness.config.curation import SearchSettings
@@ -89,7 +90,7 @@ class PluginSource:
     def is_discovered(self) -> bool:
         return self.context_fields is not None
 
-    @property
+    @cached_property
     def gets_baggage(self) -> bool:
         """Baggage often names users, so by default it stays among the operator's own plugins."""
         if self.config.send_baggage is None:

@@ -90,6 +90,7 @@ class Caller:
         self.approver = approver or admin  # it may decide on the calls of others
         self.claims = claims or {}
         self._itself = Principal(name, user, self.claims, account)
+        self.identity = self._itself.identity  # when it speaks for no one else
         self._verified = {k: v for k, v in self.claims.items() if k not in _PER_TOKEN_CLAIMS}
         if user is not None:
             self._verified["user_id"] = user

@@ -83,7 +83,7 @@ class Flows:
             "key", plugin, identity[0], msgspec.msgpack.encode(identity[1]), _hash(browser), ""
         )
         auth = self._broker.config().settings.auth
-        if known and known.principal({}).identity == identity:
+        if known and known.identity == identity:
             return await self._authorize(flow)
         if auth and identity[1] is not None and (url := auth.confirm_urls.get(name_in(identity))):
             state, _ = await self._keep(flow, step="confirm")
@@ -131,7 +131,7 @@ class Flows:
             if not (issuer := self._issuer_of(flow.identity)):
                 return False
             key = (await self._redeem(self._http_for(issuer), flow, sent)).access
-        owner, user = (await self._bearer_of(key)).principal({}).identity
+        owner, user = (await self._bearer_of(key)).identity
         return owner == flow.caller and user in (None, flow.identity[1])  # None speaks for any
 
     async def _sign_in(self, flow: Flow, issuer: OidcIssuer) -> Redirect:

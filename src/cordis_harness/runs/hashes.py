@@ -13,7 +13,7 @@ class Hashes:
 
     def owner(self, caller: Caller) -> str:
         """A user that only the caller vouches for is left out: a GET names none."""
-        return self.of(caller.principal({}).identity)
+        return self.of(caller.identity)
 
     def of(self, *values: Any) -> str:
         return hmac.digest(self._key, json_codec.encode_sorted(values), "sha256")[:16].hex()

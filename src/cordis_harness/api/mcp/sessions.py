@@ -48,7 +48,7 @@ class Sessions:
         session_id = request.headers.get(mcp.SESSION_HEADER)
         if not session_id:
             return None
-        session = (caller.principal({}).identity, session_id)
+        session = (caller.identity, session_id)
         if session in self._ended or len(session_id) > _MAX_ID:
             raise Failure("invalid_request", "The session has ended; initialize again", status=404)
         return session

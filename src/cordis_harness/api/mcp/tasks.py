@@ -79,7 +79,7 @@ class Tasks:
                 break
             result = json_codec.decode_trusted(ended.body)["result"]
             keyed = {f"{number}.{key}": (key, q) for key, q in result["inputRequests"].items()}
-            questions = _Questions(exchange.caller.principal({}).identity, keyed)
+            questions = _Questions(exchange.caller.identity, keyed)
             await self._ask(long_call.run_id, questions)
             again = {"inputResponses": questions.responses, "requestState": result["requestState"]}
             message = exchange.message
@@ -103,7 +103,7 @@ class Tasks:
     def _questions_for(self, exchange: Exchange, run: Run) -> _Questions | None:
         """An approver sees the task, but is not its user."""
         questions = self._questions.get(run.id)
-        is_own = questions and questions.asked_of == exchange.caller.principal({}).identity
+        is_own = questions and questions.asked_of == exchange.caller.identity
         return questions if questions and is_own and questions.open else None
 
     def _take_responses(self, exchange: Exchange, run: Run) -> None:

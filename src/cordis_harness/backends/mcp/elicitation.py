@@ -13,7 +13,7 @@ from cordis_harness.core.dialogue import Dialogue
 from cordis_harness.core.failure import Blame, Delivery, Failure, failure_of, violation
 from cordis_harness.core.principal import Identity
 from cordis_protocol import mcp, rpc
-from cordis_runtime import memory, tasks
+from cordis_runtime import memory
 from cordis_runtime.http import HttpError
 
 Message = dict[str, Any]
@@ -44,7 +44,7 @@ class OpenCall:
         self._expiry: asyncio.TimerHandle | None = None
         request_hold = memory.current()
         memory.work_for(self._hold)
-        self._task = tasks.spawn(work, expected=(Exception,), loop=self._loop)
+        self._task = self._loop.create_task(work)
         memory.work_for(request_hold)
         self._task.add_done_callback(self._ended)
 
@@ -115,7 +115,9 @@ class OpenCall:
         if not self._news.done():
             self._news.set_result(None)
 
-    def _ended(self, _: object) -> None:
+    def _ended(self, task: asyncio.Task[Reply]) -> None:
+        if not task.cancelled():
+            task.exception()  # it is for the next round, which may never come
         for _, answer in self.questions.values():
             if not answer.done():
                 answer.set_result(None)
