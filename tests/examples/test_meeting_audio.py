@@ -185,6 +185,14 @@ def test_a_playlist_cannot_open_the_file_that_it_names(recording):
     assert "BadAudio: The file is not audio" in done.stderr
 
 
+def test_a_title_that_is_not_utf8_is_no_obstacle(tmp_path):
+    title = b"LIST\x14\0\0\0INFOINAM\x08\0\0\0" + "Réunion\0".encode("latin-1")
+    file = tmp_path / "titled.wav"
+    file.write_bytes(wav(np.zeros(16_000), 16_000).replace(b"data", title + b"data", 1))
+    count = "import sys, audio; print(sum(map(len, audio.blocks(open(sys.argv[1], 'rb'), 5))))"
+    assert output("-c", count, file, cwd=EXAMPLE / "asr") == "16000\n"
+
+
 def test_a_recording_over_the_limit_is_refused(run):
     five_hours = wav(np.zeros(5 * 3600 * 10), rate=10)
     assert "longer than 4 hours" in run(five_hours).json()["nodes"]["asr"]["error"]["message"]

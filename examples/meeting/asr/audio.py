@@ -22,7 +22,7 @@ class BadAudio(Exception):
 def frames(file: BinaryIO) -> Iterator[av.AudioFrame]:
     """The first audio track, as mono floats at RATE."""
     try:
-        with av.open(file, "r", container_options=_ONLY_AUDIO, metadata_errors="ignore") as opened:
+        with av.open(file, "r", container_options=_ONLY_AUDIO) as opened:
             if not opened.streams.audio:
                 raise BadAudio("The file has no audio track")
             if (opened.duration or 0) > MAX_HOURS * 3600 * av.time_base:
