@@ -30,6 +30,7 @@ _TIME_FORMS = {
     "timestamp": 'write it like "2027-03-01T00:00:00Z"',
     "duration": 'write it with h, m, s or ms, such as "48h"',
 }
+_EVALUATION_ERRORS = (RuntimeError, ValueError, OverflowError)
 _LOGICAL = {"_&&_", "_||_", "!_"}
 
 
@@ -107,6 +108,21 @@ class Computed:
             types &= {"array", "object", "string"} if read.wanted == "size" else types
         return workable
 
+    def decide(self, given: list[Any]) -> bool | None:
+        """True or false from its variables' values, if they are simple. Else `evaluate` tells."""
+        if not self._cheap_when_small:
+            return None
+        data: dict[str, Any] = {}
+        for name in self.variables:
+            data[name] = value = given[len(data)]
+            if not values.is_simple(value):
+                return None
+        try:
+            value = self._program.eval(None, data).plain_value()
+        except _EVALUATION_ERRORS:
+            return None
+        return value if type(value) is bool else None
+
     def evaluate(self, scope: Scope) -> Any:
         data, sizes, unreadable = {}, {}, {}
         needs_estimate, is_rounded = not self._cheap_when_small, self._has_long_fraction
@@ -129,7 +145,7 @@ class Computed:
         try:
             result = self._program.eval(None, data)
             value = result.plain_value()
-        except (RuntimeError, ValueError, OverflowError) as error:
+        except _EVALUATION_ERRORS as error:
             raise ExpressionError(self._cause(str(error))) from None
         # An error is a value to the library, and reads as its own text.
         if type(value) is str and result.type().name() == "ERROR":

@@ -14,12 +14,18 @@ _SHORT_TEXTS = [Size(VALUE + length) for length in range(256)]  # made once, as 
 TOO_COSTLY = "it would cost too much on values of this size; let a plugin do this work"
 
 
+def is_simple(value: Any) -> bool:
+    """Whether it is a number, a boolean or a short text, which CEL takes as it is."""
+    kind = type(value)
+    if kind is str:
+        return len(value) < len(_SHORT_TEXTS) and "\0" not in value
+    return kind is float or kind is bool or (kind is int and value in _INTEGERS)
+
+
 def into_cel(value: Any) -> tuple[Any, Size]:
     kind = type(value)
-    if kind is float or kind is bool or (kind is int and value in _INTEGERS):
-        return value, SCALAR
-    if kind is str and len(value) < len(_SHORT_TEXTS) and "\0" not in value:
-        return value, _SHORT_TEXTS[len(value)]
+    if is_simple(value):
+        return value, _SHORT_TEXTS[len(value)] if kind is str else SCALAR
     weigher = _Weigher()
     if kind is dict or kind is list:
         weights = [weigher.weigh(m) for m in ([*value, *value.values()] if kind is dict else value)]

@@ -26,21 +26,26 @@ def remembering(expression: Expression) -> Callable[[CallRequest], Any]:
     def evaluate(request: CallRequest) -> Any:
         return expression.evaluate(scope_of(request))
 
-    if expression.path or any(read.path.root is Root.NOW for read in expression.reads):
+    computed = expression.computed
+    if not computed or any(read.path.root is Root.NOW for read in expression.reads):
         return evaluate
     number, readers = next(_numbers), list(map(_reader, expression.reads))
 
     def verdict_on(request: CallRequest) -> Any:
-        values = [number]
+        values = []
         for read in readers:
             values.append(read(request))
         try:
-            key = marshal.dumps(values, _WITHOUT_SHARING)  # unlike ==, it tells 1, 1.0 and true
+            key = marshal.dumps((number, values), _WITHOUT_SHARING)  # it tells 1, 1.0 and true
         except ValueError:  # a Decimal
             return evaluate(request)
         if len(key) > MAX_KEY_BYTES:
             return evaluate(request)
-        if (verdict := _kept.get(key)) is None and type(verdict := evaluate(request)) is bool:
+        if (verdict := _kept.get(key)) is not None:
+            return verdict
+        if (verdict := computed.decide(values)) is None:
+            verdict = evaluate(request)
+        if type(verdict) is bool:
             if len(_kept) >= MAX_KEPT:
                 _kept.clear()
             _kept[key] = verdict
