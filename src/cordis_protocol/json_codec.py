@@ -92,7 +92,8 @@ def is_mostly_text(data: bytes) -> bool:
 
 def structure(data: bytes) -> tuple[bytes, bool]:
     """The commas and brackets outside strings, and whether the text ends within a string."""
-    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in data else data
+    # Replacing with as many bytes takes one pass, and deleting takes two.
+    unescaped = data.replace(b"\\\\", b"  ").replace(b'\\"', b"  ") if b"\\" in data else data
     parts = unescaped.translate(None, _ALL_BUT_MARKS).replace(b'""', b"").split(b'"')
     return b"".join(parts[::2]), len(parts) % 2 == 0
 

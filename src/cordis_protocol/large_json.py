@@ -17,6 +17,7 @@ LARGE = 2 * 1024 * 1024
 MAX_KEYS = 250_000  # in one object, which cannot be copied, encoded or freed in pieces
 _PIECE = 1024 * 1024
 _REST_OF_STRING = re.compile(rb'(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_QUOTE_THAT_MAY_CLOSE = re.compile(rb'"(?<![^\\]\\")')  # any but one after a lone backslash
 _UP_TO_COMMA = re.compile(rb'(?:[^",]++|"%b)*+' % _REST_OF_STRING.pattern, re.DOTALL)
 # These stand first and last in each container that was cut. No sender can know them.
 _HEAD, _TAIL = secrets.token_hex(16), secrets.token_hex(16)
@@ -73,7 +74,7 @@ def _cuts(data: bytes) -> Iterator[tuple[int, bytes, int]]:
         end = found if (found := data.find(b",", start + _PIECE)) >= 0 else len(data)
         marks, is_in_string = json_codec.structure(data[start:end])
         if is_in_string:
-            past_string = _REST_OF_STRING.match(data, end).end()  # type: ignore[union-attr]
+            past_string = _past_string(data, end)
             end = _UP_TO_COMMA.match(data, past_string).end()  # type: ignore[union-attr]
             marks += json_codec.structure(data[past_string:end])[0]
         brackets += marks.replace(b",", b"")
@@ -86,6 +87,14 @@ def _cuts(data: bytes) -> Iterator[tuple[int, bytes, int]]:
             raise json_codec.TooDeepError
         yield end, brackets, json_codec.count_values(marks)
         start = end
+
+
+def _past_string(data: bytes, within: int) -> int:
+    """Where a string ends. Looking for a quote is many times quicker than reading each escape."""
+    quote = _QUOTE_THAT_MAY_CLOSE.search(data, within)
+    if quote and not data.endswith(b"\\", 0, quote.start()):
+        return quote.end()
+    return _REST_OF_STRING.match(data, within).end()  # type: ignore[union-attr]
 
 
 def _join(piece: Any, earlier: list[Any], depth: int) -> list[Any]:

@@ -76,6 +76,12 @@ def test_pieces_accept_nothing_that_the_whole_refuses(all_is_large, tokens):
     assert_same_as_whole("".join(tokens).encode() or b" ")
 
 
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=300)
+@given(st.lists(st.text('\\",]a', min_size=6), min_size=2))
+def test_a_string_ends_only_at_its_own_quote(all_is_large, texts):
+    assert_same_as_whole(json.dumps([texts, texts]).encode())
+
+
 def test_a_form_feed_is_not_white_space(all_is_large):
     assert_same_as_whole(b"\f[1, 2]")
 
