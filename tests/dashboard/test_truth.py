@@ -4,6 +4,7 @@ import json
 import random
 import re
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -116,6 +117,20 @@ def test_a_listed_run_opens_after_a_flood_and_a_forgotten_one_says_so(lab, page)
     expect(page.locator(".waterfall")).to_have_count(0)
     page.get_by_role("link", name="Find it in the audit log").click()
     expect(page.get_by_role("row").filter(has_text="node second")).to_contain_text("success")
+
+
+def test_pausing_keeps_what_is_on_the_page(lab, page):
+    shown = trace_of(lab.call("work"))
+    page.clock.pause_at(time.time() + 60)
+    page.goto(f"{lab.url}/ui#/traces")
+    expect(page.get_by_role("link", name=shown[:12])).to_be_visible()
+    later = page.get_by_role("link", name=trace_of(lab.call("work"))[:12])
+    page.get_by_role("button", name="Live").click()
+    page.clock.run_for(10_000)
+    page.wait_for_timeout(500)  # for an update that must not come
+    expect(later).to_have_count(0)
+    page.get_by_role("button", name="Paused").click()
+    expect(later).to_be_visible()
 
 
 def test_trace_rows_hold_still_under_the_focus(lab, page):

@@ -40,7 +40,8 @@ def test_a_breaker_is_tripped_seen_and_traced(shop, page):
     expect(page.locator(".waterfall")).to_contain_text("The circuit is open")
 
 
-def test_the_heat_map_is_live(shop, page):
+def test_the_heat_map_is_live(start_shop, page):
+    shop = start_shop()  # whose `sleep` nobody has called
     page.goto(f"{shop.url}/ui/")
     expect(page.locator(".concerns")).to_contain_text("broken")
     page.keyboard.press("/")

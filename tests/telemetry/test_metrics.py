@@ -23,9 +23,11 @@ def shop(start_shop):
 
 def line_of(gateway, response, message="call"):
     wanted = {"trace_id": response.json()["meta"]["trace_id"], "message": message}.items()
-    return eventually(
-        lambda: [x for x in gateway.log_lines() if wanted <= x.items() and "source" not in x]
-    )[-1]
+
+    def is_its_own(line):
+        return wanted <= line.items() and "source" not in line and "node" not in line
+
+    return eventually(lambda: [*filter(is_its_own, gateway.log_lines())])[-1]
 
 
 def test_a_call_is_counted_timed_and_logged_without_its_payloads(shop):

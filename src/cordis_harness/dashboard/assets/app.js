@@ -184,7 +184,12 @@ function liveButton() {
   return h("button.live", { class: tone, onclick, "data-key": "live", "data-tip": tip }, text);
 }
 
-const togglePause = () => change({ paused: !shell.paused });
+function togglePause() {
+  if (shell.paused) return change({ paused: false });
+  shell.paused = true; // with no last update, which would replace what was to be kept
+  clearTimeout(timer);
+  drawShell();
+}
 
 function nextTheme() {
   const next = THEMES[(THEMES.indexOf(document.documentElement.dataset.theme) + 1) % THEMES.length];
