@@ -15,6 +15,7 @@ from tests.support.audit_log import audit_records
 from tests.support.fake_plugin import OPEN_CONTRACT, FakePlugin, Raw
 from tests.support.gateway import Gateway, kind
 from tests.support.nginx import nginx_command
+from tests.support.processes import eventually
 from tests.support.upstreams import ScriptedMcp
 
 SECRET = "open-sesame"
@@ -303,7 +304,7 @@ def test_rights_hold_within_a_backup_that_is_a_pipeline(nesting, hits, start, en
 def test_no_backup_answers_for_a_pipeline_with_a_refusal_within(nesting, hits, end, params):
     assert not nesting[0].call(target=f"from-{end}", params=params).is_success
     assert hits() == []
-    assert "no backup or cache answers" in nesting[0].output
+    eventually(lambda: "no backup or cache answers" in nesting[0].output)
 
 
 @pytest.mark.parametrize("pipeline", ["guarded", "around"])

@@ -70,10 +70,11 @@ def test_one_renewal_serves_200_calls_and_a_fallback_covers_the_issuers_outage(g
 
 
 def test_a_service_that_refuses_every_token_does_not_flood_the_issuer(gateway, issuer):
+    before = len(issuer.control())
     errors = [call(gateway, "refused").json()["error"] for _ in range(4)]
     assert {error["data"]["kind"] for error in errors} == {"unavailable"}
     assert "check `credentials`" in errors[0]["message"]
-    assert sum(grant.get("resource") == "urn:other" for grant in issuer.control()) == 2
+    assert sum(grant.get("resource") == "urn:other" for grant in issuer.control()[before:]) == 2
 
 
 def test_a_wrong_client_secret_is_named_by_calls_and_by_check(gateway):

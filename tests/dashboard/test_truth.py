@@ -242,10 +242,11 @@ def test_drift_shows_with_its_reason_and_trace(lab, page):
     page.goto(f"{lab.url}/ui#/drift")
     drifted = lab.call("status", plugin="legacy")
     assert drifted.json()["meta"]["status"] == "success"
+    answers = 2 + int(Metrics(lab)("plugin_calls_total", method="strict"))
     for _ in range(2):
         lab.call("strict", {"status": HTML})
     next_update(page)
-    expect(card(page, "lab/strict")).to_contain_text(re.compile("2 answers.*rejected"))
+    expect(card(page, "lab/strict")).to_contain_text(re.compile(f"{answers} answers.*rejected"))
     expect(card(page, "legacy/status")).to_contain_text(re.compile("1 answer.*passed on.*status"))
     card(page, "legacy/status").get_by_role("link", name=trace_of(drifted)[:12]).click()
     expect(page.locator(".waterfall")).to_contain_text("legacy/status")
