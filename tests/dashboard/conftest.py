@@ -107,9 +107,8 @@ def lab_plugin():
         required_context_fields=["user_id_hash"], context_token_fields=["user_id_hash"],
     )  # fmt: skip
     names = ("work", "other", "flaky", "keyed", "named", "always_covered")
-    plugin = FakePlugin(
-        obey, methods=[order, *map(method, names), method("strict", output_schema=WRONG_ANSWER)]
-    )
+    drifting = [method(name, output_schema=WRONG_ANSWER) for name in ("strict", "picky")]
+    plugin = FakePlugin(obey, methods=[order, *map(method, names), *drifting])
     yield plugin
     plugin.stop()
 

@@ -242,11 +242,10 @@ def test_drift_shows_with_its_reason_and_trace(lab, page):
     page.goto(f"{lab.url}/ui#/drift")
     drifted = lab.call("status", plugin="legacy")
     assert drifted.json()["meta"]["status"] == "success"
-    answers = 2 + int(Metrics(lab)("plugin_calls_total", method="strict"))
     for _ in range(2):
         lab.call("strict", {"status": HTML})
     next_update(page)
-    expect(card(page, "lab/strict")).to_contain_text(re.compile(f"{answers} answers.*rejected"))
+    expect(card(page, "lab/strict")).to_contain_text(re.compile("2 answers.*rejected"))
     expect(card(page, "legacy/status")).to_contain_text(re.compile("1 answer.*passed on.*status"))
     card(page, "legacy/status").get_by_role("link", name=trace_of(drifted)[:12]).click()
     expect(page.locator(".waterfall")).to_contain_text("legacy/status")
@@ -321,7 +320,7 @@ def test_nothing_is_off_screen_or_cut_short_on_a_phone(lab, page):
     key = "a-long-name-of-a-tenant"
     lab.call("keyed", {"id": key, "fail": True})
     lab.call("customer_records.lookup_by_198", {"fail": True})
-    lab.call("strict", {"status": "?"})
+    lab.call("picky", {"status": "?"})
     failed = run(lab, "chain", fail=True)["meta"]["trace_id"]
     page.set_viewport_size(PHONE)
     for path, awaited in {
