@@ -36,10 +36,11 @@ class Writer:
         self.descriptor = -1
         self.size = 0
         self.latest_news = 0  # the last record that is not the log's own housekeeping
+        self.batch: list[Record] = []  # for the next `commit`
         self._key = key
         self._held: deque[Record] = deque()
         self._lost = 0
-        self._torn = 0  # bytes of a failed line that are still in the file
+        self._torn = 0  # bytes of a failed write that are still in the file
         self._lock = -1
         self.end = ChainEnd()
         self.clock = SteadyClock()
@@ -85,19 +86,22 @@ class Writer:
         now = self.clock.earliest()
         self.segment, self.opened_at = segment, min(opening.time, now) if opening else now
 
-    def append(self, record: Record) -> bool:
-        """Appends a record, and says whether it has reached the operating system."""
+    def append(self, *records: Record) -> bool:
+        """Appends all of them or none, and says whether they have reached the operating system."""
         if self.problem is None:
             try:
-                self._write(record)
+                self._write(*records)
                 return True
             except OSError as error:
                 self.fail(error)
-        if len(self._held) < MAX_HELD:
-            self._held.append(record)
-        else:
-            self._lost += 1
+        room = MAX_HELD - len(self._held)
+        self._held += records[:room]
+        self._lost += len(records[room:])
         return False
+
+    def commit(self) -> None:
+        records, self.batch = self.batch, []
+        self.append(*records)
 
     def fail(self, error: OSError) -> None:
         if self.problem is None:
@@ -154,25 +158,29 @@ class Writer:
         os.ftruncate(self.descriptor, max(0, os.fstat(self.descriptor).st_size - self._torn))
         self._torn = 0
 
-    def _write(self, record: Record) -> None:
-        end = self.end
-        record.seq = end.seq + 1
-        line, digest = chained(record, end.hash)
+    def _write(self, *records: Record) -> None:
+        end, lines = self.end, []
+        seq, digest, news = end.seq, end.hash, self.latest_news
+        for record in records:
+            record.seq = seq = seq + 1
+            line, digest = chained(record, digest)
+            lines.append(line)
+            if record.caller != _OWN:
+                news = seq
+        text = b"".join(lines)
         if self._torn:
             self._cut_torn_line()
         written = 0
         try:
-            written = os.write(self.descriptor, line)
-            while written < len(line):  # the next write says why
-                written += os.write(self.descriptor, line[written:])
+            written = os.write(self.descriptor, text)
+            while written < len(text):  # the next write says why
+                written += os.write(self.descriptor, text[written:])
         except OSError:
             self._torn = written
             with contextlib.suppress(OSError):
                 self._cut_torn_line()
             raise
         self.size += written
-        end.seq, end.hash = record.seq, digest
+        end.seq, end.hash, self.latest_news = seq, digest, news
         if self.problem:
             end.written_by = self.clock.latest()
-        if record.caller != _OWN:
-            self.latest_news = record.seq

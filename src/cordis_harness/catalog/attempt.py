@@ -101,8 +101,6 @@ class Attempts:
             reply = reply.replace(content=content.only_checked(reply.content, reply.value))
         if reply.size >= large_json.LARGE:
             await large_json.let_others_run()
-        elif call.in_cohort:
-            await regroup()
         return reply
 
     def credentials(self, call: Call, replica: Replica, method: Method) -> Credentials:

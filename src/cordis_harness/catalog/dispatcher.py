@@ -61,10 +61,7 @@ class Dispatcher:
             target = found
             if self.approvals and not call.step and self.approvals.may_wait(call, target):
                 return await self.approvals.attend(call)
-            reply = await target.service(call)
-            if call.in_cohort:
-                await regroup()
-            return Outcome(reply, target)
+            return Outcome(await target.service(call), target)
         except Failure as raised:
             failure = raised.detached()
         except asyncio.CancelledError as error:
