@@ -4,6 +4,9 @@ import asyncio
 import contextvars
 from collections import deque
 from types import TracebackType
+from typing import Any
+
+import msgspec
 
 from cordis_runtime.http import MAX_BODY_BYTES, HttpError
 from cordis_runtime.turns import Turns
@@ -164,23 +167,18 @@ class Budget:
             hold.stop_waiting()
 
 
-class Hold:
+class Hold(msgspec.Struct, eq=False):
     """What one request holds. It counts nothing once it is closed, or without a budget."""
 
-    __slots__ = (
-        "attributed", "budget", "caller", "gathered", "has_begun", "has_waited", "is_oversize",
-        "size", "turns",
-    )  # fmt: skip
-
-    def __init__(self, budget: Budget | None) -> None:
-        self.budget = budget
-        self.caller = ""
-        self.size = 0
-        self.gathered = 0  # the part of `size` that is results of `for_each`
-        self.attributed = 0  # the part that counts against plugins' shares too
-        self.has_begun = False  # a node of its pipeline has been let in
-        self.has_waited = self.is_oversize = False
-        self.turns: tuple[asyncio.Future[None], ...] = ()  # its waits for room
+    budget: Budget | None = None
+    caller: str = ""
+    size: int = 0
+    gathered: int = 0  # the part of `size` that is results of `for_each`
+    attributed: int = 0  # the part that counts against plugins' shares too
+    has_begun: bool = False  # a node of its pipeline has been let in
+    has_waited: bool = False
+    is_oversize: bool = False
+    turns: tuple[asyncio.Future[None], ...] = ()  # its waits for room
 
     @property
     def root(self) -> "Hold":
@@ -236,17 +234,18 @@ class Hold:
         self.budget = None
 
 
+_UNCOUNTED = Hold(None)
+_current = contextvars.ContextVar("hold", default=_UNCOUNTED)
+current = _current.get  # the hold of the request that this task works for
+work_for = _current.set
+
+
 class Part(Hold):
     """A `with` block within a request, such as a node's call. What it took is given back."""
 
-    __slots__ = ("_root", "_token", "took")
-
-    def __init__(self) -> None:
-        # Set here and not by `super`, as each node of a pipeline makes one.
-        self.budget, self.caller, self.has_waited = None, "", False
-        self.size = self.gathered = self.attributed = 0
-        self._root = current().root
-        self.took = 0  # what it had at its end
+    took: int = 0  # what it had at its end
+    _root: Hold = msgspec.field(default_factory=lambda: current().root)
+    _token: Any = None
 
     @property
     def root(self) -> Hold:
@@ -284,11 +283,8 @@ class Carried(Hold):
     It is part of the request that it works for, and between two it is a request of its own.
     """
 
-    __slots__ = ("_holder", "_is_parked")
-
-    def __init__(self) -> None:
-        super().__init__(None)
-        self._holder, self._is_parked = current(), False
+    _holder: Hold = msgspec.field(default_factory=current)
+    _is_parked: bool = False
 
     @property
     def root(self) -> Hold:
@@ -304,8 +300,7 @@ class Carried(Hold):
 
     def park(self) -> None:
         """Leaves its request. Raises HttpError if there is no room."""
-        own = Hold(self.root.budget)
-        own.caller = self.root.caller
+        own = Hold(self.root.budget, self.root.caller)
         self._holder.add(-self.size)
         self._holder, self._is_parked = own, True
         own.take(self.size)
@@ -321,12 +316,6 @@ class Carried(Hold):
         if self._is_parked:  # else its request gives it back
             self._holder.close()
         self._is_parked = False
-
-
-_UNCOUNTED = Hold(None)
-_current = contextvars.ContextVar("hold", default=_UNCOUNTED)
-current = _current.get  # the hold of the request that this task works for
-work_for = _current.set
 
 
 def max_oversize(max_body_bytes: int, max_bytes_in_flight: int) -> int:

@@ -35,13 +35,6 @@ class Timer(msgspec.Struct, eq=False):
     def arm(self, when: float) -> None:
         self._handle = self._task.get_loop().call_later(when - time.monotonic(), self._expire)
 
-    def end_now(self) -> None:
-        if self._handle is None:
-            del self._pending[self]
-        else:
-            self._handle.cancel()
-        self.arm(0)
-
     def _expire(self) -> None:
         self.expired = True
         self._task.cancel()

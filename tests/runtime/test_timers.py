@@ -1,9 +1,10 @@
 import asyncio
-import math
 
 import pytest
 
+from cordis_runtime.deferred import DELAY_S, Deferred
 from cordis_runtime.timers import Timers
+from tests.support.virtual_time import on_fake_clock
 
 
 @pytest.mark.parametrize("seconds", [0.01, 0.15], ids=["armed at once", "armed late"])
@@ -33,8 +34,15 @@ async def test_a_cancellation_stays_a_cancellation():
         await task
 
 
-@pytest.mark.parametrize("after_s", [0, 0.1], ids=["before it is armed", "after that"])
-async def test_an_endless_timer_can_be_ended(after_s):
-    with pytest.raises(TimeoutError), Timers().after(math.inf) as timer:
-        asyncio.get_running_loop().call_later(after_s, timer.end_now)
-        await asyncio.Event().wait()
+@on_fake_clock
+async def test_deferred_work_is_done_in_time_for_slow_keys_and_never_for_quick_ones():
+    now, waited = asyncio.get_running_loop().time, {}
+    deferred = Deferred(lambda key, added: waited.setdefault(key, now() - added))
+    for number in range(100):
+        deferred.add(("slow", number), now())
+        deferred.add(("quick", number), now())
+        await asyncio.sleep(0.003)
+        del deferred.pending["quick", number]
+    await asyncio.sleep(DELAY_S)
+    assert waited.keys() == {("slow", number) for number in range(100)}
+    assert max(waited.values()) <= DELAY_S + 1e-6

@@ -35,8 +35,7 @@ class SharedReading:
 
     def __init__(self, plugin: str) -> None:
         self._plugin = plugin
-        self._unclaimed = memory.Hold(None)
-        self._unclaimed.caller = f"\0{plugin}"  # no caller's name
+        self._unclaimed = memory.Hold(None, f"\0{plugin}")  # no caller's name
 
     def asker(self) -> memory.Hold:
         """The hold of the request that is being served, to `claim` its answer with."""

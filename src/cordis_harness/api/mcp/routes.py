@@ -1,5 +1,6 @@
 """Takes each HTTP request on `/mcp` to the method that answers it."""
 
+import contextlib
 import functools
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -77,11 +78,10 @@ class McpRoutes:
         ):
             raise _use_post(request)
         session = self.sessions.of(request, caller)
-        serving = self.notices.serve_legacy(request, caller, session)
         if session:
             self.sessions.cancel(session, None)  # a notice goes to only one of a client's streams
-            serving = self.sessions.run(session, None, serving)
-        await serving
+        with self.sessions.cancellable(session, None) if session else contextlib.nullcontext():
+            await self.notices.serve_legacy(request, caller, session)
 
     async def _delete(self, request: Request, caller: Caller) -> Response:
         session = self.sessions.of(request, caller)
@@ -124,7 +124,7 @@ class McpRoutes:
         may_stream: bool,
     ) -> Response | None:
         message, request, session = exchange.message, exchange.request, exchange.session
-        stream = None
+        stream = response = None
         if may_stream and sse.CONTENT_TYPE in request.headers.get("accept", ""):
             token = message.meta.get(mcp.META_PROGRESS_TOKEN)
             stream = exchange.stream = CallStream(request, token)
@@ -134,7 +134,8 @@ class McpRoutes:
         try:
             if session:  # such a client cancels by saying so, and any other by leaving
                 request.survives_disconnect = mcp.LEAVING_CANCELS_HEADER not in request.headers
-                response = await self.sessions.run(session, message.id, answer(exchange))
+                with self.sessions.cancellable(session, message.id):
+                    response = await answer(exchange)
             else:
                 response = await answer(exchange)
             if stream and stream.started:

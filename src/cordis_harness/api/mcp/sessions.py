@@ -4,18 +4,17 @@ Nothing is stored for a session while it is idle, so an id outlives a restart an
 several gateways.
 """
 
-import math
+import asyncio
 import secrets
-from collections.abc import Awaitable
-from typing import Any, TypeVar
+from typing import Any
+
+import msgspec
 
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import Caller, Identity
 from cordis_protocol import mcp
 from cordis_runtime.http import Request
-from cordis_runtime.timers import Timer, Timers
 
-T = TypeVar("T")
 Session = tuple[Identity, str]  # whose key or token too, so a leaked id is of no use to another
 RequestId = str | int | None  # None stands for the session's stream of notices
 
@@ -37,10 +36,37 @@ def settled_in(headers: Any) -> tuple[str, tuple[str, ...]]:
     return _SETTLED.get(headers.get(mcp.SESSION_HEADER, "").partition(".")[2], (mcp.ASSUMED, ()))
 
 
+class _Running(msgspec.Struct):
+    """A `with` block around a request, which its client's cancellation ends quietly."""
+
+    _all: dict[Session, dict[RequestId, "_Running"]]
+    _session: Session
+    _id: RequestId
+    _task: Any
+    _is_cancelled: bool = False
+
+    def __enter__(self) -> None:
+        self._all.setdefault(self._session, {})[self._id] = self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> bool:
+        own = self._all.get(self._session)
+        if own and own.get(self._id) is self:  # else a later request has its id
+            del own[self._id]
+            if not own:
+                del self._all[self._session]
+        # If someone else has cancelled the task too, that goes on.
+        return self._is_cancelled and not self._task.uncancel() and kind is asyncio.CancelledError
+
+    def cancel(self) -> None:
+        if not self._is_cancelled:
+            self._is_cancelled = True
+            self._task.cancel()
+
+
 class Sessions:
     def __init__(self) -> None:
-        self._running: dict[Session, dict[RequestId, Timer]] = {}
-        self._timers = Timers()
+        self._running: dict[Session, dict[RequestId, _Running]] = {}
+        self._loop: asyncio.AbstractEventLoop | None = None
         self._ended: dict[Session, None] = {}  # oldest first
 
     def of(self, request: Request, caller: Caller) -> Session | None:
@@ -53,31 +79,18 @@ class Sessions:
             raise Failure("invalid_request", "The session has ended; initialize again", status=404)
         return session
 
-    async def run(self, session: Session, request_id: RequestId, work: Awaitable[T]) -> T | None:
-        """None if the client cancelled it."""
-        running = self._running.setdefault(session, {})
-        scope = running[request_id] = self._timers.after(math.inf)
-        try:
-            with scope:
-                return await work
-        except TimeoutError:
-            if not scope.expired:
-                raise
-            return None
-        finally:
-            if running.get(request_id) is scope:
-                del running[request_id]
-                if not running:
-                    del self._running[session]
+    def cancellable(self, session: Session, request_id: RequestId) -> _Running:
+        if self._loop is None:  # asking for it each time costs a system call
+            self._loop = asyncio.get_running_loop()
+        return _Running(self._running, session, request_id, asyncio.current_task(self._loop))
 
     def cancel(self, session: Session, request_id: RequestId) -> None:
-        scope = self._running.get(session, {}).get(request_id)
-        if scope and not scope.expired:
-            scope.end_now()
+        if running := self._running.get(session, {}).get(request_id):
+            running.cancel()
 
     def end(self, session: Session) -> None:
-        for request_id in self._running.get(session, {}):
-            self.cancel(session, request_id)
+        for running in self._running.get(session, {}).values():
+            running.cancel()
         self._ended[session] = None
         if len(self._ended) > _MAX_ENDED:
             del self._ended[next(iter(self._ended))]

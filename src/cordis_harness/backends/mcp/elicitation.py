@@ -1,9 +1,8 @@
 """Turns a server's questions, in either era, into rounds of the caller's `Dialogue`."""
 
 import asyncio
-import itertools
 import time
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 from cordis_harness.backends import errors
@@ -31,65 +30,69 @@ _ADVICE = (
 class OpenCall:
     """A request to a legacy server. It runs in a task, which goes on between the rounds."""
 
-    def __init__(self, call: Call, work: Coroutine[Any, Any, Reply]) -> None:
+    def __init__(self, call: Call, work: Callable[[], Awaitable[Reply]]) -> None:
         self.questions: dict[str, tuple[Message, asyncio.Future[Message | None]]] = {}
+        self.is_done = False
         self._call = call  # the first round's
-        self._keys = itertools.count(1)
-        self._loop = asyncio.get_running_loop()
-        self._news: asyncio.Future[None] = self._loop.create_future()  # a question, or the end
+        self._asked = 0
+        self._news: asyncio.Future[None] | None = None  # a question, or the end
         self._progress: Progress | None = call.progress
         if call.progress:
             call.progress = self._report
         self._hold = memory.Carried()
         self._expiry: asyncio.TimerHandle | None = None
-        request_hold = memory.current()
-        memory.work_for(self._hold)
-        self._task = self._loop.create_task(work)
-        memory.work_for(request_hold)
-        self._task.add_done_callback(self._ended)
-
-    @property
-    def is_done(self) -> bool:
-        return self._task.done()
+        self._loop = asyncio.get_running_loop()
+        self._task = self._loop.create_task(self._run(work))
 
     def ask(self, question: Message) -> asyncio.Future[Message | None]:
         """The user's answer, or None if the request ends first."""
         answer: asyncio.Future[Message | None] = self._loop.create_future()
-        self.questions[f"question-{next(self._keys)}"] = (question, answer)
+        self._asked += 1
+        self.questions[f"question-{self._asked}"] = (question, answer)
         self._wake()
         return answer
 
-    async def result(self, call: Call, dialogue: Dialogue) -> Reply:
+    async def serve(self, call: Call, dialogue: Dialogue) -> Reply:
         """Serves one round. Raises Failure, of the kind `input_required` if there is to be more."""
         if call is not self._call:
-            self._resume()
-            self._call.dialogue = dialogue
-            self._progress = call.progress
-        for key, response in (dialogue.responses or {}).items():
-            if key in self.questions and not (answer := self.questions.pop(key)[1]).done():
-                answer.set_result(response)
+            self._resume(call, dialogue)
         try:
-            while not (self.questions or self._task.done()):
-                if self._news.done():
-                    self._news = self._loop.create_future()
+            while not (self.questions or self.is_done):
+                self._news = self._loop.create_future()
                 await self._news
+            if self.is_done:
+                if not self._task.cancelled():
+                    return self._task.result()
+                message = "The server's request ended while it waited for the user"
+                raise Failure("unavailable", message, delivery=Delivery.UNKNOWN)
+            self._park()
+            dialogue.questions = {key: question for key, (question, _) in self.questions.items()}
+            raise _input_required()
         except asyncio.CancelledError:
             self.close()
             raise
-        if self._task.cancelled():
-            message = "The server's request ended while it waited for the user"
-            raise Failure("unavailable", message, delivery=Delivery.UNKNOWN)
-        if self._task.done():
-            return self._task.result()
-        self._park()
-        dialogue.questions = {key: question for key, (question, _) in self.questions.items()}
-        raise _input_required()
+        finally:
+            if self.is_done or not dialogue.questions:
+                dialogue.open_call = None
 
     def close(self) -> None:
         self._task.cancel()
+        self._task.add_done_callback(_ignore_failure)
         self._hold.close()
         if self._expiry:
             self._expiry.cancel()
+
+    async def _run(self, work: Callable[[], Awaitable[Reply]]) -> Reply:
+        memory.work_for(self._hold)
+        try:
+            return await work()
+        finally:  # a done callback would take another turn of the loop
+            self.is_done = True
+            while self.questions:
+                _, (_, answer) = self.questions.popitem()
+                if not answer.done():
+                    answer.set_result(None)
+            self._wake()
 
     def _park(self) -> None:
         """Its input stays in memory while the user thinks, and its answer may come meanwhile."""
@@ -102,40 +105,37 @@ class OpenCall:
             raise failure_of(error).replace(blame=Blame.NOBODY, delivery=Delivery.UNKNOWN) from None
         self._expiry = self._loop.call_later(_ABANDONED_AFTER_S, self.close)
 
-    def _resume(self) -> None:
+    def _resume(self, call: Call, dialogue: Dialogue) -> None:
         self._hold.resume()
         if self._expiry:
             self._expiry.cancel()
+        self._call.dialogue, self._progress = dialogue, call.progress
+        for key, response in (dialogue.responses or {}).items():
+            if key in self.questions and not (answer := self.questions.pop(key)[1]).done():
+                answer.set_result(response)
 
     def _report(self, update: Message) -> None:
         if self._progress:
             self._progress(update)
 
     def _wake(self) -> None:
-        if not self._news.done():
+        if self._news and not self._news.done():
             self._news.set_result(None)
 
-    def _ended(self, task: asyncio.Task[Reply]) -> None:
-        if not task.cancelled():
-            task.exception()  # it is for the next round, which may never come
-        for _, answer in self.questions.values():
-            if not answer.done():
-                answer.set_result(None)
-        self.questions.clear()
-        self._wake()
 
-
-async def serve_round(
-    call: Call, dialogue: Dialogue, work: Callable[[], Coroutine[Any, Any, Reply]]
-) -> Reply:
+def serve_round(
+    call: Call, dialogue: Dialogue, work: Callable[[], Awaitable[Reply]]
+) -> Awaitable[Reply]:
     """Starts a legacy server's request, or goes on with the one that is open."""
-    open_call: OpenCall = dialogue.open_call or OpenCall(call, work())
+    open_call: OpenCall = dialogue.open_call or OpenCall(call, work)
     dialogue.open_call = open_call
-    try:
-        return await open_call.result(call, dialogue)
-    finally:
-        if not dialogue.questions or open_call.is_done:
-            dialogue.open_call = None
+    return open_call.serve(call, dialogue)
+
+
+def _ignore_failure(task: asyncio.Task[Reply]) -> None:
+    """It was for a round that will not come."""
+    if not task.cancelled():
+        task.exception()
 
 
 class CallsInFlight(dict[int, Call]):
