@@ -84,6 +84,14 @@ def decode(data: bytes, *, exact: bool = True, repair: bool = False) -> Any:
     return value
 
 
+def spells(text: str, value: Any) -> bool:
+    """Whether the text is the value as we write it, but for white space. It builds no value."""
+    try:
+        return msgspec.json.format(text.encode(), indent=-1) == encode(value)
+    except (msgspec.DecodeError, RecursionError):
+        return False
+
+
 def is_mostly_text(data: bytes) -> bool:
     """Whether it has very few commas. Looking for a byte is ten times as quick as counting it."""
     found = -1

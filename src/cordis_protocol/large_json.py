@@ -35,7 +35,7 @@ async def decode(data: bytes, *, repair: bool = False) -> Any:
     """As `json_codec.decode`."""
     if len(data) < LARGE:
         return json_codec.decode(data, repair=repair)
-    if json_codec.is_mostly_text(data):  # time goes with the number of values
+    if _has_few_values(data):
         value = json_codec.decode(data, repair=repair)
         await let_others_run()
         return value
@@ -45,6 +45,13 @@ async def decode(data: bytes, *, repair: bool = False) -> Any:
         raise
     except json_codec.JsonError as error:  # its place is one in the piece
         raise json_codec.syntax_error(data) or error from None
+
+
+def _has_few_values(data: bytes) -> bool:
+    """Whether it takes no longer than a dense piece, as time goes mainly with their number."""
+    return json_codec.is_mostly_text(data) or (
+        len(data) < 2 * LARGE and json_codec.count_values(data) <= MAX_KEYS
+    )
 
 
 async def _in_pieces(data: bytes, repair: bool) -> Any:

@@ -64,7 +64,8 @@ class Request(msgspec.Struct, eq=False):
 
     @property
     def query(self) -> dict[str, str]:
-        return dict(parse_qsl(self.scope.query_string))
+        text = self.scope.query_string
+        return dict(parse_qsl(text)) if text else {}
 
     @property
     def host(self) -> str:

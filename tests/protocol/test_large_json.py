@@ -94,3 +94,14 @@ async def test_an_object_with_too_many_keys_is_refused_before_it_is_built():
     assert len((await large_json.decode(document(large_json.MAX_KEYS)))["rows"]) == 250_000
     with pytest.raises(json_codec.TooManyValuesError, match="250,000 keys"):
         await large_json.decode(document(large_json.MAX_KEYS + 1))
+
+
+@pytest.mark.parametrize(("megabytes", "is_cut"), [(3, False), (5, True)])
+@on_fake_clock
+async def test_few_values_are_decoded_whole_unless_they_are_very_long(megabytes, is_cut):
+    value, now = ["a" * 100] * megabytes * 10_000, asyncio.get_running_loop().time
+    began = now()
+    await large_json.let_others_run()
+    pause_s = now() - began
+    assert await large_json.decode(json_codec.encode(value)) == value
+    assert (now() - began > 3 * pause_s) == is_cut

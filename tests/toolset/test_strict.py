@@ -106,6 +106,13 @@ def test_leaving_a_field_out_stays_apart_from_clearing_it():
     assert restored(update, cleared, strict.DEEPSEEK) == {"note": None}
 
 
+@pytest.mark.parametrize("spelt", ["cordis_omit", r"\u0063ordis_omit", r"cordis\u005Fomit"])
+def test_a_mark_is_found_however_the_arguments_text_spells_it(spelt):
+    text = f'{{"spec": {{"size": "{spelt}"}}}}'
+    restore = tool_of(holding(spec=holding(size=WHOLE))).listed.restore
+    assert restore(json.loads(text), text) == {"spec": {}}
+
+
 def test_a_null_within_a_param_is_never_dropped():
     update = holding(spec=holding(size=WHOLE, name=TEXT))
     deletion = {"spec": {"size": None, "name": "n"}}

@@ -118,7 +118,8 @@ class ChatRoutes:
         except Failure as failure:
             outcome = self.dispatcher.refuse(call, failure.detached())
         else:
-            outcome = await self._outcome(call, selection, keyed)
+            text = wanted.arguments if type(wanted.arguments) is str else ""
+            outcome = await self._outcome(call, text, selection, keyed)
         result = self.toolset.result_of(outcome)
         meta = answers.meta_of(call, result)
         if keyed:
@@ -133,7 +134,9 @@ class ChatRoutes:
             await large_json.let_others_run()
         return Answer(wanted, cutting.cut(blocks, limit) if limit else blocks, False, meta)
 
-    async def _outcome(self, call: Call, selection: Selection, keyed: KeyedCall | None) -> Outcome:
+    async def _outcome(
+        self, call: Call, text: str, selection: Selection, keyed: KeyedCall | None
+    ) -> Outcome:
         """Search's two tools need no `mode`, unless a real tool has their name."""
         name = call.request.name.text or ""
         is_indirect = name in mode.NAMES and (
@@ -143,14 +146,14 @@ class ChatRoutes:
             return answered
         if call.request.name.text == approval_tool.NAME and self.approval.takes(call.caller):
             return await self.approval.answer(call)
-        adapt = functools.partial(self._adapt, selection, call)
+        adapt = functools.partial(self._adapt, selection, call, text)
         return await (keyed.make(call, adapt) if keyed else self.dispatcher.call(call, adapt))
 
     def _adapt(
-        self, selection: Selection, call: Call, target: Target, arguments: dict[str, Any]
+        self, selection: Selection, call: Call, text: str, target: Target, arguments: dict[str, Any]
     ) -> dict[str, Any]:
         selection.require(call.request.name.text or "", target)
-        return self.toolset.restore(target, arguments)
+        return self.toolset.restore(target, arguments, text)
 
 
 def _tool_calls(items: list[dict[str, Any]], asked: Format | None) -> tuple[Format, list[ToolCall]]:

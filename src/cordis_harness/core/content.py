@@ -29,6 +29,8 @@ def holds(blocks: list[Block], value: Any) -> bool:
     bare = next(iter(value.values())) if type(value) is dict and len(value) == 1 else value
     if bare in (text_in(blocks), texts, blocks) or bare in texts:
         return True
+    if len(texts) == 1 and json_codec.spells(texts[0], value):
+        return True
     read = list(map(_read, texts))
     return value in read or bare in read or bare == read
 

@@ -3,7 +3,6 @@
 import operator
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import msgspec
@@ -27,8 +26,7 @@ class ToolCall(NamedTuple):
     arguments: Any
 
 
-@dataclass(frozen=True)
-class Answer:
+class Answer(msgspec.Struct, frozen=True):
     call: ToolCall
     blocks: list[wording.Block]
     is_error: bool

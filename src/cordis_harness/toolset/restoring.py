@@ -14,6 +14,7 @@ _MAX_VALUES = 20_000  # in one param; walking more would hold up other calls
 _MAX_PARAMS = 200  # past this, that limit is for all of them together
 _MARK = f'"{MARK}'.encode()
 _ANY_MARK = re.compile(f'"({JSON_TEXT}|{OMIT}|{NULL})"'.encode())
+_ESCAPED_ASCII = re.compile(r"\\u00[2-7]").search
 _TYPES = {dict: "object", list: "array", str: "string", type(None): "null"}
 _ONE_OF_EACH: tuple[Any, ...] = (None, [], {}, "")
 _MAY_BE_OTHER = ("{", "[", MARK)
@@ -33,15 +34,21 @@ class Restorer:
         self._other_names = {*real_names, JSON_TEXT}
         self._names = [f'"{name}":'.encode() for name in nested]
 
-    def restore(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """The same object if there is nothing to restore. Raises Failure."""
+    def restore(self, arguments: dict[str, Any], text: str = "") -> dict[str, Any]:
+        """The same object if there is nothing to restore. Raises Failure.
+
+        `text` is the JSON that they came as, if that is at hand: it can spare encoding them again.
+        """
+        is_plain_within = text and not (self._names or MARK in text or _ESCAPED_ASCII(text))
         for name, value in arguments.items():
             if name in self._other_names:
                 break
             if (kind := type(value)) is str:
                 if value.startswith(_MAY_BE_OTHER):
                     break
-            elif kind not in _PLAIN and (value is None or self._may_differ(value)):
+            elif kind not in _PLAIN and (
+                value is None or (not is_plain_within and self._may_differ(value))
+            ):
                 break
         else:
             return arguments

@@ -81,9 +81,9 @@ class Toolset:
             digests[caller] = selection, digest
         return digest
 
-    def restore(self, target: Target, arguments: dict[str, Any]) -> dict[str, Any]:
+    def restore(self, target: Target, arguments: dict[str, Any], text: str = "") -> dict[str, Any]:
         """The params that a model's arguments stand for. Raises Failure."""
-        return self.of(target).listed.restore(arguments)
+        return self.of(target).listed.restore(arguments, text)
 
     def result_of(self, outcome: Outcome) -> Reply | Failure:
         """With a refusal in the names that the model was shown."""
