@@ -12,7 +12,8 @@ import pytest
 import uvloop
 
 from cordis_harness.backends import http1
-from cordis_harness.backends.http1_heads import request_head
+from cordis_harness.backends.http_heads import request_head
+from cordis_harness.backends.http_response import ConnectionLostError
 
 OK = b"HTTP/1.1 200 OK\r\n"
 WHOLE = OK + b"Content-Length: 2\r\n\r\nhi"
@@ -122,7 +123,7 @@ async def test_answers_without_a_body_keep_their_connection(peer):
 )
 async def test_a_broken_answer_is_never_taken_for_a_whole_one(peer, pieces):
     server = await peer(pieces)
-    with pytest.raises(http1.ConnectionLostError):
+    with pytest.raises(ConnectionLostError):
         await server.ask()
 
 
@@ -222,7 +223,7 @@ def test_callers_get_their_own_whole_answers_amid_cuts_and_cancellations():
                     await asyncio.sleep(0)
 
     async def ask(pool, url, number):
-        with contextlib.suppress(http1.ConnectionLostError):
+        with contextlib.suppress(ConnectionLostError):
             response = await pool.send("GET", f"{url}/{number}", {}, None)
             if number % 11:  # the others are dropped unread
                 outcomes.append(b"".join([c async for c in response.content]) == text_of(number))

@@ -201,7 +201,7 @@ async def test_a_plugin_is_not_blamed_when_the_gateway_has_no_socket_left(script
 async def test_a_stream_that_was_turned_away_is_sent_again(scripted, how):
     plugin = scripted(10, kind=H2Plugin)
     client, body = client_for(plugin.url, http_version="2"), b'{"params": 1}'
-    plugin.turn_away = [how] * 4  # more than the transport tries by itself
+    plugin.turn_away = [how] * 4
     assert (await client.send("POST", plugin.url, None, body)).json()["result"] == 1
     plugin.turn_away = [how] * 1000
     with pytest.raises(Failure) as raised:

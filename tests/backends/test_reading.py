@@ -171,7 +171,7 @@ async def test_an_event_stream_that_stalls_within_a_long_event_is_ended():
 @on_fake_clock
 async def test_http2_has_a_wide_window_only_while_memory_is_plentiful():
     memory.work_for(hold := memory.Hold(memory.Budget()))
-    connections = Http2Connections(lambda http2_settings: http2_settings.stream_window_size)
+    connections = Http2Connections(lambda window: window)
     assert [connections.take(None, others) for others in (0, 10, 20)] == [
         WIDE_WINDOW,
         WIDE_WINDOW,

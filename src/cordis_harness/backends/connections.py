@@ -9,8 +9,6 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Protocol
 
-from pyqwest import HTTP2Settings
-
 from cordis_harness.backends.reading import STREAM_WINDOW, WIDE_WINDOW, affords_wide_window
 from cordis_harness.backends.senders import Response, Send
 from cordis_harness.core.call import Call
@@ -93,8 +91,8 @@ class Http2Connections:
     """
 
     def __init__(self, new: NewTransport) -> None:
-        self._new = partial(new, http2_settings=HTTP2Settings(stream_window_size=STREAM_WINDOW))
-        self._wide = new(http2_settings=HTTP2Settings(stream_window_size=WIDE_WINDOW))
+        self._new = partial(new, window=STREAM_WINDOW)
+        self._wide = new(window=WIDE_WINDOW)
         # By caller and short deadline. The key None serves all who find no room.
         self._apart: dict[tuple[str | None, bool] | None, Send] = {}
         self._leavers: set[str | None] = set()

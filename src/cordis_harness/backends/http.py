@@ -3,14 +3,15 @@
 import asyncio
 import contextlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
+import msgspec
 import pyqwest
 
 from cordis_harness.backends.connections import Connections, Http1Connections, Http2Connections
+from cordis_harness.backends.http_response import NoHttp2Error, StreamRefusedError
 from cordis_harness.backends.name_watch import NameWatch
 from cordis_harness.backends.reading import Reading
 from cordis_harness.backends.senders import Headers, Response, Send, is_http2, new_sender
@@ -35,8 +36,7 @@ from cordis_runtime.transport import (
 )
 
 
-@dataclass(slots=True)
-class HttpReply:
+class HttpReply(msgspec.Struct):
     status: int
     headers: Headers
     body: bytes
@@ -237,9 +237,12 @@ def connection_failure(error: BaseException, *, answered: bool = False) -> Failu
         if is_out_of_resources(error):
             return NoSocketError()
         if was_turned_back(error):
-            if isinstance(error, pyqwest.StreamError):
+            if isinstance(error, pyqwest.StreamError | StreamRefusedError):
                 return Failure("unavailable", "The plugin takes no more requests for now")
             message = "The plugin closes each connection before a request can be sent"
+            return Failure("unavailable", message, blame=Blame.TRANSPORT)
+        if isinstance(error, NoHttp2Error):
+            message = "The plugin does not speak HTTP/2; see `http_version`"
             return Failure("unavailable", message, blame=Blame.TRANSPORT)
         if isinstance(error, ConnectionError):
             cause = connect_problem(error, "`ca_cert`")

@@ -1,104 +1,43 @@
 """Plain HTTP/1.1 requests, made on the event loop itself.
 
 A client with threads of its own spends more on handing a small call over than on making it. llhttp
-parses the answers; TLS and HTTP/2 are not spoken here.
+parses the answers; TLS is not spoken here.
 """
 
 import asyncio
-import contextlib
 import math
 import re
 import socket
 import time
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import urlsplit
 
-import aiohappyeyeballs
 import httptools
 
-from cordis_harness.backends.http1_heads import host_header, mended, request_head
+from cordis_harness.backends import sockets
+from cordis_harness.backends.http_heads import host_header, mended, request_head
+from cordis_harness.backends.http_response import (
+    REST_OF_UPLOAD_S,
+    Body,
+    ConnectionLostError,
+    Headers,
+    Response,
+)
 
 _MAX_HEAD = 400 * 1024  # bytes with no body among them
-_MAX_REPEATS = 1000
 _MAX_UNREAD = 256 * 1024
 _CHUNK_OVERHEAD = 48  # what a chunk takes in memory beside its bytes
-_NEXT_ADDRESS_S = 0.3
 _JUST_USED_S = 0.02
 _SETTLE_S = 0.001  # in which a server that closes after each answer will have done so
-_REST_OF_UPLOAD_S = 60
-_PROBE_S = 15  # of silence, before and between TCP's probes for a peer that has vanished
 _CLOSED = -math.inf
 _WHOLE_HEAD = re.compile(rb"(.*?\n)(\r?\n.*)", re.DOTALL).match
-
-
-class ConnectionLostError(OSError):
-    """The request was written, and no whole answer came. Not a ConnectionError: it may have run."""
-
-
-class Headers(dict[str, str]):
-    """The first value of each name, in lower case."""
-
-    repeats: tuple[tuple[str, str], ...] = ()
-
-    def getall(self, name: str) -> list[str]:
-        return [self[name], *(value for key, value in self.repeats if key == name)]
-
-
-class Body:
-    """An answer's content, in the pieces that have come since the last was read."""
-
-    __slots__ = ("chunks", "connection", "is_broken", "unread")
-
-    def __init__(self, connection: "_Connection") -> None:
-        self.connection: _Connection | None = connection  # until the last of it has come
-        self.chunks: list[bytes] = []
-        self.unread = 0
-        self.is_broken = False
-
-    def __aiter__(self) -> "Body":
-        return self
-
-    async def __anext__(self) -> bytes:
-        while not self.chunks:
-            if self.is_broken:
-                raise ConnectionLostError
-            if self.connection is None:
-                raise StopAsyncIteration
-            await self.connection.more()
-        chunk = b"".join(self.chunks)
-        self.chunks.clear()
-        self.unread = 0
-        return chunk
-
-    def close(self) -> None:
-        if self.connection:
-            self.connection.abort()
-
-
-class Response:
-    """An answer whose head has come. Closing or dropping it before its end hangs up."""
-
-    __slots__ = ("content", "headers", "status")
-
-    def __init__(self, status: int, headers: Headers, content: Body) -> None:
-        self.status, self.headers, self.content = status, headers, content
-
-    async def aclose(self) -> None:
-        self.content.close()
-
-    def __del__(self) -> None:
-        if connection := self.content.connection:
-            with contextlib.suppress(RuntimeError):  # its loop has ended
-                connection.loop.call_soon_threadsafe(self.content.close)
 
 
 class Pool:
     """Connections to the origin of `url`. One that is done with is kept for `idle_s`."""
 
     def __init__(self, url: str, idle_s: float) -> None:
-        parts = urlsplit(url)
-        self._address = (parts.hostname or "", parts.port or 80)
+        self._address = sockets.address_of(url)
         self._host = host_header(*self._address)
         self._idle_s = idle_s
         self._idle: list[_Connection] = []  # the latest is last
@@ -155,18 +94,7 @@ class Pool:
         return self._take()
 
     async def _connect(self) -> "_Connection":
-        loop = asyncio.get_running_loop()
-        try:
-            found = await loop.getaddrinfo(*self._address, type=socket.SOCK_STREAM)
-            opened = await aiohappyeyeballs.start_connection(
-                found, happy_eyeballs_delay=_NEXT_ADDRESS_S
-            )
-            _probe_when_silent(opened)
-            connection = _Connection(self, opened)
-            await loop.create_connection(lambda: connection, sock=opened)
-        except (OSError, UnicodeError) as error:
-            raise ConnectionError from error
-        return connection
+        return await sockets.connect(self._address, lambda opened: _Connection(self, opened))
 
     def _sweep(self) -> None:
         oldest = time.monotonic() - self._idle_s
@@ -230,7 +158,7 @@ class _Connection(asyncio.Protocol):
 
     def abort(self) -> None:
         if self._body:
-            self._body.is_broken, self._body.connection = True, None
+            self._body.is_broken, self._body.source = True, None
         self._parser = self._headers = self._body = None
         self.idle_since = _CLOSED
         self._transport.abort()
@@ -275,14 +203,8 @@ class _Connection(asyncio.Protocol):
             raise ConnectionLostError  # an answer to nothing
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        if (headers := self._headers) is not None:  # else it is a trailer
-            key, text = name.decode().lower(), value.rstrip().decode("utf-8", "replace")
-            if key in headers:
-                headers.repeats += ((key, text),)
-                if len(headers.repeats) > _MAX_REPEATS:
-                    raise ConnectionLostError
-            else:
-                headers[key] = text
+        if self._headers is not None:  # else it is a trailer
+            self._headers.add(name.decode().lower(), value)
 
     def on_headers_complete(self) -> None:
         status, headers = self._parser.get_status_code(), self._headers
@@ -334,13 +256,13 @@ class _Connection(asyncio.Protocol):
         if self._status >= 300:
             return self.abort()
         self._transport.close()
-        self.loop.call_later(_REST_OF_UPLOAD_S, self.abort)
+        self.loop.call_later(REST_OF_UPLOAD_S, self.abort)
         return None
 
     def _end(self) -> None:
         body, self._body = self._body, None
         assert body
-        body.connection = None
+        body.source = None
         if self._is_paused:
             self._resume()
 
@@ -351,18 +273,6 @@ class _Connection(asyncio.Protocol):
     def _wake(self, value: object) -> None:
         if not self._waiter.done():
             self._waiter.set_result(value)
-
-
-def _probe_when_silent(opened: socket.socket) -> None:
-    """Or a stream whose server's machine has gone would be awaited for ever."""
-    opened.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    idle = getattr(socket, "TCP_KEEPIDLE", None) or socket.TCP_KEEPALIVE  # type: ignore[attr-defined]
-    for option, value in (
-        (idle, _PROBE_S),
-        (socket.TCP_KEEPINTVL, _PROBE_S),
-        (socket.TCP_KEEPCNT, 3),
-    ):
-        opened.setsockopt(socket.IPPROTO_TCP, option, value)
 
 
 def _new_parser(connection: _Connection) -> httptools.HttpResponseParser:

@@ -1,23 +1,32 @@
-"""Which client sends a backend's requests: `http1` for plain HTTP/1.1, and else pyqwest."""
+"""Which client sends a backend's requests: `http1` or `http2`, and pyqwest for TLS."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 import pyqwest
 
-from cordis_harness.backends import http1
+from cordis_harness.backends import http1, http2, http_response
 from cordis_protocol import sse
 from cordis_runtime.transport import IDLE_S, new_transport
 
-Response = pyqwest.Response | http1.Response
-Headers = pyqwest.Headers | http1.Headers
+Response = pyqwest.Response | http_response.Response
+Headers = pyqwest.Headers | http_response.Headers
 Send = Callable[[str, str, Mapping[str, str], bytes | None], Awaitable[Response]]  # method, URL
 
 
-def new_sender(url: str, version: str, *, reuses: bool = True, **options: Any) -> Send:
-    """Sends requests to the origin of `url`, on connections of its own."""
-    if version == "1.1" and url.lower().startswith("http:"):
+def new_sender(
+    url: str, version: str, *, reuses: bool = True, window: int = 0, **options: Any
+) -> Send:
+    """Sends requests to the origin of `url`, on connections of its own.
+
+    `window` is for HTTP/2: how much of an answer may come before it is read.
+    """
+    if url.lower().startswith("http:"):
+        if version == "2":
+            return http2.Pool(url, IDLE_S[version], window).send
         return http1.Pool(url, IDLE_S[version] if reuses else 0).send
+    if window:
+        options["http2_settings"] = pyqwest.HTTP2Settings(stream_window_size=window)
     transport = new_transport(version, **options, pool_max_idle_per_host=None if reuses else 0)
 
     def send(

@@ -15,7 +15,7 @@ import pyqwest
 
 from cordis_client import AsyncClient, GatewayError
 from cordis_client.answers import no_answer
-from cordis_harness.backends import http1
+from cordis_harness.backends import http1, http_response
 from cordis_protocol import json_codec, mcp, mcp_features, rpc, sse
 from cordis_runtime.http import MAX_BODY_BYTES
 
@@ -42,7 +42,7 @@ class BridgeClient(AsyncClient):
             self._open = self._open_plain
 
     @contextlib.asynccontextmanager
-    async def _open_plain(self, *request: Any) -> AsyncIterator[http1.Response]:
+    async def _open_plain(self, *request: Any) -> AsyncIterator[http_response.Response]:
         async with contextlib.aclosing(await self._pool.send(*request)) as response:
             yield response
 

@@ -1,4 +1,4 @@
-"""The text of HTTP/1.1 heads: writing a request's, and mending an answer's."""
+"""The heads of HTTP messages: writing a request's, and mending an HTTP/1.1 answer's."""
 
 import contextlib
 import re
@@ -17,16 +17,21 @@ def request_head(
     host: str, method: str, url: str, headers: Mapping[str, str], body: bytes | None
 ) -> bytes:
     """Raises ValueError for a header that would end early."""
-    plain = _PLAIN_URL(url)
-    target = plain[1] if plain and "/." not in url else _target_of(url)
-    fields = {"host": host, "accept": "*/*", **headers}
-    if body or method not in _WITHOUT_BODY:
-        fields.setdefault("content-length", str(len(body or b"")))
+    fields = fields_of(host, method, headers, body)
     lines = "\r\n".join(map(": ".join, fields.items()))
-    head = f"{method} {target} HTTP/1.1\r\n{lines}\r\n\r\n".encode()
+    head = f"{method} {target_of(url)} HTTP/1.1\r\n{lines}\r\n\r\n".encode()
     if len(head) - len(head.translate(None, _CONTROLS)) != 2 * len(fields) + 4:
         raise ValueError("a header holds a control character")
     return head
+
+
+def fields_of(
+    host: str, method: str, headers: Mapping[str, str], body: bytes | None
+) -> dict[str, str]:
+    fields = {"host": host, "accept": "*/*", **headers}
+    if body or method not in _WITHOUT_BODY:
+        fields.setdefault("content-length", str(len(body or b"")))
+    return fields
 
 
 def host_header(name: str, port: int) -> str:
@@ -36,8 +41,10 @@ def host_header(name: str, port: int) -> str:
     return name if port == 80 else f"{name}:{port}"
 
 
-def _target_of(url: str) -> str:
+def target_of(url: str) -> str:
     """The URL's path and query as a request line has them: escaped, and with no dot segments."""
+    if (plain := _PLAIN_URL(url)) and "/." not in url:
+        return plain[1]
     parts = urlsplit(url)
     path = parts.path or "/"
     if not {".", ".."}.isdisjoint(path.split("/")):
