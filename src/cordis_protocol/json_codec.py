@@ -106,9 +106,9 @@ def structure(data: bytes) -> tuple[bytes, bool]:
     return b"".join(parts[::2]), len(parts) % 2 == 0
 
 
-def count_values(structure: bytes) -> int:
-    """An empty list or object counts twice."""
-    return len(structure) - len(structure.translate(None, b",[{"))
+def count_values(text: bytes) -> int:
+    """No fewer than there are: marks within strings count too, and an empty container twice."""
+    return len(text) - len(text.translate(None, b",[{"))
 
 
 def syntax_error(data: bytes) -> JsonError | None:

@@ -48,7 +48,7 @@ async def decode(data: bytes, *, repair: bool = False) -> Any:
 
 
 def _has_few_values(data: bytes) -> bool:
-    """Whether it takes no longer than a dense piece, as time goes mainly with their number."""
+    """Whether it takes no longer than a dense piece, and so few cannot pass MAX_KEYS either."""
     return json_codec.is_mostly_text(data) or (
         len(data) < 2 * LARGE and json_codec.count_values(data) <= MAX_KEYS
     )

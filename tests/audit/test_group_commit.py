@@ -65,7 +65,7 @@ async def test_each_is_on_file_before_its_answer_through_one_write(log, monkeypa
 async def test_their_records_are_written_though_all_their_callers_leave(log):
     calls = await cohort(log)
     await asyncio.sleep(0)
-    assert len(log.writer.batch) == CALLS
+    assert '"action_type":"call"' not in log.file.read_text()
     for call in calls:
         call.cancel()
     await asyncio.wait(calls)

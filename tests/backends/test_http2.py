@@ -5,6 +5,7 @@ import contextlib
 import gc
 import random
 import socket
+import weakref
 
 import h2.config
 import h2.connection
@@ -13,7 +14,7 @@ import uvloop
 from h2 import events
 from h2.errors import ErrorCodes
 from h2.settings import SettingCodes, Settings
-from hyperframe.frame import GoAwayFrame, PingFrame
+from hyperframe.frame import GoAwayFrame, HeadersFrame, PingFrame
 
 from cordis_harness.backends import http2
 from cordis_harness.backends.http_response import ConnectionLostError, NoHttp2Error
@@ -183,6 +184,76 @@ async def test_an_answer_that_is_cut_short_is_never_taken_as_whole(fault):
         assert await peer.ask() == b"hi"
 
 
+@pytest.mark.parametrize("head", [[("a", "b")], OK + [("a", "b")] * 1500], ids=["bare", "long"])
+async def test_a_head_that_cannot_be_used_fails_only_its_own_request(head):
+    def answer(link, stream):
+        block, flags = link.h2.encoder.encode(head), ["END_HEADERS", "END_STREAM"]
+        link.flush()
+        link.transport.write(HeadersFrame(stream, block, flags=flags).serialize())
+
+    async with serving(answer) as peer:
+        with pytest.raises(ConnectionLostError):
+            await peer.ask()
+        peer.on_request = Link.answer
+        assert (await peer.ask(), len(peer.links)) == (b"hi", 1)
+
+
+async def test_a_request_that_cannot_be_written_fails_no_other():
+    async with serving() as peer:
+        asking = [peer.ask(), peer.ask(path="/" + "a" * 70_000), peer.ask()]
+        first, bad, last = await asyncio.gather(*asking, return_exceptions=True)
+        assert (first, type(bad), last) == (b"hi", ValueError, b"hi")
+
+
+async def test_late_answers_to_cancelled_requests_never_add_up_to_a_lost_connection():
+    async with serving(ignore) as peer:
+        for sent in range(100, 1600, 100):
+            asking = [asyncio.create_task(peer.ask()) for _ in range(100)]
+            await peer.has_read(sent)
+            [link] = peer.links
+            for stream in list(link.heads)[-100:]:
+                link.answer(stream)
+            for task in asking:
+                task.cancel()
+            link.transport.pause_reading()
+            await asyncio.wait(asking)
+            link.flush()
+            link.transport.resume_reading()
+        peer.on_request = Link.answer
+        assert (await peer.ask(), len(peer.links)) == (b"hi", 1)
+
+
+async def test_uploads_take_turns_while_only_the_connections_window_is_short():
+    async with serving(lambda link, s: link.answer(s, b"ok"), INITIAL_WINDOW_SIZE=1 << 22) as peer:
+        await peer.ask()
+        peer.links[0].h2.increment_flow_control_window(1 << 24)
+        await peer.ask()
+        assert await asyncio.gather(*(peer.ask(b"x" * 200_000) for _ in range(6))) == [b"ok"] * 6
+
+
+async def test_an_upload_goes_on_when_the_servers_settings_give_it_room():
+    async with serving(INITIAL_WINDOW_SIZE=0) as peer:
+        asking = asyncio.create_task(peer.ask())
+        await peer.has_read(1)
+        peer.links[0].h2.update_settings({SettingCodes.INITIAL_WINDOW_SIZE: 100})
+        peer.links[0].flush()
+        assert await asking == b"hi"
+
+
+async def test_requests_that_leave_a_server_that_reads_nothing_do_not_pile_up():
+    async with serving(INITIAL_WINDOW_SIZE=1 << 22) as peer:
+        await peer.ask()
+        peer.links[0].h2.increment_flow_control_window(1 << 30)
+        await peer.ask()
+        peer.links[0].transport.pause_reading()
+        for _ in range(600):
+            asking = asyncio.create_task(peer.ask(b"x" * 60_000))
+            await asyncio.sleep(0)
+            await asyncio.sleep(0)
+            asking.cancel()
+        assert len(peer.pool._connection._state.take_pending()[0]) < 1_000_000
+
+
 async def test_an_unread_answer_waits_at_its_server_and_holds_up_no_other():
     async with serving() as peer:
         large = random.Random(0).randbytes(5 * WINDOW)
@@ -251,10 +322,25 @@ async def test_only_what_was_never_written_outlives_a_lost_connection(how):
         assert [*peer.links[1].bodies.values()] == [b"2"]
 
 
-@pytest.mark.parametrize("status", ["200", "413"])
-async def test_only_a_server_that_accepts_early_gets_the_rest_of_the_request(status):
+async def test_a_request_that_crosses_an_error_is_not_sent_again():
+    async with serving() as peer:
+        await peer.ask()
+        asking = asyncio.create_task(peer.ask())
+        await asyncio.sleep(0)  # it is framed, and not yet written
+        failing = GoAwayFrame(last_stream_id=1, error_code=ErrorCodes.INTERNAL_ERROR)
+        peer.pool._connection.data_received(failing.serialize())
+        with pytest.raises(ConnectionLostError):
+            await asking
+
+
+@pytest.mark.parametrize(("status", "goes_away"), [("200", False), ("200", True), ("413", False)])
+async def test_only_a_server_that_accepts_early_gets_the_rest_of_the_request(status, goes_away):
     def answer(link, stream):
         link.h2.send_headers(stream, [(":status", status)], end_stream=True)
+        if goes_away:  # with room for all the rest, so that it is framed before it can be written
+            link.h2.increment_flow_control_window(1 << 22)
+            link.h2.increment_flow_control_window(1 << 22, stream)
+            link.go_away(stream)
 
     async with serving(ignore, answer) as peer:
         assert (await peer.send(b"x" * 2_000_000)).status == int(status)
@@ -328,6 +414,20 @@ async def test_each_request_learns_why_no_connection_was_made():
     assert {(type(e), type(e.__cause__)) for e in errors} == {
         (ConnectionError, ConnectionRefusedError)
     }
+
+
+async def test_a_connection_that_was_refused_is_freed_at_once():
+    url = f"http://127.0.0.1:{free_port()}"
+    pool, made = http2.Pool(url, 60, WINDOW), []
+    gc.disable()
+    try:
+        for _ in range(3):
+            with contextlib.suppress(ConnectionError):
+                await pool.send("GET", url, {}, None)
+            made.append(weakref.ref(pool._connection))
+        await until(lambda: made[0]() is None)
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("seed", range(8))

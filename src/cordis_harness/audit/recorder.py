@@ -11,7 +11,6 @@ from cordis_harness.audit.records import Record, event
 from cordis_harness.audit.writer import Writer
 from cordis_harness.config.governance import AuditSettings
 from cordis_harness.core.call import Call, CallRequest, Reply, Service
-from cordis_harness.core.cohorts import regroup
 from cordis_harness.core.events import (
     AdminAction,
     ContractViolated,
@@ -72,13 +71,8 @@ class AuditRecorder:
             record = describe(call, "SUCCESS", size)
             if reply.fallback:
                 record.status, record.error = "FALLBACK", reply.fallback.get("cause")
-            if call.in_cohort:  # group commit: the first to go on writes for all
-                writer.batch.append(record)
-                try:
-                    await regroup()
-                finally:
-                    if writer.batch:
-                        writer.commit()
+            if call.in_cohort:
+                await writer.append_in_group(record)
             else:
                 writer.append(record)
             if writer.problem:

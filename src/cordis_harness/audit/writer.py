@@ -15,6 +15,7 @@ from cordis_harness.audit.clock import SteadyClock
 from cordis_harness.audit.records import FORMAT, Record, chained, event
 from cordis_harness.audit.recovery import ChainEnd, find_end
 from cordis_harness.audit.segments import Segment, private
+from cordis_harness.core.cohorts import regroup
 from cordis_harness.core.principal import GATEWAY
 from cordis_protocol.findings import ConfigError, Finding
 
@@ -36,8 +37,8 @@ class Writer:
         self.descriptor = -1
         self.size = 0
         self.latest_news = 0  # the last record that is not the log's own housekeeping
-        self.batch: list[Record] = []  # for the next `commit`
         self._key = key
+        self._group: list[Record] = []
         self._held: deque[Record] = deque()
         self._lost = 0
         self._torn = 0  # bytes of a failed write that are still in the file
@@ -99,9 +100,15 @@ class Writer:
         self._lost += len(records[room:])
         return False
 
-    def commit(self) -> None:
-        records, self.batch = self.batch, []
-        self.append(*records)
+    async def append_in_group(self, record: Record) -> None:
+        """Group commit: the first call of a cohort to go on appends the records of all."""
+        self._group.append(record)
+        try:
+            await regroup()
+        finally:
+            if group := self._group:
+                self._group = []
+                self.append(*group)
 
     def fail(self, error: OSError) -> None:
         if self.problem is None:
@@ -154,7 +161,7 @@ class Writer:
                 os.close(descriptor)
         self.descriptor = self._lock = -1
 
-    def _cut_torn_line(self) -> None:
+    def _cut_torn_write(self) -> None:
         os.ftruncate(self.descriptor, max(0, os.fstat(self.descriptor).st_size - self._torn))
         self._torn = 0
 
@@ -169,7 +176,7 @@ class Writer:
                 news = seq
         text = b"".join(lines)
         if self._torn:
-            self._cut_torn_line()
+            self._cut_torn_write()
         written = 0
         try:
             written = os.write(self.descriptor, text)
@@ -178,7 +185,7 @@ class Writer:
         except OSError:
             self._torn = written
             with contextlib.suppress(OSError):
-                self._cut_torn_line()
+                self._cut_torn_write()
             raise
         self.size += written
         end.seq, end.hash, self.latest_news = seq, digest, news

@@ -17,6 +17,7 @@ import httptools
 from cordis_harness.backends import sockets
 from cordis_harness.backends.http_heads import host_header, mended, request_head
 from cordis_harness.backends.http_response import (
+    MAX_HEAD,
     REST_OF_UPLOAD_S,
     Body,
     ConnectionLostError,
@@ -24,7 +25,6 @@ from cordis_harness.backends.http_response import (
     Response,
 )
 
-_MAX_HEAD = 400 * 1024  # bytes with no body among them
 _MAX_UNREAD = 256 * 1024
 _CHUNK_OVERHEAD = 48  # what a chunk takes in memory beside its bytes
 _JUST_USED_S = 0.02
@@ -181,11 +181,11 @@ class _Connection(asyncio.Protocol):
         except httptools.HttpParserError:
             return self._read_mended()
         if self._headers is not None:
-            return self.abort() if self._since_body > _MAX_HEAD else None
+            return self.abort() if self._since_body > MAX_HEAD else None
         if not self._waiter.done():
             self._waiter.set_result(None)  # the reader of the body
         if self._body:
-            return self.abort() if self._since_body > _MAX_HEAD else None
+            return self.abort() if self._since_body > MAX_HEAD else None
         if self._transport.get_write_buffer_size():
             return self._end_upload()
         return self._pool.keep(self) if self._may_be_kept else self.abort()
@@ -241,7 +241,7 @@ class _Connection(asyncio.Protocol):
     def _read_mended(self) -> None:
         """Starts again on a head that the parser refuses, if it is only framed oddly."""
         received, self._head = self._head, b""
-        if not received.startswith(b"HTTP/1.") or self._since_body > _MAX_HEAD:
+        if not received.startswith(b"HTTP/1.") or self._since_body > MAX_HEAD:
             return self.abort()
         if not (whole := _WHOLE_HEAD(received)):
             self._head = received  # the parser will refuse the rest of it too

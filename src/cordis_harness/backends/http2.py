@@ -18,6 +18,8 @@ from httpunk import _httpunk as h2
 from cordis_harness.backends import sockets
 from cordis_harness.backends.http_heads import fields_of, host_header, target_of
 from cordis_harness.backends.http_response import (
+    MAX_HEAD,
+    MAX_REPEATS,
     REST_OF_UPLOAD_S,
     Body,
     ConnectionLostError,
@@ -29,15 +31,17 @@ from cordis_harness.backends.http_response import (
 from cordis_runtime import tasks
 
 _CONNECTION_WINDOW = 1 << 30  # so that answers which wait unread hold up no others
-_PIECE = 256 * 1024  # the most of a frame that is read, and of a body that waits to be written
-_MAX_HEAD = 64 * 1024
+_MAX_UNWRITTEN = 256 * 1024  # of one request's body, once framed
 _SMALL_FRAME = 256
 _LAST_STREAM_ID = 1 << 30  # well before they run out
 _MAX_OWED = 10_000  # replies to a server that sends frames and reads none
 _OF_HTTP1 = frozenset(("host", "connection", "keep-alive", "proxy-connection", "te", "upgrade"))
 
-# The head of an answer, or why there is none. None: it is to go on the next connection.
-_Outcome = tuple[int, Headers, Body] | type[OSError] | None
+_Outcome = tuple[int, Headers, Body] | type[Exception]  # an answer's head, or why there is none
+
+
+class _PassedOverError(Exception):
+    """The connection has ended after it took other requests, so the next may take this one."""
 
 
 class Pool:
@@ -75,7 +79,7 @@ class Pool:
                 raise
             if isinstance(outcome, tuple):
                 return Response(*outcome)
-            if outcome:
+            if outcome is not _PassedOverError:
                 raise outcome from connection.why_unopened
 
     def __del__(self) -> None:
@@ -106,12 +110,12 @@ class _Stream(msgspec.Struct, eq=False):
     def abort(self) -> None:
         self.connection.cancel(self)
 
-    def wake(self, outcome: _Outcome = None) -> None:
+    def wake(self, outcome: _Outcome | None = None) -> None:
         if not self.waiter.done():
             self.waiter.set_result(outcome)
 
-    def stop(self, why: type[OSError] | None) -> None:
-        """An answer that has come whole stands."""
+    def stop(self, why: type[Exception]) -> None:
+        """Ends the request. An answer that has come whole stands."""
         if body := self.body:
             body.is_broken, body.source = True, None
         self.upload = self.body = None
@@ -119,7 +123,7 @@ class _Stream(msgspec.Struct, eq=False):
 
 
 class _Connection(asyncio.Protocol):
-    """Opens itself. Requests queue until the server has sent its settings, and has room."""
+    """One TCP connection, which opens itself. Requests queue until the server has room for them."""
 
     _transport: Any = None
 
@@ -131,9 +135,9 @@ class _Connection(asyncio.Protocol):
             "client",
             initial_window_size=window,
             connection_window=_CONNECTION_WINDOW,
-            max_frame_size=_PIECE,
-            max_header_list_size=_MAX_HEAD,
-            max_send_buf_size=_PIECE,
+            max_frame_size=h2.H2_DEFAULT_MAX_FRAME_SIZE,  # a larger one would take effect too late
+            max_header_list_size=MAX_HEAD,
+            max_send_buf_size=_MAX_UNWRITTEN,
             max_local_error_reset_streams=None,  # late frames of cancelled calls count as errors
             enable_push=False,
         )
@@ -142,11 +146,11 @@ class _Connection(asyncio.Protocol):
         self._is_ready = self._is_paused = self._is_flushing = False
         self._owed = 0
         self._idle_check = self.loop.call_later(idle_s / 2, self._retire_if_idle, idle_s / 2, 0)
-        self._opening = tasks.spawn(self._open(address))
+        self._opening: asyncio.Task[None] | None = tasks.spawn(self._open(address))
 
     def ask(self, stream: _Stream) -> asyncio.Future[_Outcome]:
         stream.waiter = answer = self.loop.create_future()
-        if self._is_ready and not self._queue and self._state.try_claim_slot():
+        if not self._queue and self._claim_slot():
             self._start(stream)
         else:
             self._queue[stream] = None
@@ -159,13 +163,12 @@ class _Connection(asyncio.Protocol):
 
     def cancel(self, stream: _Stream) -> None:
         self._queue.pop(stream, None)
-        if self._state.has_stream(stream.id):
-            self._state.reset_stream(stream.id, int(h2.H2Reason.CANCEL))
+        self._state.reset_stream(stream.id, int(h2.H2Reason.CANCEL))  # if it is still open
         stream.stop(ConnectionLostError)
         self._flush_soon()
 
     def retire(self) -> None:
-        """It closes when its requests have ended."""
+        """Takes no more requests, and closes when its own have ended."""
         self.is_open = False
         self._flush_soon()
 
@@ -181,7 +184,7 @@ class _Connection(asyncio.Protocol):
                     self._receive(frame)
                 except h2.H2StreamError as error:
                     self._reset(*error.args[:2])
-        except (h2.H2Error, ConnectionLostError):
+        except h2.H2Error:
             return self._close() if self._is_ready else self._close(NoHttp2Error)
         return self._flush() if self._owed < _MAX_OWED else self._close()
 
@@ -202,21 +205,29 @@ class _Connection(asyncio.Protocol):
         try:
             await sockets.connect(address, lambda _: self)
         except ConnectionError as error:
-            self.why_unopened = error.__cause__
+            if cause := error.__cause__:
+                self.why_unopened = cause.with_traceback(None)  # whose frames hold `self`
             self._close(ConnectionError)
+
+    def _claim_slot(self) -> bool:
+        """None while the socket is full, as what is framed stays even if its caller leaves."""
+        return self._is_ready and not self._is_paused and self._state.try_claim_slot()
 
     def _start(self, stream: _Stream) -> None:
         method, host, target, headers = stream.head
-        stream_id = self._state.open_stream(
-            method, target, headers, not stream.upload, method == "HEAD", stream,
-            scheme="http", authority=host,
-        )  # fmt: skip
+        try:
+            stream_id = self._state.open_stream(
+                method, target, headers, not stream.upload, method == "HEAD", stream,
+                scheme="http", authority=host,
+            )  # fmt: skip
+        except ValueError:  # its host or target cannot be written
+            return stream.stop(ValueError)
         assert stream_id  # none is started after a GOAWAY
         self._last_id = stream.id = stream_id
         if stream_id > _LAST_STREAM_ID:
             self.is_open = False
         self._upload(stream)
-        self._flush_soon()
+        return self._flush_soon()
 
     def _upload(self, stream: Any) -> None:
         """Frames as much of a request's body as the server has room for."""
@@ -238,7 +249,7 @@ class _Connection(asyncio.Protocol):
     def _flush(self) -> None:
         """Does all that has become possible: starts streams, writes, frames more, and closes."""
         state, self._is_flushing = self._state, False
-        while self._queue and self._is_ready and state.try_claim_slot():
+        while self._queue and self._claim_slot():
             self._start(self._queue.popitem(last=False)[0])
         if self._transport and not self._is_paused and state.has_pending():
             self._taken_id = self._last_id
@@ -248,7 +259,7 @@ class _Connection(asyncio.Protocol):
         if its_turn := state.next_capacity_wake():
             self._upload(its_turn)
         if not (self.is_open or self._queue or state.num_streams):
-            self._close()
+            self._close_once_written()
 
     def _receive(self, frame: Any) -> None:
         kind = type(frame)
@@ -275,8 +286,10 @@ class _Connection(asyncio.Protocol):
                 is_refused = frame.error_code == h2.H2Reason.REFUSED_STREAM
                 reset[0].stop(StreamRefusedError if is_refused else ConnectionLostError)
         elif kind is h2.H2FrameGoAway:
-            if frame.error_code == h2.H2Reason.NO_ERROR:  # a server in trouble may be mistaken
+            if frame.error_code == h2.H2Reason.NO_ERROR:
                 self._taken_id = min(self._taken_id, frame.last_stream_id)
+            else:  # a server in trouble may be mistaken, even about what it has yet to read
+                self._taken_id = self._last_id
             self._give_up(state.recv_go_away(frame)[0], StreamRefusedError)
         elif kind is h2.H2FrameStreamError:
             self._reset(frame.stream_id, frame.error_code)
@@ -286,10 +299,10 @@ class _Connection(asyncio.Protocol):
         verdict = self._state.recv_headers(frame)
         stream: Any = verdict.handle
         if verdict.kind == h2.H2_HEADERS_HEAD:
-            if frame.status is None:
-                return self._reset(stream.id, int(h2.H2Reason.PROTOCOL_ERROR))
-            headers = Headers()
-            for name, value in frame.headers.items():
+            headers, fields = Headers(), frame.headers.items()
+            if frame.status is None or len(fields) > MAX_REPEATS:
+                return self.cancel(stream)
+            for name, value in fields:
                 headers.add(name, value)
             stream.status, stream.body = frame.status, Body(stream)
             stream.wake((frame.status, headers, stream.body))
@@ -313,7 +326,7 @@ class _Connection(asyncio.Protocol):
             self._end(stream)
 
     def _end(self, stream: _Stream) -> None:
-        """If the answer has overtaken the request, a server that accepted that gets the rest."""
+        """Ends an answer. If it has overtaken the request and accepts it, the upload goes on."""
         assert stream.body
         stream.body.source, stream.body = None, None
         stream.wake()
@@ -322,16 +335,16 @@ class _Connection(asyncio.Protocol):
             self.loop.call_later(REST_OF_UPLOAD_S if stream.status < 300 else 0, stream.abort)
 
     def _reset(self, stream_id: int, reason: int) -> None:
-        """For a stream on which the server has broken the protocol."""
+        """Resets a stream on which the server has broken the protocol."""
         self._owed += self._is_paused
         stream: Any = self._state.reset_on_error(stream_id, reason).handle
         if stream:
             stream.stop(ConnectionLostError)
 
     def _give_up(self, dropped: list[Any], why: type[OSError]) -> None:
-        """What was not sent goes on the next connection, as long as each takes some request."""
+        """Stops these streams and the queued ones. `why` is told if it has taken no request."""
         self.is_open = False
-        unsent = None if self._taken_id else why
+        unsent = _PassedOverError if self._taken_id else why
         for stream in [*(stream for stream, _ in dropped), *self._queue]:
             stream.stop(ConnectionLostError if 0 < stream.id <= self._taken_id else unsent)
         self._queue.clear()
@@ -344,10 +357,21 @@ class _Connection(asyncio.Protocol):
         )
         return None
 
+    def _close_once_written(self) -> None:
+        if transport := self._transport:
+            self._transport = None
+            transport.write(self._state.take_pending()[0])
+            transport.close()
+            if transport.get_write_buffer_size():
+                self.loop.call_later(REST_OF_UPLOAD_S, transport.abort)
+        self._close()
+
     def _close(self, why: type[OSError] = ConnectionAbortedError) -> None:
         self._give_up(self._state.fail(), why)
         self._idle_check.cancel()
-        self._opening.cancel()
+        if opening := self._opening:
+            self._opening = None
+            opening.cancel()
         if transport := self._transport:
             self._transport = None
             transport.abort()

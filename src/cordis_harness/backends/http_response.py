@@ -5,7 +5,8 @@ import contextlib
 from typing import Protocol
 
 REST_OF_UPLOAD_S = 60  # for a request that its server has accepted before it had all of it
-_MAX_REPEATS = 1000
+MAX_HEAD = 400 * 1024  # bytes with no body among them
+MAX_REPEATS = 1000  # of headers
 
 
 class ConnectionLostError(OSError):
@@ -26,7 +27,7 @@ class Source(Protocol):
     loop: asyncio.AbstractEventLoop
 
     def more(self) -> asyncio.Future[None]:
-        """For a reader that has taken all that has come."""
+        """Asks for the next piece, once all that has come is taken."""
 
     def abort(self) -> None: ...
 
@@ -40,7 +41,7 @@ class Headers(dict[str, str]):
         text = value.rstrip().decode("utf-8", "replace")
         if name in self:
             self.repeats += ((name, text),)
-            if len(self.repeats) > _MAX_REPEATS:
+            if len(self.repeats) > MAX_REPEATS:
                 raise ConnectionLostError
         else:
             self[name] = text

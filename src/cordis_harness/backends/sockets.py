@@ -20,7 +20,7 @@ def address_of(url: str) -> tuple[str, int]:
 
 
 async def connect(address: tuple[str, int], protocol_for: Callable[[socket.socket], P]) -> P:
-    """Raises ConnectionError, from the system's own error."""
+    """Opens a connection, and gives its protocol. Raises ConnectionError, from the system's own."""
     loop = asyncio.get_running_loop()
     try:
         found = await loop.getaddrinfo(*address, type=socket.SOCK_STREAM)

@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import gc
 import json
 import sys
+import weakref
 from types import SimpleNamespace
 
 import pytest
@@ -86,6 +88,23 @@ async def test_an_open_call_ends_if_it_expires_while_a_round_waits_to_be_refused
     await one_round(make_call(), requestState=state)
     await asyncio.sleep(1)
     assert first.dialogue.open_call.is_done
+
+
+@on_fake_clock
+async def test_an_open_call_that_is_cancelled_is_freed_at_once():
+    dialogue = Dialogue(("form",))
+    serving = asyncio.create_task(serve_round(make_call(), dialogue, asyncio.Event().wait))
+    open_call = weakref.ref(dialogue.open_call)
+    await asyncio.sleep(1)
+    gc.disable()
+    try:
+        serving.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await serving
+        await asyncio.sleep(1)
+        assert open_call() is None
+    finally:
+        gc.enable()
 
 
 def new_request(budget):

@@ -36,10 +36,10 @@ def settled_in(headers: Any) -> tuple[str, tuple[str, ...]]:
     return _SETTLED.get(headers.get(mcp.SESSION_HEADER, "").partition(".")[2], (mcp.ASSUMED, ()))
 
 
-class _Running(msgspec.Struct):
+class _CancelScope(msgspec.Struct):
     """A `with` block around a request, which its client's cancellation ends quietly."""
 
-    _all: dict[Session, dict[RequestId, "_Running"]]
+    _all: dict[Session, dict[RequestId, "_CancelScope"]]
     _session: Session
     _id: RequestId
     _task: Any
@@ -65,7 +65,7 @@ class _Running(msgspec.Struct):
 
 class Sessions:
     def __init__(self) -> None:
-        self._running: dict[Session, dict[RequestId, _Running]] = {}
+        self._running: dict[Session, dict[RequestId, _CancelScope]] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
         self._ended: dict[Session, None] = {}  # oldest first
 
@@ -79,18 +79,18 @@ class Sessions:
             raise Failure("invalid_request", "The session has ended; initialize again", status=404)
         return session
 
-    def cancellable(self, session: Session, request_id: RequestId) -> _Running:
+    def cancellable(self, session: Session, request_id: RequestId) -> _CancelScope:
         if self._loop is None:  # asking for it each time costs a system call
             self._loop = asyncio.get_running_loop()
-        return _Running(self._running, session, request_id, asyncio.current_task(self._loop))
+        return _CancelScope(self._running, session, request_id, asyncio.current_task(self._loop))
 
     def cancel(self, session: Session, request_id: RequestId) -> None:
-        if running := self._running.get(session, {}).get(request_id):
-            running.cancel()
+        if scope := self._running.get(session, {}).get(request_id):
+            scope.cancel()
 
     def end(self, session: Session) -> None:
-        for running in self._running.get(session, {}).values():
-            running.cancel()
+        for scope in self._running.get(session, {}).values():
+            scope.cancel()
         self._ended[session] = None
         if len(self._ended) > _MAX_ENDED:
             del self._ended[next(iter(self._ended))]

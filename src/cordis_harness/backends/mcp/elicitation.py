@@ -1,6 +1,7 @@
 """Turns a server's questions, in either era, into rounds of the caller's `Dialogue`."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
@@ -133,8 +134,8 @@ def serve_round(
 
 
 def _ignore_failure(task: asyncio.Task[Reply]) -> None:
-    """It was for a round that will not come."""
-    if not task.cancelled():
+    """Takes the error that no round will. A task would keep its cancellation, and so the call."""
+    with contextlib.suppress(asyncio.CancelledError):
         task.exception()
 
 
