@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import fcntl
 import os
 import resource
 import socket
@@ -12,6 +13,7 @@ from collections.abc import AsyncIterator, Callable, Collection
 
 _MAX_OPEN_FILES = 50_000  # whatever the system allows: an idle connection takes memory too
 _CROWDED, _RELIEVED = 0.75, 0.7  # parts of the limit on open files
+_HOLES = 16  # that closed files may leave among the numbers in use
 _MIN_IDLE_MS = 250
 _TO_ITS_HANDLER_S = 0.05  # a request that has waited to be accepted looks idle until it gets there
 _ACCEPTS_A_SECOND = 20_000
@@ -40,14 +42,21 @@ class Connections:
         """Runs for ever. When files run short, the connections that are idle longest give way."""
         while True:
             limit = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0], _MAX_OPEN_FILES)
-            try:
-                os.close(in_use := os.dup(self._blank))  # the lowest number that is free
-            except OSError:
-                in_use = limit
+            in_use = self._files_in_use() or limit
             room = limit * _CROWDED - in_use
             if room <= 0:
                 await self._close_idle(int(in_use - limit * _RELIEVED), busy)
             await asyncio.sleep(min(max(room / _ACCEPTS_A_SECOND, 0.05), 1))
+
+    def _files_in_use(self) -> int | None:
+        """Told by the lowest free numbers, as listing them all is slow. None if few are free."""
+        number = -1
+        try:
+            for _ in range(_HOLES + 1):
+                os.close(number := fcntl.fcntl(self._blank, fcntl.F_DUPFD_CLOEXEC, number + 1))
+        except OSError:
+            return None
+        return number - _HOLES
 
     async def _close_idle(self, count: int, busy: Callable[[], Collection[str]]) -> None:
         spared = busy()

@@ -37,6 +37,14 @@ def test_idle_connections_give_way(start_gateway, fake_plugin):
         assert running.result().status_code == 200
 
 
+def test_a_file_that_closes_early_does_not_hide_the_later_ones():
+    connections = Connections(0)
+    with contextlib.ExitStack() as stack:
+        first, *_, last = (stack.enter_context(socket.socket()) for _ in range(200))
+        first.close()
+        assert connections._files_in_use() >= last.fileno()
+
+
 def test_a_busy_plugin_leaves_files_for_the_others(start_gateway, fake_plugin):
     busy = fake_plugin(lambda _: busy.hang())
     gateway = start_gateway(busy.entry("busy"), fake_plugin().entry("other"))
