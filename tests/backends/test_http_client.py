@@ -74,6 +74,12 @@ async def test_an_operators_headers_cannot_misframe_a_request(scripted):
     )
 
 
+async def test_spaces_around_a_headers_value_do_not_make_http2_refuse_it(scripted):
+    plugin = scripted(10, kind=H2Plugin)
+    client = client_for(plugin.url, http_version="2", headers={"x-key": " pasted "})
+    assert (await client.send("GET", plugin.url)).status == 200
+
+
 async def test_an_operator_can_ask_for_a_connection_a_request():
     writers = []
 

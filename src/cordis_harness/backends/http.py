@@ -82,7 +82,8 @@ class HttpClient:
         self.max_reply_bytes = max_reply_bytes
         self.url, login = split_login(url)
         login = login or _login_at(self.url, source.config.urls)
-        headers = login | {name.lower(): value for name, value in source.config.headers.items()}
+        given = source.config.headers.items()
+        headers = login | {name.lower(): value.strip(" \t") for name, value in given}
         for name in ("content-length", "transfer-encoding"):  # a wrong one would split a request
             headers.pop(name, None)
         self._reuses = headers.get("connection", "").lower() != "close"

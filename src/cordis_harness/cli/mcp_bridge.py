@@ -173,6 +173,9 @@ class Bridge:
                         self._write(data)
                         if self._has_left:
                             self._cancel_questions()
+                    case {"method": "notifications/cancelled", "params": {"requestId": str(key)}}:
+                        self._asked.discard(key)
+                        self._write(data)
                     case {"method": _}:
                         self._write(data)
                     case {"result": _} | {"error": {"code": _}} | [*_]:

@@ -20,7 +20,7 @@ from cordis_runtime.serving import free_port
 from tests.api.mcp.desk import ACCEPT, ERAS, KEYS, Client, config, entry
 from tests.support.gateway import Gateway, kind
 from tests.support.in_process import make_call
-from tests.support.processes import needs
+from tests.support.processes import in_background, needs
 from tests.support.upstreams import PEERS
 from tests.support.virtual_time import on_fake_clock
 from tests.support.workshop import legacy, messages_of
@@ -32,7 +32,7 @@ pairs = pytest.mark.parametrize(("era", "server"), [(a, b) for a in ERAS for b i
 @pytest.fixture(scope="module")
 def gateway(tmp_path_factory, request):
     entries = [entry(era, era, methods={"twice": {"timeout_ms": 1000}}) for era in ERAS]
-    entries.append(entry("shared", "legacy", session="shared"))
+    entries += [entry("shared", "legacy", session="shared"), entry("slow", "legacy", "slow")]
     gateway = Gateway(tmp_path_factory.mktemp("asked"), config(*entries), key=KEYS["all"])
     request.addfinalizer(gateway.stop)
     return gateway
@@ -186,11 +186,42 @@ def test_only_the_session_that_was_asked_can_answer_or_cancel(gateway):
     request = client.request("tools/call", name="legacy__confirm")
     with messages_of(gateway, "POST", **request) as messages:
         reply = {"jsonrpc": "2.0", "id": next(messages)["id"], "result": ACCEPT}
-        assert other.post(reply).status_code == 400
+        other.post(reply)
         client.post(mcp.notification("notifications/cancelled", {"requestId": 1}))
-        assert list(messages) == []
+        withdrawal = mcp.notification("notifications/cancelled", {"requestId": reply["id"]})
+        assert list(messages) == [withdrawal]
+    assert client.post(reply).status_code == 202
     gateway.wait_until(lambda: client.call("legacy__seen")["cancelled"] == 1)
     assert client.post(legacy("ping")).json()["result"] == {}
+
+
+@pytest.mark.parametrize("era", ERAS)
+def test_an_answer_is_kept_though_the_call_that_carried_its_question_has_ended(gateway, era):
+    def answer(question):
+        what = question["params"]["message"]
+        # Each call carries the other's question, and the first ends while that is open.
+        time.sleep({"first": 0.5, "second": 1.2}.get(what, 0))
+        return {"action": "accept", "content": {"what": what}}
+
+    def confirm(what):
+        return Client(gateway, era, user=era, modes=BOTH).call("slow__confirm", answer, what=what)
+
+    confirm("to start its process")
+    first = in_background(confirm, "first")
+    time.sleep(0.1)
+    answers = [confirm("second"), first.result()]
+    assert [one.get("content") for [one] in answers] == [{"what": "second"}, {"what": "first"}]
+
+
+def test_a_legacy_client_need_not_answer_to_learn_that_the_server_has_gone(gateway):
+    client = Client(gateway, "legacy", user="left waiting", modes=BOTH)
+    request = client.request("tools/call", name="legacy__confirm")
+    with messages_of(gateway, "POST", **request) as messages:
+        question = next(messages)
+        Client(gateway, "modern", user="left waiting").result("tools/call", name="legacy__exit")
+        withdrawal, ending = messages
+    assert withdrawal == mcp.notification("notifications/cancelled", {"requestId": question["id"]})
+    assert ending["result"]["_meta"]["cordis/error"]["data"]["maybe_executed"]
 
 
 def test_on_a_shared_process_no_user_gets_a_question_that_may_be_anothers(gateway):

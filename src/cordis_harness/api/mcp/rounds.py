@@ -62,15 +62,13 @@ class Rounds:
             return self._legacy_rounds(exchange, call, adapt)
         return self._dispatch.call(call, adapt)
 
-    def take_answer(self, session: Session | None, sent: dict[str, Any]) -> bool:
-        """A legacy client's response. False unless a question of that session waits for it."""
+    def take_answer(self, session: Session, sent: dict[str, Any]) -> None:
+        """A legacy client's response. It is dropped unless a question of that session waits."""
         key = sent.get("id")
-        answer = self._answers.get((session, key)) if session and type(key) is str else None
-        if answer is None or answer.done():
-            return False
-        result: Any = sent.get("result")
-        answer.set_result(result if is_answer(result) else _CANCEL)
-        return True
+        answer = self._answers.get((session, key)) if type(key) is str else None
+        if answer and not answer.done():
+            result: Any = sent.get("result")
+            answer.set_result(result if is_answer(result) else _CANCEL)
 
     async def _modern_round(self, exchange: Exchange, call: Call, adapt: Adapt | None) -> Ended:
         message, asked = exchange.message, call.request
@@ -151,7 +149,7 @@ class Rounds:
                     return _url_required(message.id, str(outcome.result), [*questions.values()])
                 key = self._keep(call, dialogue)
                 try:
-                    dialogue.responses = await self._ask(exchange, questions)
+                    dialogue.responses = await self._ask(exchange, questions, dialogue.open_call)
                 finally:
                     self._release(key, close=False)
                 call = exchange.new_call(asked.name, asked.params)
@@ -172,25 +170,39 @@ class Rounds:
             self._on_url(exchange, outcome.target.plugin, str(question["elicitationId"]))
         return question
 
-    async def _ask(self, exchange: Exchange, questions: dict[str, Any]) -> dict[str, Any]:
-        session, stream, responses = exchange.session, exchange.stream, {}
-        assert session and stream
+    async def _ask(
+        self, exchange: Exchange, questions: dict[str, Any], open_call: Any
+    ) -> dict[str, Any]:
+        """The answers to those that the server still waits for."""
+        responses = {}
         try:
             async with asyncio.timeout(LIFETIME_S):
                 for key, question in questions.items():
-                    own_id = secrets.token_hex(8)
-                    answer = asyncio.get_running_loop().create_future()
-                    self._answers[session, own_id] = answer
-                    request = mcp.notification(mcp.ELICIT, question) | {"id": own_id}
-                    stream.put(sse.encode(json_codec.encode(request)))
-                    try:
-                        responses[key] = await answer
-                    finally:
-                        del self._answers[session, own_id]
+                    withdrawals = [open_call.withdrawal(key)] if open_call else []
+                    if response := await self._ask_one(exchange, question, withdrawals):
+                        responses[key] = response
         except TimeoutError:
-            stream.put(event("notifications/cancelled", {"requestId": own_id}))
             raise _given_up("timeout", f"The user did not answer within {LIFETIME_S} s") from None
         return responses
+
+    async def _ask_one(
+        self, exchange: Exchange, question: dict[str, Any], withdrawals: list[asyncio.Future[Any]]
+    ) -> dict[str, Any] | None:
+        session, stream = exchange.session, exchange.stream
+        assert session and stream
+        if any(withdrawal.done() for withdrawal in withdrawals):
+            return None
+        own_id = secrets.token_hex(8)
+        answer = self._answers[session, own_id] = asyncio.get_running_loop().create_future()
+        request = mcp.notification(mcp.ELICIT, question) | {"id": own_id}
+        stream.put(sse.encode(json_codec.encode(request)))
+        try:
+            await asyncio.wait([answer, *withdrawals], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            del self._answers[session, own_id]
+            if not answer.done():
+                stream.put(event("notifications/cancelled", {"requestId": own_id}))
+        return answer.result() if answer.done() else None
 
     def _keep(self, call: Call, dialogue: Dialogue) -> str:
         """Raises Failure if there is no room, and ends the server's request."""

@@ -18,6 +18,7 @@ from cordis_harness.api.mcp.streams import CallStream, Heartbeat
 from cordis_harness.api.mcp.tool_calls import ToolCalls
 from cordis_harness.api.router import Router
 from cordis_harness.auth.access import Access
+from cordis_harness.backends.mcp.messages import is_answer
 from cordis_harness.core.events import Events, Refused
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import Caller
@@ -94,9 +95,10 @@ class McpRoutes:
     def _one(
         self, sent: Any, request: Request, caller: Caller, *, alone: bool = True
     ) -> Awaitable[Response | None]:
-        is_response = type(sent) is dict and "method" not in sent
-        if is_response and self.calls.rounds.take_answer(self.sessions.of(request, caller), sent):
-            return _accept()
+        is_response = type(sent) is dict and is_answer(sent)
+        if is_response and (session := self.sessions.of(request, caller)):
+            self.calls.rounds.take_answer(session, sent)
+            return _accept()  # also if it comes late: a refusal would end some clients' sessions
         message = messages.read(sent, request.headers)
         session = None if message.modern else self.sessions.of(request, caller)
         if message.id is None:
@@ -139,8 +141,7 @@ class McpRoutes:
             else:
                 response = await answer(exchange)
             if stream and stream.started:
-                if response:
-                    await stream.answer(response.body)
+                await (stream.answer(response.body) if response else stream.finish())
                 return None
         except Failure as failure:
             if not (stream and stream.started):

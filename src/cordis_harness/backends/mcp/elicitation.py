@@ -46,7 +46,7 @@ class OpenCall:
         self._task = self._loop.create_task(self._run(work))
 
     def ask(self, question: Message) -> asyncio.Future[Message | None]:
-        """The user's answer, or None if the request ends first."""
+        """The user's answer, or None if the question is withdrawn."""
         answer: asyncio.Future[Message | None] = self._loop.create_future()
         self._asked += 1
         self.questions[f"question-{self._asked}"] = (question, answer)
@@ -57,28 +57,36 @@ class OpenCall:
         """Serves one round. Raises Failure, of the kind `input_required` if there is to be more."""
         if call is not self._call:
             self._resume(call, dialogue)
+        goes_on = False
         try:
-            while not (self.questions or self.is_done):
+            while not ((self.questions and self._open_questions()) or self.is_done):
                 self._news = self._loop.create_future()
                 await self._news
-            if self.is_done:
-                if not self._task.cancelled():
-                    return self._task.result()
+            # Even after its end, as they may be the questions of its user's other requests.
+            if self.questions and dialogue.open_call:
+                self._park()
+                dialogue.questions, goes_on = self._open_questions(), True
+                raise _input_required()
+            if self.questions:
+                self.close()
+            if self._task.cancelled():
                 message = "The server's request ended while it waited for the user"
                 raise Failure("unavailable", message, delivery=Delivery.UNKNOWN)
-            self._park()
-            dialogue.questions = {key: question for key, (question, _) in self.questions.items()}
-            raise _input_required()
+            return self._task.result()
         except asyncio.CancelledError:
             self.close()
             raise
         finally:
-            if self.is_done or not dialogue.questions:
+            if not goes_on:
                 dialogue.open_call = None
+
+    def withdrawal(self, key: str) -> asyncio.Future[Message | None]:
+        """Is done once a question that was handed on needs no answer any more."""
+        return self.questions[key][1]
 
     def close(self) -> None:
         self._task.cancel()
-        self._task.add_done_callback(_ignore_failure)
+        self._task.add_done_callback(self._closed)  # so the server hears of the cancellation first
         self._hold.close()
         if self._expiry:
             self._expiry.cancel()
@@ -89,11 +97,17 @@ class OpenCall:
             return await work()
         finally:  # a done callback would take another turn of the loop
             self.is_done = True
-            while self.questions:
-                _, (_, answer) = self.questions.popitem()
-                if not answer.done():
-                    answer.set_result(None)
             self._wake()
+
+    def _closed(self, task: asyncio.Task[Reply]) -> None:
+        with contextlib.suppress(asyncio.CancelledError):
+            task.exception()  # no round will take it, and in the task it would keep the call alive
+        for _, answer in self.questions.values():
+            _withdraw(answer)
+
+    def _open_questions(self) -> dict[str, Message]:
+        self.questions = {key: one for key, one in self.questions.items() if not one[1].done()}
+        return {key: question for key, (question, _) in self.questions.items()}
 
     def _park(self) -> None:
         """Its input stays in memory while the user thinks, and its answer may come meanwhile."""
@@ -133,10 +147,9 @@ def serve_round(
     return open_call.serve(call, dialogue)
 
 
-def _ignore_failure(task: asyncio.Task[Reply]) -> None:
-    """Takes the error that no round will. A task would keep its cancellation, and so the call."""
-    with contextlib.suppress(asyncio.CancelledError):
-        task.exception()
+def _withdraw(answer: asyncio.Future[Message | None]) -> None:
+    if not answer.done():
+        answer.set_result(None)
 
 
 class CallsInFlight(dict[int, Call]):
@@ -145,6 +158,20 @@ class CallsInFlight(dict[int, Call]):
     def __init__(self) -> None:
         self.unasked: set[int] = set()  # of them: a question found no one to answer it
         self._cancelled: dict[Identity, float] = {}  # when, for the last two principals
+        self._askers: dict[asyncio.Future[Message | None], set[int]] = {}  # by answer
+
+    def await_answer(self, answer: asyncio.Future[Message | None], askers: list[Call]) -> None:
+        """The question is withdrawn once all the calls that may have asked it have ended."""
+        self._askers[answer] = set(map(id, askers))
+        answer.add_done_callback(self._askers.pop)
+
+    def end(self, key: int) -> None:
+        self.pop(key, None)
+        self.unasked.discard(key)
+        for answer, askers in self._askers.items():
+            askers.discard(key)
+            if not askers:
+                _withdraw(answer)
 
     def note_cancelled(self, call: Call) -> None:
         identity = call.request.principal.identity

@@ -57,7 +57,8 @@ def _pass_on(
     """The user's answer to come, if there is a user to ask."""
     calls = [call] if call else link.calls.origins()
     if open_call := elicitation.open_call_for(question, calls):
-        return open_call.ask(question)
+        link.calls.await_answer(answer := open_call.ask(question), calls)
+        return answer
     link.calls.unasked.update(id(one) for one in calls[:1] if id(one) in link.calls)
     return None
 

@@ -40,8 +40,7 @@ async def complete(
             raise elicitation.cannot_ask(content.text_in(blocks))
         return result, size
     finally:
-        link.calls.pop(key, None)
-        link.calls.unasked.discard(key)
+        link.calls.end(key)
 
 
 def _with_answers(link: Link, session: Session, params: Message, dialogue: Dialogue) -> Message:
