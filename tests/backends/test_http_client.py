@@ -235,6 +235,16 @@ async def test_a_stream_that_the_server_may_have_read_is_not(scripted, how):
     assert (raised.value.maybe_executed, plugin.turn_away) == (True, [how])
 
 
+async def test_an_answer_that_is_cut_short_with_no_error_is_lost_over_tls_too(scripted, tmp_path):
+    authority = Authority(tmp_path)
+    plugin = scripted(10, authority.server_context(), kind=H2Plugin)
+    plugin.turn_away = ["cut short"]
+    client = client_for(plugin.url, Path(authority.cert).read_bytes())
+    with pytest.raises(Failure, match="was lost") as raised:
+        await client.send("POST", plugin.url, None, b"{}")
+    assert raised.value.maybe_executed
+
+
 def test_calls_follow_a_name_to_its_new_address(tmp_path, start_process, start_gateway):
     wrapper = next(Path("/usr/lib").glob("*/libnss_wrapper.so"), None) or missing(
         "libnss-wrapper is not installed"

@@ -81,9 +81,12 @@ class H2Plugin:
             return False
         if how == "reset midway":
             connection.send_headers(stream, [(":status", "200")])
+        elif how == "cut short":
+            connection.send_headers(stream, [(":status", "200"), ("content-length", "9")])
+            connection.send_data(stream, b"half")
         codes = h2.errors.ErrorCodes
-        code = {"refuse": codes.REFUSED_STREAM, "reset": codes.NO_ERROR}.get(how, codes.CANCEL)
-        connection.reset_stream(stream, code)
+        code = {"refuse": codes.REFUSED_STREAM, "reset midway": codes.CANCEL}
+        connection.reset_stream(stream, code.get(how, codes.NO_ERROR))
         return True
 
     def _answer(self, connection, stream, headers, body):

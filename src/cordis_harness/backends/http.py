@@ -11,7 +11,11 @@ import msgspec
 import pyqwest
 
 from cordis_harness.backends.connections import Connections, Http1Connections, Http2Connections
-from cordis_harness.backends.http_response import NoHttp2Error, StreamRefusedError
+from cordis_harness.backends.http_response import (
+    ConnectionLostError,
+    NoHttp2Error,
+    StreamRefusedError,
+)
 from cordis_harness.backends.name_watch import NameWatch
 from cordis_harness.backends.reading import Reading
 from cordis_harness.backends.senders import Headers, Response, Send, is_http2, new_sender
@@ -200,6 +204,8 @@ class HttpClient:
                         break
             if expected > limit or size > limit:
                 raise too_large(limit)
+            if size < expected and response.status not in (204, 304):
+                raise ConnectionLostError  # pyqwest takes a reset with no error for the end
             if room:
                 await room.take_turn(size)
             reply = HttpReply(response.status, headers, b"".join(chunks))
