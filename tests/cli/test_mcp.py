@@ -6,6 +6,7 @@ import subprocess
 
 from cordis_protocol import mcp
 from cordis_runtime.serving import free_port
+from tests.api.mcp import desk
 from tests.support.audit_log import audit_records
 from tests.support.processes import CORDIS, cordis, environment
 from tests.support.workshop import APP_KEY, legacy, workshop  # noqa: F401
@@ -80,3 +81,20 @@ def test_it_calls_without_the_admin_key_until_one_is_needed(start_gateway, fake_
         assert "result" in call() or "result" in call()
     records = audit_records(gateway.data_dir, action_type="call")
     assert [record["caller"] for record in records] == ["local", "admin"]
+
+
+def test_cancelling_a_call_withdraws_its_question(start_gateway):
+    gateway = start_gateway(desk.config(desk.entry("old", "legacy")), key=desk.KEYS["all"])
+    command, env = [*CORDIS, "mcp", "--url", gateway.url], {"CORDIS_API_KEY": desk.KEYS["all"]}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, text=True, env=environment() | env, **pipes) as bridge:
+
+        def tell(message):
+            print(json.dumps(message), file=bridge.stdin, flush=True)
+            return json.loads(bridge.stdout.readline())
+
+        hello = {"protocolVersion": mcp.LEGACY[0], "capabilities": {"elicitation": {}}}
+        tell(legacy("initialize", "start", **hello))
+        question = tell(legacy("tools/call", 1, name="old__confirm"))
+        heard = tell(mcp.notification("notifications/cancelled", {"requestId": 1}))
+    assert heard == mcp.notification("notifications/cancelled", {"requestId": question["id"]})

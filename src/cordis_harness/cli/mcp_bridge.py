@@ -64,7 +64,7 @@ class Bridge:
         self._endless: set[asyncio.Task[None]] = set()
         self._following = False
         self._subscribed: dict[str, Any] = {}  # a legacy client's requests, by URI
-        self._asked: set[str] = set()  # the ids of questions that the client has yet to answer
+        self._asked: dict[str, Any] = {}  # the ids of open questions, with those of their calls
         self._has_left = False
         self._mirrored: dict[str, mcp.Mirrored] = {}
 
@@ -94,6 +94,8 @@ class Bridge:
             }:
                 if key in self._running:
                     self._running[key].cancel()
+                for question in [one for one, call in self._asked.items() if call == key]:
+                    self._withdraw(question)
             case {"method": str()} if "id" not in sent:
                 pass  # no other notification means anything to the gateway
             case {"method": str(method), "id": int() | str() as key}:
@@ -102,15 +104,21 @@ class Bridge:
                 )
                 task.add_done_callback(lambda _: self._running.pop(key, None))
             case {"id": str(key)} if key in self._asked:
-                self._asked.remove(key)
+                del self._asked[key]
                 self._start(self._send_quietly(sent), endless=False)
             case _:
                 self._start(self._forward(sent, None), endless=False)
 
+    def _withdraw(self, question: str) -> None:
+        self._asked.pop(question, None)
+        notice = mcp.notification("notifications/cancelled", {"requestId": question})
+        self._write(json_codec.encode(notice))
+
     def _cancel_questions(self) -> None:
         """The calls that wait for them could never end."""
         while self._asked:
-            answer = {"jsonrpc": "2.0", "id": self._asked.pop(), "result": {"action": "cancel"}}
+            question, _ = self._asked.popitem()
+            answer = {"jsonrpc": "2.0", "id": question, "result": {"action": "cancel"}}
             self._start(self._send_quietly(answer), endless=False)
 
     async def _send_quietly(self, sent: Any) -> None:
@@ -169,13 +177,12 @@ class Bridge:
                     break
                 match message:
                     case {"method": mcp.ELICIT, "id": str(key)}:
-                        self._asked.add(key)
+                        self._asked[key] = sent["id"]
                         self._write(data)
                         if self._has_left:
                             self._cancel_questions()
                     case {"method": "notifications/cancelled", "params": {"requestId": str(key)}}:
-                        self._asked.discard(key)
-                        self._write(data)
+                        self._withdraw(key)
                     case {"method": _}:
                         self._write(data)
                     case {"result": _} | {"error": {"code": _}} | [*_]:

@@ -224,6 +224,17 @@ def test_a_legacy_client_need_not_answer_to_learn_that_the_server_has_gone(gatew
     assert ending["result"]["_meta"]["cordis/error"]["data"]["maybe_executed"]
 
 
+def test_a_question_that_the_server_takes_back_is_withdrawn(gateway):
+    client = Client(gateway, "legacy", user="spared", modes=BOTH)
+    request = client.request("tools/call", name="legacy__confirm")
+    with messages_of(gateway, "POST", **request) as messages:
+        question = next(messages)
+        other = Client(gateway, "modern", user="spared")
+        other.call("legacy__seen", stop_asking=True)
+        assert next(messages)["params"] == {"requestId": question["id"]}
+        assert other.call("legacy__seen")["open"] == 1  # it got no reply
+
+
 def test_on_a_shared_process_no_user_gets_a_question_that_may_be_anothers(gateway):
     ada, lin = (Client(gateway, "modern", user=user, modes=BOTH) for user in ("ada", "lin"))
     again = first_round(ada, "shared__confirm")

@@ -210,6 +210,23 @@ def test_a_task_carries_a_servers_questions(start_gateway, era):
     assert json.loads(found["result"]["content"][0]["text"]) == [desk.ACCEPT] * 2
 
 
+@pytest.mark.parametrize("ending", ["the server's", "the client's"])
+def test_a_tasks_question_ends_with_its_request(start_gateway, ending):
+    config = desk.config(desk.entry("old", "legacy", "slow"), runs={"task_after_ms": 50})
+    gateway = start_gateway(config, key=desk.KEYS["all"])
+    client, other = desk.Client(gateway, "modern"), desk.Client(gateway, "modern")
+    client.capabilities = DECLARED | mcp.capabilities_for(("form",))
+    task = call(client, "old__confirm")
+    assert settled(client, task)["status"] == "input_required"
+    if ending == "the server's":
+        call(other, "old__exit")
+        found = eventually(lambda: settled(client, task).get("result"))
+        assert found["_meta"]["cordis/error"]["data"]["maybe_executed"]
+    else:
+        client.once("tasks/cancel", taskId=task["taskId"])
+        eventually(lambda: other.call("old__seen")["cancelled"] == 1)
+
+
 def _fixture_tool(message):
     """What the conformance suite wants of a server. All but `greet` are slow enough for a task."""
     params = message["params"]

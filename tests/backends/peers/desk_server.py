@@ -80,6 +80,9 @@ def call(name, arguments, **_):
         notes[uri] = "added"
         if not arguments.get("quietly"):
             send(method="notifications/resources/list_changed")
+    elif name == "seen" and arguments.get("stop_asking"):
+        for own in open_calls:
+            send(method="notifications/cancelled", params={"requestId": own})
     elif name == "exit":
         os._exit(0)
     elif name == "gated":

@@ -68,7 +68,12 @@ class Rounds:
         answer = self._answers.get((session, key)) if type(key) is str else None
         if answer and not answer.done():
             result: Any = sent.get("result")
-            answer.set_result(result if is_answer(result) else _CANCEL)
+            answer.set_result(result if has_action(result) else _CANCEL)
+
+    def abandon(self, open_call: Any) -> None:
+        """Ends a server's request that is kept open for a round that will not come."""
+        for key in [key for key, one in self._waiting.items() if one.open_call is open_call]:
+            self._release(key, close=True)
 
     async def _modern_round(self, exchange: Exchange, call: Call, adapt: Adapt | None) -> Ended:
         message, asked = exchange.message, call.request
@@ -240,7 +245,7 @@ def _questions_of(outcome: Outcome, dialogue: Dialogue) -> dict[str, dict[str, A
     return None
 
 
-def is_answer(result: Any) -> bool:
+def has_action(result: Any) -> bool:
     return type(result) is dict and result.get("action") in _ACTIONS
 
 

@@ -141,7 +141,7 @@ class McpRoutes:
             else:
                 response = await answer(exchange)
             if stream and stream.started:
-                await (stream.answer(response.body) if response else stream.finish())
+                await stream.answer(response.body if response else None)
                 return None
         except Failure as failure:
             if not (stream and stream.started):

@@ -47,10 +47,12 @@ class CallStream(EventStream):
             self.put(sse.KEEP_ALIVE)
         self._has_waited = True
 
-    async def answer(self, body: bytes) -> None:
+    async def answer(self, body: bytes | None) -> None:
+        """Ends the stream. A call that its client has cancelled has no answer."""
         with contextlib.suppress(RSGIProtocolClosed):
             send = await self.finish()
-            await send(sse.encode(body))
+            if body:
+                await send(sse.encode(body))
 
 
 class Heartbeat:

@@ -12,7 +12,7 @@ from cordis_harness.api.approval_tool import outcome_of
 from cordis_harness.api.mcp import messages
 from cordis_harness.api.mcp.exchange import Exchange
 from cordis_harness.api.mcp.request_state import LIFETIME_S
-from cordis_harness.api.mcp.rounds import Ended, Rounds, is_answer
+from cordis_harness.api.mcp.rounds import Ended, Rounds, has_action
 from cordis_harness.api.mcp.tool_results import ToolResults
 from cordis_harness.core.call import Call, Name
 from cordis_harness.core.failure import Delivery, Failure
@@ -36,6 +36,13 @@ class _Questions:
     responses: dict[str, Any] = field(default_factory=dict)
     answered: asyncio.Event = field(default_factory=asyncio.Event)
     asked_at: float = field(default_factory=time.time)
+
+    def settle(self, key: str, response: Any = None) -> None:
+        """With no response, the question has been withdrawn."""
+        if (question := self.open.pop(key, None)) and response:
+            self.responses[question[0]] = response
+        if not self.open:
+            self.answered.set()
 
 
 class Tasks:
@@ -80,7 +87,7 @@ class Tasks:
             result = json_codec.decode_trusted(ended.body)["result"]
             keyed = {f"{number}.{key}": (key, q) for key, q in result["inputRequests"].items()}
             questions = _Questions(exchange.caller.identity, keyed)
-            await self._ask(long_call.run_id, questions)
+            await self._ask(long_call.run_id, questions, call.dialogue and call.dialogue.open_call)
             again = {"inputResponses": questions.responses, "requestState": result["requestState"]}
             message = exchange.message
             message = msgspec.structs.replace(message, params=message.params | again)
@@ -90,8 +97,12 @@ class Tasks:
             ended = await self._rounds.call(exchange, call, long_call.adapt)
         return ended
 
-    async def _ask(self, run_id: str, questions: _Questions) -> None:
+    async def _ask(self, run_id: str, questions: _Questions, open_call: Any) -> None:
         self._questions[run_id] = questions
+        for key, (own_key, _) in questions.open.items() if open_call else ():
+            open_call.withdrawal(own_key).add_done_callback(
+                lambda _, key=key: questions.settle(key)
+            )
         try:
             await asyncio.wait_for(questions.answered.wait(), LIFETIME_S)
         except TimeoutError:
@@ -99,6 +110,8 @@ class Tasks:
             raise Failure("timeout", message, delivery=Delivery.UNKNOWN) from None
         finally:
             del self._questions[run_id]
+            if open_call and questions.open:  # the task has been cancelled, or has given up
+                self._rounds.abandon(open_call)
 
     def _questions_for(self, exchange: Exchange, run: Run) -> _Questions | None:
         """An approver sees the task, but is not its user."""
@@ -112,12 +125,10 @@ class Tasks:
             raise messages.bad_params("`inputResponses` must be an object of results")
         if questions := self._questions_for(exchange, run):
             awaited = {key: responses[key] for key in questions.open if key in responses}
-            if not all(map(is_answer, awaited.values())):
+            if not all(map(has_action, awaited.values())):
                 raise messages.bad_params("Each response needs an `action`")
             for key, response in awaited.items():
-                questions.responses[questions.open.pop(key)[0]] = response
-            if not questions.open:
-                questions.answered.set()
+                questions.settle(key, response)
 
     async def _detailed(self, exchange: Exchange, run: Run) -> dict[str, Any]:
         task = _described(run)

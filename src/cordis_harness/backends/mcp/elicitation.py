@@ -158,17 +158,26 @@ class CallsInFlight(dict[int, Call]):
     def __init__(self) -> None:
         self.unasked: set[int] = set()  # of them: a question found no one to answer it
         self._cancelled: dict[Identity, float] = {}  # when, for the last two principals
-        self._askers: dict[asyncio.Future[Message | None], set[int]] = {}  # by answer
+        # Each open question by its answer: the server's id for it, and who may have asked it.
+        self._questions: dict[asyncio.Future[Message | None], tuple[Any, set[int]]] = {}
 
-    def await_answer(self, answer: asyncio.Future[Message | None], askers: list[Call]) -> None:
+    def await_answer(
+        self, answer: asyncio.Future[Message | None], request_id: Any, askers: list[Call]
+    ) -> None:
         """The question is withdrawn once all the calls that may have asked it have ended."""
-        self._askers[answer] = set(map(id, askers))
-        answer.add_done_callback(self._askers.pop)
+        self._questions[answer] = (request_id, set(map(id, askers)))
+        answer.add_done_callback(self._questions.pop)
+
+    def cancel_question(self, request_id: Any) -> None:
+        """For one that the server has taken back, and so wants no reply to."""
+        for answer, (own_id, _) in self._questions.items():
+            if own_id == request_id:
+                answer.cancel()
 
     def end(self, key: int) -> None:
         self.pop(key, None)
         self.unasked.discard(key)
-        for answer, askers in self._askers.items():
+        for answer, (_, askers) in self._questions.items():
             askers.discard(key)
             if not askers:
                 _withdraw(answer)

@@ -30,7 +30,7 @@ async def react(
     """To a notification or a request from the server. `call`: the one whose stream it is on."""
     method = message["method"]
     if "id" in message:
-        if method == mcp.ELICIT and (answer := _pass_on(link, members(message, "params"), call)):
+        if method == mcp.ELICIT and (answer := _pass_on(link, message, call)):
             link.spawn(_reply_later(link, session, message, answer))
         else:
             await _reply(link, session, message, {} if method == "ping" else None)
@@ -40,6 +40,8 @@ async def react(
         honoured = members(message, "params", "notifications")
         for uri in items_of(honoured.get("resourceSubscriptions")):
             link.subscriptions.acknowledge(str(uri))
+    elif method == "notifications/cancelled":
+        link.calls.cancel_question(members(message, "params").get("requestId"))
     elif method == mcp.LIST_CHANGED:
         link.on_change()
     elif method == "notifications/progress" and progress:
@@ -52,12 +54,13 @@ async def react(
 
 
 def _pass_on(
-    link: Link, question: Message, call: Call | None
+    link: Link, request: Message, call: Call | None
 ) -> asyncio.Future[Message | None] | None:
     """The user's answer to come, if there is a user to ask."""
+    question = members(request, "params")
     calls = [call] if call else link.calls.origins()
     if open_call := elicitation.open_call_for(question, calls):
-        link.calls.await_answer(answer := open_call.ask(question), calls)
+        link.calls.await_answer(answer := open_call.ask(question), request["id"], calls)
         return answer
     link.calls.unasked.update(id(one) for one in calls[:1] if id(one) in link.calls)
     return None
