@@ -98,3 +98,4 @@ def test_cancelling_a_call_withdraws_its_question(start_gateway):
         question = tell(legacy("tools/call", 1, name="old__confirm"))
         heard = tell(mcp.notification("notifications/cancelled", {"requestId": 1}))
     assert heard == mcp.notification("notifications/cancelled", {"requestId": question["id"]})
+    gateway.wait_until(lambda: desk.Client(gateway, "modern").call("old__seen")["cancelled"] == 1)
