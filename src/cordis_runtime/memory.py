@@ -323,8 +323,10 @@ def max_oversize(max_body_bytes: int, max_bytes_in_flight: int) -> int:
 
 
 def _tally(totals: dict[str, int], name: str, amount: int) -> None:
-    if total := totals.pop(name, 0) + amount:
+    if total := totals.get(name, 0) + amount:
         totals[name] = total
+    else:
+        totals.pop(name, None)
 
 
 def _counted(size: int) -> int:

@@ -25,6 +25,7 @@ class ExistingBackend(Backend, Generic[Route]):
 
     def __init__(self, source: PluginSource) -> None:
         self._source = source
+        self._gets_baggage = source.gets_baggage
         self._timeout_s = source.config.health_check.timeout_ms / 2000  # half of a check's time
         self._offer: Offer[Route] | None = None
         self._reading: asyncio.Task[Offer[Route]] | None = None

@@ -114,6 +114,10 @@ class Caller:
             return self._itself
         return Principal(self.name, user, self.claims, self._itself.account)
 
+    def identity_of(self, principal: Principal) -> Identity:
+        """`principal.identity`, which is at hand for most calls."""
+        return self.identity if principal is self._itself else principal.identity
+
     def may(self, plugin: str, method: str | None = None) -> bool:
         return self.unrestricted or (
             self._allowed.match(plugin, method)

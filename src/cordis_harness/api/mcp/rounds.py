@@ -142,7 +142,7 @@ class Rounds:
             for _ in range(_MAX_ROUNDS):
                 call.dialogue, dialogue.questions = dialogue, None
                 outcome = await self._dispatch.call(call, adapt)
-                if not (questions := _questions_of(outcome, dialogue)):
+                if not (dialogue.questions and (questions := _questions_of(outcome, dialogue))):
                     if dialogue.open_call and isinstance(outcome.result, Failure):
                         # This round was turned away, but the server's request had begun.
                         raise outcome.result.replace(delivery=Delivery.UNKNOWN)

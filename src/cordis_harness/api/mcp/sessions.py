@@ -48,7 +48,7 @@ class _CancelScope(msgspec.Struct):
     def __enter__(self) -> None:
         self._all.setdefault(self._session, {})[self._id] = self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> bool:
+    def __exit__(self, kind: type[BaseException] | None, error: object, _: object) -> bool:
         own = self._all.get(self._session)
         if own and own.get(self._id) is self:  # else a later request has its id
             del own[self._id]

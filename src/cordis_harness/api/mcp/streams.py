@@ -26,8 +26,7 @@ class CallStream(EventStream):
     _last: Any = None
 
     def __init__(self, request: Request, token: str | int | None) -> None:
-        super().__init__(request)
-        self._token = token
+        self._request, self._token = request, token
 
     def report(self, update: dict[str, Any]) -> None:
         progress = update.get("progress", update.get("ended", 0))  # a pipeline counts its nodes

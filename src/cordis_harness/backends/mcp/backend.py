@@ -76,6 +76,10 @@ class McpBackend(ExistingBackend[Tool]):
     def has_user_sessions(self) -> bool:
         return self._sessions.are_apart
 
+    @functools.cached_property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        return asyncio.get_running_loop()  # it costs a system call
+
     async def health(self) -> Health:
         if self._problem or self._checks.is_due:
             with self._backing_off():
@@ -90,13 +94,13 @@ class McpBackend(ExistingBackend[Tool]):
             session = self._sessions.own.session
             if dialogue.open_call or not (session and session.is_modern):
                 work = functools.partial(self._call, method, call, credentials)
-                return elicitation.serve_round(call, dialogue, work)
+                return elicitation.serve_round(call, dialogue, work, self._loop)
         return self._call(method, call, credentials)
 
     def _call(
         self, method: Method, call: Call, credentials: Credentials
     ) -> Coroutine[Any, Any, Reply]:
-        meta = call.trace_headers(self._source.gets_baggage)
+        meta = call.trace_headers(self._gets_baggage)
         if credentials.token:
             meta[TOKEN_META] = credentials.token
         if self._offer and method.name in self._offer.contract.features:
@@ -107,7 +111,7 @@ class McpBackend(ExistingBackend[Tool]):
         arguments = msgspec.Raw(json_codec.encode(call.request.params))
         call.input_size = len(arguments)
         params = {"name": tool.name, "arguments": arguments, "_meta": meta}
-        if common := self._sessions.common:
+        if not self.has_user_processes and (common := self._sessions.common):
             return self._call_tool(tool, params, headers, call, common)
         work = functools.partial(self._call_tool, tool, params, headers, call)
         return self._sessions.use(call, work, not method.spec.idempotent)

@@ -17,6 +17,7 @@ from cordis_runtime import memory
 from cordis_runtime.http import HttpError
 
 Message = dict[str, Any]
+Work = Callable[[], Awaitable[Reply]]
 
 _MAX_QUESTIONS = 16  # of one request, at one time
 _ABANDONED_AFTER_S = 3600  # should its request be cancelled just as it hands the questions on
@@ -31,7 +32,7 @@ _ADVICE = (
 class OpenCall:
     """A request to a legacy server. It runs in a task, which goes on between the rounds."""
 
-    def __init__(self, call: Call, work: Callable[[], Awaitable[Reply]]) -> None:
+    def __init__(self, call: Call, work: Work, loop: asyncio.AbstractEventLoop) -> None:
         self.questions: dict[str, tuple[Message, asyncio.Future[Message | None]]] = {}
         self.is_done = False
         self._call = call  # the first round's
@@ -42,8 +43,10 @@ class OpenCall:
             call.progress = self._report
         self._hold = memory.Carried()
         self._expiry: asyncio.TimerHandle | None = None
-        self._loop = asyncio.get_running_loop()
-        self._task = self._loop.create_task(self._run(work))
+        self._loop = loop
+        self._task = asyncio.Task(
+            self._run(work), loop=loop, name="open call"
+        )  # or it makes one up
 
     def ask(self, question: Message) -> asyncio.Future[Message | None]:
         """The user's answer, or None if the question is withdrawn."""
@@ -91,7 +94,7 @@ class OpenCall:
         if self._expiry:
             self._expiry.cancel()
 
-    async def _run(self, work: Callable[[], Awaitable[Reply]]) -> Reply:
+    async def _run(self, work: Work) -> Reply:
         memory.work_for(self._hold)
         try:
             return await work()
@@ -139,11 +142,12 @@ class OpenCall:
 
 
 def serve_round(
-    call: Call, dialogue: Dialogue, work: Callable[[], Awaitable[Reply]]
+    call: Call, dialogue: Dialogue, work: Work, loop: asyncio.AbstractEventLoop | None = None
 ) -> Awaitable[Reply]:
     """Starts a legacy server's request, or goes on with the one that is open."""
-    open_call: OpenCall = dialogue.open_call or OpenCall(call, work)
-    dialogue.open_call = open_call
+    if not dialogue.open_call:
+        dialogue.open_call = OpenCall(call, work, loop or asyncio.get_running_loop())
+    open_call: OpenCall = dialogue.open_call
     return open_call.serve(call, dialogue)
 
 

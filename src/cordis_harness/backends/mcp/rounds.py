@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from cordis_harness.backends.loose import items_of, members
 from cordis_harness.backends.mcp import elicitation
 from cordis_harness.backends.mcp.link import Link
-from cordis_harness.backends.mcp.messages import Answer, Message, Session
+from cordis_harness.backends.mcp.messages import Answer, Message
 from cordis_harness.core import content
 from cordis_harness.core.call import Call
 from cordis_harness.core.dialogue import Dialogue
@@ -23,7 +23,10 @@ async def complete(
     link.calls[key] = call
     try:
         if dialogue:
-            params = _with_answers(link, link.session or await link.connect(), params, dialogue)
+            if (session := link.session or await link.connect()).is_modern:
+                params = _with_answers(params, dialogue)
+            else:
+                link.start_listening(session)  # some servers ask on that stream
         result, size = await link.request(method, params, headers, call)
         if result.get("resultType", "complete") != "complete":
             result, size = await _finish(link, method, params, headers, call, result)
@@ -43,10 +46,7 @@ async def complete(
         link.calls.end(key)
 
 
-def _with_answers(link: Link, session: Session, params: Message, dialogue: Dialogue) -> Message:
-    if not session.is_modern:
-        link.start_listening(session)  # some servers ask on that stream
-        return params
+def _with_answers(params: Message, dialogue: Dialogue) -> Message:
     round_ = {"inputResponses": dialogue.responses, "requestState": dialogue.state}
     return params | {name: value for name, value in round_.items() if value is not None}
 

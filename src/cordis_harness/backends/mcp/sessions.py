@@ -127,7 +127,7 @@ class Sessions:
 
         Its session is not ended meanwhile. `writes` is given for a call of a tool.
         """
-        identity = call.request.principal.identity
+        identity = call.caller.identity_of(call.request.principal)
         if not self.has_processes and (common := await self._common_for(identity, call)):
             return await work(common)
         account = call.account if self._has_accounts else None

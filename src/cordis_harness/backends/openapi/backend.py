@@ -67,7 +67,7 @@ class OpenApiBackend(ExistingBackend[Operation]):
         url, headers, body = operation.request(call.request.params)
         if body and headers["content-type"] == JSON:
             call.input_size = operation.size_of(call.request.params, body)
-        headers |= call.trace_headers(self._source.gets_baggage)
+        headers |= call.trace_headers(self._gets_baggage)
         if credentials.token:
             headers[rpc.CONTEXT_HEADER] = credentials.token
         try:
