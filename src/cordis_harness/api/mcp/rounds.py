@@ -15,7 +15,7 @@ from cordis_harness.api.mcp.exchange import Exchange
 from cordis_harness.api.mcp.request_state import LIFETIME_S, Sealer, State
 from cordis_harness.api.mcp.sessions import Session
 from cordis_harness.api.mcp.streams import event
-from cordis_harness.core.call import Call
+from cordis_harness.core.call import Call, CallRequest
 from cordis_harness.core.dialogue import Dialogue
 from cordis_harness.core.failure import Delivery, Failure
 from cordis_harness.core.principal import Identity
@@ -51,16 +51,56 @@ class Rounds:
         self._waiting: dict[str, _Waiting] = {}  # requests that are kept open for a user
         self._answers: dict[tuple[Session, str], asyncio.Future[dict[str, Any]]] = {}
 
-    def call(self, exchange: Exchange, call: Call, adapt: Adapt | None = None) -> Awaitable[Ended]:
+    async def call(self, exchange: Exchange, call: Call, adapt: Adapt | None = None) -> Ended:
         """Raises Failure for a message that makes no call."""
+        asked = call.request
+        return await self.finish(exchange, asked, adapt, await self.begin(exchange, call, adapt))
+
+    def begin(self, exchange: Exchange, call: Call, adapt: Adapt | None) -> Awaitable[Ended]:
+        """The first half of `call`. Only one that leaves questions needs the second."""
         message = exchange.message
         if message.modern:
             sent = message.params
             if message.modes or "requestState" in sent or "inputResponses" in sent:
                 return self._modern_round(exchange, call, adapt)
         elif message.modes and exchange.stream:
-            return self._legacy_rounds(exchange, call, adapt)
+            call.dialogue = Dialogue(message.modes)
         return self._dispatch.call(call, adapt)
+
+    async def finish(
+        self, exchange: Exchange, asked: CallRequest, adapt: Adapt | None, ended: Ended
+    ) -> Ended:
+        """Goes through a legacy client's further rounds. `asked` is the request as it came."""
+        call = exchange.last_call
+        if exchange.message.modern or not (call and call.dialogue and isinstance(ended, Outcome)):
+            return ended
+        message, dialogue, outcome = exchange.message, call.dialogue, ended
+        try:
+            for _ in range(_MAX_ROUNDS):
+                if not (questions := _questions_of(outcome, dialogue)):
+                    if dialogue.open_call and isinstance(outcome.result, Failure):
+                        # This round was turned away, but the server's request had begun.
+                        raise outcome.result.replace(delivery=Delivery.UNKNOWN)
+                    return outcome
+                questions = {
+                    key: self._for_legacy(exchange, outcome, q) for key, q in questions.items()
+                }
+                if dialogue.is_precondition:
+                    return _url_required(message.id, str(outcome.result), [*questions.values()])
+                key = self._keep(call, dialogue)
+                try:
+                    dialogue.responses = await self._ask(exchange, questions, dialogue.open_call)
+                finally:
+                    self._release(key, close=False)
+                call = exchange.new_call(asked.name, asked.params)
+                call.dialogue, dialogue.questions = dialogue, None
+                outcome = await self._dispatch.call(call, adapt)
+            raise _given_up("input_required", f"The server asked {_MAX_ROUNDS} times for input")
+        except Failure as failure:
+            return Outcome(failure, outcome.target)
+        finally:
+            if dialogue.open_call:
+                dialogue.open_call.close()
 
     def take_answer(self, session: Session, sent: dict[str, Any]) -> None:
         """A legacy client's response. It is dropped unless a question of that session waits."""
@@ -134,36 +174,6 @@ class Rounds:
         if not call.attempts and isinstance(outcome.result, Failure):  # the first round has run
             return Outcome(outcome.result.replace(delivery=Delivery.UNKNOWN), outcome.target)
         return outcome
-
-    async def _legacy_rounds(self, exchange: Exchange, call: Call, adapt: Adapt | None) -> Ended:
-        message, asked = exchange.message, call.request
-        dialogue = Dialogue(message.modes)
-        try:
-            for _ in range(_MAX_ROUNDS):
-                call.dialogue, dialogue.questions = dialogue, None
-                outcome = await self._dispatch.call(call, adapt)
-                if not (dialogue.questions and (questions := _questions_of(outcome, dialogue))):
-                    if dialogue.open_call and isinstance(outcome.result, Failure):
-                        # This round was turned away, but the server's request had begun.
-                        raise outcome.result.replace(delivery=Delivery.UNKNOWN)
-                    return outcome
-                questions = {
-                    key: self._for_legacy(exchange, outcome, q) for key, q in questions.items()
-                }
-                if dialogue.is_precondition:
-                    return _url_required(message.id, str(outcome.result), [*questions.values()])
-                key = self._keep(call, dialogue)
-                try:
-                    dialogue.responses = await self._ask(exchange, questions, dialogue.open_call)
-                finally:
-                    self._release(key, close=False)
-                call = exchange.new_call(asked.name, asked.params)
-            raise _given_up("input_required", f"The server asked {_MAX_ROUNDS} times for input")
-        except Failure as failure:
-            return Outcome(failure, outcome.target)
-        finally:
-            if dialogue.open_call:
-                dialogue.open_call.close()
 
     def _for_legacy(
         self, exchange: Exchange, outcome: Outcome, question: dict[str, Any]

@@ -56,9 +56,13 @@ class ToolCalls:
             ended = await keyed.make(call, adapt)
             if message.takes_tasks and keyed.run and not keyed.run.has_ended:
                 return as_task(exchange, keyed.run)
-        else:
-            maker = self.tasks if message.takes_tasks else self.rounds
-            ended = await maker.call(exchange, call, adapt)
+        elif message.takes_tasks:
+            ended = await self.tasks.call(exchange, call, adapt)
+        else:  # `Rounds.call`, less a frame that each of the call's waits would pass through
+            asked = call.request
+            ended = await self.rounds.begin(exchange, call, adapt)
+            if call.dialogue and call.dialogue.questions:
+                ended = await self.rounds.finish(exchange, asked, adapt, ended)
         if isinstance(ended, Response):
             return ended
         result, target = ended.result, ended.target
