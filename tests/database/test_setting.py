@@ -49,13 +49,21 @@ def test_the_url_reaches_no_child_answer_or_log(start_gateway, postgres_url):
 def test_a_gateway_stops_while_its_database_hangs(start_gateway, postgres_url):
     gateway = start_gateway(database=postgres_url)
     others = "datname = current_database() AND application_name = 'cordis'"
-    rows = sql(postgres_url, f"SELECT pid FROM pg_stat_activity WHERE {others}")
-    backends = [psutil.Process(pid) for (pid,) in rows]
-    for backend in backends:
-        backend.suspend()
-    try:
-        with pytest.raises(httpx.TimeoutException):
+    backends = set()
+
+    def hangs():
+        """Not if the gateway has opened another connection meanwhile."""
+        for (pid,) in sql(postgres_url, f"SELECT pid FROM pg_stat_activity WHERE {others}"):
+            backends.add(backend := psutil.Process(pid))
+            backend.suspend()
+        try:
             gateway.http.get("/api/v1/keys", headers=gateway.admin, timeout=1)
+        except httpx.TimeoutException:
+            return True
+        return False
+
+    try:
+        gateway.wait_until(hangs)
         assert gateway.stop() == 0
     finally:
         for backend in backends:
