@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-# Its public client spends twice as much on a call, and has a fixed window for the connection.
+# Its public client is slower, and has a fixed window for the connection.
 from httpunk import _httpunk as h2
 
 from cordis_harness.backends import sockets
@@ -35,7 +35,7 @@ _MAX_UNWRITTEN = 256 * 1024  # of one request's body, once framed
 _SMALL_FRAME = 256
 _LAST_STREAM_ID = 1 << 30  # well before they run out
 _MAX_OWED = 10_000  # replies to a server that sends frames and reads none
-_OF_HTTP1 = frozenset(("host", "connection", "keep-alive", "proxy-connection", "te", "upgrade"))
+_OF_HTTP1 = frozenset(("connection", "keep-alive", "proxy-connection", "te", "upgrade"))
 
 _Outcome = tuple[int, Headers, Body] | type[Exception]  # an answer's head, or why there is none
 

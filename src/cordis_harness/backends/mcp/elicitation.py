@@ -44,9 +44,8 @@ class OpenCall:
         self._hold = memory.Carried()
         self._expiry: asyncio.TimerHandle | None = None
         self._loop = loop
-        self._task = asyncio.Task(
-            self._run(work), loop=loop, name="open call"
-        )  # or it makes one up
+        # A name spares formatting one for each call.
+        self._task = asyncio.Task(self._run(work), loop=loop, name="open call")
 
     def ask(self, question: Message) -> asyncio.Future[Message | None]:
         """The user's answer, or None if the question is withdrawn."""
