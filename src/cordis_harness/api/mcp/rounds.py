@@ -76,7 +76,7 @@ class Rounds:
             return ended
         message, dialogue, outcome = exchange.message, call.dialogue, ended
         try:
-            for _ in range(_MAX_ROUNDS):
+            for number in range(1, _MAX_ROUNDS + 1):
                 if not (questions := _questions_of(outcome, dialogue)):
                     if dialogue.open_call and isinstance(outcome.result, Failure):
                         # This round was turned away, but the server's request had begun.
@@ -92,6 +92,8 @@ class Rounds:
                     dialogue.responses = await self._ask(exchange, questions, dialogue.open_call)
                 finally:
                     self._release(key, close=False)
+                if number == _MAX_ROUNDS:
+                    break
                 call = exchange.new_call(asked.name, asked.params)
                 call.dialogue, dialogue.questions = dialogue, None
                 outcome = await self._dispatch.call(call, adapt)
