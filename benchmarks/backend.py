@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from benchmarks import rig
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 
 _READING = {
     "type": "object",

@@ -18,7 +18,7 @@ from benchmarks import contenders, crashes, rig, rude, users
 from benchmarks.backend import Backend, Workload
 from benchmarks.callers import Callers, Tally
 from benchmarks.load import print_table, quantile, read_timings
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 
 PLUGIN = {"name": "tool", "path": str(rig.ROOT / "benchmarks/plugin.py"), "replicas": 3}
 WORK = Workload.of()

@@ -8,7 +8,7 @@ from benchmarks import envoy, rig
 from benchmarks.backend import Backend, Workload
 from benchmarks.load import Contender
 from cordis_harness.api.mcp import sessions
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 
 FASTMCP, ENVOY, NGINX = "FastMCP", "Envoy", "nginx"
 _MCP_REVISION, _LEGACY_REVISION = "2026-07-28", "2025-11-25"

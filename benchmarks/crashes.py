@@ -14,7 +14,7 @@ from typing import Any
 from benchmarks import rig
 from benchmarks.callers import Callers
 from benchmarks.load import print_table
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from cordis_runtime.transport import TRANSPORT_ERRORS
 
 RUNS, KILLS = 1000, 20

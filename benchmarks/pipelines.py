@@ -9,7 +9,7 @@ from typing import Any
 from benchmarks import contenders, rig
 from benchmarks.backend import Backend, Workload
 from benchmarks.load import Contender, print_table
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 
 _LARGE = 30_000_000
 _CHAIN = 20

@@ -17,7 +17,7 @@ from typing import Any, Self
 
 import psutil
 
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 
 ROOT = Path(__file__).parents[1]
 TESTED_CORE, LOAD_CORE = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))

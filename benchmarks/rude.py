@@ -17,7 +17,7 @@ from benchmarks import rig
 from benchmarks.backend import Workload
 from benchmarks.callers import Callers, Tally
 from benchmarks.load import print_table, quantile
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from cordis_runtime.transport import TRANSPORT_ERRORS
 from tests.support.rude_clients import ask_without_reading, begin_call, is_open
 

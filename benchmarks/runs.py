@@ -22,7 +22,7 @@ from benchmarks.backend import Backend
 from benchmarks.load import print_table
 from benchmarks.pipelines import chain
 from cordis_client import Client
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 
 _CALLERS = 8
 _STORED = 100_000

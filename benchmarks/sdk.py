@@ -8,7 +8,7 @@ from benchmarks import contenders, rig
 from benchmarks.backend import Workload
 from benchmarks.load import Contender, interleaved, print_samples
 from cordis_protocol import rpc, token
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 
 
 def contender(

@@ -21,7 +21,7 @@ from benchmarks.load import print_table
 from benchmarks.replay.run import WELL_KNOWN
 from cordis_harness.catalog.tool_names import tool_names
 from cordis_harness.toolset.search.finder import MAX_QUERY_CHARS
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
 MANY, LARGE, SMALL = 10_000, 1000, 100  # tools: in all, of one plugin, and of each other

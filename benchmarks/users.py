@@ -9,7 +9,7 @@ from benchmarks import rig
 from benchmarks.callers import Callers
 from benchmarks.load import print_table
 from cordis_harness.backends.mcp.sessions import MAX_HTTP_SESSIONS, MAX_PROCESSES
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 
 USERS = 1000
 _PEERS = rig.ROOT / "tests/backends/peers"

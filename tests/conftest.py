@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.support.fake_plugin import FakePlugin
 from tests.support.gateway import TOOLBOX, Gateway
 from tests.support.processes import Process, listens

@@ -21,7 +21,7 @@ from markdown_minutes import render
 
 from cordis_client import Client, GatewayError
 from cordis_runtime.logs import printable
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 
 HERE = Path(__file__).parent
 MAX_FILE = 47 << 20  # as base64, it still fits a request of 64 MiB

@@ -3,8 +3,6 @@
 import asyncio
 import math
 import signal
-import socket
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Coroutine
@@ -17,8 +15,7 @@ from granian.http import HTTP2Settings
 from granian.log import LogLevels
 from granian.server.embed.asyncio import Server as Granian
 
-from cordis_protocol.findings import ConfigError
-from cordis_runtime import tasks, tuning
+from cordis_runtime import ports, tasks, tuning
 from cordis_runtime.connections import Connections
 from cordis_runtime.deferred import Deferred
 from cordis_runtime.http import ANSWER_PIECE, Request, Response
@@ -54,8 +51,8 @@ class Server:
         budget: Budget | None = None,
         tls: tuple[Path, Path] | None = None,
     ) -> None:
-        self.host, self.port = claim_address(host, port)
-        self._claim = _hold_claim(self.host, self.port)
+        self.host, self.port = ports.claim_address(host, port)
+        self._claim = ports.hold_claim(self.host, self.port)
         self._budget = budget or Budget()
         self._connections = Connections(self.port)
         self.active: dict[Request, asyncio.Task[Any]] = {}
@@ -195,34 +192,6 @@ class Server:
     def _busy_peers(self) -> set[str]:
         """The connections with a request that waits for us, and not for its client."""
         return {r.scope.client for r in self.active if not (r.read_by or r.writing_since)}
-
-
-def claim_address(host: str, port: int) -> tuple[str, int]:
-    """Granian shares a busy port silently, so a plain socket tries it first."""
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        with socket.socket(family) as probe:
-            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            probe.bind((host, port))
-            address, port = probe.getsockname()[:2]
-    except OSError as error:
-        raise ConfigError(f"cannot listen on {host}:{port}: {error.strerror}") from None
-    return address, port
-
-
-def _hold_claim(host: str, port: int) -> socket.socket:
-    """Two servers that start together both find the port free, but only one gets this name."""
-    claim = socket.socket(socket.AF_UNIX)
-    try:
-        if sys.platform == "linux":
-            claim.bind(f"\0cordis/{host}/{port}")
-    except OSError as error:
-        raise ConfigError(f"cannot listen on {host}:{port}: {error.strerror}") from None
-    return claim
-
-
-def free_port() -> int:
-    return claim_address("127.0.0.1", 0)[1]
 
 
 def stop_on_signals(stop: asyncio.Event) -> None:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from cordis_protocol.findings import ConfigError
-from cordis_runtime import serving, spans, tasks
+from cordis_runtime import ports, serving, spans, tasks
 from cordis_runtime.http import is_loopback, url_of
 from cordis_runtime.logs import LogWriter, start_logging
 from cordis_sdk.context import current_context
@@ -58,7 +58,7 @@ class PluginServer:
             )
         self._tls = _tls_files(os.environ)
         self._registered = _registration(os.environ)
-        serving.claim_address(self._host, self._port)
+        ports.claim_address(self._host, self._port)
         self._writer = _log_writer(self._name, owns_logging)
 
     async def serve(self, opened: Opened, stop: asyncio.Event) -> None:

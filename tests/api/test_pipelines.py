@@ -11,7 +11,7 @@ import jwt
 import pytest
 
 from cordis_protocol import sse
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.pipelines.bench import edges, node, object_of
 from tests.support.audit_log import audit_records
 from tests.support.gateway import TOOLBOX, Gateway, kind

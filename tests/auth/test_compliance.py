@@ -10,7 +10,7 @@ import pytest
 from cordis_harness.config.governance import Requirements
 from cordis_harness.policies.compliance import shortfalls
 from cordis_protocol.contract import Contract
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.support.fake_plugin import OPEN_CONTRACT, Raw
 from tests.support.gateway import kind
 

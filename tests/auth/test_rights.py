@@ -9,7 +9,7 @@ import pytest
 from cordis_harness.app.check import check
 from cordis_harness.config.harness import Config
 from cordis_protocol.findings import ConfigError
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.support import ways_in
 from tests.support.audit_log import audit_records
 from tests.support.fake_plugin import OPEN_CONTRACT, FakePlugin, Raw

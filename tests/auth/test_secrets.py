@@ -1,6 +1,6 @@
 """No secret reaches a reply, a log, a metric, the audit log or a command's output."""
 
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.auth.test_routes import ROUTES, request_line
 from tests.support.fake_plugin import OPEN_CONTRACT, Raw
 from tests.support.gateway import TOOLBOX

@@ -17,7 +17,7 @@ from mcp.client.oauth import BrowserAuth
 from mcp.client.streamable_http import streamable_http_client
 
 from cordis_harness.config.server import ServerSettings
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.support.fake_plugin import FakePlugin
 from tests.support.gateway import Gateway
 from tests.support.processes import Process, installed, listens, needs

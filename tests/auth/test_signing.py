@@ -10,7 +10,7 @@ from cordis_harness.auth.keys import Keys
 from cordis_harness.auth.signing import Signing
 from cordis_harness.config.plugin import PluginConfig
 from cordis_protocol.findings import ConfigError
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from cordis_sdk import CordisError
 from cordis_sdk.verify import TokenVerifier
 from tests.support.gateway import TOOLBOX

@@ -13,7 +13,7 @@ import httpx
 import pyqwest
 import pytest
 
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from cordis_runtime.transport import new_transport
 from tests.support.certificates import Authority
 from tests.support.gateway import Gateway

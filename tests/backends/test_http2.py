@@ -18,7 +18,7 @@ from hyperframe.frame import GoAwayFrame, HeadersFrame, PingFrame
 
 from cordis_harness.backends import http2
 from cordis_harness.backends.http_response import ConnectionLostError, NoHttp2Error
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 
 WINDOW = 100_000
 OK = [(":status", "200")]

@@ -25,7 +25,7 @@ from cordis_protocol import __version__
 from cordis_runtime import jwks
 from cordis_runtime.cluster import client as cluster
 from cordis_runtime.cluster.access import ServerAccess
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.support.certificates import Authority
 from tests.support.fake_plugin import DROP, Raw
 from tests.support.gateway import kind

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 
 TELLS_ITS_VERSION = """
 import asyncio, os

@@ -8,7 +8,7 @@ import time
 
 import h2.errors
 
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.support.gateway import TOOLBOX, kind
 from tests.support.h2_plugin import H2Plugin
 from tests.support.nginx import nginx_command

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from cordis_harness.cli.main import COMMANDS
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.support.fake_plugin import Raw
 from tests.support.gateway import TOOLBOX
 from tests.support.processes import ROOT, cordis

@@ -2,7 +2,7 @@ import contextlib
 
 import httpx
 
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.support.processes import CORDIS, listens
 
 MAIN = """\

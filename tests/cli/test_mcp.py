@@ -5,7 +5,7 @@ import json
 import subprocess
 
 from cordis_protocol import mcp
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.api.mcp import desk
 from tests.support.audit_log import audit_records
 from tests.support.processes import CORDIS, cordis, environment

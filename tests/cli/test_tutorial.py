@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.support.processes import ROOT, cordis, environment, needs
 
 BLOCK = re.compile(r"(?:[Rr]eplace `(\S+)`:\n\n)?```\w+\n(.*?)```", re.DOTALL)

@@ -10,7 +10,7 @@ import pydantic
 import pytest
 
 from cordis_client import AsyncClient, Client, GatewayError
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.support.certificates import Authority
 from tests.support.fake_plugin import DROP, Raw
 from tests.support.upstreams import Scripted

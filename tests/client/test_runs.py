@@ -11,7 +11,7 @@ import subprocess
 import pytest
 
 from cordis_client import AsyncClient, Client, GatewayError
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.support.processes import CORDIS, environment, in_background
 from tests.support.runs import Site, decide, node
 

@@ -12,7 +12,7 @@ from mcp.shared.exceptions import MCPError
 from mcp_types import ElicitResult
 
 from cordis_harness.auth.keys import new_master_key
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.credentials.world import (
     CLIENT,
     KEYS,

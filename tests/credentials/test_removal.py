@@ -5,7 +5,7 @@ import json
 import pytest
 
 from cordis_harness.auth.keys import new_master_key
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.credentials.world import CLIENT, KEYS, assert_nowhere, bearer, connect, delete, put, who
 from tests.support.gateway import Gateway
 from tests.support.postgres import sql

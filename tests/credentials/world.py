@@ -12,7 +12,7 @@ from urllib.parse import quote
 import httpx
 from authlib.oauth2.rfc7636 import create_s256_code_challenge
 
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.auth.test_sign_in import installed
 from tests.support.clients import local_client
 from tests.support.processes import Process, listens, needs

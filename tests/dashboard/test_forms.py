@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.dashboard.conftest import HTML, NUMBERS, obey
 from tests.support.browser import double_click, give_key, keep_key, next_update
 from tests.support.nginx import nginx_command

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.dashboard.conftest import HTML, obey
 from tests.support.browser import (
     PHONE,

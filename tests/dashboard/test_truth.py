@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from cordis_harness.telemetry.traces import MAX_RECENT
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.dashboard.conftest import HTML, obey
 from tests.support.browser import PHONE, card, give_key, next_update, off_screen
 from tests.support.metrics import Metrics

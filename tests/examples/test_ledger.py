@@ -4,7 +4,7 @@ import shutil
 import subprocess
 import sys
 
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.support.processes import ROOT, environment, needs
 
 LEDGER = ROOT / "examples" / "ledger"

@@ -13,7 +13,7 @@ import numpy as np
 import psutil
 import pytest
 
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.support.processes import (
     ROOT,
     Process,

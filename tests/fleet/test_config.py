@@ -3,7 +3,7 @@ import json
 import pytest
 
 from cordis_harness.config.harness import ConfigFile
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.support.cluster import Redis
 from tests.support.gateway import TOOLBOX
 from tests.support.processes import ROOT, cordis

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.support.certificates import Authority
 from tests.support.cluster import Consul, Etcd, EtcdWithClientCertificates, section
 from tests.support.processes import cordis

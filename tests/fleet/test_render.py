@@ -6,7 +6,7 @@ import pytest
 from cordis_harness.cli.kubernetes.parts import DNS_LABEL, dns_label
 from cordis_harness.cli.kubernetes.plugin import p95_query
 from cordis_harness.config.harness import ConfigFile
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.fleet.rendering import Rendered, contract_file, run_render
 from tests.support.processes import needs
 from tests.support.traffic import Traffic

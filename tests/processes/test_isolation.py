@@ -19,7 +19,7 @@ from cordis_harness.config.harness import Config
 from cordis_harness.config.hidden import Hidden, NamedFiles
 from cordis_harness.processes.child import Child
 from cordis_harness.processes.environment import inheritable
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.support.processes import ROOT, eventually, listens, needs, needs_namespaces
 
 NOBODY = 54_321

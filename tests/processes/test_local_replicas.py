@@ -1,8 +1,10 @@
 import asyncio
 import os
+import sys
 from types import SimpleNamespace
 
 import psutil
+import pytest
 
 from cordis_harness.catalog.local_replicas import LocalProcesses
 from cordis_harness.config.harness import PluginSource
@@ -38,3 +40,29 @@ async def test_a_hung_process_is_replaced_at_once_and_an_unwanted_one_drains_fir
     drained.set_result(None)
     await processes.close()
     assert (psutil.pid_exists(second.pid), pool.problem) == (False, None)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has abstract sockets")
+async def test_a_port_is_reserved_for_as_long_as_its_process_runs(tmp_path):
+    def reserved():
+        names = (one.laddr for one in psutil.Process().net_connections("unix"))
+        return {int(name.rpartition("/")[2]) for name in names if "cordis/reserved" in name}
+
+    added, before = asyncio.Queue(), reserved()
+
+    def add(url):
+        added.put_nowait((replica := SimpleNamespace(), int(url.rpartition(":")[2])))
+        return replica
+
+    source = PluginSource(PluginConfig(name="slow", command=("sleep", "120")), tmp_path)
+    pool = SimpleNamespace(source=source, add=add, stop_joining=lambda: None)
+    pool.remove = lambda url: asyncio.create_task(asyncio.sleep(0))
+    processes = LocalProcesses(pool, {"PATH": os.defpath})
+    processes.resize(1)
+    first, first_port = await added.get()
+    assert reserved() - before == {first_port}
+    processes.replace(first.pid)
+    _, second_port = await added.get()
+    assert reserved() - before == {second_port} != {first_port}
+    await processes.close()
+    assert reserved() == before

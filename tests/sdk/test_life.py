@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from cordis_sdk import Context, CordisError, CordisPlugin, health
 from cordis_sdk.testing import PluginClient
 from tests.sdk.wire import Plugin, request

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from cordis_sdk.threads import MAX_THREADS
 from tests.sdk.wire import Http2, Plugin, request
 from tests.support.processes import ROOT, environment, eventually

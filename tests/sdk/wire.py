@@ -8,7 +8,7 @@ import time
 import h2.connection
 import jwt
 
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.support.clients import local_client
 from tests.support.processes import Process, listens
 

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from base64 import b64encode
 
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.support.clients import local_client
 from tests.support.processes import Process, listens, needs
 

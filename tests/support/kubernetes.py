@@ -7,7 +7,7 @@ import httpx
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.support.cluster import Etcd
 from tests.support.processes import Process, listens, needs
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psycopg
 
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.support.processes import eventually, missing
 
 PASSWORD = "pg-s3cret-of-the-tests"

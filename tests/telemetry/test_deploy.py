@@ -7,7 +7,7 @@ import subprocess
 import httpx
 import pytest
 
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.support.metrics import Metrics
 from tests.support.processes import ROOT, eventually, needs
 

@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from cordis_runtime.logs import MAX_WAITING_LINES
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.support.fake_plugin import rpc_error
 from tests.support.metrics import Metrics
 from tests.support.processes import CORDIS, environment, eventually, listens

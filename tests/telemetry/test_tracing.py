@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from cordis_protocol import trace
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.support.gateway import TOOLBOX
 from tests.support.processes import cordis, eventually, needs_module
 from tests.support.upstreams import ScriptedMcp

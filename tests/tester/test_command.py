@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 import trustme
 
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.support.processes import ROOT, cordis, needs, needs_module
 from tests.tester.plugins import NODE, write_plugin
 

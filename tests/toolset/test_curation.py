@@ -8,7 +8,7 @@ from cordis_harness.core.curation import Curation
 from cordis_harness.core.target import Target
 from cordis_protocol.contract import Method, MethodSpec
 from cordis_protocol.schema import Schema
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.support import ways_in
 from tests.support.audit_log import audit_records
 from tests.support.fake_plugin import FakePlugin, Raw

@@ -10,7 +10,7 @@ from cordis_harness.app.gateway import Gateway
 from cordis_harness.config.harness import Config
 from cordis_harness.core.principal import Caller
 from cordis_protocol.findings import ConfigError
-from cordis_runtime import serving, tasks
+from cordis_runtime import ports, serving, tasks
 from cordis_runtime.http import is_loopback, url_of
 from cordis_runtime.logs import start_logging
 
@@ -23,7 +23,7 @@ async def serve(config: Config, environ: Mapping[str, str]) -> None:
     settings = config.settings.server
     hangup = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hangup.set)
-    host, port = serving.claim_address(settings.host, settings.port)  # before anything is written
+    host, port = ports.claim_address(settings.host, settings.port)  # before anything is written
     gateway = Gateway(config, environ, start_logging(config.settings.log.level))
     serving.stop_on_signals(gateway.stopping)
     tls = (settings.tls_cert, settings.tls_key) if settings.tls_cert and settings.tls_key else None

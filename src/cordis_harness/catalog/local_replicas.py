@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Mapping
+from contextlib import ExitStack
 from functools import partial
 
 from cordis_harness.catalog.pool import Pool
 from cordis_harness.processes.child import Child
 from cordis_harness.processes.launch import start_plugin
 from cordis_harness.processes.supervisor import Supervisor
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import reserved_port
 from cordis_runtime.tasks import spawn
 
 
@@ -46,11 +47,11 @@ class LocalProcesses:
             await asyncio.wait(self._stopping)
 
     def _start(self) -> Supervisor:
-        pool, port = self._pool, 0
+        pool, port, reservation = self._pool, 0, ExitStack()
 
         async def launch() -> Child:
             nonlocal port
-            port, source = free_port(), pool.source
+            port, source = reservation.enter_context(reserved_port()), pool.source
             return await start_plugin(source.config.name, source, self._env, "127.0.0.1", port)
 
         async def serve(child: Child) -> None:
@@ -66,6 +67,7 @@ class LocalProcesses:
                     await drained
 
         def on_exit(problem: str) -> None:
+            reservation.close()
             if not supervisor.is_stopping:
                 pool.problem = problem
                 pool.stop_joining()

@@ -16,7 +16,7 @@ from cordis_harness.backends.mcp.elicitation import serve_round
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.target import Outcome
 from cordis_protocol import mcp
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.api.mcp.desk import ACCEPT, ERAS, KEYS, Client, config, entry
 from tests.support.gateway import Gateway, kind
 from tests.support.in_process import make_call

@@ -1,6 +1,6 @@
 """`era` reaches what a real server of both eras offers in only one."""
 
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.api.mcp.desk import ERAS, KEYS, Client, config
 from tests.support.processes import needs_venv
 from tests.support.upstreams import PEERS

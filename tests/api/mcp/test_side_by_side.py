@@ -2,7 +2,7 @@
 
 import pytest
 
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.api.mcp.side_by_side import comparison, servers
 from tests.support.gateway import Gateway
 from tests.support.processes import Process, listens, needs_module, needs_venv

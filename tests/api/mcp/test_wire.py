@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cordis_protocol import mcp
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.support.audit_log import audit_records
 from tests.support.workshop import (
     ADDER_KEY,

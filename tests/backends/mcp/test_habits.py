@@ -11,7 +11,7 @@ from cordis_harness.backends.mcp import stdio_link
 from cordis_harness.backends.mcp.http_link import HttpLink
 from cordis_harness.backends.mcp.pace import Pace
 from cordis_harness.core.failure import Blame, Failure
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.backends.mcp.test_wire import failure_of, line_server, says
 from tests.support.fake_plugin import Raw, rpc_error
 from tests.support.processes import listens, needs_venv

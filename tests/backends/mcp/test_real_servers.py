@@ -6,7 +6,7 @@ import sys
 import psutil
 import pytest
 
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.support.gateway import Gateway, kind
 from tests.support.processes import Process, eventually, listens, needs, needs_module
 from tests.support.upstream_fixtures import soon

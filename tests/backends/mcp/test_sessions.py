@@ -16,7 +16,7 @@ from cordis_harness.backends.mcp.sessions import RESTARTED_META
 from cordis_harness.core.failure import Blame, Failure
 from cordis_harness.core.principal import Caller
 from cordis_protocol import mcp, mcp_features
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.support.fake_plugin import Raw
 from tests.support.gateway import Gateway, kind
 from tests.support.in_process import make_call

@@ -7,7 +7,7 @@ import pytest
 
 from cordis_harness.backends.mcp.sessions import RESTARTED_META
 from cordis_harness.core.failure import Failure
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.support.fake_plugin import Raw
 from tests.support.processes import cordis, listens, needs, needs_venv
 from tests.support.upstream_fixtures import soon

@@ -11,7 +11,7 @@ from cordis_harness.backends.mcp import stdio_link
 from cordis_harness.core.failure import Blame, Failure
 from cordis_protocol.contract import Contract
 from cordis_protocol.findings import ConfigError
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.support.fake_plugin import DROP, Raw, rpc_error
 from tests.support.upstream_fixtures import soon
 from tests.support.upstreams import EVENT_STREAM, PEERS, Scripted, ScriptedMcp, events, tool

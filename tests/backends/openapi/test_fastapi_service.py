@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from tests.support.gateway import Gateway, kind
 from tests.support.processes import Process, listens, needs_module
 from tests.support.upstreams import PEERS

@@ -12,7 +12,8 @@ import typer
 from cordis_harness.cli.tester import launch
 from cordis_protocol.findings import ConfigError
 from cordis_runtime.logs import start_logging
-from cordis_runtime.serving import claim_address, stop_on_signals
+from cordis_runtime.ports import claim_address
+from cordis_runtime.serving import stop_on_signals
 from cordis_runtime.tasks import spawn
 
 log = logging.getLogger("cordis.dev")

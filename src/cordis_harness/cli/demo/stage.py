@@ -17,7 +17,7 @@ from cordis_harness.processes.child import Child
 from cordis_harness.processes.environment import inheritable
 from cordis_protocol import json_codec
 from cordis_protocol.findings import ConfigError
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from cordis_runtime.transport import TRANSPORT_ERRORS, new_transport
 
 _START_S = 60

@@ -20,7 +20,7 @@ from cordis_harness.processes.child import Child
 from cordis_protocol.contract import Contract, Method
 from cordis_protocol.findings import ConfigError
 from cordis_protocol.names import did_you_mean
-from cordis_runtime.serving import free_port
+from cordis_runtime.ports import free_port
 from cordis_runtime.yaml_file import read_contract
 
 _LOG_DELAY_S = 0.08  # a plugin may write its log after it has answered
