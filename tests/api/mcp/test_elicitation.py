@@ -11,7 +11,7 @@ import pytest
 from cordis_harness.api.mcp.exchange import Exchange
 from cordis_harness.api.mcp.messages import Message
 from cordis_harness.api.mcp.request_state import LIFETIME_S, Sealer, State
-from cordis_harness.api.mcp.rounds import MAX_OF_A_USER, Rounds
+from cordis_harness.api.mcp.rounds import MAX_OF_A_USER, MAX_ROUNDS, Rounds
 from cordis_harness.backends.mcp.elicitation import serve_round
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.target import Outcome
@@ -179,6 +179,18 @@ def test_open_calls_are_bounded_and_each_gets_its_own_answer(gateway):
         answer = {"action": "accept", "content": {"n": number}}
         again["inputResponses"] = dict.fromkeys(again["inputResponses"], answer)
         assert json.loads(client.result("tools/call", **again)["content"][0]["text"]) == [answer]
+
+
+@pytest.mark.parametrize("server", ERAS)
+def test_a_legacy_client_is_asked_only_so_often_and_never_in_vain(gateway, server):
+    client, name = Client(gateway, "legacy", user="patient", modes=BOTH), f"{server}__confirm"
+    assert client.call(name, times=MAX_ROUNDS) == [ACCEPT] * MAX_ROUNDS
+    client.asked.clear()
+    result = client.result("tools/call", name=name, arguments={"times": MAX_ROUNDS + 1})
+    error = result["_meta"]["cordis/error"]["data"]
+    assert (error["kind"], error["maybe_executed"]) == ("input_required", True)
+    assert len(client.asked) == MAX_ROUNDS
+    gateway.wait_until(lambda: client.call(f"{server}__seen")["open"] == 0)
 
 
 def test_only_the_session_that_was_asked_can_answer_or_cancel(gateway):

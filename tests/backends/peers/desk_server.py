@@ -33,10 +33,11 @@ def text(value):
 def questions_of(request):
     name = request["params"].get("name") or request["params"]["uri"]
     url = URL if MODERN else URL | {"elicitationId": "e1"}
-    asked = request["params"].get("arguments", {}).get("what", "Delete it?")
-    form = FORM | {"message": asked}
+    arguments = request["params"].get("arguments", {})
+    form = FORM | {"message": arguments.get("what", "Delete it?")}
     once = dict.fromkeys(("confirm", "optional", "asking", f"{NAME}://asking"), (form,))
-    return (once | {"twice": [form, form], "visit": [url]}).get(name, [])
+    asked = (once | {"twice": [form, form], "visit": [url]}).get(name, [])
+    return asked * arguments.get("times", 1)
 
 
 def converse(request, answers):

@@ -24,7 +24,7 @@ from cordis_protocol import json_codec, mcp, rpc, sse
 from cordis_runtime.http import JSON_HEADERS, Response
 
 MAX_WAITING, MAX_OF_A_CALLER, MAX_OF_A_USER = 256, 128, 32
-_MAX_ROUNDS = 100
+MAX_ROUNDS = 100  # of questions to a legacy client, in one request
 _ACTIONS = ("accept", "decline", "cancel")
 _ASKING = ("input_required", "auth_required")
 _CANCEL = {"action": "cancel"}
@@ -76,12 +76,14 @@ class Rounds:
             return ended
         message, dialogue, outcome = exchange.message, call.dialogue, ended
         try:
-            for number in range(1, _MAX_ROUNDS + 1):
+            for answered in range(MAX_ROUNDS + 1):
                 if not (questions := _questions_of(outcome, dialogue)):
                     if dialogue.open_call and isinstance(outcome.result, Failure):
                         # This round was turned away, but the server's request had begun.
                         raise outcome.result.replace(delivery=Delivery.UNKNOWN)
                     return outcome
+                if answered == MAX_ROUNDS:
+                    break
                 questions = {
                     key: self._for_legacy(exchange, outcome, q) for key, q in questions.items()
                 }
@@ -92,12 +94,10 @@ class Rounds:
                     dialogue.responses = await self._ask(exchange, questions, dialogue.open_call)
                 finally:
                     self._release(key, close=False)
-                if number == _MAX_ROUNDS:
-                    break
                 call = exchange.new_call(asked.name, asked.params)
                 call.dialogue, dialogue.questions = dialogue, None
                 outcome = await self._dispatch.call(call, adapt)
-            raise _given_up("input_required", f"The server asked {_MAX_ROUNDS} times for input")
+            raise _given_up("input_required", f"The server asked over {MAX_ROUNDS} times for input")
         except Failure as failure:
             return Outcome(failure, outcome.target)
         finally:
