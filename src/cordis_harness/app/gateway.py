@@ -178,8 +178,9 @@ class Gateway:
         directory = Directory(catalog, dispatcher, events)
         approval, results = ApprovalTool(self._runs), ToolResults(directory, toolset)
         notices = Notices(toolset, approval, directory, dispatcher, events, front, self.stopping)
-        rounds = Rounds(dispatcher, Sealer(self._keys.derive("request-state")), notices.expect_url)
-        mcp_tasks = Tasks(self._runs, rounds, results)
+        sealer = Sealer(self._keys.derive("request-state"))
+        rounds = Rounds(dispatcher, sealer, notices.expect_url, self.stopping)
+        mcp_tasks = Tasks(self._runs, rounds, results, self.stopping)
         tool_calls = ToolCalls(rounds, mcp_tasks, results, approval, toolset, finder, self._runs)
         features = FeatureCalls(dispatcher, directory, rounds, notices)
         audit_directory = self._audit.directory if self._audit else None

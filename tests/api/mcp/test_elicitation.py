@@ -10,6 +10,7 @@ import pytest
 
 from cordis_harness.api.mcp.exchange import Exchange
 from cordis_harness.api.mcp.messages import Message
+from cordis_harness.api.mcp.patience import time_to_answer
 from cordis_harness.api.mcp.request_state import LIFETIME_S, Sealer, State
 from cordis_harness.api.mcp.rounds import MAX_OF_A_USER, MAX_ROUNDS, Rounds
 from cordis_harness.backends.mcp.elicitation import serve_round
@@ -160,13 +161,38 @@ async def test_an_open_call_ends_when_its_user_does_not_come_back():
             await serve_round(call, call.dialogue, work)
         return Outcome(raised.value, None)
 
-    rounds = Rounds(SimpleNamespace(call=dispatch), Sealer(b"k" * 32), None)
+    rounds = Rounds(SimpleNamespace(call=dispatch), Sealer(b"k" * 32), None, asyncio.Event())
     message = Message(1, "tools/call", {}, {}, True, mcp.MODERN, BOTH)
     assert b"Sure?" in (await rounds.call(Exchange(message, None, call.caller), call)).body
     await asyncio.sleep(LIFETIME_S - 1)
     assert not call.dialogue.open_call.is_done
     await asyncio.sleep(2)
     assert call.dialogue.open_call.is_done
+
+
+@on_fake_clock
+async def test_a_user_has_only_so_long_to_answer():
+    async with time_to_answer(asyncio.Event()):
+        await asyncio.sleep(LIFETIME_S - 1)
+    with pytest.raises(Failure) as raised:
+        async with time_to_answer(asyncio.Event()):
+            await asyncio.sleep(LIFETIME_S + 1)
+    assert (raised.value.kind, raised.value.maybe_executed) == ("timeout", True)
+
+
+@pytest.mark.parametrize("server", ERAS)
+def test_a_gateway_that_stops_waits_for_no_answer_and_says_so(start_gateway, server):
+    gateway = start_gateway(config(entry(server, server)), key=KEYS["all"])
+    first_round(Client(gateway, "modern", user="away", modes=BOTH), f"{server}__confirm")
+    request = Client(gateway, "legacy", modes=BOTH).request("tools/call", name=f"{server}__confirm")
+    with messages_of(gateway, "POST", **request) as messages:
+        question = next(messages)
+        gateway.popen.terminate()
+        withdrawal, ending = messages
+    assert withdrawal == mcp.notification("notifications/cancelled", {"requestId": question["id"]})
+    error = ending["result"]["_meta"]["cordis/error"]["data"]
+    assert (error["kind"], error["maybe_executed"]) == ("unavailable", True)
+    assert gateway.popen.wait(25) == 0  # before a call's deadline, or the grace
 
 
 def test_open_calls_are_bounded_and_each_gets_its_own_answer(gateway):

@@ -227,6 +227,19 @@ def test_a_tasks_question_ends_with_its_request(start_gateway, ending):
         eventually(lambda: other.call("old__seen")["cancelled"] == 1)
 
 
+def test_a_task_that_waits_for_an_answer_ends_when_its_gateway_stops(start_gateway):
+    config = desk.config(desk.entry("old", "legacy", "slow"), runs={"task_after_ms": 50})
+    first = start_gateway(config, key=desk.KEYS["all"])
+    client = desk.Client(first, "modern")
+    client.capabilities = DECLARED | mcp.capabilities_for(("form",))
+    task = call(client, "old__confirm")
+    assert settled(client, task)["status"] == "input_required"
+    assert first.stop() == 0
+    client.gateway = start_gateway(config, directory=first.directory, key=desk.KEYS["all"])
+    error = settled(client, task)["result"]["_meta"]["cordis/error"]["data"]
+    assert (error["kind"], error["maybe_executed"]) == ("unavailable", True)
+
+
 def _fixture_tool(message):
     """What the conformance suite wants of a server. All but `greet` are slow enough for a task."""
     params = message["params"]

@@ -78,7 +78,9 @@ async def test_an_open_call_ends_if_it_expires_while_a_round_waits_to_be_refused
             return Outcome(Failure("overloaded", "The queue is full"), None)
         return Outcome(await refusal(serve_round(call, call.dialogue, work)), None)
 
-    rounds = Rounds(SimpleNamespace(call=dispatch), Sealer(b"k" * 32, lambda: 0), None)
+    rounds = Rounds(
+        SimpleNamespace(call=dispatch), Sealer(b"k" * 32, lambda: 0), None, asyncio.Event()
+    )
 
     def one_round(call, **params):
         message = Message(1, "tools/call", params, {}, True, mcp.MODERN, ("form",))

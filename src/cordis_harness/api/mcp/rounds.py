@@ -12,6 +12,7 @@ from typing import Any
 
 from cordis_harness.api.mcp import messages
 from cordis_harness.api.mcp.exchange import Exchange
+from cordis_harness.api.mcp.patience import time_to_answer
 from cordis_harness.api.mcp.request_state import LIFETIME_S, Sealer, State
 from cordis_harness.api.mcp.sessions import Session
 from cordis_harness.api.mcp.streams import event
@@ -45,9 +46,14 @@ class Rounds:
     """`on_url` is told the request, the plugin and the id of each URL that a legacy client gets."""
 
     def __init__(
-        self, dispatch: Dispatch, sealer: Sealer, on_url: Callable[[Exchange, str, str], None]
+        self,
+        dispatch: Dispatch,
+        sealer: Sealer,
+        on_url: Callable[[Exchange, str, str], None],
+        stopping: asyncio.Event,
     ) -> None:
         self._dispatch, self._sealer, self._on_url = dispatch, sealer, on_url
+        self._stopping = stopping
         self._waiting: dict[str, _Waiting] = {}  # requests that are kept open for a user
         self._answers: dict[tuple[Session, str], asyncio.Future[dict[str, Any]]] = {}
 
@@ -192,14 +198,11 @@ class Rounds:
     ) -> dict[str, Any]:
         """The answers to those that the server still waits for."""
         responses = {}
-        try:
-            async with asyncio.timeout(LIFETIME_S):
-                for key, question in questions.items():
-                    withdrawals = [open_call.withdrawal(key)] if open_call else []
-                    if response := await self._ask_one(exchange, question, withdrawals):
-                        responses[key] = response
-        except TimeoutError:
-            raise _given_up("timeout", f"The user did not answer within {LIFETIME_S} s") from None
+        async with time_to_answer(self._stopping):
+            for key, question in questions.items():
+                withdrawals = [open_call.withdrawal(key)] if open_call else []
+                if response := await self._ask_one(exchange, question, withdrawals):
+                    responses[key] = response
         return responses
 
     async def _ask_one(

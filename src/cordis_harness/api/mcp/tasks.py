@@ -11,11 +11,11 @@ import msgspec
 from cordis_harness.api.approval_tool import outcome_of
 from cordis_harness.api.mcp import messages
 from cordis_harness.api.mcp.exchange import Exchange
-from cordis_harness.api.mcp.request_state import LIFETIME_S
+from cordis_harness.api.mcp.patience import time_to_answer
 from cordis_harness.api.mcp.rounds import Ended, Rounds, has_action
 from cordis_harness.api.mcp.tool_results import ToolResults
 from cordis_harness.core.call import Call, Name
-from cordis_harness.core.failure import Delivery, Failure
+from cordis_harness.core.failure import Failure
 from cordis_harness.core.principal import Identity
 from cordis_harness.core.target import Adapt, Outcome
 from cordis_harness.runs.long_calls import LongCall, LongCalls
@@ -46,8 +46,11 @@ class _Questions:
 
 
 class Tasks:
-    def __init__(self, runs: Runs, rounds: Rounds, results: ToolResults) -> None:
+    def __init__(
+        self, runs: Runs, rounds: Rounds, results: ToolResults, stopping: asyncio.Event
+    ) -> None:
         self._runs, self._rounds, self._results = runs, rounds, results
+        self._stopping = stopping
         self._questions: dict[str, _Questions] = {}  # by run
         self._long_calls = LongCalls(runs)
 
@@ -104,10 +107,8 @@ class Tasks:
                 lambda _, key=key: questions.settle(key)
             )
         try:
-            await asyncio.wait_for(questions.answered.wait(), LIFETIME_S)
-        except TimeoutError:
-            message = f"The user did not answer within {LIFETIME_S} s"
-            raise Failure("timeout", message, delivery=Delivery.UNKNOWN) from None
+            async with time_to_answer(self._stopping):
+                await questions.answered.wait()
         finally:
             del self._questions[run_id]
             if open_call and questions.open:  # the task has been cancelled, or has given up
