@@ -10,8 +10,8 @@ from collections.abc import Iterator
 
 from cordis_protocol.findings import ConfigError
 
-# Linux gives none of these to a socket that asks for any port. One that it does give may go
-# to somebody else before a program has started and listens on it.
+# By default Linux gives none of these to a socket that asks for any port. One that it does give
+# may go to somebody else before a program has started and listens on it.
 _RESERVABLE = range(61_000, 65_536)
 _turns = itertools.count(random.randrange(len(_RESERVABLE)))
 _kept = contextlib.ExitStack()
@@ -43,40 +43,40 @@ def free_port(host: str = "127.0.0.1") -> int:
     return _kept.enter_context(reserved_port(host))
 
 
-def claim_address(host: str, port: int) -> tuple[str, int]:
-    """Granian shares a busy port silently, so a plain socket tries it first. 0 is any free port."""
-    with _to_listen_on(host, port):
-        return _try_to_bind(host, port or free_port(host), reuses_address=True)
-
-
-def hold_claim(host: str, port: int) -> socket.socket:
-    """Two servers that start together both find the port free, but only one gets this."""
-    with _to_listen_on(host, port):
-        return _lock(f"{host}/{port}")
-
-
 @contextlib.contextmanager
-def _to_listen_on(host: str, port: int) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise ConfigError(f"cannot listen on {host}:{port}: {error.strerror}") from None
+def claimed_address(host: str, port: int) -> Iterator[tuple[str, int]]:
+    """An address for one server alone, with any free port for 0. Raises ConfigError.
+
+    Granian shares a busy port silently, so a plain socket tries it first. Two servers that start
+    together both find it free, but only one gets the lock.
+    """
+    with contextlib.ExitStack() as held:
+        try:
+            chosen = port or held.enter_context(reserved_port(host))
+            address = _try_to_bind(host, chosen, reuses_address=True)
+            held.enter_context(_lock(f"{address}/{chosen}"))
+        except OSError as error:
+            raise ConfigError(f"cannot listen on {host}:{port}: {error.strerror}") from None
+        yield address, chosen
 
 
-def _try_to_bind(host: str, port: int, *, reuses_address: bool) -> tuple[str, int]:
+def check_address(host: str, port: int) -> None:
+    """Raises ConfigError if a server could not listen there now."""
+    with claimed_address(host, port):
+        pass
+
+
+def _try_to_bind(host: str, port: int, *, reuses_address: bool) -> str:
     with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, reuses_address)
         probe.bind((host, port))
-        return probe.getsockname()[0], port
+        return str(probe.getsockname()[0])
 
 
-def _lock(name: str) -> socket.socket:
-    """Holds a name among all processes of this network until it is closed, on Linux."""
-    lock = socket.socket(socket.AF_UNIX)
-    try:
+@contextlib.contextmanager
+def _lock(name: str) -> Iterator[None]:
+    """Holds a name among all the processes of this network. Only Linux has such names."""
+    with contextlib.ExitStack() as held:
         if sys.platform == "linux":
-            lock.bind(f"\0cordis/{name}")
-    except OSError:
-        lock.close()
-        raise
-    return lock
+            held.enter_context(socket.socket(socket.AF_UNIX)).bind(f"\0cordis/{name}")
+        yield

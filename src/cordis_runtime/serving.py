@@ -1,6 +1,7 @@
 """An HTTP/1.1 and HTTP/2 server that cancels abandoned handlers and drains when it stops."""
 
 import asyncio
+import contextlib
 import math
 import signal
 import time
@@ -51,8 +52,8 @@ class Server:
         budget: Budget | None = None,
         tls: tuple[Path, Path] | None = None,
     ) -> None:
-        self.host, self.port = ports.claim_address(host, port)
-        self._claim = ports.hold_claim(self.host, self.port)
+        self._claim = contextlib.ExitStack()
+        self.host, self.port = self._claim.enter_context(ports.claimed_address(host, port))
         self._budget = budget or Budget()
         self._connections = Connections(self.port)
         self.active: dict[Request, asyncio.Task[Any]] = {}
@@ -109,6 +110,7 @@ class Server:
         may_be_sending = time.monotonic() - self._wrote_long_at < _LONG_ANSWER_S
         linger_s = _LAST_ANSWERS_S if may_be_sending else _LAST_SHORT_ANSWERS_S
         await asyncio.wait([serving], timeout=linger_s)
+        self._claim.close()
 
     async def _handle(self, scope: Any, protocol: Any) -> None:
         budget = self._budget

@@ -58,7 +58,7 @@ class PluginServer:
             )
         self._tls = _tls_files(os.environ)
         self._registered = _registration(os.environ)
-        ports.claim_address(self._host, self._port)
+        ports.check_address(self._host, self._port)
         self._writer = _log_writer(self._name, owns_logging)
 
     async def serve(self, opened: Opened, stop: asyncio.Event) -> None:

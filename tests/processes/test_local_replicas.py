@@ -48,21 +48,23 @@ async def test_a_port_is_reserved_for_as_long_as_its_process_runs(tmp_path):
         names = (one.laddr for one in psutil.Process().net_connections("unix"))
         return {int(name.rpartition("/")[2]) for name in names if "cordis/reserved" in name}
 
-    added, before = asyncio.Queue(), reserved()
+    added, before, while_ending = asyncio.Queue(), reserved(), []
+    (stopped := asyncio.Future()).set_result(None)
 
     def add(url):
         added.put_nowait((replica := SimpleNamespace(), int(url.rpartition(":")[2])))
         return replica
 
     source = PluginSource(PluginConfig(name="slow", command=("sleep", "120")), tmp_path)
-    pool = SimpleNamespace(source=source, add=add, stop_joining=lambda: None)
-    pool.remove = lambda url: asyncio.create_task(asyncio.sleep(0))
+    pool = SimpleNamespace(source=source, add=add, remove=lambda url: stopped)
+    pool.stop_joining = lambda: while_ending.append(reserved() - before)
     processes = LocalProcesses(pool, {"PATH": os.defpath})
     processes.resize(1)
     first, first_port = await added.get()
     assert reserved() - before == {first_port}
     processes.replace(first.pid)
     _, second_port = await added.get()
+    assert while_ending == [{first_port}]
     assert reserved() - before == {second_port} != {first_port}
     await processes.close()
     assert reserved() == before

@@ -22,6 +22,15 @@ def is_reservable(port):
             return False
 
 
+def test_a_port_is_given_again_once_it_is_released():
+    def is_given_again():
+        with ports.claimed_address("127.0.0.1", 0) as (_, port):
+            pass
+        return is_reservable(port)
+
+    assert is_given_again() or is_given_again()  # another test may have taken it meanwhile
+
+
 def test_no_port_is_given_twice_in_a_row():
     given = []
     for _ in range(400):  # as many of the kernel's choice would all but surely hold a pair
@@ -39,13 +48,12 @@ def test_another_process_is_not_given_a_reserved_port():
 
 
 @on_linux
-def test_the_kernel_gives_no_reserved_port_to_a_socket_that_asks_for_any():
+def test_ports_are_above_those_that_the_kernel_hands_out():
     with open("/proc/sys/net/ipv4/ip_local_port_range") as setting:
         if setting.read().split() != ["32768", "60999"]:
             pytest.skip("this system has its own range of ephemeral ports")
-    with ports.reserved_port() as port:
-        assert port > 60999
-    assert ports.claim_address("127.0.0.1", 0)[1] > 60999
+    with ports.reserved_port() as port, ports.claimed_address("127.0.0.1", 0) as (_, claimed):
+        assert min(port, claimed) > 60999
 
 
 def test_a_server_without_reuseaddr_can_bind_what_it_is_given():
@@ -70,4 +78,4 @@ def test_with_no_port_left_a_server_is_told_so(monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as server:
         monkeypatch.setattr(ports, "_RESERVABLE", [server.getsockname()[1]])
         with pytest.raises(ConfigError, match=r"cannot listen on 127\.0\.0\.1:0: no port from"):
-            ports.claim_address("127.0.0.1", 0)
+            ports.check_address("127.0.0.1", 0)

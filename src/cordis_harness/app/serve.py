@@ -23,7 +23,8 @@ async def serve(config: Config, environ: Mapping[str, str]) -> None:
     settings = config.settings.server
     hangup = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hangup.set)
-    host, port = ports.claim_address(settings.host, settings.port)  # before anything is written
+    host, port = settings.host, settings.port
+    ports.check_address(host, port)  # before anything is written
     gateway = Gateway(config, environ, start_logging(config.settings.log.level))
     serving.stop_on_signals(gateway.stopping)
     tls = (settings.tls_cert, settings.tls_key) if settings.tls_cert and settings.tls_key else None

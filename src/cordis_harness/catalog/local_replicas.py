@@ -47,12 +47,15 @@ class LocalProcesses:
             await asyncio.wait(self._stopping)
 
     def _start(self) -> Supervisor:
-        pool, port, reservation = self._pool, 0, ExitStack()
+        pool, port = self._pool, 0
 
         async def launch() -> Child:
             nonlocal port
-            port, source = reservation.enter_context(reserved_port()), pool.source
-            return await start_plugin(source.config.name, source, self._env, "127.0.0.1", port)
+            with ExitStack() as held:
+                port, source = held.enter_context(reserved_port()), pool.source
+                child = await start_plugin(source.config.name, source, self._env, "127.0.0.1", port)
+                child.held.push(held.pop_all())
+            return child
 
         async def serve(child: Child) -> None:
             url = f"http://127.0.0.1:{port}"
@@ -67,7 +70,6 @@ class LocalProcesses:
                     await drained
 
         def on_exit(problem: str) -> None:
-            reservation.close()
             if not supervisor.is_stopping:
                 pool.problem = problem
                 pool.stop_joining()

@@ -6,7 +6,7 @@ import functools
 import os
 import signal
 from collections.abc import AsyncIterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from io import FileIO
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
@@ -31,6 +31,7 @@ class Child:
     output: Output
     _guard: asyncio.subprocess.Process
     _relaying: asyncio.Task[None]
+    held: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)  # until it is stopped
 
     @classmethod
     async def start(
@@ -102,6 +103,7 @@ class Child:
         finally:
             _signal_group(self.process.pid, signal.SIGKILL)
             _signal_group(self._guard.pid, signal.SIGKILL)
+            self.held.close()
         await self._guard.wait()
         await asyncio.wait([self._relaying], timeout=1)
         await cancel([self._relaying])

@@ -12,7 +12,7 @@ import typer
 from cordis_harness.cli.tester import launch
 from cordis_protocol.findings import ConfigError
 from cordis_runtime.logs import start_logging
-from cordis_runtime.ports import claim_address
+from cordis_runtime.ports import check_address, free_port
 from cordis_runtime.serving import stop_on_signals
 from cordis_runtime.tasks import spawn
 
@@ -38,7 +38,8 @@ def dev(
 ) -> None:
     """Run a plugin, and start it again whenever its source or contract is saved."""
     launch.require_runnable(directory, words_of(command))
-    _, port = claim_address(host, port)
+    check_address(host, port)
+    port = port or free_port(host)
     start_logging("DEBUG")  # the plugin's own level decides what is shown
     if not any(map(os.environ.get, _KEYS)):
         log.warning(_NO_KEY)
