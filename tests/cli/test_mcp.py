@@ -4,6 +4,8 @@
 import json
 import subprocess
 
+import pytest
+
 from cordis_protocol import mcp
 from cordis_runtime.ports import free_port
 from tests.api.mcp import desk
@@ -83,7 +85,8 @@ def test_it_calls_without_the_admin_key_until_one_is_needed(start_gateway, fake_
     assert [record["caller"] for record in records] == ["local", "admin"]
 
 
-def test_cancelling_a_call_withdraws_its_question(start_gateway):
+@pytest.mark.parametrize("ending", ["cancelled", "gateway killed"])
+def test_the_end_of_a_call_withdraws_its_question(start_gateway, ending):
     gateway = start_gateway(desk.config(desk.entry("old", "legacy")), key=desk.KEYS["all"])
     command, env = [*CORDIS, "mcp", "--url", gateway.url], {"CORDIS_API_KEY": desk.KEYS["all"]}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -96,6 +99,12 @@ def test_cancelling_a_call_withdraws_its_question(start_gateway):
         hello = {"protocolVersion": mcp.LEGACY[0], "capabilities": {"elicitation": {}}}
         tell(legacy("initialize", "start", **hello))
         question = tell(legacy("tools/call", 1, name="old__confirm"))
-        heard = tell(mcp.notification("notifications/cancelled", {"requestId": 1}))
+        if ending == "cancelled":
+            heard = tell(mcp.notification("notifications/cancelled", {"requestId": 1}))
+            other = desk.Client(gateway, "modern")
+            gateway.wait_until(lambda: other.call("old__seen")["cancelled"] == 1)
+        else:
+            gateway.kill()
+            assert "may have run" in json.loads(bridge.stdout.readline())["error"]["message"]
+            heard = tell(legacy("ping", 2))
     assert heard == mcp.notification("notifications/cancelled", {"requestId": question["id"]})
-    gateway.wait_until(lambda: desk.Client(gateway, "modern").call("old__seen")["cancelled"] == 1)

@@ -94,20 +94,23 @@ class Bridge:
             }:
                 if key in self._running:
                     self._running[key].cancel()
-                for question in [one for one, call in self._asked.items() if call == key]:
-                    self._withdraw(question)
             case {"method": str()} if "id" not in sent:
                 pass  # no other notification means anything to the gateway
             case {"method": str(method), "id": int() | str() as key}:
                 task = self._running[key] = self._start(
                     self._forward(sent, key), endless=method == mcp.LISTEN
                 )
-                task.add_done_callback(lambda _: self._running.pop(key, None))
+                task.add_done_callback(lambda _: self._end(key))
             case {"id": str(key)} if key in self._asked:
                 del self._asked[key]
                 self._start(self._send_quietly(sent), endless=False)
             case _:
                 self._start(self._forward(sent, None), endless=False)
+
+    def _end(self, key: str | int) -> None:
+        self._running.pop(key, None)
+        for question in [one for one, call in self._asked.items() if call == key]:
+            self._withdraw(question)
 
     def _withdraw(self, question: str) -> None:
         self._asked.pop(question, None)
