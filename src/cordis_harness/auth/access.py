@@ -162,6 +162,7 @@ class Gate:
 
     def _holder_of(self, key: str) -> KnownCaller | None:
         holder = self._callers.get(digest := hash_key(key)) or self._managed_holder(key, digest)
+        # Most keys never expire, and then this spares each request a property call.
         if holder and holder.expires_at is not None and holder.has_expired:
             raise Failure("unauthenticated", "The key has expired")
         return holder

@@ -26,7 +26,7 @@ class CallStream(EventStream):
     _last: Any = None
 
     def __init__(self, request: Request, token: str | int | None) -> None:
-        self._request, self._token = request, token
+        self._request, self._token = request, token  # spares each call a `super().__init__`
 
     def report(self, update: dict[str, Any]) -> None:
         progress = update.get("progress", update.get("ended", 0))  # a pipeline counts its nodes

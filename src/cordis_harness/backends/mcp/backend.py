@@ -111,7 +111,7 @@ class McpBackend(ExistingBackend[Tool]):
         arguments = msgspec.Raw(json_codec.encode(call.request.params))
         call.input_size = len(arguments)
         params = {"name": tool.name, "arguments": arguments, "_meta": meta}
-        if not self.has_user_processes and (common := self._sessions.common):
+        if not self.has_user_processes and (common := self._sessions.common):  # `use`, but quicker
             return self._call_tool(tool, params, headers, call, common)
         work = functools.partial(self._call_tool, tool, params, headers, call)
         return self._sessions.use(call, work, not method.spec.idempotent)
