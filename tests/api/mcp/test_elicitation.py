@@ -10,9 +10,9 @@ import pytest
 
 from cordis_harness.api.mcp.exchange import Exchange
 from cordis_harness.api.mcp.messages import Message
-from cordis_harness.api.mcp.patience import time_to_answer
+from cordis_harness.api.mcp.patience import MAX_ROUNDS, time_to_answer
 from cordis_harness.api.mcp.request_state import LIFETIME_S, Sealer, State
-from cordis_harness.api.mcp.rounds import MAX_OF_A_USER, MAX_ROUNDS, Rounds
+from cordis_harness.api.mcp.rounds import MAX_OF_A_USER, Rounds
 from cordis_harness.backends.mcp.elicitation import serve_round
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.target import Outcome

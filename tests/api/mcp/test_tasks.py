@@ -10,6 +10,7 @@ from pathlib import Path
 import httpx
 import pytest
 
+from cordis_harness.api.mcp.patience import MAX_ROUNDS
 from cordis_protocol import mcp
 from tests.api.mcp import desk
 from tests.support.gateway import Gateway
@@ -225,6 +226,25 @@ def test_a_tasks_question_ends_with_its_request(start_gateway, ending):
     else:
         client.once("tasks/cancel", taskId=task["taskId"])
         eventually(lambda: other.call("old__seen")["cancelled"] == 1)
+
+
+@pytest.mark.parametrize(
+    ("limit", "rounds", "kind"),
+    [({}, MAX_ROUNDS, "input_required"), ({"rate_limit": 0.001}, 1, "rate_limited")],
+)
+def test_a_task_that_may_have_no_more_rounds_ends_its_request(start_gateway, limit, rounds, kind):
+    entry = desk.entry("old", "legacy", "slow-start", methods={"confirm": limit})
+    gateway = start_gateway(desk.config(entry, runs={"task_after_ms": 50}), key=desk.KEYS["all"])
+    client, other = desk.Client(gateway, "modern"), desk.Client(gateway, "modern")
+    client.capabilities = DECLARED | mcp.capabilities_for(("form",))
+    task, answered = call(client, "old__confirm", times=MAX_ROUNDS + 1), 0
+    while (found := settled(client, task))["status"] == "input_required":
+        responses = dict.fromkeys(found["inputRequests"], desk.ACCEPT)
+        client.once("tasks/update", taskId=task["taskId"], inputResponses=responses)
+        answered += 1
+    error = found["result"]["_meta"]["cordis/error"]["data"]
+    assert (answered, error["kind"], error["maybe_executed"]) == (rounds, kind, True)
+    eventually(lambda: other.call("old__seen")["cancelled"] == 1)
 
 
 def test_a_task_that_waits_for_an_answer_ends_when_its_gateway_stops(start_gateway):

@@ -1,4 +1,4 @@
-"""A stdio server with resources, prompts and questions: `ERA NAME [no-tools] [slow]`."""
+"""A stdio server with resources, prompts and questions: `ERA NAME [no-tools] [slow[-start]]`."""
 
 import itertools
 import json
@@ -41,7 +41,7 @@ def questions_of(request):
 
 
 def converse(request, answers):
-    time.sleep(0.3 if "slow" in FLAGS else 0)
+    time.sleep(0.3 if "slow" in FLAGS or ("slow-start" in FLAGS and not answers) else 0)
     questions = questions_of(request)
     if len(answers) == len(questions):
         return finish(request, answers)

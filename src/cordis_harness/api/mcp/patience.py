@@ -1,4 +1,4 @@
-"""How long a request waits for its user's answers."""
+"""How long, and how often, a request waits for its user's answers."""
 
 import asyncio
 import contextlib
@@ -7,6 +7,13 @@ from collections.abc import AsyncIterator
 from cordis_harness.api.mcp.request_state import LIFETIME_S
 from cordis_harness.core.failure import Delivery, Failure
 from cordis_runtime import tasks
+
+MAX_ROUNDS = 100  # of questions in one request that the gateway itself repeats
+
+
+def too_many_rounds() -> Failure:
+    message = f"The server asked over {MAX_ROUNDS} times for input"
+    return Failure("input_required", message, delivery=Delivery.UNKNOWN)
 
 
 @contextlib.asynccontextmanager

@@ -12,7 +12,7 @@ from typing import Any
 
 from cordis_harness.api.mcp import messages
 from cordis_harness.api.mcp.exchange import Exchange
-from cordis_harness.api.mcp.patience import time_to_answer
+from cordis_harness.api.mcp.patience import MAX_ROUNDS, time_to_answer, too_many_rounds
 from cordis_harness.api.mcp.request_state import LIFETIME_S, Sealer, State
 from cordis_harness.api.mcp.sessions import Session
 from cordis_harness.api.mcp.streams import event
@@ -25,7 +25,6 @@ from cordis_protocol import json_codec, mcp, rpc, sse
 from cordis_runtime.http import JSON_HEADERS, Response
 
 MAX_WAITING, MAX_OF_A_CALLER, MAX_OF_A_USER = 256, 128, 32
-MAX_ROUNDS = 100  # of questions to a legacy client, in one request
 _ACTIONS = ("accept", "decline", "cancel")
 _ASKING = ("input_required", "auth_required")
 _CANCEL = {"action": "cancel"}
@@ -103,7 +102,7 @@ class Rounds:
                 call = exchange.new_call(asked.name, asked.params)
                 call.dialogue, dialogue.questions = dialogue, None
                 outcome = await self._dispatch.call(call, adapt)
-            raise _given_up("input_required", f"The server asked over {MAX_ROUNDS} times for input")
+            raise too_many_rounds()
         except Failure as failure:
             return Outcome(failure, outcome.target)
         finally:
@@ -235,7 +234,8 @@ class Rounds:
         ):
             if dialogue.open_call:
                 dialogue.open_call.close()
-            raise _given_up("overloaded", "Too many requests are waiting for a user's answer")
+            message = "Too many requests are waiting for a user's answer"
+            raise Failure("overloaded", message, delivery=Delivery.UNKNOWN)
         key = secrets.token_hex(16)
         expiry = asyncio.get_running_loop().call_later(LIFETIME_S, self._expire, key)
         self._waiting[key] = _Waiting(identity, dialogue.open_call, expiry)
@@ -262,10 +262,6 @@ def _questions_of(outcome: Outcome, dialogue: Dialogue) -> dict[str, dict[str, A
 
 def has_action(result: Any) -> bool:
     return type(result) is dict and result.get("action") in _ACTIONS
-
-
-def _given_up(kind: str, message: str) -> Failure:
-    return Failure(kind, message, delivery=Delivery.UNKNOWN)
 
 
 def _url_required(request_id: Any, said: str, questions: list[Any]) -> Response:

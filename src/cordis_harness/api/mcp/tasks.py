@@ -1,7 +1,6 @@
 """The tasks extension. A task is a stored run: a call that is long, or waits for approval."""
 
 import asyncio
-import itertools
 import time
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +10,7 @@ import msgspec
 from cordis_harness.api.approval_tool import outcome_of
 from cordis_harness.api.mcp import messages
 from cordis_harness.api.mcp.exchange import Exchange
-from cordis_harness.api.mcp.patience import time_to_answer
+from cordis_harness.api.mcp.patience import MAX_ROUNDS, time_to_answer, too_many_rounds
 from cordis_harness.api.mcp.rounds import Ended, Rounds, has_action
 from cordis_harness.api.mcp.tool_results import ToolResults
 from cordis_harness.core.call import Call, Name
@@ -82,23 +81,28 @@ class Tasks:
 
     async def _all_rounds(self, exchange: Exchange, call: Call, long_call: LongCall) -> Ended:
         """Once the call is a task, the gateway repeats it with the answers, as its client would."""
-        asked = call.request
-        ended = await self._rounds.call(exchange, call, long_call.adapt)
-        for number in itertools.count(1):
-            if isinstance(ended, Outcome) or not await long_call.is_stored():
-                break
-            result = json_codec.decode_trusted(ended.body)["result"]
-            keyed = {f"{number}.{key}": (key, q) for key, q in result["inputRequests"].items()}
-            questions = _Questions(exchange.caller.identity, keyed)
-            await self._ask(long_call.run_id, questions, call.dialogue and call.dialogue.open_call)
-            again = {"inputResponses": questions.responses, "requestState": result["requestState"]}
-            message = exchange.message
-            message = msgspec.structs.replace(message, params=message.params | again)
-            exchange = Exchange(message, exchange.request, exchange.caller)
-            call = exchange.new_call(asked.name, asked.params)
-            long_call.join(call)
-            ended = await self._rounds.call(exchange, call, long_call.adapt)
-        return ended
+        asked, open_call, number = call.request, None, 0
+        try:
+            while True:
+                ended = await self._rounds.call(exchange, call, long_call.adapt)
+                if isinstance(ended, Outcome):
+                    return ended
+                open_call = call.dialogue and call.dialogue.open_call
+                if not await long_call.is_stored():
+                    open_call = None  # its client goes on with it
+                    return ended
+                if (number := number + 1) > MAX_ROUNDS:
+                    raise too_many_rounds()
+                result = json_codec.decode_trusted(ended.body)["result"]
+                keyed = {f"{number}.{key}": (key, q) for key, q in result["inputRequests"].items()}
+                questions = _Questions(exchange.caller.identity, keyed)
+                await self._ask(long_call.run_id, questions, open_call)
+                exchange = _with_answers(exchange, questions.responses, result["requestState"])
+                call = exchange.new_call(asked.name, asked.params)
+                long_call.join(call)
+        finally:
+            if open_call:
+                self._rounds.abandon(open_call)
 
     async def _ask(self, run_id: str, questions: _Questions, open_call: Any) -> None:
         self._questions[run_id] = questions
@@ -111,8 +115,6 @@ class Tasks:
                 await questions.answered.wait()
         finally:
             del self._questions[run_id]
-            if open_call and questions.open:  # the task has been cancelled, or has given up
-                self._rounds.abandon(open_call)
 
     def _questions_for(self, exchange: Exchange, run: Run) -> _Questions | None:
         """An approver sees the task, but is not its user."""
@@ -151,6 +153,12 @@ class Tasks:
         await self._results.fit_blocks(exchange, outcome.target, result)
         result["_meta"]["cordis/meta"] |= run.meta
         return task | {"status": "completed", "result": result | {"resultType": "complete"}}
+
+
+def _with_answers(exchange: Exchange, responses: dict[str, Any], state: str) -> Exchange:
+    params = exchange.message.params | {"inputResponses": responses, "requestState": state}
+    message = msgspec.structs.replace(exchange.message, params=params)
+    return Exchange(message, exchange.request, exchange.caller)
 
 
 def as_task(exchange: Exchange, run: Run) -> Response:
