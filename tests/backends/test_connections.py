@@ -3,8 +3,6 @@
 import asyncio
 import contextlib
 import json
-import os
-import signal
 import sys
 import uuid
 from collections import Counter
@@ -18,7 +16,7 @@ from cordis_runtime.transport import new_transport
 from tests.support.certificates import Authority
 from tests.support.gateway import Gateway
 from tests.support.nginx import nginx_command
-from tests.support.processes import Process, listens, needs_module
+from tests.support.processes import Process, frozen, listens, needs_module
 from tests.support.upstreams import PEERS
 
 PROTOCOLS = ("jsonrpc", "openapi", "mcp")
@@ -95,19 +93,10 @@ def stage(tmp_path_factory):
         yield Stage(tmp_path_factory.mktemp("connections"), stack)
 
 
-@contextlib.contextmanager
-def frozen(process):
-    os.kill(process.pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        os.kill(process.pid, signal.SIGCONT)
-
-
 async def test_a_burst_after_a_pause_loses_nothing_to_the_race_for_http2(stage):
     for protocol in PROTOCOLS:
         await asyncio.sleep(1.6 if protocol == PROTOCOLS[0] else 0)
-        with frozen(stage.nginx):  # so that all the handshakes end together
+        with frozen(stage.nginx.pid):  # so that all the handshakes end together
             burst = asyncio.ensure_future(stage.writes(f"{protocol}-h2", 150, 150))
             await asyncio.sleep(0.3)
         await burst
@@ -152,7 +141,7 @@ async def test_a_caller_that_abandons_calls_breaks_no_others_connection(stage, p
 
     steady = asyncio.ensure_future(stage.writes(plugin, 20, 20, ms=1200))
     await asyncio.sleep(0.2)
-    with frozen(stage.nginx):  # so that it finds all the resets at once
+    with frozen(stage.nginx.pid):  # so that it finds all the resets at once
         for _ in range(4):
             await asyncio.gather(*(abandon(0.15) for _ in range(100)))
     await steady

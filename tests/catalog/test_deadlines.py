@@ -1,8 +1,6 @@
 """The end-to-end deadline, cancellation, and HTTP/2 under stress."""
 
 import json
-import os
-import signal
 import socket
 import time
 
@@ -12,7 +10,7 @@ from cordis_runtime.ports import free_port
 from tests.support.gateway import TOOLBOX, kind
 from tests.support.h2_plugin import H2Plugin
 from tests.support.nginx import nginx_command
-from tests.support.processes import at_once, eventually, in_background
+from tests.support.processes import at_once, eventually, frozen, in_background
 
 
 def counted(gateway, name):
@@ -84,10 +82,7 @@ def test_a_burst_of_abandoned_calls_does_not_break_the_connection_of_others(star
     pid = gateway.result("inspect")["pid"]
     patient = in_background(gateway.call, "sleep", {"ms": 4000})
     eventually(lambda: counted(gateway, "sleep.started"))
-    os.kill(pid, signal.SIGSTOP)  # so that it finds all the resets at once
-    try:
+    with frozen(pid):  # so that it finds all the resets at once
         at_once(lambda _: gateway.call("sleep", {"ms": 1}, timeout_ms=300), range(60))
-    finally:
-        os.kill(pid, signal.SIGCONT)
     assert patient.result().status_code == 200
     assert gateway.result("sleep", {"ms": 0}) == {"slept": 0}

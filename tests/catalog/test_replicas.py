@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.fake_plugin import OPEN_CONTRACT, Raw
 from tests.support.gateway import kind
-from tests.support.processes import at_once, eventually, in_background
+from tests.support.processes import at_once, eventually, freeze, in_background
 
 QUICK = {"health_check": {"interval_ms": 60}}
 
@@ -21,7 +21,7 @@ def test_plugins_that_are_down_or_frozen_at_start_join_when_they_are_up(
 ):
     healthy, stopped, frozen = fake_plugin(), fake_plugin(), start_plugin()
     stopped.stop()
-    os.kill(frozen.pid, signal.SIGSTOP)
+    freeze(frozen.pid)
     try:
         gateway = start_gateway(
             healthy.entry("healthy"),

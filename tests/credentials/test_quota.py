@@ -1,7 +1,6 @@
 """One caller stores only so many connections and flows, under however many user ids."""
 
 import contextlib
-import signal
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,6 +12,7 @@ from cordis_harness.credentials.store import Store
 from cordis_harness.database.database import Database
 from tests.credentials.world import KEYS, bearer, delete, pat, put, who
 from tests.support.gateway import Gateway
+from tests.support.processes import frozen
 
 
 @pytest.fixture
@@ -67,12 +67,9 @@ def test_gateways_share_the_limit_and_hear_of_a_deletion_whose_row_is_gone(start
     leaves, stays = (user for user, a in zip(users, answers, strict=True) if a.is_success)
     assert [who(second, "api", user=user) for user in (leaves, stays)] == [leaves, stays]
 
-    second.popen.send_signal(signal.SIGSTOP)
-    try:
+    with frozen(second.pid):
         delete(first, "api", leaves)
         put(first, "api", "new")
-    finally:
-        second.popen.send_signal(signal.SIGCONT)
     second.wait_until(lambda: who(second, "api", user=leaves) == "auth_required")
     assert who(second, "api", user=stays) == stays
 

@@ -3,7 +3,6 @@
 import json
 import random
 import re
-import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,7 +13,7 @@ from cordis_runtime.ports import free_port
 from tests.dashboard.conftest import HTML, obey
 from tests.support.browser import PHONE, card, give_key, next_update, off_screen
 from tests.support.metrics import Metrics
-from tests.support.processes import eventually
+from tests.support.processes import eventually, frozen
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -185,13 +184,10 @@ def test_it_is_live_only_while_the_gateway_answers(start_gateway, page):
     page.goto(f"{gateway.url}/ui")
     live = page.locator(".live")
     expect(page.get_by_text("No plugins yet")).to_be_visible()
-    gateway.popen.send_signal(signal.SIGSTOP)
-    try:
+    with frozen(gateway.pid):
         page.clock.pause_at(page.evaluate("Date.now()") / 1000 + 1)
         page.clock.run_for(4000)
         expect(live).to_have_text("Not live", timeout=5000)  # well before the request gives up
-    finally:
-        gateway.popen.send_signal(signal.SIGCONT)
     expect(live).to_have_text("Live")
 
     gateway.stop()

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-import signal
 import uuid
 
 import pytest
@@ -12,7 +11,7 @@ from cordis_harness.config.harness import ConfigFile
 from cordis_harness.registry.stores import new_store
 from cordis_protocol.findings import ConfigError
 from tests.support.cluster import Etcd, Redis, section
-from tests.support.processes import eventually
+from tests.support.processes import eventually, freeze
 
 SERVERS = {"etcd": Etcd, "redis": Redis}
 every_kind = pytest.mark.parametrize("registry", ["memory", "local", *SERVERS], indirect=True)
@@ -132,7 +131,7 @@ async def test_a_frozen_server_holds_nothing_up_for_ever(kind, start_server, tmp
     server = start_server(kind)
     async with opened(tmp_path, section(server)) as store:
         await put(store, "a/n", 1)
-        server.process.popen.send_signal(signal.SIGSTOP)
+        freeze(server.process.pid)
         with pytest.raises(OSError):
             await put(store, "a/n", 2)
         assert store.seen == {"n": 1}

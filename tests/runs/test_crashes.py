@@ -4,7 +4,7 @@ import signal
 
 from tests.support.audit_log import audit_records
 from tests.support.fake_plugin import DROP
-from tests.support.processes import eventually, in_background, listens
+from tests.support.processes import eventually, freeze, in_background, listens
 from tests.support.runs import node, reached, submit
 
 
@@ -83,7 +83,7 @@ def test_a_frozen_gateway_does_not_write_beside_its_successor(shared_site):
     site.hold("n0", "n1", "c0")
     run, cancelled = submit(frozen, "flow"), submit(frozen, "cancelled")
     site.wait_for("n0", "c0")
-    frozen.popen.send_signal(signal.SIGSTOP)
+    freeze(frozen.pid)
     try:
         assert heir.http.delete(f"/v1/runs/{cancelled}").json()["run"]["status"] == "cancelled"
         site.release("n0", "c0")

@@ -1,5 +1,6 @@
 """Starting programs, waiting for them, and skipping when one is not installed."""
 
+import contextlib
 import importlib.util
 import os
 import shutil
@@ -10,6 +11,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
 import pytest
 
 ROOT = Path(__file__).parents[2]
@@ -45,6 +47,22 @@ def eventually(check, timeout=30, interval=0.02):
         assert time.monotonic() < give_up, "the condition never came true"
         time.sleep(interval)
     return result
+
+
+def freeze(pid):
+    """Returns once it has stopped. After the signal, its other threads may run on for a while."""
+    process = psutil.Process(pid)
+    process.suspend()
+    eventually(lambda: process.status() == psutil.STATUS_STOPPED)
+
+
+@contextlib.contextmanager
+def frozen(pid):
+    freeze(pid)
+    try:
+        yield
+    finally:
+        psutil.Process(pid).resume()
 
 
 def listens(port):
