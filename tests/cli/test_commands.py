@@ -119,6 +119,12 @@ def test_no_gateway_is_a_clear_message():
     assert (done.returncode, "no gateway answers" in done.stderr) == (1, True)
 
 
+def test_a_config_with_any_port_does_not_locate_a_gateway(tmp_path):
+    (tmp_path / "harness.yaml").write_text("server: {port: 0}")
+    done = cordis("plugins", "list", cwd=tmp_path)
+    assert (done.returncode, "`server.port` is 0" in done.stderr) == (1, True)
+
+
 def test_the_cli_finds_the_port_and_the_admin_key_through_the_config(start_gateway):
     gateway = start_gateway(TOOLBOX, server={"port": free_port()})
     listing = cordis("plugins", "list", cwd=gateway.directory).stdout

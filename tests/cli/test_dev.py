@@ -41,6 +41,7 @@ def test_edits_restart_the_plugin_even_after_a_broken_one(tmp_path, start_proces
     words.write_text("WORD = 'six'")
     dev.wait_until(lambda: says() == "six")
 
+    assert f"is to listen on {dev.url}" in dev.output
     assert "state.json" not in dev.output
     assert dev.output.count("ctx.claims is empty") == 1
     assert dev.stop() == 0

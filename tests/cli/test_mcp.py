@@ -23,6 +23,16 @@ def piped(url, *lines, key=APP_KEY, options=()):
     return {answer["id"]: answer for answer in map(json.loads, outcome.stdout.splitlines())}
 
 
+def test_it_ends_quietly_when_its_client_has_gone(workshop):
+    command, env = [*CORDIS, "mcp", "--url", workshop.url], {"CORDIS_API_KEY": APP_KEY}
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    env = environment(env | {"PYTHONUNBUFFERED": ""})
+    with subprocess.Popen(command, text=True, env=env, **pipes) as bridge:
+        bridge.stdout.close()
+        _, complaint = bridge.communicate(json.dumps(START))
+    assert (bridge.returncode, complaint) == (0, "")
+
+
 def test_every_line_is_answered_before_it_exits(workshop):
     answers = piped(
         workshop.url,

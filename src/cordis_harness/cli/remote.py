@@ -49,6 +49,8 @@ class Remote:
         except ConfigError as error:
             if not url and (config.exists() or config != DEFAULT_CONFIG):  # never guess a gateway
                 raise ConfigError(*error.findings, "fix that, or give --url") from None
+        if not url and own_url.endswith(":0"):
+            raise ConfigError("`server.port` is 0, so give --url the address in the gateway's log")
         url = url or own_url
         self.url = (url if "://" in url else f"http://{url}").rstrip("/")
         if not is_http_url(self.url):

@@ -11,6 +11,7 @@ import typer
 
 from cordis_harness.cli.tester import launch
 from cordis_protocol.findings import ConfigError
+from cordis_runtime.http import url_of
 from cordis_runtime.logs import start_logging
 from cordis_runtime.ports import check_address, free_port
 from cordis_runtime.serving import stop_on_signals
@@ -41,6 +42,7 @@ def dev(
     check_address(host, port)
     port = port or free_port(host)
     start_logging("DEBUG")  # the plugin's own level decides what is shown
+    log.info("the plugin is to listen on %s", url_of(host, port))
     if not any(map(os.environ.get, _KEYS)):
         log.warning(_NO_KEY)
     asyncio.run(_keep_running(directory, words_of(command), host, port))

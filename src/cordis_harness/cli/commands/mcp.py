@@ -1,6 +1,7 @@
 """`cordis mcp`."""
 
 import sys
+from contextlib import suppress
 from urllib.parse import urlencode
 
 import uvloop
@@ -25,5 +26,6 @@ def mcp(
     path = f"/mcp?{urlencode(selection_query(include, mode))}".removesuffix("?")
     client = BridgeClient(remote.url, remote.for_calls().key)
     client.spare_key = found_key
-    bridge = Bridge(client, context_of(context), sys.stdout.buffer, path)
-    uvloop.run(bridge.serve(sys.stdin.fileno()))
+    # Not `sys.stdout`, whose flush at exit would complain of a client that has gone.
+    with suppress(BrokenPipeError), open(sys.stdout.fileno(), "wb", closefd=False) as output:
+        uvloop.run(Bridge(client, context_of(context), output, path).serve(sys.stdin.fileno()))
