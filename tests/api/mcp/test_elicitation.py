@@ -6,6 +6,7 @@ import json
 import time
 from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from cordis_harness.api.mcp.exchange import Exchange
@@ -134,7 +135,8 @@ def test_a_state_fits_only_its_own_request_and_user(gateway, server):
         assert client.once("tools/call", **again | changes)["error"]["code"] == -32602
     assert "accept" in ada.once("tools/call", **again)["result"]["content"][0]["text"]
     if server == "legacy":
-        assert "has been used" in ada.once("tools/call", **again)["error"]["message"]
+        error = ada.once("tools/call", **again)["error"]
+        assert "has been used" in error["message"] and error["data"]["maybe_executed"]
 
 
 def test_a_state_expires_and_needs_the_same_key():
@@ -178,6 +180,13 @@ async def test_a_user_has_only_so_long_to_answer():
         async with time_to_answer(asyncio.Event()):
             await asyncio.sleep(LIFETIME_S + 1)
     assert (raised.value.kind, raised.value.maybe_executed) == ("timeout", True)
+
+
+async def test_a_gateway_that_is_stopping_asks_nothing():
+    (stopping := asyncio.Event()).set()
+    with pytest.raises(Failure, match="gateway stopped"):
+        async with time_to_answer(stopping):
+            pytest.fail("the user was asked")
 
 
 @pytest.mark.parametrize("server", ERAS)
@@ -249,6 +258,37 @@ def test_an_answer_is_kept_though_the_call_that_carried_its_question_has_ended(g
     time.sleep(0.1)
     answers = [confirm("second"), first.result()]
     assert [one.get("content") for [one] in answers] == [{"what": "second"}, {"what": "first"}]
+
+
+@pytest.mark.parametrize("gap_s", [0, 0.05])
+def test_a_call_that_its_user_has_left_takes_no_question_from_another(gateway, gap_s):
+    client = Client(gateway, "modern", user=f"forgetful {gap_s}", modes=BOTH)
+    first_round(client, "legacy__confirm")
+
+    def after_the_others_have_come(question):
+        time.sleep(5 * gap_s)
+        return ACCEPT
+
+    answers = client.call("legacy__confirm", after_the_others_have_come, times=4, gap_s=gap_s)
+    assert answers == [ACCEPT] * 4
+    assert len(client.asked) == 4
+
+
+def test_a_reload_that_replaces_the_server_lets_it_have_its_answers(start_gateway):
+    gateway = start_gateway(config(entry("old", "legacy")), key=KEYS["all"])
+    client = Client(gateway, "modern", modes=BOTH)
+    again = first_round(client, "old__twice")
+    servers = {one for one in psutil.Process(gateway.pid).children() if "old" in one.cmdline()}
+    gateway.write_config(config(entry("old", "legacy", env={"A": "b"})))
+    assert gateway.http.post("/api/v1/reload").status_code == 200
+    assert client.call("old__seen")["open"] == 0  # it is a new process
+    assert json.loads(client.result("tools/call", **again)["content"][0]["text"]) == [ACCEPT] * 2
+    gateway.wait_until(lambda: servers and not any(one.is_running() for one in servers))
+
+    first_round(client, "old__confirm")
+    gateway.write_config(config(entry("old", "legacy")))
+    assert gateway.http.post("/api/v1/reload").status_code == 200
+    assert gateway.stop() == 0
 
 
 def test_a_legacy_client_need_not_answer_to_learn_that_the_server_has_gone(gateway):

@@ -46,12 +46,23 @@ def converse(request, answers):
     if len(answers) == len(questions):
         return finish(request, answers)
     question = {"method": "elicitation/create", "params": questions[len(answers)]}
+    if (gap_s := request["params"].get("arguments", {}).get("gap_s")) is not None:
+        return ask_at_once(request, answers, [question] * len(questions), gap_s)
     if MODERN:
         state = json.dumps({"private-to-the-server": answers})
         result = {"inputRequests": {"q": question}, "requestState": state}
         return {"result": result | {"resultType": "input_required"}}
     open_calls[own := next(ids)] = request, answers
     return send(id=own, **question)
+
+
+def ask_at_once(request, answers, questions, gap_s):
+    if any(one is request for one, _ in open_calls.values()):
+        return
+    for question in questions:
+        open_calls[own := next(ids)] = request, answers
+        send(id=own, **question)
+        time.sleep(gap_s)
 
 
 def finish(request, answers):
@@ -160,7 +171,8 @@ for message in map(json.loads, sys.stdin):
     elif message["id"] in open_calls:
         request, answers = open_calls.pop(message["id"])
         if "result" in message:
-            outcome = converse(request, [*answers, message["result"]])
+            answers.append(message["result"])
+            outcome = converse(request, answers)
         elif request["params"].get("name") == "optional":
             outcome = finish(request, ["went on"])
         else:

@@ -26,6 +26,8 @@ async def time_to_answer(stopping: asyncio.Event) -> AsyncIterator[None]:
             limit.reschedule(0)
 
     try:
+        if stopping.is_set():
+            raise TimeoutError  # before the user is asked in vain
         async with asyncio.timeout(LIFETIME_S) as limit:
             watching = tasks.spawn(end_at_stop(limit))
             try:

@@ -168,7 +168,7 @@ class Rounds:
         if waiting is None or waiting.is_running:
             raise messages.bad_params(
                 "`requestState` has been used, or its request is not open on this gateway"
-            )
+            ).replace(delivery=Delivery.UNKNOWN)
         dialogue.open_call, waiting.is_running = waiting.open_call, True
         try:
             outcome = await self._dispatch.call(call, adapt)

@@ -76,6 +76,10 @@ class McpBackend(ExistingBackend[Tool]):
     def has_user_sessions(self) -> bool:
         return self._sessions.are_apart
 
+    @property
+    def has_open_calls(self) -> bool:
+        return self._sessions.are_in_use
+
     @functools.cached_property
     def _loop(self) -> asyncio.AbstractEventLoop:
         return asyncio.get_running_loop()  # it costs a system call

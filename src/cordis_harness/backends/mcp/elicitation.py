@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
 from typing import Any
 
 from cordis_harness.backends import errors
@@ -29,8 +30,20 @@ _ADVICE = (
 )
 
 
+@dataclass
+class _Offer:
+    """A question for calls that are between rounds. The first whose user comes back takes it."""
+
+    question: Message
+    answer: asyncio.Future[Message | None]
+    holders: int  # none once it is taken
+
+
 class OpenCall:
     """A request to a legacy server. It runs in a task, which goes on between the rounds."""
+
+    is_parked = False  # between rounds; its user may never come back
+    offers: tuple[_Offer, ...] = ()
 
     def __init__(self, call: Call, work: Work, loop: asyncio.AbstractEventLoop) -> None:
         self.questions: dict[str, tuple[Message, asyncio.Future[Message | None]]] = {}
@@ -50,10 +63,12 @@ class OpenCall:
     def ask(self, question: Message) -> asyncio.Future[Message | None]:
         """The user's answer, or None if the question is withdrawn."""
         answer: asyncio.Future[Message | None] = self._loop.create_future()
-        self._asked += 1
-        self.questions[f"question-{self._asked}"] = (question, answer)
-        self._wake()
+        self._add(question, answer)
         return answer
+
+    def has_room(self) -> bool:
+        self.offers = tuple(one for one in self.offers if one.holders and not one.answer.done())
+        return len(self.questions) + len(self.offers) < _MAX_QUESTIONS
 
     async def serve(self, call: Call, dialogue: Dialogue) -> Reply:
         """Serves one round. Raises Failure, of the kind `input_required` if there is to be more."""
@@ -106,6 +121,19 @@ class OpenCall:
             task.exception()  # no round will take it, and in the task it would keep the call alive
         for _, answer in self.questions.values():
             _withdraw(answer)
+        for offer in self._pop_offers():
+            offer.holders -= 1
+            if not offer.holders:
+                _withdraw(offer.answer)
+
+    def _add(self, question: Message, answer: asyncio.Future[Message | None]) -> None:
+        self._asked += 1
+        self.questions[f"question-{self._asked}"] = (question, answer)
+        self._wake()
+
+    def _pop_offers(self) -> list[_Offer]:
+        offers, self.offers = self.offers, ()
+        return [offer for offer in offers if offer.holders]
 
     def _open_questions(self) -> dict[str, Message]:
         self.questions = {key: one for key, one in self.questions.items() if not one[1].done()}
@@ -121,15 +149,20 @@ class OpenCall:
             self.close()
             raise failure_of(error).replace(blame=Blame.NOBODY, delivery=Delivery.UNKNOWN) from None
         self._expiry = self._loop.call_later(_ABANDONED_AFTER_S, self.close)
+        self.is_parked = True
 
     def _resume(self, call: Call, dialogue: Dialogue) -> None:
         self._hold.resume()
+        self.is_parked = False
         if self._expiry:
             self._expiry.cancel()
         self._call.dialogue, self._progress = dialogue, call.progress
         for key, response in (dialogue.responses or {}).items():
             if key in self.questions and not (answer := self.questions.pop(key)[1]).done():
                 answer.set_result(response)
+        for offer in self._pop_offers():
+            offer.holders = 0
+            self._add(offer.question, offer.answer)
 
     def _report(self, update: Message) -> None:
         if self._progress:
@@ -201,15 +234,21 @@ class CallsInFlight(dict[int, Call]):
         return list(reversed(self.values())) if len(suspects) == 1 else []
 
 
-def open_call_for(question: Message, calls: list[Call]) -> OpenCall | None:
-    """The one whose caller is to be asked."""
+def ask_through(calls: list[Call], question: Message) -> asyncio.Future[Message | None] | None:
+    """As `OpenCall.ask`, of one of the calls that may have asked. None if none of them can."""
     able: list[OpenCall] = [
         call.dialogue.open_call
         for call in calls
         if call.dialogue and call.dialogue.open_call and _can_ask(call.dialogue, [question])
     ]
-    least_busy = min(able, key=lambda open_call: len(open_call.questions), default=None)
-    return least_busy if least_busy and len(least_busy.questions) < _MAX_QUESTIONS else None
+    if not (able := [open_call for open_call in able if open_call.has_room()]):
+        return None
+    if in_a_round := [open_call for open_call in able if not open_call.is_parked]:
+        return min(in_a_round, key=lambda open_call: len(open_call.questions)).ask(question)
+    offer = _Offer(question, asyncio.get_running_loop().create_future(), len(able))
+    for open_call in able:
+        open_call.offers += (offer,)
+    return offer.answer
 
 
 def from_input_requests(result: Message, dialogue: Dialogue | None) -> Failure:

@@ -59,8 +59,8 @@ def _pass_on(
     """The user's answer to come, if there is a user to ask."""
     question = members(request, "params")
     calls = [call] if call else link.calls.origins()
-    if open_call := elicitation.open_call_for(question, calls):
-        link.calls.await_answer(answer := open_call.ask(question), request["id"], calls)
+    if answer := elicitation.ask_through(calls, question):
+        link.calls.await_answer(answer, request["id"], calls)
         return answer
     link.calls.unasked.update(id(one) for one in calls[:1] if id(one) in link.calls)
     return None
