@@ -10,6 +10,7 @@ import msgspec
 
 from cordis_harness.app.layers import layers, stacked
 from cordis_harness.backends.base import Backend, Health
+from cordis_harness.backends.mcp import elicitation
 from cordis_harness.catalog.autoscale import Autoscaler
 from cordis_harness.catalog.catalog import Catalog
 from cordis_harness.catalog.dispatcher import Dispatcher
@@ -121,3 +122,9 @@ class Stack:
         call = self.last_call = make_call(params)
         intake.apply_bounds(call, bounds)
         return (await self.dispatcher.call(call)).result
+
+
+def serve_round(call, dialogue, work):
+    """A round of a legacy MCP server's request, which `work` stands in for."""
+    source = PluginSource(PluginConfig(name="desk", command=("desk",)), Path())
+    return elicitation.serve_round(call, dialogue, work, source, asyncio.get_running_loop())

@@ -38,11 +38,6 @@ class Backend(ABC):
         """Whether each principal has a session, which may fail while the others' are well."""
         return False
 
-    @property
-    def has_open_calls(self) -> bool:
-        """Whether it has requests that may stay open between calls, for a user's answer."""
-        return False
-
     @abstractmethod
     async def describe(self) -> Contract:
         """Raises Failure if the replica cannot be asked, ConfigError if its answer is unusable."""

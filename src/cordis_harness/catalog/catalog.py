@@ -62,7 +62,6 @@ class Catalog:
             lambda: self.index, lambda: {name: p.pool for name, p in self.plugins.items()}
         )
         self._closing: set[asyncio.Task[None]] = set()
-        self._is_closed = False
 
     @property
     def joining(self) -> bool:
@@ -98,7 +97,7 @@ class Catalog:
             if plugin.pool is not pool:
                 if plugin.source.connects_like(source):  # only its keys are new
                     self._snapshots.move(plugin.pool, pool)
-                self._retire(plugin.pool, is_replaced=True)
+                self._retire(plugin.pool)
             # As text, since 1 and true are equal to Python.
             is_same = plugin.pool is pool and repr(plugin.source.config) == repr(source.config)
             if plugin.quarantined or not is_same:
@@ -133,7 +132,6 @@ class Catalog:
         return self._snapshots.of(start, Index([*methods, *stacked.values()]))
 
     async def aclose(self) -> None:
-        self._is_closed = True
         for plugin in self.plugins.values():
             self._retire(plugin.pool)
         await asyncio.gather(*self._closing)
@@ -199,14 +197,8 @@ class Catalog:
             plugin.targets, plugin.quarantined = [], "it cannot be served; see the gateway's log"
         return True
 
-    def _retire(self, pool: Pool, *, is_replaced: bool = False) -> None:
-        async def close() -> None:
-            # A user's answer can still reach its request, through the pool that follows this one.
-            while is_replaced and pool.has_open_calls and not self._is_closed:
-                await asyncio.sleep(0.1)
-            await self._snapshots.close_when_unused(pool)
-
+    def _retire(self, pool: Pool) -> None:
         pool.on_change = lambda: None
-        closing = tasks.spawn(close())
+        closing = tasks.spawn(self._snapshots.close_when_unused(pool))
         self._closing.add(closing)
         closing.add_done_callback(self._closing.discard)

@@ -65,10 +65,6 @@ class Pool:
         self.rejection: str | None = None  # why a contract that no replica holds is not served
         self._keep_valid([source.contract] if source.contract else [])
 
-    @property
-    def has_open_calls(self) -> bool:
-        return any(replica.backend.has_open_calls for replica in self.replicas.values())
-
     def add(self, url: str) -> Replica:
         checks = self.source.config.health_check
         replica = Replica(url, self._new_backend(url), checks, self._admit, self._replica_changed)

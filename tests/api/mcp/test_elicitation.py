@@ -6,7 +6,6 @@ import json
 import time
 from types import SimpleNamespace
 
-import psutil
 import pytest
 
 from cordis_harness.api.mcp.exchange import Exchange
@@ -14,14 +13,13 @@ from cordis_harness.api.mcp.messages import Message
 from cordis_harness.api.mcp.patience import MAX_ROUNDS, time_to_answer
 from cordis_harness.api.mcp.request_state import LIFETIME_S, Sealer, State
 from cordis_harness.api.mcp.rounds import MAX_OF_A_USER, Rounds
-from cordis_harness.backends.mcp.elicitation import serve_round
 from cordis_harness.core.failure import Failure
 from cordis_harness.core.target import Outcome
 from cordis_protocol import mcp
 from cordis_runtime.ports import free_port
 from tests.api.mcp.desk import ACCEPT, ERAS, KEYS, Client, config, entry
 from tests.support.gateway import Gateway, kind
-from tests.support.in_process import make_call
+from tests.support.in_process import make_call, serve_round
 from tests.support.processes import in_background, needs
 from tests.support.upstreams import PEERS
 from tests.support.virtual_time import on_fake_clock
@@ -149,6 +147,10 @@ def test_a_state_expires_and_needs_the_same_key():
     now[0] = LIFETIME_S + 1
     with pytest.raises(Failure, match="expired"):
         sealer.open(sealed, "subject")
+    begun = Sealer(b"k" * 32, lambda: 0).seal(State(open_call="id"), "subject")
+    with pytest.raises(Failure, match="expired") as raised:
+        sealer.open(begun, "subject")
+    assert raised.value.maybe_executed
 
 
 @on_fake_clock
@@ -166,9 +168,9 @@ async def test_an_open_call_ends_when_its_user_does_not_come_back():
     rounds = Rounds(SimpleNamespace(call=dispatch), Sealer(b"k" * 32), None, asyncio.Event())
     message = Message(1, "tools/call", {}, {}, True, mcp.MODERN, BOTH)
     assert b"Sure?" in (await rounds.call(Exchange(message, None, call.caller), call)).body
-    await asyncio.sleep(LIFETIME_S - 1)
+    await asyncio.sleep(LIFETIME_S + 1)
     assert not call.dialogue.open_call.is_done
-    await asyncio.sleep(2)
+    await asyncio.sleep(10)
     assert call.dialogue.open_call.is_done
 
 
@@ -274,21 +276,18 @@ def test_a_call_that_its_user_has_left_takes_no_question_from_another(gateway, g
     assert len(client.asked) == 4
 
 
-def test_a_reload_that_replaces_the_server_lets_it_have_its_answers(start_gateway):
+@pytest.mark.parametrize("change", [{"timeout_ms": 20_000}, {"env": {"A": "b"}}])
+def test_a_request_outlasts_a_reload_only_if_its_server_does(start_gateway, change):
     gateway = start_gateway(config(entry("old", "legacy")), key=KEYS["all"])
     client = Client(gateway, "modern", modes=BOTH)
-    again = first_round(client, "old__twice")
-    servers = {one for one in psutil.Process(gateway.pid).children() if "old" in one.cmdline()}
-    gateway.write_config(config(entry("old", "legacy", env={"A": "b"})))
-    assert gateway.http.post("/api/v1/reload").status_code == 200
-    assert client.call("old__seen")["open"] == 0  # it is a new process
-    assert json.loads(client.result("tools/call", **again)["content"][0]["text"]) == [ACCEPT] * 2
-    gateway.wait_until(lambda: servers and not any(one.is_running() for one in servers))
-
-    first_round(client, "old__confirm")
-    gateway.write_config(config(entry("old", "legacy")))
-    assert gateway.http.post("/api/v1/reload").status_code == 200
-    assert gateway.stop() == 0
+    again = first_round(client, "old__confirm")
+    gateway.reload(config(entry("old", "legacy", **change)))
+    result = client.result("tools/call", **again)
+    if "env" in change:
+        assert "A reload replaced the server" in result["content"][0]["text"]
+        assert result["_meta"]["cordis/error"]["data"]["maybe_executed"]
+    else:
+        assert json.loads(result["content"][0]["text"]) == [ACCEPT]
 
 
 def test_a_legacy_client_need_not_answer_to_learn_that_the_server_has_gone(gateway):

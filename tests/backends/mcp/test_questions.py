@@ -15,7 +15,6 @@ from cordis_harness.api.mcp.messages import Message
 from cordis_harness.api.mcp.request_state import LIFETIME_S, Sealer
 from cordis_harness.api.mcp.rounds import Rounds
 from cordis_harness.api.mcp.streams import CallStream
-from cordis_harness.backends.mcp.elicitation import serve_round
 from cordis_harness.backends.reading import Reading
 from cordis_harness.core.dialogue import Dialogue
 from cordis_harness.core.failure import Failure
@@ -24,7 +23,7 @@ from cordis_protocol import mcp
 from cordis_runtime import memory
 from tests.api.mcp.desk import ERAS, KEYS, Client, config, entry
 from tests.backends.mcp.test_sessions import refusal, user
-from tests.support.in_process import make_call
+from tests.support.in_process import make_call, serve_round
 from tests.support.upstream_fixtures import soon
 from tests.support.upstreams import PEERS
 from tests.support.virtual_time import on_fake_clock
@@ -74,7 +73,7 @@ async def test_an_open_call_ends_if_it_expires_while_a_round_waits_to_be_refused
 
     async def dispatch(call, adapt):
         if call is not first:
-            await asyncio.sleep(LIFETIME_S + 1)
+            await asyncio.sleep(LIFETIME_S + 10)
             return Outcome(Failure("overloaded", "The queue is full"), None)
         return Outcome(await refusal(serve_round(call, call.dialogue, work)), None)
 

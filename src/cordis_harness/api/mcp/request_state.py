@@ -11,6 +11,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from cordis_harness.api.mcp.messages import bad_params
+from cordis_harness.core.failure import Delivery
 from cordis_protocol import json_codec
 
 LIFETIME_S = 600
@@ -48,5 +49,8 @@ class Sealer:
             raise bad_params("`requestState` was not given for this request and user") from None
         state = msgspec.msgpack.decode(plain, type=State)
         if state.expires < self._clock():
+            if state.open_call:
+                said = "`requestState` has expired, and the server's request was cancelled midway"
+                raise bad_params(said).replace(delivery=Delivery.UNKNOWN)
             raise bad_params("`requestState` has expired; make the request again without it")
         return state

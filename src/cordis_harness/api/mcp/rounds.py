@@ -25,6 +25,7 @@ from cordis_protocol import json_codec, mcp, rpc, sse
 from cordis_runtime.http import JSON_HEADERS, Response
 
 MAX_WAITING, MAX_OF_A_CALLER, MAX_OF_A_USER = 256, 128, 32
+_KEPT_S = LIFETIME_S + 5  # so that whoever waits for the answer gives up first, and says why
 _ACTIONS = ("accept", "decline", "cancel")
 _ASKING = ("input_required", "auth_required")
 _CANCEL = {"action": "cancel"}
@@ -237,7 +238,7 @@ class Rounds:
             message = "Too many requests are waiting for a user's answer"
             raise Failure("overloaded", message, delivery=Delivery.UNKNOWN)
         key = secrets.token_hex(16)
-        expiry = asyncio.get_running_loop().call_later(LIFETIME_S, self._expire, key)
+        expiry = asyncio.get_running_loop().call_later(_KEPT_S, self._expire, key)
         self._waiting[key] = _Waiting(identity, dialogue.open_call, expiry)
         return key
 

@@ -76,10 +76,6 @@ class McpBackend(ExistingBackend[Tool]):
     def has_user_sessions(self) -> bool:
         return self._sessions.are_apart
 
-    @property
-    def has_open_calls(self) -> bool:
-        return self._sessions.are_in_use
-
     @functools.cached_property
     def _loop(self) -> asyncio.AbstractEventLoop:
         return asyncio.get_running_loop()  # it costs a system call
@@ -98,7 +94,7 @@ class McpBackend(ExistingBackend[Tool]):
             session = self._sessions.own.session
             if dialogue.open_call or not (session and session.is_modern):
                 work = functools.partial(self._call, method, call, credentials)
-                return elicitation.serve_round(call, dialogue, work, self._loop)
+                return elicitation.serve_round(call, dialogue, work, self._source, self._loop)
         return self._call(method, call, credentials)
 
     def _call(

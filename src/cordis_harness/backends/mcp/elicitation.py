@@ -9,6 +9,7 @@ from typing import Any
 
 from cordis_harness.backends import errors
 from cordis_harness.backends.loose import items_of, members
+from cordis_harness.config.harness import PluginSource
 from cordis_harness.core.call import Call, Progress, Reply
 from cordis_harness.core.dialogue import Dialogue
 from cordis_harness.core.failure import Blame, Delivery, Failure, failure_of, violation
@@ -45,7 +46,10 @@ class OpenCall:
     is_parked = False  # between rounds; its user may never come back
     offers: tuple[_Offer, ...] = ()
 
-    def __init__(self, call: Call, work: Work, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(
+        self, call: Call, work: Work, source: PluginSource, loop: asyncio.AbstractEventLoop
+    ) -> None:
+        self.source = source
         self.questions: dict[str, tuple[Message, asyncio.Future[Message | None]]] = {}
         self.is_done = False
         self._call = call  # the first round's
@@ -174,11 +178,21 @@ class OpenCall:
 
 
 def serve_round(
-    call: Call, dialogue: Dialogue, work: Work, loop: asyncio.AbstractEventLoop | None = None
+    call: Call,
+    dialogue: Dialogue,
+    work: Work,
+    source: PluginSource,
+    loop: asyncio.AbstractEventLoop,
 ) -> Awaitable[Reply]:
-    """Starts a legacy server's request, or goes on with the one that is open."""
+    """Starts a legacy server's request, or goes on with the one that is open. Raises Failure."""
     if not dialogue.open_call:
-        dialogue.open_call = OpenCall(call, work, loop or asyncio.get_running_loop())
+        dialogue.open_call = OpenCall(call, work, source, loop)
+    elif not dialogue.open_call.source.connects_like(source):
+        # This round knows neither the old server's secrets, to redact them, nor its schemas.
+        dialogue.open_call.close()
+        dialogue.open_call = None
+        message = "A reload replaced the server while its request waited for the user"
+        raise Failure("unavailable", message, blame=Blame.NOBODY, delivery=Delivery.UNKNOWN)
     open_call: OpenCall = dialogue.open_call
     return open_call.serve(call, dialogue)
 

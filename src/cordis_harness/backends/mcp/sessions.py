@@ -110,10 +110,6 @@ class Sessions:
         return self.has_processes or (not self._is_shared and self.own.keeps_state)
 
     @property
-    def are_in_use(self) -> bool:
-        return bool(self._busy or self.own.calls)
-
-    @property
     def common(self) -> Link | None:
         """The link that serves everyone, if there is one. It need not be held."""
         if self.has_processes:
