@@ -208,7 +208,8 @@ class JournalStep:
                     is_stored = await journal.checkpoints.flush()
             except TimeoutError:
                 is_stored, journal.is_pausing = False, True
-        if journal.is_pausing or not is_stored:
+        # Only this gateway has a user's answers, so their round belongs to the call in flight.
+        if (journal.is_pausing and not _is_later_round(call)) or not is_stored:
             raise Failure("waiting", "The run is paused, and will go on")
         if call.caller.is_revoked:
             raise Failure("forbidden", "The key that made this call has been revoked")
@@ -238,10 +239,11 @@ def intent_layer(target: Target, inner: Service) -> Service:
             await step.flush(call, _MAX_INTENT_S)
             return await inner(call)
         except Failure as failure:
-            step.note(_WRITE, failure.sent and msgspec.structs.asdict(failure.stored()))
+            if not _is_midway(call, failure):
+                step.note(_WRITE, failure.sent and msgspec.structs.asdict(failure.stored()))
             raise
         except BaseException:
-            if not call.attempts:
+            if not (call.attempts or _is_later_round(call)):
                 step.note(_WRITE, False)
             raise
 
@@ -249,6 +251,17 @@ def intent_layer(target: Target, inner: Service) -> Service:
         return inner(call) if call.step is None else recorded(call)
 
     return announced if target.serves_runs and not target.idempotent else inner
+
+
+def _is_later_round(call: Call) -> bool:
+    return bool(call.dialogue and call.dialogue.is_resumed)
+
+
+def _is_midway(call: Call, failure: Failure) -> bool:
+    """Whether a server has begun the write, and still waits for its user's answers."""
+    if call.dialogue and call.dialogue.questions:
+        return not call.dialogue.is_precondition
+    return not failure.sent and _is_later_round(call)
 
 
 def _may_have_written(write: Any) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from cordis_harness.core.call import Call
 from cordis_harness.core.events import RunAction
 from cordis_harness.core.failure import Delivery, Failure
-from cordis_harness.core.principal import Caller
+from cordis_harness.core.principal import Caller, Principal
 from cordis_harness.core.target import Adapt, Outcome
 from cordis_harness.runs import upkeep
 from cordis_harness.runs.approval import approved, was_approved
@@ -98,8 +98,15 @@ class Runs:
         """Without its payload, so it costs the same however large that is."""
         run = RUN_ID.fullmatch(run_id) and await self._storage.get(run_id, with_payload=False)
         if not (run and self._sees(caller, run)):
-            raise Failure("not_found", "There is no such run")
+            raise _no_such_run()
         return run
+
+    async def require_own(self, caller: Caller, principal: Principal, run_id: str) -> None:
+        """A request in which a caller speaks for a user reaches only that user's runs."""
+        if principal.identity != caller.identity:
+            run = await self.peek(caller, run_id)
+            if run.summary.user != self._hashes.of(principal.user):
+                raise _no_such_run()
 
     async def list(
         self, caller: Caller, status: str | None = None, before: str | None = None, limit: int = 50
@@ -265,3 +272,7 @@ def _conflict(message: str, **data: Any) -> Failure:
 async def _shielded(work: Coroutine[Any, Any, Run | None]) -> Run | None:
     """A change of several steps goes on if its caller leaves."""
     return await asyncio.shield(tasks.spawn(work, expected=(Failure,)))
+
+
+def _no_such_run() -> Failure:
+    return Failure("not_found", "There is no such run")

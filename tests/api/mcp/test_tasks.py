@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -247,17 +248,59 @@ def test_a_task_that_may_have_no_more_rounds_ends_its_request(start_gateway, lim
     eventually(lambda: other.call("old__seen")["cancelled"] == 1)
 
 
-def test_a_task_that_waits_for_an_answer_ends_when_its_gateway_stops(start_gateway):
-    config = desk.config(desk.entry("old", "legacy", "slow"), runs={"task_after_ms": 50})
-    first = start_gateway(config, key=desk.KEYS["all"])
-    client = desk.Client(first, "modern")
+def asked(gateway, user=None):
+    """A client, its task, and the params that answer the task's question."""
+    client = desk.Client(gateway, "modern", user=user)
     client.capabilities = DECLARED | mcp.capabilities_for(("form",))
-    task = call(client, "old__confirm")
-    assert settled(client, task)["status"] == "input_required"
-    assert first.stop() == 0
-    client.gateway = start_gateway(config, directory=first.directory, key=desk.KEYS["all"])
+    task = call(client, "desk__confirm")
+    responses = dict.fromkeys(settled(client, task)["inputRequests"], desk.ACCEPT)
+    return client, task, {"taskId": task["taskId"], "inputResponses": responses}
+
+
+def asking(era="legacy"):
+    return desk.config(desk.entry("desk", era, "slow-start"), runs={"task_after_ms": 50})
+
+
+@pytest.mark.parametrize(
+    ("ending", "era"), [("stop", "legacy"), ("kill", "legacy"), ("kill", "modern")]
+)
+def test_a_task_that_waits_for_an_answer_ends_with_its_gateway(start_gateway, ending, era):
+    first = start_gateway(asking(era), key=desk.KEYS["all"])
+    client, task, _ = asked(first)
+    assert getattr(first, ending)() == (0 if ending == "stop" else -signal.SIGKILL)
+    client.gateway = start_gateway(asking(era), directory=first.directory, key=desk.KEYS["all"])
     error = settled(client, task)["result"]["_meta"]["cordis/error"]["data"]
     assert (error["kind"], error["maybe_executed"]) == ("unavailable", True)
+
+
+def test_an_answer_that_was_taken_is_sent_though_the_gateway_stops(start_gateway):
+    first = start_gateway(asking(), key=desk.KEYS["all"])
+    waiting = [asked(first) for _ in range(3)]  # all but one must wait for a turn
+    for client, _, answer in waiting:
+        assert "result" in client.once("tasks/update", **answer)
+    assert first.stop() == 0
+    second = start_gateway(asking(), directory=first.directory, key=desk.KEYS["all"])
+    for client, task, _ in waiting:
+        client.gateway = second
+        assert settled(client, task)["result"]["content"][0]["text"] == json.dumps([desk.ACCEPT])
+
+
+def test_another_user_of_the_same_key_finds_no_such_task(start_gateway):
+    config = asking()
+    config["plugins"][0]["methods"] = {"touch": {"approval": True}}
+    gateway = start_gateway(config, key=desk.KEYS["all"])
+    (ada, task, answer), (lin, _, _) = asked(gateway, "ada"), asked(gateway, "lin")
+    for method in mcp.TASK_METHODS:
+        assert "no such task" in lin.once(method, **answer)["error"]["message"]
+    the_key = desk.Client(gateway, "modern")
+    the_key.capabilities = DECLARED
+    assert settled(the_key, task)["status"] == "input_required"
+    ada.once("tasks/update", **answer)
+    assert not settled(ada, task)["result"]["isError"]
+    assert not call(ada, WAIT, run_id=task["taskId"])["isError"]
+    assert "no such run" in json.dumps(
+        lin.once("tools/call", name=WAIT, arguments={"run_id": task["taskId"]})
+    )
 
 
 def _fixture_tool(message):
