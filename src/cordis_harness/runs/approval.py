@@ -37,6 +37,8 @@ def layer(target: Target, inner: Service) -> Service:
 
     async def in_run(call: Call) -> Reply:
         step = step_of(call)
+        if call.dialogue and not target.idempotent:
+            step.note_earlier_rounds(call.dialogue)
         if is_pipeline and (step.journal.accept or target.approval):
             check_input(target, call)
         if needs_approval(call):

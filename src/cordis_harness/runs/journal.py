@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from cordis_harness.core.call import Call, Reply, Service
+from cordis_harness.core.dialogue import Dialogue
 from cordis_harness.core.events import Events, RunAction
 from cordis_harness.core.failure import Delivery, Failure, StoredFailure
 from cordis_harness.core.step import ENDED
@@ -161,6 +162,11 @@ class JournalStep:
             journal.checkpoints.add((self.path, what, value))
             if what != _USED:
                 journal.note_time()
+
+    def note_earlier_rounds(self, dialogue: Dialogue) -> None:
+        """A server may have begun this write in a request that was never stored."""
+        if dialogue.open_call or dialogue.state is not None:
+            self.note(_WRITE, True)
 
     def now(self) -> str:
         if not (now := self.journal._notes.get(self.path, {}).get(_NOW)):

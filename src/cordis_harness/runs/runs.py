@@ -105,7 +105,8 @@ class Runs:
         """A request in which a caller speaks for a user reaches only that user's runs."""
         if principal.identity != caller.identity:
             run = await self.peek(caller, run_id)
-            if run.summary.user != self._hashes.of(principal.user):
+            own = self._hashes.owner(caller), self._hashes.of(principal.user)
+            if (run.owner, run.summary.user) != own:
                 raise _no_such_run()
 
     async def list(

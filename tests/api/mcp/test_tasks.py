@@ -15,7 +15,7 @@ from cordis_harness.api.mcp.patience import MAX_ROUNDS
 from cordis_protocol import mcp
 from tests.api.mcp import desk
 from tests.support.gateway import Gateway
-from tests.support.processes import CORDIS, environment, eventually, installed, needs
+from tests.support.processes import CORDIS, environment, eventually, in_background, installed, needs
 from tests.support.runs import Site, decide, key_of, node
 from tests.support.upstreams import ScriptedMcp, tool
 
@@ -248,9 +248,9 @@ def test_a_task_that_may_have_no_more_rounds_ends_its_request(start_gateway, lim
     eventually(lambda: other.call("old__seen")["cancelled"] == 1)
 
 
-def asked(gateway, user=None):
+def asked(gateway, user=None, key="all"):
     """A client, its task, and the params that answer the task's question."""
-    client = desk.Client(gateway, "modern", user=user)
+    client = desk.Client(gateway, "modern", key, user=user)
     client.capabilities = DECLARED | mcp.capabilities_for(("form",))
     task = call(client, "desk__confirm")
     responses = dict.fromkeys(settled(client, task)["inputRequests"], desk.ACCEPT)
@@ -285,6 +285,24 @@ def test_an_answer_that_was_taken_is_sent_though_the_gateway_stops(start_gateway
         assert settled(client, task)["result"]["content"][0]["text"] == json.dumps([desk.ACCEPT])
 
 
+@pytest.mark.parametrize("era", desk.ERAS)
+def test_a_write_that_began_before_it_became_a_task_is_not_begun_again(start_gateway, era):
+    config = desk.config(desk.entry("desk", era, max_concurrency=1), runs={"task_after_ms": 50})
+    first = start_gateway(config, key=desk.KEYS["all"])
+    client = desk.Client(first, "modern", modes=("form",))
+    question = call(client, "desk__confirm")
+    in_background(first.call, "seen", {"hang": True}, plugin="desk")
+    first.wait_until(lambda: first.capability("desk")["replicas"][0]["in_flight"])
+    client.capabilities |= DECLARED
+    again = {"inputResponses": dict.fromkeys(question["inputRequests"], desk.ACCEPT)}
+    again["requestState"] = question["requestState"]
+    task = client.once("tools/call", name="desk__confirm", arguments={}, **again)["result"]
+    first.kill()  # while it waits in the queue
+    client.gateway = start_gateway(config, directory=first.directory, key=desk.KEYS["all"])
+    error = settled(client, task)["result"]["_meta"]["cordis/error"]["data"]
+    assert (error["kind"], error["maybe_executed"]) == ("unavailable", True)
+
+
 def test_another_user_of_the_same_key_finds_no_such_task(start_gateway):
     config = asking()
     config["plugins"][0]["methods"] = {"touch": {"approval": True}}
@@ -292,6 +310,8 @@ def test_another_user_of_the_same_key_finds_no_such_task(start_gateway):
     (ada, task, answer), (lin, _, _) = asked(gateway, "ada"), asked(gateway, "lin")
     for method in mcp.TASK_METHODS:
         assert "no such task" in lin.once(method, **answer)["error"]["message"]
+    _, _, of_another_key = asked(gateway, "ada", "less")  # which the admin's key could see
+    assert "no such task" in ada.once("tasks/get", **of_another_key)["error"]["message"]
     the_key = desk.Client(gateway, "modern")
     the_key.capabilities = DECLARED
     assert settled(the_key, task)["status"] == "input_required"

@@ -4,12 +4,15 @@
 import contextlib
 import json
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import httpx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cordis_harness.api.mcp.exchange import principal_of
+from cordis_harness.core.principal import Caller
 from cordis_protocol import mcp
 from cordis_runtime.ports import free_port
 from tests.support.audit_log import audit_records
@@ -295,3 +298,9 @@ def test_a_sessions_new_stream_ends_its_old_one(workshop):
 def test_a_tool_of_a_plugin_that_is_not_up_yet_is_unavailable_and_not_unknown(start_gateway):
     gateway = start_gateway({"name": "late", "endpoint": f"http://127.0.0.1:{free_port()}"})
     assert "'late' is not up (unavailable)" in text(call(gateway, "late__work"))
+
+
+def test_a_token_names_the_user_of_requests_that_make_no_call():
+    caller = Caller("service", claims={"user_id": "ada"})
+    request = SimpleNamespace(headers={})
+    assert principal_of(request, caller, {"cordis/context": {"user_id": "lin"}}).user == "ada"

@@ -95,6 +95,8 @@ def call(name, arguments, **_):
     elif name == "seen" and arguments.get("stop_asking"):
         for own in open_calls:
             send(method="notifications/cancelled", params={"requestId": own})
+    elif name == "seen" and arguments.get("hang"):
+        return None
     elif name == "exit":
         os._exit(0)
     elif name == "gated":

@@ -57,7 +57,7 @@ def principal_of(request: Request, caller: Caller, meta: dict[str, Any]) -> Prin
     context = _context_of(request, meta)
     if not isinstance(context, dict | None):
         raise wrong_type("context", "an object")
-    return caller.principal(context or {})
+    return caller.principal(caller.verified(context or {}))
 
 
 def _context_of(request: Request, meta: dict[str, Any]) -> Any:
