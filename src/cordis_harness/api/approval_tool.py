@@ -62,8 +62,7 @@ class ApprovalTool:
         try:
             run_id = mode.checked(_TOOL, call.request.params)["run_id"]
             wait_s = min(_WAIT_S, call.deadline - call.started)
-            await self._runs.require_own(call.caller, call.request.principal, run_id)
-            run = await self._runs.get(call.caller, run_id, wait_s)
+            run = await self._runs.get(call.caller, run_id, wait_s, call.request.principal)
         except Failure as failure:
             return Outcome(failure.detached(), None)
         if run.has_ended:

@@ -84,9 +84,11 @@ class Runs:
             if run and run.key:
                 _require_same(run, expected[run.key])
 
-    async def get(self, caller: Caller, run_id: str, wait_s: float = 0) -> Run:
+    async def get(
+        self, caller: Caller, run_id: str, wait_s: float = 0, principal: Principal | None = None
+    ) -> Run:
         """With its payload, unless it is running. `wait_s`: until it ends, or begins to wait."""
-        run = await self.peek(caller, run_id)
+        run = await self.peek(caller, run_id, principal)
         if wait_s and not run.has_ended:
             seen = run.status, run.execution
             run = await self._until(
@@ -94,20 +96,12 @@ class Runs:
             )
         return run if run.status == "running" else await self._with_payload(run)
 
-    async def peek(self, caller: Caller, run_id: str) -> Run:
+    async def peek(self, caller: Caller, run_id: str, principal: Principal | None = None) -> Run:
         """Without its payload, so it costs the same however large that is."""
         run = RUN_ID.fullmatch(run_id) and await self._storage.get(run_id, with_payload=False)
-        if not (run and self._sees(caller, run)):
-            raise _no_such_run()
+        if not (run and self._sees(caller, run) and self._is_for(caller, principal, run)):
+            raise Failure("not_found", "There is no such run")
         return run
-
-    async def require_own(self, caller: Caller, principal: Principal, run_id: str) -> None:
-        """A request in which a caller speaks for a user reaches only that user's runs."""
-        if principal.identity != caller.identity:
-            run = await self.peek(caller, run_id)
-            own = self._hashes.owner(caller), self._hashes.of(principal.user)
-            if (run.owner, run.summary.user) != own:
-                raise _no_such_run()
 
     async def list(
         self, caller: Caller, status: str | None = None, before: str | None = None, limit: int = 50
@@ -125,9 +119,11 @@ class Runs:
             before = page[-1].id
         return found[:limit]
 
-    async def cancel(self, caller: Caller, run_id: str) -> Run:
+    async def cancel(self, caller: Caller, run_id: str, principal: Principal | None = None) -> Run:
         """One that has ended stays as it is."""
-        while not (run := await self._with_payload(await self.peek(caller, run_id))).has_ended:
+        while not (
+            run := await self._with_payload(await self.peek(caller, run_id, principal))
+        ).has_ended:
             if not (caller.operates or run.owner == self._hashes.owner(caller)):
                 raise Failure("forbidden", "Only its caller or an admin may cancel a run")
             failure = Failure("cancelled", "The run was cancelled")
@@ -243,6 +239,13 @@ class Runs:
             return True
         return run.owner == self._hashes.owner(caller)
 
+    def _is_for(self, caller: Caller, principal: Principal | None, run: Run) -> bool:
+        """A request in which a caller speaks for a user reaches only that user's runs."""
+        if principal is None or principal.identity == caller.identity:
+            return True
+        own = self._hashes.owner(caller), self._hashes.of(principal.user)
+        return (run.owner, run.summary.user) == own
+
     async def _by_key(self, key: str) -> Run | None:
         return await self._storage.read(lambda store, db: store.by_key(db, key))
 
@@ -273,7 +276,3 @@ def _conflict(message: str, **data: Any) -> Failure:
 async def _shielded(work: Coroutine[Any, Any, Run | None]) -> Run | None:
     """A change of several steps goes on if its caller leaves."""
     return await asyncio.shield(tasks.spawn(work, expected=(Failure,)))
-
-
-def _no_such_run() -> Failure:
-    return Failure("not_found", "There is no such run")

@@ -69,8 +69,7 @@ class Tasks:
             raise messages.bad_params("`taskId` must be the id of a task")
         act = self._runs.cancel if message.method == "tasks/cancel" else self._runs.get
         try:
-            await self._runs.require_own(caller, exchange.principal, task_id)
-            run = await act(caller, task_id)
+            run = await act(caller, task_id, principal=exchange.principal)
         except Failure as failure:
             if failure.kind == "not_found":
                 raise messages.bad_params("There is no such task, or it has expired") from None
