@@ -168,9 +168,9 @@ async def test_an_open_call_ends_when_its_user_does_not_come_back():
     rounds = Rounds(SimpleNamespace(call=dispatch), Sealer(b"k" * 32), None, asyncio.Event())
     message = Message(1, "tools/call", {}, {}, True, mcp.MODERN, BOTH)
     assert b"Sure?" in (await rounds.call(Exchange(message, None, call.caller), call)).body
-    await asyncio.sleep(LIFETIME_S + 1)
+    await asyncio.sleep(LIFETIME_S + 4)
     assert not call.dialogue.open_call.is_done
-    await asyncio.sleep(10)
+    await asyncio.sleep(2)
     assert call.dialogue.open_call.is_done
 
 
